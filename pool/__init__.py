@@ -1,0 +1,1 @@
+"""A parallel pool for Jupyter."""
