@@ -44,10 +44,22 @@ class Placement:
     workers_per_node: tuple[int, ...]
 
 
+@dataclass(frozen=True)
+class Plan:
+    """What will be asked for: a concrete scheduler and an exact size."""
+
+    options: Options
+    notes: list[str]  # one-line notices for the user
+
+
 class Scheduler(ABC):
     name: ClassVar[str]
     title: ClassVar[str]  # as in "Slurm job 17"
     remote: ClassVar[bool] = True  # whether workers may run on other hosts
+
+    @abstractmethod
+    def plan(self, options: Options) -> Plan:
+        """Settle the size. Raises ConfigError for an option that cannot be honoured."""
 
     @abstractmethod
     def script(self, request: JobRequest) -> str:

@@ -1,0 +1,19 @@
+"""Profiles and options. Imported at every pool start, so libraries load on first use."""
+
+from pool._config.flags import add_option_flags, format_flags
+from pool._config.options import Options, Size
+from pool._config.plain import from_plain, to_plain
+from pool._config.profiles import ProfileInfo, list_profiles
+from pool._config.resolution import resolve
+
+__all__ = [
+    "Options",
+    "ProfileInfo",
+    "Size",
+    "add_option_flags",
+    "format_flags",
+    "from_plain",
+    "list_profiles",
+    "resolve",
+    "to_plain",
+]

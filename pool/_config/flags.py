@@ -1,0 +1,70 @@
+"""Options as command-line flags, in both directions."""
+
+import argparse
+import shlex
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from pool._config.table import OPTIONS, read_settings
+
+
+def flag_for(key: str) -> str:
+    return "--" + key.replace("_", "-")
+
+
+class _JoinWords(argparse.Action):
+    """Repeats add up to one text, which is split later like any other."""
+
+    def __call__(
+        self,
+        parser: argparse.ArgumentParser,
+        namespace: argparse.Namespace,
+        values: str | Sequence[Any] | None,
+        option_string: str | None = None,
+    ) -> None:
+        setattr(namespace, self.dest, f"{getattr(namespace, self.dest, '')} {values}".lstrip())
+
+
+def add_option_flags(parser: argparse.ArgumentParser) -> None:
+    """Add a flag for each option. Values stay text: pass them to `resolve` as overrides."""
+    for key, option in OPTIONS.items():
+        styles: dict[str, dict[str, Any]] = {
+            "once": {"metavar": option.metavar},
+            "repeated": {"metavar": option.metavar, "action": "append"},
+            "words": {"metavar": option.metavar, "action": _JoinWords},
+            "switch": {"action": argparse.BooleanOptionalAction},
+        }
+        parser.add_argument(
+            flag_for(key),
+            dest=key,
+            default=argparse.SUPPRESS,
+            help=option.help + ("; repeatable" if option.flag == "repeated" else ""),
+            **styles[option.flag],
+        )
+
+
+def format_flags(overrides: Mapping[str, object]) -> str:
+    """Shell-quoted flags that parse back to the same values."""
+    return write_flags(read_settings(overrides))
+
+
+def write_flags(settings: Mapping[str, Any]) -> str:
+    """The same for values already read, such as the fields of `Options`."""
+    flags = []
+    for key, value in settings.items():
+        option = OPTIONS[key]
+        if option.flag == "switch":
+            flags.append(flag_for(key if value else f"no_{key}"))
+            continue
+        if isinstance(value, dict):
+            texts = [f"{name}={text}" for name, text in value.items()]
+        elif key == "setup" and not value:
+            texts = [""]  # clears the profile's lines
+        else:
+            texts = list(value) if option.flag == "repeated" else [option.write(value)]
+        for text in texts:
+            # After a space, argparse would take a leading dash for the next flag.
+            flags.append(
+                f"{flag_for(key)}{'=' if text.startswith('-') else ' '}{shlex.quote(text)}"
+            )
+    return " ".join(flags)

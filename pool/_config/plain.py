@@ -1,0 +1,24 @@
+"""`Options` as JSON-able data, for the pool's other processes and its record on disk."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import asdict
+from typing import Any
+
+from pool._config.options import Options, Size
+
+
+def to_plain(options: Options) -> dict[str, Any]:
+    plain = {k: list(v) if isinstance(v, tuple) else v for k, v in asdict(options).items()}
+    if options.idle_timeout == math.inf:
+        plain["idle_timeout"] = "never"  # JSON has no infinity
+    return plain
+
+
+def from_plain(plain: Mapping[str, Any]) -> Options:
+    fields: dict[str, Any] = {k: tuple(v) if isinstance(v, list) else v for k, v in plain.items()}
+    if fields.get("workers"):
+        fields["workers"] = Size(**fields["workers"])
+    if fields.get("idle_timeout") == "never":
+        fields["idle_timeout"] = math.inf
+    return Options(**fields)

@@ -1,0 +1,125 @@
+"""Finding profiles: built in, or `[profiles.NAME]` tables in TOML files."""
+
+import os
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from pool._config.flags import write_flags
+from pool._config.table import SCHEDULERS, normalise, read_settings, suggest
+from pool._errors import ConfigError
+
+FILE_NAME = "pool.toml"
+BUILT_IN = "built in"
+
+
+class ProfileInfo(NamedTuple):
+    name: str
+    scheduler: str
+    source: str
+    summary: str
+
+
+class Profile(NamedTuple):
+    name: str
+    source: str
+    table: dict[str, Any]
+
+    def settings(self) -> dict[str, Any]:
+        """Checked only on use, so that one profile's mistake leaves the others working."""
+        settings = read_settings(self.table, f"profile {self.name!r} of {self.source}")
+        if normalise(self.name) in SCHEDULERS:
+            settings.setdefault("scheduler", normalise(self.name))
+        return settings
+
+
+def _config_files() -> list[Path]:
+    """The files to read, the one that wins first."""
+    if named := os.environ.get("POOL_CONFIG"):
+        path = Path(os.path.expanduser(named))
+        if not os.path.isfile(path):
+            raise ConfigError(
+                f"POOL_CONFIG names {path}, which is not a file. Correct or unset it."
+            )
+        return [path.absolute()]
+
+    import platformdirs
+
+    folders = [
+        Path.cwd(),
+        platformdirs.user_config_path("pool", appauthor=False),
+        platformdirs.site_config_path("pool", appauthor=False),
+    ]
+    return [folder / FILE_NAME for folder in folders if os.path.isfile(folder / FILE_NAME)]
+
+
+def _read_toml(path: Path) -> dict[str, Any]:
+    import tomllib
+
+    try:
+        text = path.read_text(encoding="utf-8-sig")
+        return tomllib.loads(text + "\n")  # so that an error on the last line has a line number
+    except OSError as error:
+        raise ConfigError(f"Cannot read {path}: {error.strerror}. Check its permissions.") from None
+    except UnicodeDecodeError:
+        raise ConfigError(f"{path} is not UTF-8 text. Save it again as UTF-8.") from None
+    except tomllib.TOMLDecodeError as error:
+        raise ConfigError(
+            f"{path} is not valid TOML: {error}. Correct that line. "
+            'Text needs straight quotes, like time = "90m".'
+        ) from None
+
+
+def _read_profiles(path: Path) -> dict[str, Profile]:
+    profiles: dict[str, Profile] = {}
+    for section, tables in _read_toml(path).items():
+        if normalise(section) != "profiles" or not isinstance(tables, dict):
+            raise ConfigError(
+                f"{path} has {section!r} outside any profile. "
+                "Put options under a heading like [profiles.NAME]."
+            )
+        for name, table in tables.items():
+            if not isinstance(table, dict):
+                raise ConfigError(
+                    f"{path} has {name!r} directly under [profiles]. "
+                    "Put options under a heading like [profiles.NAME]."
+                )
+            if normalise(name) in profiles:
+                raise ConfigError(f"{path} defines the profile {name!r} twice. Rename one.")
+            profiles[normalise(name)] = Profile(name, str(path), table)
+    return profiles
+
+
+def _all_profiles() -> dict[str, Profile]:
+    profiles = {name: Profile(name, BUILT_IN, {}) for name in SCHEDULERS}
+    for path in reversed(_config_files()):
+        profiles |= _read_profiles(path)
+    return profiles
+
+
+def find_profile(name: str) -> Profile:
+    profiles = _all_profiles()
+    if normalise(name) not in profiles:
+        names = [profile.name for profile in profiles.values()]
+        raise ConfigError(
+            f"There is no profile {name!r}.{suggest(name, names)} Choose from: {', '.join(names)}; "
+            f"or add your own to {os.environ.get('POOL_CONFIG') or FILE_NAME}."
+        )
+    return profiles[normalise(name)]
+
+
+def list_profiles() -> list[ProfileInfo]:
+    return [_describe(profile) for profile in _all_profiles().values()]
+
+
+def _describe(profile: Profile) -> ProfileInfo:
+    if profile.source == BUILT_IN:
+        return ProfileInfo(profile.name, profile.name, BUILT_IN, SCHEDULERS[profile.name])
+    try:
+        settings = profile.settings()
+    except ConfigError as error:
+        problems = " ".join(str(error).splitlines()[1:])
+        return ProfileInfo(profile.name, "?", profile.source, f"unusable: {problems}")
+    scheduler = settings.pop("scheduler", "local")
+    # Variables often hold tokens, and this listing is saved with the notebook.
+    settings["env"] = dict.fromkeys(settings.get("env", ()), "...")
+    return ProfileInfo(profile.name, scheduler, profile.source, write_flags(settings))

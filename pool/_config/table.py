@@ -1,0 +1,139 @@
+"""The one table from which profile keys, keywords and flags are derived."""
+
+import reprlib
+import shlex
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any, Literal, NamedTuple
+
+from pool._config import values
+from pool._errors import ConfigError
+
+SCHEDULERS = {
+    "local": "workers on this machine",
+    "cluster": "the scheduler found on this machine, else local workers",
+    "slurm": "a Slurm job, or a step of the surrounding one",
+}
+
+
+def suggest(word: str, choices: Iterable[str]) -> str:
+    """` Did you mean 'x'?`, or nothing when no choice is near."""
+    from difflib import get_close_matches
+
+    names = list(choices)
+    word = word[:100].lower()
+    near = get_close_matches(word, names, n=1, cutoff=0.7) or [n for n in names if word in n]
+    near = near or get_close_matches(word, names, n=1)
+    return f" Did you mean {near[0]!r}?" if near else ""
+
+
+def normalise(name: str) -> str:
+    """Letter case, and dashes for underscores, never tell two names apart."""
+    return name.strip().lower().replace("-", "_")
+
+
+def _read_scheduler(value: object) -> str:
+    name = values.read_name(value).lower()
+    if name not in SCHEDULERS:
+        raise ValueError(
+            f"is not supported.{suggest(name, SCHEDULERS)} Choose from: {', '.join(SCHEDULERS)}."
+        )
+    return name
+
+
+class Option(NamedTuple):
+    read: Callable[[object], Any]
+    metavar: str
+    help: str
+    write: Callable[[Any], str] = str
+    flag: Literal["once", "repeated", "words", "switch"] = "once"
+
+
+OPTIONS = {
+    "scheduler": Option(_read_scheduler, "NAME", f"who starts workers: {', '.join(SCHEDULERS)}"),
+    "workers": Option(values.read_size, "N|MIN:MAX", "exactly N workers, or as many as are free"),
+    "nodes": Option(values.read_integer, "N", "spread the workers evenly over N machines"),
+    "cores_per_worker": Option(values.read_integer, "N", "CPU cores for each worker (default 1)"),
+    "memory_per_worker": Option(
+        values.read_memory, "SIZE", "memory for each worker, like 2G", values.write_memory
+    ),
+    "gpus_per_node": Option(values.read_gpu_count, "N", "GPUs shared by each machine's workers"),
+    "gpus_per_worker": Option(values.read_gpu_count, "N", "GPUs for each worker alone"),
+    "require_gpus": Option(values.read_gpu_count, "N", "fail unless each worker can use N GPUs"),
+    "time": Option(
+        values.read_duration, "TIME", "the job's limit, like 90m or 1:30:00", values.write_duration
+    ),
+    "queue": Option(values.read_name, "NAME", "the queue (Slurm's partition) to submit to"),
+    "account": Option(values.read_name, "NAME", "the account to charge"),
+    "priority": Option(values.read_priority, "LEVEL", "the job's priority (not supported yet)"),
+    "setup": Option(
+        values.read_commands, "COMMAND", "a shell line run before workers start", flag="repeated"
+    ),
+    "env": Option(
+        values.read_environment, "NAME=VALUE", "a variable for the workers", flag="repeated"
+    ),
+    "python": Option(values.read_path, "PATH", "the workers' Python (default: this one)"),
+    "files": Option(
+        values.read_paths, "PATH", "a file to copy to workers (not supported yet)", flag="repeated"
+    ),
+    "interface": Option(values.read_name, "NAME", "the network interface for the pool's traffic"),
+    "hosts": Option(
+        values.read_names, "HOST,...", "machines to run on (not supported yet)", flag="repeated"
+    ),
+    "idle_timeout": Option(
+        values.read_timeout,
+        "TIME",
+        "close the pool when unused this long, like 30m, or never",
+        values.write_duration,
+    ),
+    "mpi": Option(values.read_switch, "", "communicate by MPI (not supported yet)", flag="switch"),
+    "seed": Option(values.read_seed, "N", "make spmd.rng repeatable"),
+    "scheduler_args": Option(
+        values.read_arguments,
+        "ARGS",
+        "more arguments for the scheduler, like --scheduler-args='--qos=high'",
+        shlex.join,
+        flag="words",
+    ),
+}
+
+# What people who know a scheduler write, which no spelling distance would find.
+_OTHER_NAMES = {
+    "partition": "queue",
+    "walltime": "time",
+    "time_limit": "time",
+    "project": "account",
+    "ntasks": "workers",
+    "size": "workers",
+    "cpus": "cores_per_worker",
+    "cpus_per_task": "cores_per_worker",
+    "gres": "gpus_per_node",
+    "modules": "setup",
+    "qos": "scheduler_args",
+    "constraint": "scheduler_args",
+}
+
+
+def read_settings(given: Mapping[str, object], where: str = "") -> dict[str, Any]:
+    """Checked values under their proper keys. Every mistake is reported in one error."""
+    settings: dict[str, Any] = {}
+    problems = []
+    for spelling, value in given.items():
+        key = normalise(spelling)
+        if key not in OPTIONS:
+            hint = suggest(_OTHER_NAMES.get(key, key), OPTIONS)
+            hint = hint or f" The options are: {', '.join(OPTIONS)}."
+            problems.append(f"There is no option {spelling!r}.{hint}")
+        elif value is None:
+            continue
+        elif key in settings:
+            problems.append(f"{key} is given twice. Remove {spelling!r}.")
+        else:
+            try:
+                settings[key] = OPTIONS[key].read(value)
+            except ValueError as error:
+                # Variables often hold tokens, and errors are saved with the notebook.
+                shown = "" if key == "env" else f" = {reprlib.repr(value)}"
+                problems.append(f"{key}{shown} {error}")
+    if problems:
+        raise ConfigError("\n".join([f"In {where}:", *problems] if where else problems))
+    return settings

@@ -1,0 +1,6 @@
+"""Starting, watching and ending the job that holds a pool's workers."""
+
+from pool._schedulers.base import JobRequest, JobStatus, Placement, Plan, Scheduler
+from pool._schedulers.registry import get_scheduler, plan
+
+__all__ = ["JobRequest", "JobStatus", "Placement", "Plan", "Scheduler", "get_scheduler", "plan"]

@@ -1,0 +1,51 @@
+"""The shell lines that start a supervisor on one node, for any scheduler."""
+
+import os
+import re
+from pathlib import Path
+from shlex import join, quote
+
+from pool._schedulers.base import JobRequest
+
+# `module` and `conda` are shell functions, which a script does not get from the user's start-up files.
+_SHELL_FUNCTIONS = {
+    r"\b(module|ml)\s": """\
+for pool_init in "${MODULESHOME-}/init/bash" /etc/profile.d/{lmod,modules}.sh; do
+    declare -F module >/dev/null || { [ -r "$pool_init" ] && source "$pool_init"; }
+done""",
+    r"\bconda\s+(de)?activate\b": 'eval "$("${CONDA_EXE:-conda}" shell.bash hook 2>/dev/null)"',
+    r"\b(micro)?mamba\s+(de)?activate\b": (
+        'eval "$("${MAMBA_EXE:-$(type -P micromamba mamba | head -n 1)}" '
+        'shell hook --shell bash 2>/dev/null)"'
+    ),
+}
+
+# Not `set -e`: sourced files and shell functions run commands that fail harmlessly.
+_STOP_ON_FAILURE = """\
+trap 'echo "pool: this setup line failed (exit code $?): $pool_line" >&2; exit 1' EXIT
+trap 'pool_status=$?; ((${#BASH_SOURCE[@]} > 1)) || exit $pool_status' ERR"""
+
+
+def launch_lines(request: JobRequest) -> list[str]:
+    options = request.options
+    enter = f"cd -- {quote(str(request.cwd))} || exit"
+    lines = [enter, *(f"export {name}={quote(text)}" for name, text in options.env.items())]
+    if options.setup:
+        setup = "\n".join(options.setup)
+        lines += [code for use, code in _SHELL_FUNCTIONS.items() if re.search(use, setup)]
+        lines.append(_STOP_ON_FAILURE)
+        lines += [f'pool_line={quote(line)}; eval "$pool_line"' for line in options.setup]
+        lines += ["trap - ERR EXIT", enter]
+    return [*lines, f"exec -- {join([request.python, *request.arguments])}"]
+
+
+def script_path(request: JobRequest) -> Path:
+    return request.folder / "job.sh"
+
+
+def save_script(request: JobRequest, script: str) -> Path:
+    """Owner-only, and never on a command line, because `env` may hold tokens."""
+    path = script_path(request)
+    with open(path, "wb", opener=lambda name, flags: os.open(name, flags, 0o600)) as file:
+        file.write(os.fsencode(script))
+    return path

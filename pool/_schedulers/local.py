@@ -1,0 +1,72 @@
+"""Workers on this machine. The job's id is its supervisor's pid."""
+
+import os
+
+from pool._config.options import Options
+from pool._errors import ConfigError
+from pool._schedulers import checks, sessions, sizing
+from pool._schedulers.base import JobRequest, JobStatus, Placement, Plan, Scheduler
+from pool._schedulers.launch import launch_lines, save_script
+
+MAX_LOCAL_WORKERS = 512
+NEEDS_A_SCHEDULER = (
+    "nodes",
+    "memory_per_worker",
+    "gpus_per_node",
+    "time",
+    "queue",
+    "account",
+    "scheduler_args",
+)
+
+
+class LocalScheduler(Scheduler):
+    name = "local"
+    title = "local"
+    remote = False
+
+    def plan(self, options: Options) -> Plan:
+        _check(options)
+        checks.refuse_missing_python(options)
+        return sizing.settle(options, sizing.workers_for_own_cores(options), "on this machine")
+
+    def script(self, request: JobRequest) -> str:
+        _check(request.options)
+        return "\n".join(["#!/bin/bash", *launch_lines(request), ""])
+
+    def submit(self, request: JobRequest) -> str:
+        script = self.script(request)
+        if request.options.setup:
+            command, env = ["bash", str(save_script(request, script))], dict(os.environ)
+        else:  # the same without a shell, which starts sooner
+            command, env = [request.python, *request.arguments], os.environ | request.options.env
+        return str(sessions.start(request, command, env))
+
+    def status(self, request: JobRequest, job_id: str) -> JobStatus:
+        return sessions.status(request, int(job_id))
+
+    def cancel(self, request: JobRequest, job_id: str) -> None:
+        sessions.end(request, int(job_id))
+
+    def placement(self, options: Options) -> Placement:
+        from socket import gethostname
+
+        return Placement(gethostname(), 0, (sizing.planned_workers(options),))
+
+
+def _check(options: Options) -> None:
+    checks.refuse_unsupported(options)
+    keys = checks.given(options, NEEDS_A_SCHEDULER)
+    if options.nodes == 1:
+        keys.remove("nodes")
+    if keys:
+        raise ConfigError(
+            f"Local workers cannot honour {checks.name_flags(keys)}. Leave that out, or use a "
+            'scheduler: %pool open cluster, or scheduler = "cluster" in your profile.'
+        )
+    limit = max(MAX_LOCAL_WORKERS, sizing.usable_cores())
+    if options.workers and options.workers.minimum > limit:
+        raise ConfigError(
+            f"{options.workers.minimum:,} workers are too many for one machine: the limit is "
+            f"{limit}. Ask for fewer, or use a scheduler: %pool open cluster {options.workers}."
+        )

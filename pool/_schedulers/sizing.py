@@ -1,0 +1,48 @@
+"""How many workers, and how many on each node."""
+
+import os
+from collections.abc import Sequence
+from dataclasses import replace
+
+from pool._config.options import Options, Size
+from pool._ranks import plural
+from pool._schedulers.base import Plan
+
+
+def usable_cores() -> int:
+    if hasattr(os, "sched_getaffinity"):
+        return len(os.sched_getaffinity(0))
+    return os.cpu_count() or 1
+
+
+def workers_for_own_cores(options: Options) -> int:
+    return max(1, usable_cores() // options.cores_per_worker)
+
+
+def clamp(size: Size | None, room: int) -> int:
+    """As many workers as there is room for, within the size asked."""
+    return room if size is None else max(size.minimum, min(room, size.maximum))
+
+
+def settle(options: Options, room: int, where: str) -> Plan:
+    """Fix the size, given `room` for that many workers `where`."""
+    asked = options.workers
+    count = clamp(asked, room)
+    notes = []
+    if asked and asked.minimum != asked.maximum:
+        notes = [f"Taking {plural(count, 'worker')} of {asked}: there is room for {room} {where}."]
+    return Plan(replace(options, workers=Size(count, count)), notes)
+
+
+def planned_workers(options: Options) -> int:
+    return clamp(options.workers, workers_for_own_cores(options))
+
+
+def spread(workers: int, room: Sequence[int]) -> tuple[int, ...]:
+    """Share out the workers as evenly as each node's room allows. Earlier nodes get the odd ones."""
+    counts = [0] * len(room)
+    tightest_first = sorted(range(len(room)), key=lambda node: (room[node], -node))
+    for done, node in enumerate(tightest_first):
+        counts[node] = min(room[node], workers // (len(room) - done))
+        workers -= counts[node]
+    return tuple(counts)
