@@ -57,6 +57,10 @@ class Scheduler(ABC):
     title: ClassVar[str]  # as in "Slurm job 17"
     remote: ClassVar[bool] = True  # whether workers may run on other hosts
 
+    def is_present(self) -> bool:
+        """Whether this machine submits to it, so that `cluster` should choose it."""
+        return False
+
     @abstractmethod
     def plan(self, options: Options) -> Plan:
         """Settle the size. Raises ConfigError for an option that cannot be honoured."""

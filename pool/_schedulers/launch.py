@@ -7,7 +7,7 @@ from shlex import join, quote
 
 from pool._schedulers.base import JobRequest
 
-# `module` and `conda` are shell functions, which a script does not get from the user's start-up files.
+# `module` and `conda` are shell functions, and scripts do not read the user's start-up files.
 _SHELL_FUNCTIONS = {
     r"\b(module|ml)\s": """\
 for pool_init in "${MODULESHOME-}/init/bash" /etc/profile.d/{lmod,modules}.sh; do

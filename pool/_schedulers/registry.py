@@ -14,8 +14,6 @@ _CLASSES = {
     "slurm": ("slurm.batch", "SlurmScheduler"),
     "slurm-step": ("slurm.step", "SlurmStepScheduler"),
 }
-# The command whose presence shows that a machine has the scheduler.
-_SUBMIT_COMMANDS = {"slurm": "sbatch"}
 
 
 def get_scheduler(name: str) -> Scheduler:
@@ -31,11 +29,9 @@ def plan(options: Options) -> Plan:
     if options.scheduler != "cluster":
         return get_scheduler(options.scheduler).plan(options)
 
-    from shutil import which
-
-    for name, command in _SUBMIT_COMMANDS.items():
-        if which(command):
-            return get_scheduler(name).plan(options)
+    for scheduler in map(get_scheduler, _CLASSES):
+        if scheduler.is_present():
+            return scheduler.plan(options)
 
     # Nobody here can grant GPUs either. `require_gpus` is how a notebook insists on them.
     dropped = checks.given(options, (*NEEDS_A_SCHEDULER, "gpus_per_worker", "priority", "hosts"))

@@ -15,7 +15,7 @@ from pool._errors import SchedulerError
 from pool._schedulers.base import JobRequest, JobStatus
 
 _MARK = "POOL_JOB_FOLDER"
-_GRACE_SECONDS = 2.0
+GRACE_SECONDS = 2.0
 
 # Only a parent can learn an exit code.
 _children: dict[tuple[str, int], "subprocess.Popen[bytes]"] = {}
@@ -65,18 +65,18 @@ def end(request: JobRequest, pid: int) -> None:
     is_our_child = child is not None and child.poll() is None
     if not is_our_child and not any(_is_marked(request, member) for member in _members(pid)):
         return
-    for signum, patience in ((signal.SIGTERM, _GRACE_SECONDS), (signal.SIGKILL, 1.0)):
+    for signum, patience in ((signal.SIGTERM, GRACE_SECONDS), (signal.SIGKILL, 1.0)):
         for group in set(_members(pid).values()):
             with suppress(ProcessLookupError, PermissionError):
                 os.killpg(group, signum)
-        if _wait_until_empty(pid, patience):
+        if wait_until_empty(pid, patience):
             break
     if child:
         with suppress(subprocess.TimeoutExpired):
             child.wait(1.0)
 
 
-def _wait_until_empty(session: int, seconds: float) -> bool:
+def wait_until_empty(session: int, seconds: float) -> bool:
     deadline = time.monotonic() + seconds
     while _members(session):
         if time.monotonic() > deadline:

@@ -27,7 +27,7 @@ def clamp(size: Size | None, room: int) -> int:
 def settle(options: Options, room: int, where: str) -> Plan:
     """Fix the size, given `room` for that many workers `where`."""
     asked = options.workers
-    count = clamp(asked, room)
+    count = max(clamp(asked, room), options.nodes or 1)
     notes = []
     if asked and asked.minimum != asked.maximum:
         notes = [f"Taking {plural(count, 'worker')} of {asked}: there is room for {room} {where}."]
@@ -39,7 +39,7 @@ def planned_workers(options: Options) -> int:
 
 
 def spread(workers: int, room: Sequence[int]) -> tuple[int, ...]:
-    """Share out the workers as evenly as each node's room allows. Earlier nodes get the odd ones."""
+    """Share out the workers as evenly as each node's room allows, odd ones going first."""
     counts = [0] * len(room)
     tightest_first = sorted(range(len(room)), key=lambda node: (room[node], -node))
     for done, node in enumerate(tightest_first):

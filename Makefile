@@ -1,0 +1,70 @@
+# Every target needs only Python 3.11+ and make. ARGS goes to pytest or the benchmarks.
+PYTHON ?= python3
+VENV := .venv
+BIN := $(VENV)/bin
+INSTALLED := $(VENV)/.installed
+TESTBED_PACKAGES := slurmctld slurmd slurm-client munge environment-modules iproute2 gcc libc6-dev
+
+.PHONY: help demo test test-install test-cluster testbed lint bench
+
+help:
+	@echo "make demo          run notebooks/quickstart.ipynb and print its results"
+	@echo "make test          run the tests"
+	@echo "make test-install  test the built package in a fresh environment"
+	@echo "make test-cluster  test against real Slurm (as root, on Debian or Ubuntu)"
+	@echo "make lint          check style and types"
+	@echo "make bench         measure beside ipyparallel and Dask"
+
+$(BIN)/pip:
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11))' || \
+		{ echo "Python 3.11 or later is needed. Name one: make PYTHON=python3.12" >&2; exit 1; }
+	$(PYTHON) -m venv $(VENV)
+
+$(INSTALLED): pyproject.toml | $(BIN)/pip
+	$(BIN)/python -m pip install --quiet --disable-pip-version-check -e '.[test]'
+	@touch $@
+
+define PRINT_NOTEBOOK
+import sys, textwrap, nbformat
+for cell in nbformat.read(sys.argv[1], as_version=4).cells:
+    if cell.cell_type == "code":
+        print("\n" + textwrap.indent(cell.source, ">>> ", lambda line: True))
+        for output in cell.outputs:
+            if text := output.get("text") or output.get("data", {}).get("text/plain"):
+                print(text.rstrip())
+endef
+
+# JUPYTER_PATH puts the venv's python3 kernel ahead of any that the user has installed.
+demo: export PRINT_NOTEBOOK := $(PRINT_NOTEBOOK)
+demo: $(INSTALLED)
+	@mkdir -p build
+	JUPYTER_PATH="$(CURDIR)/$(VENV)/share/jupyter" $(BIN)/papermill --kernel python3 \
+		--log-level WARNING --cwd notebooks notebooks/quickstart.ipynb "$(CURDIR)/build/quickstart.ipynb"
+	@$(BIN)/python -c "$$PRINT_NOTEBOOK" build/quickstart.ipynb
+
+test: $(INSTALLED)
+	$(BIN)/python -m pytest $(ARGS)
+
+test-install: $(INSTALLED)
+	$(BIN)/python -m pytest -m install $(ARGS)
+
+# Everything that downloads happens here, because the tests' namespace has no network.
+testbed: $(INSTALLED)
+	@[ "$$(id -u)" = 0 ] || { echo "The testbed starts Slurm's daemons: run it as root." >&2; exit 1; }
+	@for package in $(TESTBED_PACKAGES); do \
+		dpkg-query -Wf '$${Status}' $$package 2>/dev/null | grep -q 'ok installed' || missing=1; \
+	done; \
+	[ -z "$$missing" ] || { apt-get update -qq && DEBIAN_FRONTEND=noninteractive apt-get install \
+		-qqy --no-install-recommends -o DPkg::Lock::Timeout=300 $(TESTBED_PACKAGES); }
+	@for script in $(wildcard tests/testbed/prepare-*.sh); do bash $$script || exit; done
+
+test-cluster: testbed
+	bash tests/testbed/with-slurm.sh $(BIN)/python -m pytest -m cluster $(ARGS)
+
+lint: $(INSTALLED)
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+
+bench: $(INSTALLED)
+	$(BIN)/python -m benchmarks $(ARGS)

@@ -1,0 +1,60 @@
+"""Running a scheduler's commands, none of which may hang."""
+
+import os
+import shlex
+import signal
+import subprocess
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+
+from pool._errors import SchedulerError
+
+TIMEOUT_SECONDS = 30.0
+
+
+class CommandError(SchedulerError):
+    """A command failed. `output` is what it printed, or None if it never answered."""
+
+    def __init__(self, message: str, output: str | None = None) -> None:
+        super().__init__(message)
+        self.output = output
+
+
+def run(command: Sequence[str], env: Mapping[str, str]) -> str:
+    """The command's standard output."""
+    try:
+        # In its own session, a site's wrapper script can be ended together with what it started.
+        process = subprocess.Popen(
+            command,
+            env=env,
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.PIPE,
+            text=True,
+            errors="replace",
+            start_new_session=True,
+        )
+    except OSError as error:
+        raise CommandError(
+            f"Cannot run {command[0]}: {error.strerror}. Start the notebook on the cluster, "
+            "or use the profile `local`.",
+            "",
+        ) from None
+    with process:
+        try:
+            stdout, stderr = process.communicate(timeout=TIMEOUT_SECONDS)
+        except subprocess.TimeoutExpired:
+            raise CommandError(
+                f"{command[0]} gave no answer in {TIMEOUT_SECONDS:g} s. "
+                "The scheduler is busy or down: try again later."
+            ) from None
+        finally:
+            if process.returncode is None:
+                with suppress(ProcessLookupError):
+                    os.killpg(process.pid, signal.SIGKILL)
+    if process.returncode:
+        output = f"{stdout}{stderr}".strip()
+        raise CommandError(
+            f"`{shlex.join(command)}` failed with exit code {process.returncode}:\n{output}", output
+        )
+    return stdout

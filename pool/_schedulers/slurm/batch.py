@@ -1,0 +1,142 @@
+"""A pool as a Slurm job of its own."""
+
+import os
+import re
+import shlex
+from contextlib import suppress
+from dataclasses import replace
+from shutil import which
+
+from pool._config.options import Options
+from pool._errors import SchedulerError
+from pool._schedulers import checks, sizing
+from pool._schedulers.base import JobRequest, JobStatus, Placement, Plan, Scheduler
+from pool._schedulers.commands import CommandError
+from pool._schedulers.launch import save_script
+from pool._schedulers.slurm import capacity, client, states, step, supervisors
+from pool._schedulers.slurm.request import (
+    check_scheduler_args,
+    check_shape,
+    gpus_follow_tasks,
+    sbatch_arguments,
+)
+
+_READ_LAYOUT = f"""\
+pool_hosts=($(scontrol show hostnames "$SLURM_JOB_NODELIST"))
+export {supervisors.HOSTS}="${{pool_hosts[*]}}" {supervisors.ROOM}="$SLURM_TASKS_PER_NODE"
+# These describe one worker, and srun would cut the supervisor down to them.
+unset ${{!SLURM_NTASKS@}} ${{!SLURM_MEM_PER_@}} SLURM_NPROCS SLURM_{{CPUS,GPUS,TRES}}_PER_TASK
+"""
+_ONE_STEP = 'pool_step "$SLURM_JOB_NUM_NODES" "$SLURM_JOB_NODELIST"'
+_STEP_FOR_EACH_GRANT = """\
+for pool_run in ${SLURM_TASKS_PER_NODE//,/ }; do  # like 2(x3),1
+    [[ $pool_run =~ ([0-9]+)(.x([0-9]+))? ]]
+    pool_tasks=${BASH_REMATCH[1]} pool_count=${BASH_REMATCH[3]:-1}
+    pool_names=${pool_hosts[*]:0:pool_count} pool_hosts=("${pool_hosts[@]:pool_count}")
+    pool_step "$pool_count" "${pool_names// /,}" --gres=gpu:$((pool_tasks * %d))
+done"""
+
+_ADVICE = {
+    "partition": "Check --queue: `sinfo -s` lists the queues.",
+    "account|qos": "Check --account, and that your limits allow a job of this size.",
+    "time limit": "Change --time: `sinfo -s` shows each queue's limit.",
+    "node configuration|gres|satisfied|more processors": (
+        "Ask for fewer GPUs, cores or memory, or another --queue: "
+        "`sinfo -o '%P %c %m %G'` shows what the nodes have."
+    ),
+    "unrecognized option|invalid option|unable to open file": "Check --scheduler-args.",
+    "contact slurm controller|timed out": "Slurm is busy or down: try again later.",
+    "configuration source": "Start the notebook on the cluster, or use the profile `local`.",
+    "": "Change the pool's options, or show this to your cluster's support.",
+}
+
+
+class SlurmScheduler(Scheduler):
+    name = "slurm"
+    title = "Slurm"
+
+    def is_present(self) -> bool:
+        if not which("sbatch"):
+            return False
+        try:
+            # Reads the configuration, but does not need the controller to be up.
+            client.run("scontrol", "show", "hostnames", "node")
+        except CommandError as error:
+            return "Could not establish a configuration source" not in (error.output or "")
+        return True
+
+    def plan(self, options: Options) -> Plan:
+        check_shape(options)
+        checks.refuse_missing_python(options)
+        if not which("sbatch"):
+            raise SchedulerError(
+                "Slurm's sbatch is not on this machine's PATH. Start the notebook on the cluster, "
+                "or use the profile `cluster`, which falls back to local workers."
+            )
+        if allocation := capacity.surrounding_allocation():
+            return step.plan_within(allocation, options)
+        check_scheduler_args(options)
+        options = replace(options, scheduler=self.name)
+        size = options.workers
+        if size and size.minimum < size.maximum:
+            room = _room_now(options)
+        else:
+            room = sizing.workers_for_own_cores(options)
+        plan = sizing.settle(options, room, "on Slurm's free nodes")
+        check_shape(plan.options)
+        return plan
+
+    def script(self, request: JobRequest) -> str:
+        options = request.options
+        lines = [shlex.quote(argument) for argument in sbatch_arguments(request)]
+        if options.scheduler_args:
+            lines.append(shlex.join(options.scheduler_args))
+        header = "".join(f"#SBATCH {line}\n" for line in lines)
+        if gpus_follow_tasks(options):
+            steps = _STEP_FOR_EACH_GRANT % (options.gpus_per_worker or 0)
+        else:
+            steps = _ONE_STEP
+        return f"#!/bin/bash\n{header}\n{supervisors.script_body(request, _READ_LAYOUT + steps)}"
+
+    def submit(self, request: JobRequest) -> str:
+        script = save_script(request, self.script(request))
+        # The script's own #SBATCH lines again, since SBATCH_* variables would override those.
+        arguments = [*sbatch_arguments(request), *request.options.scheduler_args]
+        try:
+            answer = client.run("sbatch", "--parsable", *arguments, str(script))
+        except CommandError as error:
+            if error.output is None or "timed out" in error.output:
+                _withdraw(request)
+            if not error.output:
+                raise
+            advice = next(a for sign, a in _ADVICE.items() if re.search(sign, error.output, re.I))
+            raise SchedulerError(f"Slurm refused the job:\n{error.output}\n{advice}") from None
+        # A site's wrapper may print more than the id.
+        if found := re.search(r"(?m)^(?:Submitted batch job )?(\d+)(?:;\S+)?$", answer):
+            return found[1]
+        _withdraw(request)
+        raise SchedulerError(f"sbatch gave no job id, but {answer!r}. Check --scheduler-args.")
+
+    def status(self, request: JobRequest, job_id: str) -> JobStatus:
+        return states.job_status(job_id, request.log)
+
+    def cancel(self, request: JobRequest, job_id: str) -> None:
+        client.run_about_job("scancel", "--quiet", job_id)
+
+    def placement(self, options: Options) -> Placement:
+        return supervisors.placement(options)
+
+
+def _room_now(options: Options) -> int:
+    rooms = sorted(
+        (node.room(options) for node in capacity.free_nodes(options.queue)), reverse=True
+    )
+    if not options.nodes:
+        return sum(rooms)
+    return options.nodes * rooms[options.nodes - 1] if len(rooms) >= options.nodes else 0
+
+
+def _withdraw(request: JobRequest) -> None:
+    """Slurm may have queued a job whose id never reached us."""
+    with suppress(CommandError):
+        client.run("scancel", f"--user={os.getuid()}", f"--name={client.job_name(request)}")

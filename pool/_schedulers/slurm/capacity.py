@@ -1,0 +1,87 @@
+"""How many workers fit: on the nodes that are free now, or in the surrounding allocation."""
+
+import os
+import re
+from typing import NamedTuple
+
+from pool._config.options import Options
+from pool._config.values import MEBIBYTE
+from pool._schedulers.slurm import client
+
+
+class Node(NamedTuple):
+    name: str
+    cpus: int
+    memory: int | None  # bytes; None where Slurm does not share out memory
+    gpus: int
+
+    def room(self, options: Options) -> int:
+        if self.gpus < (options.gpus_per_node or 0):
+            return 0
+        limits = [self.cpus // options.cores_per_worker]
+        if options.memory_per_worker and self.memory is not None:
+            limits.append(self.memory // options.memory_per_worker)
+        if options.gpus_per_worker:
+            limits.append((options.gpus_per_node or self.gpus) // options.gpus_per_worker)
+        return min(limits)
+
+
+class Allocation(NamedTuple):
+    job_id: str
+    queue: str
+    account: str
+    nodes: list[Node]
+
+
+def free_nodes(queue: str | None) -> list[Node]:
+    """What is unallocated on each working node of the partition."""
+    queue = queue or os.environ.get("SBATCH_PARTITION")
+    fields = client.columns(
+        "NodeList", "Partition", "StateLong", "CPUsState", "Memory", "AllocMem", "Gres", "GresUsed"
+    )
+    listing = client.run("sinfo", "--Node", "--all", "--noheader", fields)
+    nodes = {}
+    for name, partition, state, cpus, memory, used_memory, gres, used_gres in client.rows(listing):
+        wanted = partition.rstrip("*") in queue.split(",") if queue else partition.endswith("*")
+        # ~ and # mark nodes that are powered down or starting; other marks mean trouble.
+        if wanted and state.rstrip("~#") in ("idle", "mixed"):
+            nodes[name] = Node(
+                name,
+                cpus=int(cpus.split("/")[1]),
+                memory=(int(memory) - int(used_memory)) * MEBIBYTE,
+                gpus=client.count_gpus(gres) - client.count_gpus(used_gres),
+            )
+    return list(nodes.values())
+
+
+def surrounding_allocation() -> Allocation | None:
+    """The job that this process runs in. A variable left over from an ended job is no job."""
+    job_id = os.environ.get("SLURM_JOB_ID", "")
+    if not job_id.isdecimal():
+        return None
+    report = client.run_about_job("scontrol", "--details", "show", "job", job_id)
+    # Asked about an array's last task, scontrol also lists its siblings.
+    records = re.split(r"(?m)^(?=JobId=)", report)
+    record = next((text for text in records if text.startswith(f"JobId={job_id} ")), "")
+    facts = dict(re.findall(r"(?<!\S)(JobState|UserId|Partition|Account)=(\S*)", record))
+    if facts.get("JobState") != "RUNNING" or not facts["UserId"].endswith(f"({os.getuid()})"):
+        return None
+    grants = re.findall(r"(?m)^\s+Nodes=(\S+) CPU_IDs=(\S+) Mem=(\d+) GRES=(\S*)", record)
+    nodes = [
+        Node(name, _count_ids(cpu_ids), int(memory) * MEBIBYTE or None, client.count_gpus(gres))
+        for names, cpu_ids, memory, gres in grants
+        for name in _expand_hosts(names)
+    ]
+    return Allocation(job_id, facts["Partition"], facts["Account"], nodes)
+
+
+def _count_ids(ids: str) -> int:
+    """`0-3,8` is 5."""
+    spans = (span.split("-") for span in ids.split(","))
+    return sum(int(span[-1]) - int(span[0]) + 1 for span in spans)
+
+
+def _expand_hosts(names: str) -> list[str]:
+    if "[" in names:
+        return client.run("scontrol", "show", "hostnames", names).split()
+    return names.split(",")

@@ -1,0 +1,137 @@
+"""A pool's options as arguments for sbatch."""
+
+import math
+
+from pool._config.flags import flag_for
+from pool._config.options import Options
+from pool._config.values import MEBIBYTE
+from pool._errors import ConfigError
+from pool._ranks import plural
+from pool._schedulers import checks, sizing
+from pool._schedulers.base import JobRequest
+from pool._schedulers.slurm import client
+
+# Arguments that would change the layout behind the pool's back, and the option to use for each.
+_REPLACED_BY = {
+    "workers": "-n --ntasks --ntasks-per-gpu",
+    "nodes": "-N --nodes --ntasks-per-node --tasks-per-node",
+    "cores_per_worker": "-c --cpus-per-task --cpus-per-gpu",
+    "gpus_per_node": "-G --gpus --gpus-per-node --gpus-per-socket",
+    "gpus_per_worker": "--gpus-per-task --tres-per-task",
+}
+# Fine alone, but Slurm would silently keep only one of the argument and the option.
+_SAME_AS = {
+    "time": "-t --time",
+    "queue": "-p --partition",
+    "account": "-A --account",
+    "memory_per_worker": "--mem --mem-per-cpu --mem-per-gpu",
+}
+_RESERVED = (
+    "-o --output -e --error -i --input -J --job-name -D --chdir -a --array -W --wait --wrap "
+    "-M --clusters --test-only --export --requeue -Q --quiet -h --help --usage -V --version"
+)
+
+
+def check_shape(options: Options) -> None:
+    """Refuse options that contradict each other."""
+    checks.refuse_unsupported(options)
+    if options.nodes and options.workers and options.nodes > options.workers.maximum:
+        raise ConfigError(
+            f"{plural(options.workers.maximum, 'worker')} cannot fill {options.nodes} nodes. "
+            "Ask for more workers or fewer --nodes."
+        )
+    if options.gpus_per_node is not None and options.gpus_per_worker:
+        fewest = options.workers.minimum if options.workers else 1
+        on_a_node = math.ceil(fewest / options.nodes) if options.nodes else 1
+        needed = on_a_node * options.gpus_per_worker
+        if needed > options.gpus_per_node:
+            raise ConfigError(
+                f"--gpus-per-worker {options.gpus_per_worker} needs {plural(needed, 'GPU')} on a "
+                f"node, but --gpus-per-node is {options.gpus_per_node}. Raise it or leave it out."
+            )
+
+
+def check_scheduler_args(options: Options) -> None:
+    arguments = options.scheduler_args
+    if arguments and not arguments[0].startswith("-"):
+        raise ConfigError(
+            f"scheduler_args must start with a flag, not {arguments[0]!r}. "
+            "Write it like --scheduler-args='--qos=high'."
+        )
+    repeated = {key: _SAME_AS[key] for key in checks.given(options, _SAME_AS)}
+    for argument in arguments:
+        flag = argument.partition("=")[0] if argument.startswith("--") else argument[:2]
+        for key, flags in (_REPLACED_BY | repeated).items():
+            if flag in flags.split():
+                raise ConfigError(
+                    f"{flag} in scheduler_args competes with {flag_for(key)}. Use only the latter."
+                )
+        if flag == "--gres" and (options.gpus_per_node or options.gpus_per_worker):
+            raise ConfigError(
+                "--gres in scheduler_args competes with --gpus-per-node and --gpus-per-worker. "
+                "Ask for GPUs in only one of these ways."
+            )
+        if flag in _RESERVED.split():
+            raise ConfigError(
+                f"{flag} in scheduler_args would keep the pool from following its job. Remove it."
+            )
+
+
+def time_flags(options: Options) -> list[str]:
+    """Slurm counts whole minutes."""
+    return [f"--time={math.ceil(options.time / 60)}"] if options.time else []
+
+
+def sbatch_arguments(request: JobRequest) -> list[str]:
+    options = request.options
+    check_shape(options)
+    check_scheduler_args(options)
+    log = str(request.log)
+    if "\\" in log or not log.isprintable():
+        raise ConfigError(
+            f"Slurm cannot write to {log!r}. Keep pools in a folder whose path has no backslash "
+            "or line break."
+        )
+    arguments = [
+        f"--job-name={client.job_name(request)}",
+        *_layout(options),
+        f"--cpus-per-task={options.cores_per_worker}",
+        *time_flags(options),
+    ]
+    if options.memory_per_worker:
+        per_core = options.memory_per_worker / options.cores_per_worker
+        arguments.append(f"--mem-per-cpu={math.ceil(per_core / MEBIBYTE)}M")
+    if options.queue:
+        arguments.append(f"--partition={options.queue}")
+    if options.account:
+        arguments.append(f"--account={options.account}")
+    return [
+        *arguments,
+        *(f"--{stream}={log.replace('%', '%%')}" for stream in ("output", "error")),
+        "--open-mode=append",
+        "--chdir=/",  # the script changes folder itself, where a failure is an error
+        "--export=ALL",
+        "--no-requeue",  # a second run would have lost the workers' data
+    ]
+
+
+def gpus_follow_tasks(options: Options) -> bool:
+    """Whether each node's GPU grant is only known once Slurm has placed the workers."""
+    return bool(options.gpus_per_worker and not options.nodes and not options.gpus_per_node)
+
+
+def _layout(options: Options) -> list[str]:
+    workers = sizing.planned_workers(options)
+    gpus, gpus_each = options.gpus_per_node, options.gpus_per_worker
+    if options.nodes:
+        # Only the same count on every node rules out 7+1. A few slots may stay empty.
+        per_node = math.ceil(workers / options.nodes)
+        layout = [f"--nodes={options.nodes}", f"--ntasks-per-node={per_node}"]
+        gpus = gpus or per_node * (gpus_each or 0)
+    else:
+        layout = [f"--ntasks={workers}"]
+        if gpus and gpus_each:
+            layout.append(f"--ntasks-per-node={min(workers, gpus // gpus_each)}")
+    if gpus_follow_tasks(options):
+        layout.append(f"--gpus-per-task={gpus_each}")
+    return [*layout, f"--gres=gpu:{gpus}"] if gpus else layout

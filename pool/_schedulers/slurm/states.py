@@ -1,0 +1,138 @@
+"""A Slurm job's state, in words for someone who has never used Slurm."""
+
+import os
+import re
+import time
+from pathlib import Path
+from typing import NamedTuple
+
+from pool._schedulers.base import JobStatus
+from pool._schedulers.sessions import describe_exit
+from pool._schedulers.slurm import client
+
+# The first pattern that matches Slurm's reason explains it.
+_NEVER_STARTS = {
+    "PartitionConfig": "the queue has too few CPUs, GPUs or memory; ask for less or change --queue",
+    "PartitionTimeLimit": "the queue does not allow so long a job; lower --time or change --queue",
+    "PartitionNodeLimit": "the queue cannot give that many nodes; change --nodes or --queue",
+    "BadConstraints": "no node has what the job asks for; ask for less or change --queue",
+    "AccountNotAllowed": "this account may not use the queue; change --account or --queue",
+    "InvalidQOS|QOSNotAllowed": "that quality of service is not allowed; change --scheduler-args",
+    "DependencyNeverSatisfied": "a job that it depends on failed; change --scheduler-args",
+    ".*MaxWallDurationPerJob.*": "the job is longer than your limit; lower --time",
+    ".*Max.*Per(Job|Node).*|MaxMemPerLimit": "the job is larger than your limit; ask for less",
+    "QOSMin.*": "the queue only takes larger jobs; ask for more (often a GPU) or change --queue",
+}
+_WAITS = {
+    "None": "waiting for Slurm to look at it",
+    "Resources": "waiting for CPUs, GPUs or memory to become free",
+    "Priority": "other jobs are ahead in the queue",
+    "BeginTime": "its start time has not come",
+    "Dependency": "waiting for another job",
+    "Reservation": "waiting for its reservation to begin",
+    "Licenses": "waiting for a licence",
+    "Partition(Down|Inactive)": "the queue is closed for now",
+    "ReqNodeNotAvail.*|Nodes required.*": "the nodes it needs are down or reserved",
+    "InvalidAccount": "Slurm does not know the account; check --account",
+    "(Assoc|QOS).*": "you or your group have reached a usage limit",
+    ".*": "waiting",
+}
+_ENDINGS = {
+    "CANCELLED": "cancelled",
+    "TIMEOUT": "time limit",
+    "TimeLimit": "time limit",
+    "DEADLINE": "time limit (its deadline)",
+    "OUT_OF_MEMORY": "out of memory",
+    "OutOfMemory": "out of memory",
+    "NODE_FAIL": "node failure",
+    "NodeDown": "node failure",
+    "BOOT_FAIL": "node failure",
+    "PREEMPTED": "cancelled to make room for a more urgent job",
+}
+_LOGGED_ENDINGS = {
+    r"DUE TO TIME LIMIT \*\*\*": "time limit",
+    r"DUE TO NODE FAILURE|srun: error: Node failure": "node failure",
+    r"DUE TO PREEMPTION \*\*\*": _ENDINGS["PREEMPTED"],
+    r"Detected \d+ oom.kill event|srun: error: .*Out Of Memory": "out of memory",
+}
+_ENDED = {"COMPLETING", "COMPLETED", "FAILED", "SPECIAL_EXIT", "REVOKED", *_ENDINGS}
+_SETTLE_SECONDS = 1.0
+_LOG_TAIL_BYTES = 16384
+
+
+class Report(NamedTuple):
+    """One job as squeue prints it."""
+
+    state: str
+    time_left: str
+    wait_status: str
+    reason: str
+
+
+def job_status(job_id: str, log: Path) -> JobStatus:
+    deadline = time.monotonic() + _SETTLE_SECONDS
+    while True:
+        report = _ask(job_id)
+        if report is None:
+            return JobStatus("ended", logged_ending(log) or "Slurm no longer lists the job")
+        status = interpret(report, log)
+        if status.state != "ended" or status.reason:
+            return status
+        # COMPLETING hides the final state, and the log takes a moment to tell it.
+        if time.monotonic() > deadline:
+            return JobStatus("ended", "cancelled or finished; Slurm is still clearing it up")
+        time.sleep(0.2)
+
+
+def _ask(job_id: str) -> Report | None:
+    fields = client.columns("State", "TimeLeft", "exit_code", "Reason")
+    listing = client.run_about_job("squeue", "--noheader", "--states=all", "-j", job_id, fields)
+    return next((Report(*row[:4]) for row in client.rows(listing)), None)
+
+
+def interpret(report: Report, log: Path) -> JobStatus:
+    if report.state in _ENDED:
+        return JobStatus("ended", _ending(report, log))
+    if report.state in ("SUSPENDED", "STOPPED"):
+        return JobStatus("suspended", f"Slurm has paused it ({report.state})")
+    if report.state == "CONFIGURING":
+        return JobStatus("queued", f"its nodes are starting up ({report.state})")
+    if report.state in ("RUNNING", "RESIZING", "SIGNALING", "STAGE_OUT"):
+        return JobStatus("running", seconds_left=client.read_seconds(report.time_left))
+    if "held" in report.reason.lower() or "HOLD" in report.state:
+        who = "`scontrol release`" if report.reason == "JobHeldUser" else "an administrator"
+        return JobStatus("held", f"on hold until {who} frees it ({report.reason})")
+    pattern, words = next(
+        (pattern, words)
+        for pattern, words in (_NEVER_STARTS | _WAITS).items()
+        if re.fullmatch(pattern, report.reason)
+    )
+    reason = words if report.reason == "None" else f"{words} ({report.reason})"
+    return JobStatus("queued", reason, hopeless=pattern in _NEVER_STARTS)
+
+
+def _ending(report: Report, log: Path) -> str:
+    """Empty while it cannot be told yet."""
+    if known := _ENDINGS.get(report.state) or _ENDINGS.get(report.reason) or logged_ending(log):
+        return known
+    code, signum = divmod(int(report.wait_status), 256)
+    if report.state == "COMPLETING" and report.reason == "None":
+        return ""
+    if report.state == "FAILED" and not log.exists():
+        return (
+            f"Slurm could not start it ({report.reason}); "
+            f"check that the compute nodes can write to {log.parent}"
+        )
+    return describe_exit(-(signum & 127) or code)
+
+
+def logged_ending(log: Path, unit: str = "JOB") -> str:
+    """Why Slurm stopped the `unit`, JOB or STEP, if it wrote that in the log."""
+    try:
+        with open(log, "rb") as file:
+            file.seek(max(0, file.seek(0, os.SEEK_END) - _LOG_TAIL_BYTES))
+            tail = file.read().decode(errors="replace")
+    except OSError:
+        return ""
+    endings = _LOGGED_ENDINGS | {rf"\*\*\* {unit} \S+ ON \S+ CANCELLED AT": "cancelled"}
+    return next((words for pattern, words in endings.items() if re.search(pattern, tail)), "")

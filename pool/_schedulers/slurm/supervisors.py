@@ -1,0 +1,60 @@
+"""One supervisor on each node of an allocation, holding all that the job has there.
+
+The job script runs twice over: once to start the steps, and on each node with the argument `node`.
+A step gets the same number of GPUs on each of its nodes (left to itself, one task's worth), so
+nodes with different grants go in different steps.
+"""
+
+import os
+from shlex import quote
+
+from pool._config.options import Options
+from pool._errors import StartError
+from pool._schedulers import sizing
+from pool._schedulers.base import JobRequest, Placement
+from pool._schedulers.launch import launch_lines, script_path
+from pool._schedulers.slurm import client
+
+HOSTS = "POOL_SLURM_HOSTS"  # the nodes' names, separated by spaces
+ROOM = "POOL_SLURM_ROOM"  # how many workers fit on each, as Slurm writes counts
+
+
+def script_body(request: JobRequest, start_steps: str, *srun_flags: str) -> str:
+    """`start_steps` exports HOSTS and ROOM, and calls `pool_step COUNT NAMES [FLAG]` for each."""
+    launch = "\n".join(launch_lines(request))  # not indented: values may span lines
+    return f"""\
+if [ "${{1-}}" = node ]; then
+{launch}
+fi
+
+pool_steps=0
+pool_step() {{
+    srun --nodes="$1" --ntasks="$1" --ntasks-per-node=1 --nodelist="$2" "${{@:3}}" \\
+        --whole --mem=0 --cpu-bind=none --mpi=none --export=ALL --kill-on-bad-exit=1 \\
+        {" ".join([f"--job-name={client.job_name(request)}", *srun_flags])} \\
+        bash {quote(str(script_path(request)))} node </dev/null &
+    pool_steps=$((pool_steps + 1))
+}}
+{start_steps}
+while ((pool_steps--)); do
+    wait -n || {{ pool_status=$?; kill $(jobs -p) 2>/dev/null; exit $pool_status; }}
+done
+"""
+
+
+def placement(options: Options) -> Placement:
+    hosts = os.environ.get(HOSTS, "").split()
+    host = os.environ.get("SLURMD_NODENAME", "")
+    if host not in hosts:
+        raise StartError(
+            "This process cannot tell which Slurm node it is on. "
+            f"Remove any setup line that unsets SLURMD_NODENAME or {HOSTS}."
+        )
+    workers = sizing.planned_workers(options)
+    room = client.expand_counts(os.environ[ROOM])
+    if not len(hosts) == len(room) <= workers <= sum(room):
+        raise StartError(
+            f"Slurm granted room for {sum(room)} workers on {len(hosts)} nodes, which does not "
+            f"suit a pool of {workers}. Remove any --scheduler-args that change the job's size."
+        )
+    return Placement(host, hosts.index(host), sizing.spread(workers, room))
