@@ -1,0 +1,51 @@
+"""List the GPUs that CUDA gives this process's environment, without starting CUDA in it."""
+
+import os
+import warnings
+from collections.abc import Iterable
+
+from pool._errors import PoolWarning
+from pool._gpu.bus import read_bus
+from pool._gpu.device import MASK, Gpu, Inventory
+from pool._gpu.runner import Request, patience, run_probe
+
+# Starting CUDA on a host with eight idle GPUs can take over ten seconds.
+_SECONDS = 20.0
+_DECIDING_VARIABLES = (MASK, "CUDA_DEVICE_ORDER", "CUDA_MPS_PIPE_DIRECTORY", "LD_LIBRARY_PATH")
+_visible: dict[tuple[str | None, ...], tuple[Gpu, ...]] = {}
+
+
+def inventory() -> Inventory:
+    """Probe afresh. A driver that crashes or hangs gives no GPUs and a `problem`."""
+    mask = os.environ.get(MASK)
+    cuda = run_probe(Request("cuda"), patience(_SECONDS))
+    problem = f"the CUDA driver {cuda['trouble']}" if cuda.get("trouble") else None
+    listed = [] if problem or cuda.get("code") else cuda.get("devices", [])
+    gpus = tuple(Gpu(**device) for device in listed)
+    physical = len(read_bus())
+    if not physical and cuda.get("loaded"):
+        # Windows and WSL have no bus to read, but NVML ignores the mask.
+        nvml = run_probe(Request("nvml"), patience(_SECONDS / 4))
+        physical = len(nvml.get("devices", []))
+    return Inventory(gpus, max(physical, len({gpu.pci or gpu.uuid for gpu in gpus})), mask, problem)
+
+
+def visible_gpus() -> tuple[Gpu, ...]:
+    """This process's GPUs, the default one first. Probes again only if the environment changed."""
+    key = _environment_key()
+    if key not in _visible:
+        found = inventory()
+        _visible[key] = found.gpus
+        if found.problem:
+            message = f"Counting no GPUs, because {found.problem}. Run %pool doctor."
+            warnings.warn(message, PoolWarning, stacklevel=3)
+    return _visible[key]
+
+
+def remember_visible(gpus: Iterable[Gpu]) -> None:
+    """Spare a new worker the probe. Call it after the worker's environment is in place."""
+    _visible[_environment_key()] = tuple(gpus)
+
+
+def _environment_key() -> tuple[str | None, ...]:
+    return tuple(os.environ.get(name) for name in _DECIDING_VARIABLES)

@@ -1,0 +1,72 @@
+"""NVML's list of GPUs, which ignores the mask. One GPU's error does not hide the others."""
+
+from typing import Any
+
+from . import pci_address, plausible, tell
+
+_COMPUTE_MODES = {0: "default", 1: "exclusive", 2: "prohibited", 3: "exclusive"}
+_DRIVER_MODELS = {0: "WDDM", 1: "TCC", 2: "MCDM"}
+
+
+def probe() -> None:
+    tell(step="importing pynvml")
+    import pynvml
+
+    try:
+        _require("nvmlInit")
+        tell(driver=_ask("nvmlSystemGetDriverVersion"))
+        count = plausible(_require("nvmlDeviceGetCount"))
+    except pynvml.NVMLError as error:
+        tell(code=error.value)
+        return
+    for index in range(count):
+        try:
+            handle = _require("nvmlDeviceGetHandleByIndex", index)
+            uuid = _require("nvmlDeviceGetUUID", handle)
+        except pynvml.NVMLError as error:
+            tell(devices=[{"index": index, "code": error.value}])
+        else:
+            tell(devices=[{"index": index, "uuid": uuid, **_describe(handle)}])
+
+
+def _require(call: str, *arguments: object) -> Any:
+    import pynvml
+
+    tell(step=call)
+    return getattr(pynvml, call)(*arguments)
+
+
+def _ask(call: str, *arguments: object) -> Any:
+    """None for a query that this GPU, driver or operating system does not answer."""
+    import pynvml
+
+    try:
+        return _require(call, *arguments)
+    except (pynvml.NVMLError, UnicodeDecodeError):
+        return None
+
+
+def _describe(handle: object) -> dict[str, object]:
+    pci = _ask("nvmlDeviceGetPciInfo", handle)
+    mig = bool((_ask("nvmlDeviceGetMigMode", handle) or [0])[0])
+    model, pending_model = _ask("nvmlDeviceGetDriverModel", handle) or (-1, -1)
+    processes = _ask("nvmlDeviceGetComputeRunningProcesses", handle) or []
+    return {
+        "name": _ask("nvmlDeviceGetName", handle),
+        "pci": pci_address(pci.busId) if pci else None,
+        "minor": _ask("nvmlDeviceGetMinorNumber", handle),
+        "mode": _COMPUTE_MODES.get(_ask("nvmlDeviceGetComputeMode", handle)),
+        "pids": [process.pid for process in processes],
+        "mig": mig,
+        "instances": _instances(handle) if mig else [],
+        "model": _DRIVER_MODELS.get(model),
+        "pending_model": _DRIVER_MODELS.get(pending_model),
+        "display": bool(_ask("nvmlDeviceGetDisplayActive", handle)),
+    }
+
+
+def _instances(handle: object) -> list[str]:
+    slots = range(plausible(_ask("nvmlDeviceGetMaxMigDeviceCount", handle) or 0))
+    handles = [_ask("nvmlDeviceGetMigDeviceHandleByIndex", handle, slot) for slot in slots]
+    uuids = [_ask("nvmlDeviceGetUUID", instance) for instance in handles if instance]
+    return [uuid for uuid in uuids if uuid]
