@@ -1,6 +1,8 @@
 """Finding profiles: built in, or `[profiles.NAME]` tables in TOML files."""
 
 import os
+import re
+import unicodedata
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -63,10 +65,24 @@ def _read_toml(path: Path) -> dict[str, Any]:
     except UnicodeDecodeError:
         raise ConfigError(f"{path} is not UTF-8 text. Save it again as UTF-8.") from None
     except tomllib.TOMLDecodeError as error:
-        raise ConfigError(
-            f"{path} is not valid TOML: {error}. Correct that line. "
-            'Text needs straight quotes, like time = "90m".'
-        ) from None
+        raise ConfigError(f"{path} is not valid TOML: {error}. {_advice(text, error)}") from None
+
+
+def _advice(text: str, error: Exception) -> str:
+    """The line itself is not shown: it may hold a token, and errors are saved with the notebook."""
+    place = re.search(r"line (\d+), column (\d+)", str(error))
+    line = f"{text}\n".split("\n")[int(place[1]) - 1] if place else ""
+    culprit = line[int(place[2]) - 1 :][:1] if place else ""
+    if not culprit.isascii():
+        name = unicodedata.name(culprit, ascii(culprit)).lower()
+        return f'That character is a {name}: retype the line with plain spaces and " quotes.'
+    if line.startswith("```"):
+        return "Remove the ``` lines."
+    if re.search("overwrite|twice", str(error)):
+        return "That name is already defined above: remove or rename one."
+    if re.search("Unescaped|hex value", str(error)):
+        return "Put text with backslashes in 'single quotes'."
+    return 'Correct that line. Text needs quotes, like time = "90m".'
 
 
 def _read_profiles(path: Path) -> dict[str, Profile]:
