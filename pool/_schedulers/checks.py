@@ -1,6 +1,7 @@
 """What every scheduler checks before it starts anything."""
 
 import os
+import re
 from collections.abc import Iterable
 from dataclasses import replace
 from typing import Any
@@ -54,3 +55,12 @@ def refuse_missing_python(options: Options) -> None:
             f"python = {options.python!r} {problem}. Give the full path of a Python that has "
             "jupyter-pool installed, or leave it out to use the notebook's."
         )
+
+
+def note_unused_environment(options: Options) -> list[str]:
+    if options.python or not any(re.search(r"\bactivate\b", line) for line in options.setup):
+        return []
+    return [
+        "The workers run this process's Python, not the one that setup activates. "
+        "To use that one, add --python python."
+    ]

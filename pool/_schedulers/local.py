@@ -28,7 +28,7 @@ class LocalScheduler(Scheduler):
     def plan(self, options: Options) -> Plan:
         _check(options)
         checks.refuse_missing_python(options)
-        return sizing.settle(options, sizing.workers_for_own_cores(options), "on this machine")
+        return sizing.settle(options, _room(options), "on this machine")
 
     def script(self, request: JobRequest) -> str:
         _check(request.options)
@@ -52,6 +52,18 @@ class LocalScheduler(Scheduler):
         from socket import gethostname
 
         return Placement(gethostname(), 0, (sizing.planned_workers(options),))
+
+
+def _room(options: Options) -> int:
+    room = sizing.workers_for_own_cores(options)
+    is_exact = options.workers and options.workers.minimum == options.workers.maximum
+    # After a setup line or under another mask, only the workers can count their GPUs.
+    has_our_gpus = not options.setup and "CUDA_VISIBLE_DEVICES" not in options.env
+    if options.gpus_per_worker and has_our_gpus and not is_exact:
+        from pool._gpu import visible_gpus
+
+        return min(room, len(visible_gpus()) // options.gpus_per_worker)
+    return room
 
 
 def _check(options: Options) -> None:

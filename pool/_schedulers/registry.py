@@ -26,6 +26,11 @@ def get_scheduler(name: str) -> Scheduler:
 
 def plan(options: Options) -> Plan:
     """Settle which scheduler starts how many workers."""
+    chosen = _choose(options)
+    return Plan(chosen.options, [*chosen.notes, *checks.note_unused_environment(options)])
+
+
+def _choose(options: Options) -> Plan:
     if options.scheduler != "cluster":
         return get_scheduler(options.scheduler).plan(options)
 
@@ -37,5 +42,5 @@ def plan(options: Options) -> Plan:
     dropped = checks.given(options, (*NEEDS_A_SCHEDULER, "gpus_per_worker", "priority", "hosts"))
     note = "No scheduler was found on this machine, so the workers are local"
     note += f"; not applied: {checks.name_flags(dropped)}." if dropped else "."
-    local = plan(replace(checks.without(options, dropped), scheduler="local"))
+    local = _choose(replace(checks.without(options, dropped), scheduler="local"))
     return Plan(local.options, [note, *local.notes])

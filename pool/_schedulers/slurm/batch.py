@@ -28,15 +28,24 @@ export {supervisors.HOSTS}="${{pool_hosts[*]}}" {supervisors.ROOM}="$SLURM_TASKS
 unset ${{!SLURM_NTASKS@}} ${{!SLURM_MEM_PER_@}} SLURM_NPROCS SLURM_{{CPUS,GPUS,TRES}}_PER_TASK
 """
 _ONE_STEP = 'pool_step "$SLURM_JOB_NUM_NODES" "$SLURM_JOB_NODELIST"'
-_STEP_FOR_EACH_GRANT = """\
-for pool_run in ${SLURM_TASKS_PER_NODE//,/ }; do  # like 2(x3),1
+_STEPS_FOR_GPUS_PER_TASK = f"""\
+pool_node=0
+for pool_run in ${{SLURM_TASKS_PER_NODE//,/ }}; do  # like 2(x3),1
     [[ $pool_run =~ ([0-9]+)(.x([0-9]+))? ]]
-    pool_tasks=${BASH_REMATCH[1]} pool_count=${BASH_REMATCH[3]:-1}
-    pool_names=${pool_hosts[*]:0:pool_count} pool_hosts=("${pool_hosts[@]:pool_count}")
-    pool_step "$pool_count" "${pool_names// /,}" --gres=gpu:$((pool_tasks * %d))
+    pool_gpus=$((BASH_REMATCH[1] * %d)) pool_count=${{BASH_REMATCH[3]:-1}}
+    if [ "$pool_run" = "$SLURM_TASKS_PER_NODE" ]; then
+        {_ONE_STEP} --gres=gpu:$pool_gpus
+    else
+        while ((pool_count--)); do
+            pool_step 1 "${{pool_hosts[pool_node++]}}" --gpus=$pool_gpus
+        done
+    fi
 done"""
 
 _ADVICE = {
+    "(unrecognized|invalid) option|is ambiguous|unable to open file|script is empty": (
+        "Check --scheduler-args."
+    ),
     "partition": "Check --queue: `sinfo -s` lists the queues.",
     "account|qos": "Check --account, and that your limits allow a job of this size.",
     "time limit": "Change --time: `sinfo -s` shows each queue's limit.",
@@ -44,7 +53,6 @@ _ADVICE = {
         "Ask for fewer GPUs, cores or memory, or another --queue: "
         "`sinfo -o '%P %c %m %G'` shows what the nodes have."
     ),
-    "unrecognized option|invalid option|unable to open file": "Check --scheduler-args.",
     "contact slurm controller|timed out": "Slurm is busy or down: try again later.",
     "configuration source": "Start the notebook on the cluster, or use the profile `local`.",
     "": "Change the pool's options, or show this to your cluster's support.",
@@ -93,7 +101,7 @@ class SlurmScheduler(Scheduler):
             lines.append(shlex.join(options.scheduler_args))
         header = "".join(f"#SBATCH {line}\n" for line in lines)
         if gpus_follow_tasks(options):
-            steps = _STEP_FOR_EACH_GRANT % (options.gpus_per_worker or 0)
+            steps = _STEPS_FOR_GPUS_PER_TASK % (options.gpus_per_worker or 0)
         else:
             steps = _ONE_STEP
         return f"#!/bin/bash\n{header}\n{supervisors.script_body(request, _READ_LAYOUT + steps)}"
@@ -104,6 +112,9 @@ class SlurmScheduler(Scheduler):
         arguments = [*sbatch_arguments(request), *request.options.scheduler_args]
         try:
             answer = client.run("sbatch", "--parsable", *arguments, str(script))
+        except KeyboardInterrupt:
+            _withdraw(request)
+            raise
         except CommandError as error:
             if error.output is None or "timed out" in error.output:
                 _withdraw(request)

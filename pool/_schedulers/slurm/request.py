@@ -62,7 +62,7 @@ def check_scheduler_args(options: Options) -> None:
     for argument in arguments:
         flag = argument.partition("=")[0] if argument.startswith("--") else argument[:2]
         for key, flags in (_REPLACED_BY | repeated).items():
-            if flag in flags.split():
+            if _is_one_of(flag, flags):
                 raise ConfigError(
                     f"{flag} in scheduler_args competes with {flag_for(key)}. Use only the latter."
                 )
@@ -71,10 +71,16 @@ def check_scheduler_args(options: Options) -> None:
                 "--gres in scheduler_args competes with --gpus-per-node and --gpus-per-worker. "
                 "Ask for GPUs in only one of these ways."
             )
-        if flag in _RESERVED.split():
+        if _is_one_of(flag, _RESERVED):
             raise ConfigError(
                 f"{flag} in scheduler_args would keep the pool from following its job. Remove it."
             )
+
+
+def _is_one_of(flag: str, flags: str) -> bool:
+    """sbatch takes a long flag's first letters for the whole."""
+    is_long = flag.startswith("--")
+    return any(name.startswith(flag) if is_long else name == flag for name in flags.split())
 
 
 def time_flags(options: Options) -> list[str]:

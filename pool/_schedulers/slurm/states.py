@@ -3,16 +3,19 @@
 import os
 import re
 import time
+from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
+from pool._config.values import write_duration
 from pool._schedulers.base import JobStatus
+from pool._schedulers.commands import CommandError
 from pool._schedulers.sessions import describe_exit
 from pool._schedulers.slurm import client
 
 # The first pattern that matches Slurm's reason explains it.
 _NEVER_STARTS = {
-    "PartitionConfig": "the queue has too few CPUs, GPUs or memory; ask for less or change --queue",
+    "PartitionConfig": "it is too large or too long for the queue; ask for less or change --queue",
     "PartitionTimeLimit": "the queue does not allow so long a job; lower --time or change --queue",
     "PartitionNodeLimit": "the queue cannot give that many nodes; change --nodes or --queue",
     "BadConstraints": "no node has what the job asks for; ask for less or change --queue",
@@ -54,6 +57,15 @@ _LOGGED_ENDINGS = {
     r"DUE TO NODE FAILURE|srun: error: Node failure": "node failure",
     r"DUE TO PREEMPTION \*\*\*": _ENDINGS["PREEMPTED"],
     r"Detected \d+ oom.kill event|srun: error: .*Out Of Memory": "out of memory",
+    r"\*\*\* JOB \S+ ON \S+ CANCELLED AT": "cancelled",
+}
+_TASK_ENDED = r"srun: error: (\S+): tasks? [\d,-]+: "
+_STEP_EVENTS = {
+    _TASK_ENDED + r"Exited with (exit code \d+)": r"\2 on \1",
+    _TASK_ENDED + "Killed": r"killed by SIGKILL on \1",
+    _TASK_ENDED + "(Segmentation fault|Aborted|Bus error|Illegal instruction)": r"crash on \1 (\2)",
+    r"srun: error: Unable to create step for job \d+: (.*)": r"Slurm refused to start it (\1)",
+    r"\*\*\* STEP \S+ ON \S+ CANCELLED AT|srun: Job step aborted": "cancelled",
 }
 _ENDED = {"COMPLETING", "COMPLETED", "FAILED", "SPECIAL_EXIT", "REVOKED", *_ENDINGS}
 _SETTLE_SECONDS = 1.0
@@ -67,6 +79,10 @@ class Report(NamedTuple):
     time_left: str
     wait_status: str
     reason: str
+    queue: str = ""
+    time_limit: str = ""
+    nodes: str = ""
+    cpus: str = ""
 
 
 def job_status(job_id: str, log: Path) -> JobStatus:
@@ -76,6 +92,8 @@ def job_status(job_id: str, log: Path) -> JobStatus:
         if report is None:
             return JobStatus("ended", logged_ending(log) or "Slurm no longer lists the job")
         status = interpret(report, log)
+        if status.hopeless and report.reason.startswith("Partition"):
+            return replace(status, reason=_exceeded_limit(report) or status.reason)
         if status.state != "ended" or status.reason:
             return status
         # COMPLETING hides the final state, and the log takes a moment to tell it.
@@ -85,9 +103,11 @@ def job_status(job_id: str, log: Path) -> JobStatus:
 
 
 def _ask(job_id: str) -> Report | None:
-    fields = client.columns("State", "TimeLeft", "exit_code", "Reason")
+    fields = client.columns(
+        "State", "TimeLeft", "exit_code", "Reason", "Partition", "TimeLimit", "NumNodes", "NumCPUs"
+    )
     listing = client.run_about_job("squeue", "--noheader", "--states=all", "-j", job_id, fields)
-    return next((Report(*row[:4]) for row in client.rows(listing)), None)
+    return next((Report(*row[:8]) for row in client.rows(listing)), None)
 
 
 def interpret(report: Report, log: Path) -> JobStatus:
@@ -108,7 +128,38 @@ def interpret(report: Report, log: Path) -> JobStatus:
         if re.fullmatch(pattern, report.reason)
     )
     reason = words if report.reason == "None" else f"{words} ({report.reason})"
-    return JobStatus("queued", reason, hopeless=pattern in _NEVER_STARTS)
+    # A job in several queues shows one queue's reason, and may still start in another.
+    return JobStatus(
+        "queued", reason, hopeless=pattern in _NEVER_STARTS and "," not in report.queue
+    )
+
+
+def _exceeded_limit(report: Report) -> str:
+    """Slurm's own reason has no numbers, and for a while is PartitionConfig whatever the limit."""
+    try:
+        listing = client.run("scontrol", "show", "partition", report.queue)
+    except CommandError:
+        return ""
+    limits = dict(re.findall(r"(\w+)=(\S+)", listing))
+    queue = f"the queue {report.queue}"
+    asked, longest = map(client.read_seconds, (report.time_limit, limits.get("MaxTime", "")))
+    if asked and longest and asked > longest:
+        return (
+            f"it asks for {write_duration(asked)}, but {queue} allows {write_duration(longest)}; "
+            "lower --time or change --queue"
+        )
+    for count, key, unit, verb in (
+        (report.cpus, "TotalCPUs", "CPUs", "has"),
+        (report.nodes, "MaxNodes", "nodes", "allows"),
+        (report.nodes, "TotalNodes", "nodes", "has"),
+    ):
+        limit = limits.get(key, "")
+        if count.isdecimal() and limit.isdecimal() and int(count) > int(limit):
+            return (
+                f"it asks for {count} {unit}, but {queue} {verb} {limit}; "
+                "ask for less or change --queue"
+            )
+    return ""
 
 
 def _ending(report: Report, log: Path) -> str:
@@ -126,13 +177,21 @@ def _ending(report: Report, log: Path) -> str:
     return describe_exit(-(signum & 127) or code)
 
 
-def logged_ending(log: Path, unit: str = "JOB") -> str:
-    """Why Slurm stopped the `unit`, JOB or STEP, if it wrote that in the log."""
+def logged_ending(log: Path) -> str:
+    """Why the job or its steps stopped, if Slurm wrote that in the log."""
     try:
         with open(log, "rb") as file:
             file.seek(max(0, file.seek(0, os.SEEK_END) - _LOG_TAIL_BYTES))
             tail = file.read().decode(errors="replace")
     except OSError:
         return ""
-    endings = _LOGGED_ENDINGS | {rf"\*\*\* {unit} \S+ ON \S+ CANCELLED AT": "cancelled"}
-    return next((words for pattern, words in endings.items() if re.search(pattern, tail)), "")
+    for pattern, words in _LOGGED_ENDINGS.items():
+        if re.search(pattern, tail):
+            return words
+    # When one node fails, srun ends the others and exits with their code. The cause comes first.
+    events = [
+        (found.start(), found.expand(words))
+        for pattern, words in _STEP_EVENTS.items()
+        if (found := re.search(pattern, tail))
+    ]
+    return min(events)[1] if events else ""

@@ -5,7 +5,6 @@ Its id is that job's id, but nothing here ever cancels the job: only the pool's 
 
 import os
 import time
-from collections import defaultdict
 from dataclasses import replace
 from pathlib import Path
 from shlex import quote
@@ -16,6 +15,7 @@ from pool._errors import ConfigError, SchedulerError
 from pool._ranks import plural
 from pool._schedulers import checks, sessions, sizing
 from pool._schedulers.base import JobRequest, JobStatus, Placement, Plan, Scheduler
+from pool._schedulers.commands import CommandError
 from pool._schedulers.launch import save_script
 from pool._schedulers.slurm import client, states, supervisors
 from pool._schedulers.slurm.capacity import Allocation, Node, surrounding_allocation
@@ -35,18 +35,11 @@ class SlurmStepScheduler(Scheduler):
         options, allocation = request.options, _allocation()
         check_shape(options)
         layout = _lay_out(allocation, options, sizing.planned_workers(options))
-        names_by_gpus = defaultdict(list)
-        for node in layout:
-            gpus = node.gpus if options.gpus_per_node is None else options.gpus_per_node
-            names_by_gpus[gpus].append(node.name)
-        has_gpus = any(node.gpus for node in allocation.nodes)
         lines = [
             f"export {supervisors.HOSTS}={quote(' '.join(node.name for node in layout))}",
             f"export {supervisors.ROOM}={','.join(map(str, layout.values()))}",
+            *_step_lines(allocation, list(layout), options.gpus_per_node),
         ]
-        for gpus, names in names_by_gpus.items():
-            gres = f" --gres=gpu:{gpus}" if gpus else " --gres=none" if has_gpus else ""
-            lines.append(f"pool_step {len(names)} {quote(','.join(names))}{gres}")
         # Without --overlap, srun would wait forever for the CPUs that the notebook's step holds.
         flags = [f"--jobid={allocation.job_id}", "--overlap", *time_flags(options)]
         steps = "\n".join(lines)
@@ -62,10 +55,7 @@ class SlurmStepScheduler(Scheduler):
         pid = _launcher(request)
         own = sessions.status(request, pid) if pid else JobStatus("ended", "its process is gone")
         if own.state == "ended":
-            # srun also cancels the other nodes' tasks when one fails, which is not the cause.
-            failed = own.reason not in ("exit code 137", "exit code 143") and "code" in own.reason
-            logged = states.logged_ending(request.log, "JOB" if failed else "STEP")
-            return JobStatus("ended", logged or own.reason)
+            return JobStatus("ended", states.logged_ending(request.log) or own.reason)
         job = states.job_status(job_id, request.log)
         if job.state != "running" or not request.options.time:
             return job
@@ -80,6 +70,10 @@ class SlurmStepScheduler(Scheduler):
                 client.run_about_job("scancel", "--quiet", "--signal=TERM", *steps)
                 if not (pid and sessions.wait_until_empty(pid, sessions.GRACE_SECONDS)):
                     client.run_about_job("scancel", "--quiet", *steps)
+        except CommandError:
+            # scancel fails on a step that is already ending, alone or with its job.
+            if _steps(request, job_id) and states.job_status(job_id, request.log).state != "ended":
+                raise
         finally:
             if pid:
                 sessions.end(request, pid)
@@ -149,6 +143,20 @@ def _lay_out(allocation: Allocation, options: Options, workers: int) -> dict[Nod
         )
     counts = sizing.spread(workers, room)
     return {node: count for node, count in zip(nodes, counts, strict=True) if count}
+
+
+def _step_lines(allocation: Allocation, nodes: list[Node], gpus_per_node: int | None) -> list[str]:
+    grants = {node.gpus for node in allocation.nodes}
+    is_even = len(grants) == 1
+    lines = []
+    for group in [nodes] if is_even else [[node] for node in nodes]:
+        line = f"pool_step {len(group)} {quote(','.join(node.name for node in group))}"
+        if gpus := group[0].gpus if gpus_per_node is None else gpus_per_node:
+            line += f" --gres=gpu:{gpus}" if is_even else f" --gpus={gpus}"
+        elif any(grants):
+            line += " --gres=none"
+        lines.append(line)
+    return lines
 
 
 def _pid_file(request: JobRequest) -> Path:

@@ -1,8 +1,9 @@
 """One supervisor on each node of an allocation, holding all that the job has there.
 
 The job script runs twice over: once to start the steps, and on each node with the argument `node`.
-A step gets the same number of GPUs on each of its nodes (left to itself, one task's worth), so
-nodes with different grants go in different steps.
+A step gets the same number of GPUs on each of its nodes (left to itself, one task's worth). So a
+job whose nodes have different grants gets one step for each node, sized with --gpus: there, Slurm
+refuses a --gres that some of the job's nodes could not meet, even for a step that avoids them.
 """
 
 import os
