@@ -5,8 +5,8 @@ import warnings
 from collections.abc import Iterable
 
 from pool._errors import PoolWarning
-from pool._gpu.bus import read_bus
 from pool._gpu.device import MASK, Gpu, Inventory
+from pool._gpu.probes.bus import gpu_addresses
 from pool._gpu.runner import Request, patience, run_probe
 
 # Starting CUDA on a host with eight idle GPUs can take over ten seconds.
@@ -22,7 +22,7 @@ def inventory() -> Inventory:
     problem = f"the CUDA driver {cuda['trouble']}" if cuda.get("trouble") else None
     listed = [] if problem or cuda.get("code") else cuda.get("devices", [])
     gpus = tuple(Gpu(**device) for device in listed)
-    physical = len(read_bus())
+    physical = len(gpu_addresses())
     if not physical and cuda.get("loaded"):
         # Windows and WSL have no bus to read, but NVML ignores the mask.
         nvml = run_probe(Request("nvml"), patience(_SECONDS / 4))

@@ -33,6 +33,16 @@ def pci_address(text: str) -> str:
     return f"{domain.lstrip('0').zfill(4)}:{rest}" if rest else ""
 
 
+def mapped_library(name: str) -> str | None:
+    """The file behind a library that this Linux process has loaded, with links resolved."""
+    try:
+        with open("/proc/self/maps", errors="replace") as maps:
+            paths = [line.split(maxsplit=5)[-1].strip() for line in maps if f"/{name}" in line]
+    except OSError:
+        return None
+    return paths[0] if paths else None
+
+
 def _contain(lifetime: int) -> None:
     """Leave no core file or dialog after a crash, and no process if the parent is killed."""
     import ctypes

@@ -5,7 +5,7 @@ import sys
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from . import Nonsense, pci_address, plausible, tell
+from . import Nonsense, mapped_library, pci_address, plausible, tell
 
 LIBRARY = "nvcuda.dll" if sys.platform == "win32" else "libcuda.so.1"
 
@@ -64,16 +64,6 @@ class Driver:
         return "-".join([digits[:8], digits[8:12], digits[12:16], digits[16:20], digits[20:]])
 
 
-def mapped_driver(process: str = "self") -> str | None:
-    """The file behind a Linux process's libcuda, with links resolved, if it has loaded one."""
-    try:
-        with open(f"/proc/{process}/maps", errors="replace") as maps:
-            paths = [line.split(maxsplit=5)[-1].strip() for line in maps if "/libcuda.so" in line]
-    except OSError:
-        return None
-    return paths[0] if paths else None
-
-
 def probe(contexts: Sequence[str] = (), lift_memory_limit: bool = False) -> None:
     """List the devices, then try a context on those whose UUIDs are in `contexts`."""
     if lift_memory_limit and sys.platform != "win32":
@@ -87,7 +77,7 @@ def probe(contexts: Sequence[str] = (), lift_memory_limit: bool = False) -> None
     except OSError as error:
         tell(load_error=str(error))
         return
-    tell(loaded=True, library=mapped_driver())
+    tell(loaded=True, library=mapped_library("libcuda.so"))
     driver = Driver(library, lambda call: tell(step=call))
     version = ctypes.c_int(0)
     if not driver.attempt("cuDriverGetVersion", ctypes.byref(version)):

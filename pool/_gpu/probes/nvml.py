@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from . import pci_address, plausible, tell
+from . import mapped_library, pci_address, plausible, tell
 
 _COMPUTE_MODES = {0: "default", 1: "exclusive", 2: "prohibited", 3: "exclusive"}
 _DRIVER_MODELS = {0: "WDDM", 1: "TCC", 2: "MCDM"}
@@ -19,6 +19,8 @@ def probe() -> None:
     except pynvml.NVMLError as error:
         tell(code=error.value)
         return
+    finally:
+        tell(library=mapped_library("libnvidia-ml.so"))
     for index in range(count):
         try:
             handle = _require("nvmlDeviceGetHandleByIndex", index)

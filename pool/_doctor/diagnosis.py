@@ -1,0 +1,40 @@
+"""Apply the rules to everything that one visit found. A pure function of the facts."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+
+from pool._doctor.case import Case
+from pool._doctor.facts import Facts, Visit
+from pool._doctor.rules import RULES
+
+
+@dataclass(frozen=True)
+class Diagnosis:
+    workers: list[Case]
+    notebook: Case | None
+
+
+def diagnose(
+    visit: Visit,
+    open_line: Callable[..., str] | None = None,
+    pool_env: Mapping[str, str] | None = None,
+) -> Diagnosis:
+    def witnesses(facts: Facts) -> list[Facts]:
+        seen = visit.notebook
+        return [seen] if seen and seen.surroundings.machine == facts.surroundings.machine else []
+
+    notebook = Case(visit.notebook) if visit.notebook else None
+    workers = [Case(w, witnesses(w), visit.pool, open_line, pool_env) for w in visit.workers]
+    hosts: dict[str, list[Case]] = {}
+    for case in workers:
+        case.notebook = notebook
+        case.neighbours = hosts.setdefault(case.facts.host, [])
+        case.neighbours.append(case)
+    if notebook:
+        notebook.neighbours = [case for case in workers if witnesses(case.facts)]
+    for case in [notebook, *workers] if notebook else workers:
+        for rule in RULES:
+            # One at a time, since a rule's later findings depend on what its earlier ones claimed.
+            for found in rule(case):
+                case.record(found)
+    return Diagnosis(workers, notebook)

@@ -1,0 +1,231 @@
+"""What the doctor learns, as plain data. Probes fill these in, rules read them, files hold them."""
+
+from typing import Literal
+
+from msgspec import Struct
+
+
+class Record(Struct, kw_only=True, frozen=True, omit_defaults=True):
+    pass
+
+
+class Answer(Record, kw_only=True, frozen=True):
+    """What every probe's answer may hold. `pool._gpu.runner` describes the fields."""
+
+    trouble: str | None = None
+    hung: bool = False
+    junk: str | None = None
+    stderr: str | None = None
+
+
+class BusDevice(Record, kw_only=True, frozen=True):
+    pci: str
+    driver: str | None = None
+    name: str | None = None
+
+
+class DriverEntry(Record, kw_only=True, frozen=True):
+    """One folder of /proc/driver/nvidia/gpus."""
+
+    pci: str
+    name: str | None = None
+    uuid: str | None = None
+    minor: int | None = None
+    excluded: bool = False
+
+
+class DeviceFile(Record, kw_only=True, frozen=True):
+    path: str
+    error: str | None = None  # such as "EPERM"; None if it opens
+    mode: int | None = None
+    uid: int | None = None
+    gid: int | None = None
+    group: str | None = None
+
+
+class Kernel(Answer, kw_only=True, frozen=True):
+    bus: tuple[BusDevice, ...] = ()
+    silent: tuple[str, ...] = ()  # addresses whose PCI configuration reads as all ones
+    module_loaded: bool | None = None
+    version: str | None = None
+    entries: tuple[DriverEntry, ...] = ()
+    refused: tuple[str, ...] = ()  # files outside /dev that the driver needs and cannot open
+    files: tuple[DeviceFile, ...] = ()
+
+
+class NvmlDevice(Record, kw_only=True, frozen=True):
+    index: int
+    code: int | None = None  # if set, nothing else is known
+    uuid: str | None = None
+    name: str | None = None
+    pci: str | None = None
+    minor: int | None = None
+    mode: Literal["default", "exclusive", "prohibited"] | None = None
+    pids: tuple[int, ...] = ()
+    mig: bool = False
+    instances: tuple[str, ...] = ()
+    model: Literal["WDDM", "TCC", "MCDM"] | None = None
+    pending_model: Literal["WDDM", "TCC", "MCDM"] | None = None
+    display: bool = False
+
+
+class Nvml(Answer, kw_only=True, frozen=True):
+    code: int | None = None
+    driver: str | None = None
+    library: str | None = None
+    devices: tuple[NvmlDevice, ...] = ()
+
+
+class CudaDevice(Record, kw_only=True, frozen=True):
+    uuid: str
+    name: str = ""
+    pci: str = ""
+
+
+class Context(Record, kw_only=True, frozen=True):
+    uuid: str
+    code: int
+
+
+class Cuda(Answer, kw_only=True, frozen=True):
+    load_error: str | None = None
+    library: str | None = None
+    version: int | None = None  # the newest CUDA that the driver runs: 12040 is 12.4
+    call: str | None = None
+    code: int | None = None
+    devices: tuple[CudaDevice, ...] = ()
+    contexts: tuple[Context, ...] = ()
+
+    @property
+    def listed(self) -> tuple[CudaDevice, ...]:
+        """The devices that a program would get: none, if listing them failed part-way."""
+        return () if self.code or self.trouble else self.devices
+
+
+class Experiment(Record, kw_only=True, frozen=True):
+    """CUDA's list with one suspect removed. `setting` is the variable's value that did it."""
+
+    cuda: Cuda
+    setting: str = ""
+
+
+class ArrayLibrary(Answer, kw_only=True, frozen=True):
+    expected: int = 0  # how many devices the driver lists under the same mask
+    version: str | None = None
+    packages: tuple[str, ...] = ()
+    count: int | None = None
+    computed: bool | None = None
+    error: str | None = None
+    code: int | None = None
+
+
+class OpenClDevice(Record, kw_only=True, frozen=True):
+    name: str
+    gpu: bool = False
+
+
+class OpenClVendor(Answer, kw_only=True, frozen=True):
+    source: str  # the file or registry key that names the library
+    library: str
+    load_error: str | None = None
+    code: int | None = None
+    devices: tuple[OpenClDevice, ...] = ()
+
+
+class OpenCl(Record, kw_only=True, frozen=True):
+    wanted: bool = False  # whether anything suggests that this user needs OpenCL
+    place: str = ""  # where the loader looks for vendors
+    vendors: tuple[OpenClVendor, ...] = ()
+
+
+class Windows(Answer, kw_only=True, frozen=True):
+    release: str = ""  # Windows 7 is 6.1.7601
+    session: int | None = None
+    console: int | None = None
+    remote: bool = False
+    station: str | None = None
+    desktop: bool | None = None  # whether the window station is visible
+    bus: tuple[BusDevice, ...] = ()
+
+
+class Direct3D(Answer, kw_only=True, frozen=True):
+    load_error: str | None = None
+    works: bool | None = None
+    failure: str | None = None
+
+
+ExperimentName = Literal["other-library", "no-mps", "no-memory-limit", "whole-gpus"]
+
+
+class Survey(Record, kw_only=True, frozen=True):
+    """The probes' answers that hold for every process with the same surroundings."""
+
+    kernel: Kernel = Kernel()
+    nvml: Nvml = Nvml()
+    unmasked: Cuda = Cuda()
+    inherited: Cuda | None = None  # under the mask that a pool replaced with its own
+    experiments: dict[ExperimentName, Experiment] = {}
+    deep: Cuda | None = None  # the listing that tried contexts
+    libraries: dict[str, ArrayLibrary] = {}
+    opencl: OpenCl = OpenCl()
+    windows: Windows | None = None
+    direct3d: dict[int, Direct3D] = {}
+    wsl_driver: bool = False
+    mps_pipes: str | None = None  # the folder of an MPS daemon that CUDA would talk to
+
+
+class Surroundings(Record, kw_only=True, frozen=True):
+    """All that decides a probe's answer, the mask aside. Only known variables are kept."""
+
+    machine: str = ""
+    platform: str = "linux"
+    python: str = ""
+    env: dict[str, str] = {}
+    cgroup: str = ""
+    container: str | None = None
+    jupyterhub: bool = False
+    private_dev: bool = False
+    wsl: bool = False
+    user: str = ""
+    uid: int | None = None
+    groups: tuple[int, ...] = ()
+    memory_limit: int | None = None  # of address space, in bytes
+
+
+class Process(Record, kw_only=True, frozen=True):
+    """What only the process itself can tell."""
+
+    pid: int = 0
+    mask: str | None = None
+    start_mask: str | None = None
+    assigned_mask: str | None = None  # what a pool set
+    earlier_mask: str | None = None  # what that replaced
+    misspelt: tuple[str, ...] = ()  # names that resemble the mask's
+    cuda_loaded: bool = False
+    forked_from_cuda: bool = False
+    dask_monitor: bool = False
+
+
+class Facts(Record, kw_only=True, frozen=True):
+    rank: int | None = None
+    host: str
+    surroundings: Surroundings = Surroundings()
+    process: Process = Process()
+    survey: Survey = Survey()
+    cuda: Cuda = Cuda()  # a fresh process's list under this one's mask
+    own: Cuda | None = None  # this process's list, if it has loaded CUDA
+
+
+class PoolFacts(Record, kw_only=True, frozen=True):
+    scheduler: str = "local"
+    gpus_per_node: int | None = None
+    gpus_per_worker: int | None = None
+    sets_mask: bool = False  # through its `env` option
+
+
+class Visit(Record, kw_only=True, frozen=True):
+    """Everything that one run of the doctor found."""
+
+    workers: tuple[Facts, ...]
+    notebook: Facts | None = None
+    pool: PoolFacts | None = None

@@ -1,0 +1,75 @@
+"""From facts to findings. A rule is a pure function of one case, and yields what it can explain.
+
+Rules run in the order of the layers, because the first layer that a GPU fails holds its cause.
+"""
+
+from collections.abc import Callable, Iterable
+
+from pool._doctor.case import Case
+from pool._doctor.findings import Finding
+from pool._doctor.rules import (
+    arrays,
+    confinement,
+    host,
+    libraries,
+    masks,
+    modes,
+    opencl,
+    probes,
+    process,
+    schedulers,
+    sharing,
+    startup,
+    windows,
+)
+
+Rule = Callable[[Case], Iterable[Finding]]
+
+RULES: tuple[Rule, ...] = (
+    host.no_gpu,
+    host.other_driver,
+    host.driver_not_loaded,
+    host.lost,
+    host.excluded,
+    host.init_failed,
+    schedulers.fenced,
+    confinement.service,
+    confinement.container,
+    confinement.other_cgroup,
+    confinement.permission,
+    confinement.missing_files,
+    libraries.not_found,
+    libraries.stub,
+    libraries.wsl_shadowed,
+    libraries.version_mismatch,
+    libraries.compat,
+    startup.sandbox,
+    startup.out_of_memory,
+    startup.uvm,
+    startup.fabric,
+    startup.licence,
+    modes.mps,
+    modes.mig,
+    windows.session,
+    probes.cuda_broke,
+    process.set_too_late,
+    masks.pool_share,
+    schedulers.masked,
+    masks.hidden,
+    process.forked,
+    modes.compute_mode,
+    arrays.cupy_fails,
+    probes.unexplained,
+    # The rest are remarks, which cost no GPU.
+    masks.second_obstacle,
+    masks.misspelt,
+    masks.order,
+    schedulers.not_granted,
+    modes.one_instance,
+    arrays.miscounts,
+    arrays.dask_monitor,
+    windows.direct3d,
+    opencl.vendors,
+    probes.others_broke,
+    sharing.idle_gpu,
+)

@@ -1,0 +1,163 @@
+"""GPUs that CUDA_VISIBLE_DEVICES hides, and masks that do not mean what they seem to."""
+
+from collections.abc import Iterator
+
+from pool._doctor.advice import mask_for, reopen, restart, set_variable
+from pool._doctor.cards import Card
+from pool._doctor.case import Case, name_cards
+from pool._doctor.findings import Finding, Layer, finding
+from pool._doctor.mask import names_uuids
+from pool._gpu.device import MASK
+from pool._ranks import plural
+
+
+def pool_share(case: Case) -> Iterator[Finding]:
+    if not case.pool_chose_mask:
+        return
+    mask = case.process.mask or ""
+    cards = case.missing_where(
+        lambda card: card in case.under_outer_mask and not any(u in mask for u in card.uuids)
+    )
+    others = {card.id for other in case.neighbours for card in other.visible}
+    taken = [card for card in cards if card.id in others]
+    share = plural(len(case.visible), "GPU")
+    for group, summary in (
+        (taken, f"the pool gave each worker {share} of its own"),
+        ([card for card in cards if card not in taken], "the pool gave it to no worker"),
+    ):
+        if group:
+            yield finding(
+                "cvd-subset",
+                summary,
+                f"--gpus-per-worker gives each worker {share}, through {MASK}",
+                fix=f"to let every worker use them all, {reopen(case, gpus_per_worker=None)}",
+                confirmed=True,
+                cards=group,
+                lost_at=Layer.MASK,
+                by_design=group is taken,
+            )
+
+
+def hidden(case: Case) -> Iterator[Finding]:
+    mask = case.outer_mask
+    if mask is None:
+        return
+    unproven = not case.unmasked and bool(case.survey.unmasked.trouble or case.visible)
+    cards = case.missing_where(
+        lambda card: (
+            card not in case.under_outer_mask
+            and (
+                card in case.unmasked
+                or ((unproven or card.uuid != next(iter(card.uuids), None)) and card.reachable)
+                or card in case.restored_by("whole-gpus")
+            )
+        )
+    )
+    if cards:
+        yield _explain(case, mask, cards, Layer.MASK)
+
+
+def second_obstacle(case: Case) -> Iterator[Finding]:
+    """A mask that will hide every GPU once the first problem is mended."""
+    mask = case.outer_mask
+    stuck = [c for c in case.numbered if (loss := case.loss(c)) and loss.lost_at is Layer.CUDA]
+    if mask is not None and stuck and not case.job and not case.read(mask).places:
+        yield _explain(case, mask, stuck, None)
+
+
+def _explain(case: Case, mask: str, cards: list[Card], lost_at: Layer | None) -> Finding:
+    reading, count = case.read(mask), len(case.numbered)
+    flaw, entry = reading.flaw, reading.entry
+    if flaw == "invalid" and not entry and mask.rstrip(",").count(",") < len(reading.places):
+        flaw = None  # only a comma at the end
+    index = entry.strip().lstrip("+")
+    was_valid = index.isdecimal() and len(index) < 9 and int(index) < len(case.cards)
+
+    cause, summary = "cvd-invalid-entry", f"CUDA stops reading {MASK} at {entry!r}, "
+    if flaw == "empty":
+        cause, summary = "cvd-empty", f"{MASK} is {repr(mask) if mask else 'empty'}: no GPU at all"
+    elif flaw == "duplicate":
+        cause, summary = "cvd-duplicate", f"{MASK} names {entry!r} twice, which voids all of it"
+    elif flaw == "out-of-range" and was_valid:
+        cause = "cvd-stale-index"
+        summary = (
+            f"{MASK} has the host's number {index}, but here CUDA counts only the "
+            f"{plural(count, 'GPU')} within reach, from 0"
+        )
+    elif flaw == "out-of-range":
+        summary += f"since it counts {plural(count, 'GPU')} from 0"
+    elif flaw == "invalid":
+        kind = "UUID" if names_uuids(mask) else "number"
+        summary += f"which is not one GPU's {kind}"
+    elif flaw == "trailing":
+        summary = f"CUDA reads only the first number of {entry!r} in {MASK}; commas separate GPUs"
+    else:
+        cause, summary = "cvd-subset", f"{MASK} leaves it out"
+
+    proven = all(card in case.unmasked for card in cards)
+    return finding(
+        cause,
+        summary,
+        f"{MASK} is {mask!r}, {_origin(case, mask)}",
+        f"without it, CUDA lists {name_cards(case.unmasked)}" if proven else None,
+        fix=_mend(case, intended=cause == "cvd-subset"),
+        confirmed=proven,
+        cards=cards,
+        lost_at=lost_at,
+    )
+
+
+def _changed_while_running(case: Case) -> bool:
+    process = case.process
+    first = process.start_mask if process.assigned_mask is None else process.assigned_mask
+    return process.mask != first
+
+
+def _origin(case: Case, mask: str) -> str:
+    if _changed_while_running(case):
+        return "set by code in this process"
+    if case.pool and case.pool.sets_mask:
+        return "set by the pool's env option"
+    if case.notebook and case.notebook.process.mask == mask and not case.job:
+        return "as in the notebook"
+    return "as when the process started"
+
+
+def _mend(case: Case, intended: bool) -> str:
+    if _changed_while_running(case):
+        fix = f"remove the line of code that sets {MASK}, then {restart(case)}"
+    else:
+        granted = [card for card in case.granted if card.reachable]
+        # With no mask, a job would reach GPUs that are not its own.
+        others_in_reach = any(card.reachable for card in case.withheld)
+        fix = set_variable(case, MASK, mask_for(granted) if others_in_reach else None)
+    return f"if that is not what you want, {fix}" if intended else fix
+
+
+def misspelt(case: Case) -> Iterator[Finding]:
+    for name in case.process.misspelt if case.cards and case.outer_mask is None else ():
+        yield finding(
+            "cvd-name-misspelt",
+            f"{name} is set, but CUDA reads only {MASK}",
+            f"{MASK} was not set, so no GPU is hidden",
+            fix=f"rename it to `{MASK}`, then {restart(case)}",
+        )
+
+
+def order(case: Case) -> Iterator[Finding]:
+    mask = case.outer_mask
+    if mask is None or names_uuids(mask) or len(case.unmasked) != len(case.in_nvml_order):
+        return
+    places = case.read(mask).places
+    meant, got = [case.in_nvml_order[place] for place in places], case.selected_by(mask)
+    if set(meant) != set(got):
+        yield finding(
+            "device-order-mismatch",
+            f"{MASK}={mask} selects {name_cards(got)}, where nvidia-smi's numbers would "
+            f"mean {name_cards(meant)}",
+            f"CUDA's order is {', '.join(card.id for card in case.unmasked)}",
+            f"NVML's order is {', '.join(card.id for card in case.in_nvml_order)}",
+            fix=set_variable(case, "CUDA_DEVICE_ORDER", "PCI_BUS_ID"),
+            confirmed=True,
+            cards=got,
+        )

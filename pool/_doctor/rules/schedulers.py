@@ -1,0 +1,93 @@
+"""GPUs that a scheduler did not grant. The only fix is to ask it for them."""
+
+from collections.abc import Iterator
+
+from pool._doctor.advice import reopen, request_gpus
+from pool._doctor.cards import Card
+from pool._doctor.case import Case, is_fenced_off, name_cards
+from pool._doctor.evidence import files_say
+from pool._doctor.findings import Finding, Layer, finding
+from pool._doctor.jobs import numbers
+from pool._gpu.device import MASK
+from pool._ranks import plural
+
+
+def fenced(case: Case) -> Iterator[Finding]:
+    control = case.device_file("nvidiactl")
+    # Schedulers leave the control file open. Whatever denies that is not handing out GPUs.
+    if not case.job or (control and control.error == "EPERM"):
+        return
+    if cards := case.missing_where(is_fenced_off):
+        seen = f"{files_say(cards)}; the job's cgroup denies it"
+        yield _not_granted(case, cards, "cgroup-device-denied", Layer.FILE, seen, proven=True)
+
+
+def masked(case: Case) -> Iterator[Finding]:
+    mask = case.outer_mask
+    if mask is None:
+        return
+    cards = case.missing_where(
+        lambda card: card in case.withheld and card.reachable and card not in case.under_outer_mask
+    )
+    if cards:
+        proven = all(card in case.unmasked for card in cards)
+        seen = f"{MASK} is {mask!r}"
+        seen += f"; without it, CUDA lists {name_cards(case.unmasked)}" if proven else ""
+        yield _not_granted(case, cards, "cvd-subset", Layer.MASK, seen, proven)
+
+
+def _not_granted(
+    case: Case, cards: list[Card], cause: str, layer: Layer, seen: str, proven: bool
+) -> Finding:
+    job = case.job
+    assert job
+    working = [card for card in case.cards if not _is_broken(case, card)]
+    count = job.gpu_count or len([card for card in working if card in case.granted])
+    summary = f"{job} was granted {plural(count, 'GPU')} per node"
+    fix = request_gpus(case, len(working))
+    job_has = max(len(numbers(case.env.get("SLURM_JOB_GPUS"))), count)
+    reaches = len([card for card in working if card in (case.under_outer_mask or case.granted)])
+
+    if not count:
+        cause, summary = "scheduler-no-gpu-requested", f"{job} was granted no GPU"
+        # Other schedulers leave only a mask, which a job script could have written instead.
+        proven = proven and (layer is Layer.FILE or job.scheduler == "Slurm")
+    elif job.binds_tasks and job_has > reaches:
+        cause = "scheduler-task-binding"
+        summary = f"Slurm bound this task to {reaches} of the job's {plural(job_has, 'GPU')} here"
+        other_way = reopen(case, gpus_per_node=job_has, gpus_per_worker=None)
+        if not case.pool:
+            other_way = f"start the step with `--gpus-per-node={job_has}` and no GPU binding"
+        fix = f"use device 0, which is this task's own. For them all, {other_way}"
+    elif case.pool and case.pool.scheduler == "slurm-step" and job_has > count:
+        summary = f"the pool took {count} of the {plural(job_has, 'GPU')} of {job} here"
+    elif layer is Layer.FILE and count > len(working) - len(cards):
+        summary = f"a cgroup denies it, though {job} was granted {plural(count, 'GPU')} per node"
+        proven = False
+    return finding(
+        cause,
+        summary,
+        seen,
+        ", ".join(job.evidence),
+        fix=fix,
+        confirmed=proven,
+        cards=cards,
+        lost_at=layer,
+    )
+
+
+def _is_broken(case: Case, card: Card) -> bool:
+    loss = case.loss(card)
+    return loss is not None and loss.lost_at is Layer.DRIVER
+
+
+def not_granted(case: Case) -> Iterator[Finding]:
+    """Where nothing fences GPUs off, a job can reach those of other jobs."""
+    if case.job and case.usable and not case.granted and case.job.gpu_count is None:
+        yield finding(
+            "scheduler-no-gpu-requested",
+            f"{case.job} was granted no GPU, so those that it can reach may be other jobs'",
+            "the job started with no variable that names a GPU of its own",
+            fix=request_gpus(case, len(case.usable)),
+            cards=case.usable,
+        )

@@ -1,0 +1,42 @@
+"""Workers that crowd onto one GPU while another sits idle."""
+
+from collections.abc import Iterator
+
+from pool._doctor.advice import reopen
+from pool._doctor.cards import Card
+from pool._doctor.case import Case, name_cards
+from pool._doctor.findings import Finding, finding
+from pool._gpu.device import MASK
+from pool._ranks import name_ranks
+
+
+def _working_on(case: Case) -> list[Card]:
+    """Where NVML has seen this worker, or else its default GPU."""
+    seen = [card for card in case.cards if card.nvml and case.process.pid in card.nvml.pids]
+    return seen or (case.held or case.visible)[:1]
+
+
+def idle_gpu(case: Case) -> Iterator[Finding]:
+    used = {other.facts.rank or 0: {c.id for c in _working_on(other)} for other in case.neighbours}
+    taken = set().union(*used.values())
+    idle = [
+        card
+        for card in case.cards_in(case.survey.inherited or case.survey.unmasked)
+        if card.id not in taken
+        and card not in case.withheld
+        and not (card.nvml and (card.nvml.pids or card.nvml.mode == "prohibited"))
+    ]
+    for card in _working_on(case)[:1] if idle else ():
+        crowd = [rank for rank, ids in used.items() if card.id in ids]
+        if len(crowd) > 1:
+            measured = card.nvml and case.process.pid in card.nvml.pids
+            yield finding(
+                "gpu-shared-while-idle",
+                f"{name_ranks(crowd)} share {name_cards([card])}, "
+                f"and nothing runs on {name_cards(idle)}",
+                "NVML lists their processes on it" if measured else "it is the default GPU of each",
+                fix=f"leave {MASK} alone in your cells and use device 0, which the pool makes a "
+                f"different GPU on each worker. To start afresh, {reopen(case)}",
+                confirmed=measured,
+                cards=[card],
+            )
