@@ -37,7 +37,9 @@ def parse_ranks(ranks: str | int | Iterable[int], size: int) -> list[int]:
             spans.append((int(match[1]), int(match[2] or match[1])))
     else:
         try:
-            spans = [(index(r), index(r)) for r in (ranks if isinstance(ranks, Iterable) else [ranks])]
+            spans = [
+                (index(r), index(r)) for r in (ranks if isinstance(ranks, Iterable) else [ranks])
+            ]
         except TypeError:
             raise wrong from None
     if not spans or any(first > last for first, last in spans):

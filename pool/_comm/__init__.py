@@ -1,0 +1,1 @@
+"""Moving values between processes: pickling, shared memory, ZeroMQ and collectives."""

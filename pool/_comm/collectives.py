@@ -1,0 +1,196 @@
+"""Calls that every rank of a block makes together."""
+
+import copy
+import operator
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from pool._comm import definitions
+from pool._comm.messages import Collective, Messages
+from pool._comm.pickling import pack, unpack
+
+# From here on, spreading the additions over all ranks repays the extra round.
+_LARGE_BYTES = 2**20
+
+
+def _begin(link: Messages, name: str, root: int | None) -> Collective:
+    return link.begin_collective(f"{name}({'' if root is None else f'root={root}'})")
+
+
+def _fold(link: Messages, subject: Collective, fn: Callable[[Any, Any], Any], value: Any) -> Any:
+    """A binomial tree that keeps operands in rank order. Only rank 0's result means anything."""
+    step = 1
+    while step < link.size:
+        if link.rank & step:
+            link.send(value, [link.rank - step], subject)
+            return None
+        if link.rank + step < link.size:
+            value = fn(value, link.receive(link.rank + step, subject)[0])
+        step *= 2
+    return value
+
+
+def _spread(link: Messages, subject: Collective, value: Any, root: int) -> Any:
+    """A binomial tree over hosts, then one shared copy within each. The root keeps `value`."""
+    if link.size == 1:
+        return value
+    hosts: dict[object, list[int]] = {}
+    for rank in [root, *(rank for rank in range(link.size) if rank != root)]:
+        hosts.setdefault(link.peers[rank].domain or rank, []).append(rank)
+    leaders = [ranks[0] for ranks in hosts.values()]
+    leader, *neighbours = hosts[link.peers[link.rank].domain or link.rank]
+    if link.rank != leader:
+        return link.receive(leader, subject)[0]
+    place = leaders.index(leader)
+    if place == 0:
+        payload = pack(value, definitions.worker_namespace)
+    else:
+        payload = link.receive_payload(leaders[place - (1 << (place.bit_length() - 1))], subject)
+    steps = (1 << power for power in range(place.bit_length(), len(leaders).bit_length()))
+    onward = [leaders[place + step] for step in steps if place + step < len(leaders)]
+    link.forward(payload, onward + neighbours, subject)
+    return value if place == 0 else unpack(payload)
+
+
+def _deliver(link: Messages, subject: Collective, result: Any, root: int | None) -> Any:
+    """Take rank 0's result to `root`, or to everyone."""
+    if root is None:
+        return _spread(link, subject, result, 0)
+    if root == 0:
+        return result
+    if link.rank == 0:
+        link.send(result, [root], subject)
+    return link.receive(0, subject)[0] if link.rank == root else None
+
+
+def _collect(link: Messages, subject: Collective, value: Any, root: int) -> list[Any] | None:
+    if link.rank != root:
+        link.send(value, [root], subject)
+        return None
+    return [value if r == root else link.receive(r, subject)[0] for r in range(link.size)]
+
+
+def barrier(link: Messages) -> None:
+    subject = _begin(link, "barrier", None)
+    _spread(link, subject, _fold(link, subject, lambda *_: None, None), 0)
+
+
+def broadcast(link: Messages, value: Any, root: int) -> Any:
+    result = _spread(link, _begin(link, "broadcast", root), value, root)
+    return copy.deepcopy(result) if link.rank == root else result
+
+
+def reduce(link: Messages, fn: Callable[[Any, Any], Any], value: Any, root: int | None) -> Any:
+    subject = _begin(link, "reduce", root)
+    # `fn` may change or return its first operand, which on these ranks is the caller's own.
+    own = copy.deepcopy(value) if link.rank % 2 == 0 else value
+    return _deliver(link, subject, _fold(link, subject, fn, own), root)
+
+
+def gather(link: Messages, value: Any, root: int | None) -> Any:
+    subject = _begin(link, "gather", root)
+    values = _collect(link, subject, value, root or 0)
+    if values is not None:
+        values[link.rank] = copy.deepcopy(value)
+    return _spread(link, subject, values, 0) if root is None else values
+
+
+def cat(link: Messages, value: Any, axis: int, root: int | None) -> Any:
+    subject = link.begin_collective(f"cat(axis={axis}{'' if root is None else f', root={root}'})")
+    values = _collect(link, subject, value, root or 0)
+    joined = None if values is None else _join(values, axis)
+    return _spread(link, subject, joined, 0) if root is None else joined
+
+
+def _join(values: list[Any], axis: int) -> Any:
+    first = values[0]
+    if axis == 0 and type(first) in (list, tuple) and all(type(v) is type(first) for v in values):
+        return type(first)(copy.deepcopy(item) for value in values for item in value)
+    if type(first) in (str, bytes):
+        return first[:0].join(values)
+    if type(first).__module__.partition(".")[0] == "pandas":
+        import pandas
+
+        return pandas.concat(values, axis=axis)
+    # NumPy hands CuPy arrays to CuPy, so they stay on the GPU.
+    return np.concatenate([np.atleast_1d(value) for value in values], axis=axis)
+
+
+def scatter(link: Messages, values: Sequence[Any] | None, root: int) -> Any:
+    subject = _begin(link, "scatter", root)
+    if link.rank == root:
+        assert values is not None
+        for rank, value in enumerate(values):
+            link.send(value, [rank], subject)
+    return link.receive(root, subject)[0]
+
+
+def all_to_all(link: Messages, values: Sequence[Any]) -> list[Any]:
+    subject = _begin(link, "all_to_all", None)
+    for offset in range(link.size):  # staggered, so that no rank is everyone's first target
+        rank = (link.rank + offset) % link.size
+        link.send(values[rank], [rank], subject)
+    return [link.receive(rank, subject)[0] for rank in range(link.size)]
+
+
+@dataclass(frozen=True)
+class _Large:
+    """Stands in for a large array while the ranks agree on a method. No layout: they differ."""
+
+    layout: tuple[tuple[int, ...], str] | None
+
+
+def _add_or_agree(left: Any, right: Any) -> Any:
+    if isinstance(left, _Large) and isinstance(right, _Large) and left == right:
+        return left
+    return _Large(None) if isinstance(left, _Large) or isinstance(right, _Large) else left + right
+
+
+def plus(link: Messages, value: Any, root: int | None) -> Any:
+    subject = _begin(link, "plus", root)
+    if link.size == 1:
+        return copy.deepcopy(value)
+    is_large = (
+        type(value) is np.ndarray
+        and value.nbytes >= _LARGE_BYTES
+        and value.dtype.kind in "iufc"
+        and value.dtype.isnative
+    )
+    offer = _Large((value.shape, value.dtype.str)) if is_large else value
+    total = _fold(link, subject, _add_or_agree, offer)
+    verdict = _spread(
+        link, subject, total if root is None or isinstance(total, _Large) else None, 0
+    )
+    if not isinstance(verdict, _Large):
+        return verdict if root is None else _deliver(link, subject, total, root)
+    if verdict.layout is None:
+        return _deliver(link, subject, _fold(link, subject, operator.add, value), root)
+    return _plus_by_slices(link, subject, value, root)
+
+
+def _plus_by_slices(link: Messages, subject: Collective, array: Any, root: int | None) -> Any:
+    """Reduce-scatter, then gather: each rank adds up one slice and passes it on."""
+    slices = np.array_split(array.ravel(), link.size)
+    others = [(link.rank + offset) % link.size for offset in range(1, link.size)]
+    for rank in others:
+        link.send(slices[rank], [rank], subject)
+    wanted = root in (None, link.rank)
+    result = np.empty(array.size if wanted else 0, array.dtype)
+    places = np.array_split(result, link.size)
+    total = places[link.rank] if wanted else np.empty_like(slices[link.rank])
+    operands = (
+        slices[rank] if rank == link.rank else link.receive(rank, subject)[0]
+        for rank in range(link.size)
+    )
+    np.add(next(operands), next(operands), out=total)
+    for operand in operands:
+        total += operand
+    link.send(total, [rank for rank in others if root in (None, rank)], subject)
+    if not wanted:
+        return None
+    for rank in others:
+        places[rank][:] = link.receive(rank, subject)[0]
+    return result.reshape(array.shape)

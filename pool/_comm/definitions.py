@@ -1,0 +1,154 @@
+"""Functions and classes that were defined in a notebook or in a cell, and so cannot be imported.
+
+cloudpickle alone gets three things wrong for a pool. A function takes a private copy of its
+globals along, so it never sees the worker's variables. A class that comes home has its methods
+overwritten by such copies. And a class statement run on every worker makes classes that are
+strangers to each other. So here functions are bound to the namespace where they arrive, and
+classes are known by a token that is the same in every process.
+"""
+
+import dis
+import functools
+import secrets
+import sys
+import types
+import weakref
+from collections.abc import Callable
+from typing import Any
+
+from pool._errors import MissingEntryError
+
+# A worker's variables. Unused in the notebook, where functions arrive with their own globals.
+worker_namespace: dict[str, Any] = {}
+# A worker's entries of Composites.
+worker_slots: dict[tuple[int, str], Any] = {}
+worker_rank = 0
+running_block = 0
+
+_PROCESS = secrets.token_hex(8)
+_tokens: weakref.WeakKeyDictionary[type, str] = weakref.WeakKeyDictionary()
+_classes: weakref.WeakValueDictionary[str, type] = weakref.WeakValueDictionary()
+_unfilled: weakref.WeakSet[type] = weakref.WeakSet()
+# Instances may come back from the workers long after the notebook has rebound a class's name.
+_sent_from_notebook: list[type] = []
+
+_FUNCTION_ATTRIBUTES = (
+    "__defaults__",
+    "__kwdefaults__",
+    "__annotations__",
+    "__dict__",
+    "__doc__",
+    "__module__",
+    "__name__",
+    "__qualname__",
+)
+
+
+def process_token() -> str:
+    return _PROCESS
+
+
+def own_entry(slots: dict[int, tuple[int, str]]) -> Any:
+    """What a Composite becomes on a worker."""
+    if slots.get(worker_rank) not in worker_slots:
+        raise MissingEntryError(f"A Composite in it has no entry on worker {worker_rank}.")
+    return worker_slots[slots[worker_rank]]
+
+
+@functools.lru_cache(maxsize=4096)
+def names_in(code: types.CodeType) -> tuple[frozenset[str], frozenset[str]]:
+    """The globals that `code` may read, and all the names that it mentions."""
+    loads = ("LOAD_GLOBAL", "LOAD_NAME", "LOAD_FROM_DICT_OR_GLOBALS")
+    reads = {step.argval for step in dis.get_instructions(code) if step.opname in loads}
+    mentions = set(code.co_names)
+    for constant in code.co_consts:
+        if isinstance(constant, types.CodeType):
+            inner_reads, inner_mentions = names_in(constant)
+            reads |= inner_reads
+            mentions |= inner_mentions
+    return frozenset(reads), frozenset(mentions)
+
+
+def reduce_function(function: types.FunctionType) -> tuple[Any, ...]:
+    cells = {}
+    for index, cell in enumerate(function.__closure__ or ()):
+        try:
+            cells[index] = cell.cell_contents
+        except ValueError:
+            continue  # not yet assigned
+    attributes = {name: getattr(function, name) for name in _FUNCTION_ATTRIBUTES}
+    return _new_function, (function.__code__,), (attributes, cells), None, None, _fill_function
+
+
+def _new_function(code: types.CodeType) -> types.FunctionType:
+    closure = tuple(types.CellType() for _ in code.co_freevars)
+    return types.FunctionType(code, worker_namespace, closure=closure)
+
+
+def _fill_function(function: Any, state: tuple[dict[str, Any], dict[int, Any]]) -> None:
+    attributes, cells = state
+    for name, value in attributes.items():
+        setattr(function, name, value)
+    for index, value in cells.items():
+        function.__closure__[index].cell_contents = value
+
+
+def _register(cls: type, token: str) -> None:
+    _tokens[cls] = token
+    _classes[token] = cls
+
+
+def name_cell_classes() -> None:
+    """Give the classes that the running cell has defined the same token on every worker."""
+    for value in list(worker_namespace.values()):
+        if isinstance(value, type) and value.__module__ == "__main__" and value not in _tokens:
+            _register(value, f"cell:{running_block}:{value.__qualname__}")
+
+
+def reduce_class(
+    cls: type, by_value: tuple[Any, ...], *, from_notebook: bool, home: str | None
+) -> tuple[Any, ...]:
+    """Wrap cloudpickle's recipe. `home` is the token of a destination that keeps its classes."""
+    if cls not in _tokens:
+        name_cell_classes()
+    if cls not in _tokens:
+        _register(cls, f"{_PROCESS}:{secrets.token_hex(8)}")
+        if from_notebook:
+            _sent_from_notebook.append(cls)
+    token = _tokens[cls]
+    if home is not None and token.startswith(home):
+        return _own_class, (token,)
+    make, arguments, state, _, _, fill = by_value
+    # Pickling an instance caches this on its class, which would make the class look changed.
+    state[0].pop("__slotnames__", None)
+    overwrite = from_notebook and token.startswith(_PROCESS)
+    setter = functools.partial(_fill_class, fill, overwrite)
+    return _find_class, (token, make, arguments), state, None, None, setter
+
+
+def _own_class(token: str) -> type:
+    return _classes[token]
+
+
+def _find_class(token: str, make: Callable[..., type], arguments: tuple[Any, ...]) -> type:
+    if token not in _classes:
+        name_cell_classes()
+    if (cls := _classes.get(token)) is None:
+        cls = make(*arguments)
+        _register(cls, token)
+        _unfilled.add(cls)
+    return cls
+
+
+def _fill_class(
+    fill: Callable[[type, Any], object], overwrite: bool, cls: type, state: Any
+) -> None:
+    if overwrite or cls in _unfilled:
+        fill(cls, state)
+        _unfilled.discard(cls)
+
+
+def imported_submodules(module: str, mentions: frozenset[str] | set[str]) -> list[str]:
+    """After `import a.b`, code reaches `a.b` through `a` alone, so workers must import it too."""
+    found = [name for part in mentions if (name := f"{module}.{part}") in sys.modules]
+    return [*found, *(deeper for name in found for deeper in imported_submodules(name, mentions))]

@@ -1,0 +1,165 @@
+"""Direct delivery of buffers between any two processes of a pool.
+
+Every process has one mailbox. Sending takes a snapshot and never waits for the receiver. Large
+payloads go through shared memory where both ends can reach it, and else through the socket.
+"""
+
+import contextlib
+import pickle
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple, TypeAlias
+
+import numpy as np
+import zmq
+
+from pool._addresses import knock
+from pool._comm.shared import Handle, Segment
+from pool._errors import TransferError
+from pool._wire import Keys, Socket, connect, is_readable, listen, new_socket
+
+Payload: TypeAlias = list[memoryview]
+
+# Below this, copying through the socket beats making and mapping a segment.
+SMALL_BYTES = 128 * 1024
+_CHUNK_BYTES = 8 * 2**20
+# Each segment in flight holds a descriptor.
+_MOST_SEGMENTS = 256
+_KNOCK_SECONDS = 10
+
+
+class Peer(NamedTuple):
+    host: str
+    address: str
+    port: int
+    domain: str | None  # see shared.memory_domain
+
+
+def size_of(payload: Payload) -> int:
+    return sum(map(len, payload))
+
+
+class Mailbox:
+    """For one thread at a time. A label is any small picklable value."""
+
+    def __init__(self, keys: Keys, own: Peer, listen_on: str) -> None:
+        self._keys = keys
+        self._context: zmq.Context[Socket] = zmq.Context()
+        self._context.set(zmq.MAX_SOCKETS, 16384)
+        self.socket = new_socket(zmq.PULL, self._context)
+        self.peer = own._replace(port=listen(self.socket, keys, listen_on))
+        self._outlets: dict[Peer, Socket] = {}
+        # By inode: the segment, and how many receivers have yet to attach it.
+        self._lent: dict[int, tuple[Segment, int]] = {}
+        self._mid_message = False
+
+    def shares_memory(self, peer: Peer) -> bool:
+        return peer.domain is not None and peer.domain == self.peer.domain
+
+    def send(self, peers: Sequence[Peer], label: object, payload: Payload) -> None:
+        if size_of(payload) < SMALL_BYTES:
+            data = pickle.dumps((label, [bytearray(buffer) for buffer in payload]), 5)
+            for peer in peers:
+                self._outlet(peer).send(data)
+            return
+        near = [peer for peer in peers if self.shares_memory(peer)]
+        if near and (handle := self._lend(payload, len(near))):
+            data = pickle.dumps((label, (handle, self.peer)), 5)
+            for peer in near:
+                self._outlet(peer).send(data)
+            peers = [peer for peer in peers if not self.shares_memory(peer)]
+        if peers:
+            self._send_in_chunks(peers, label, payload)
+
+    def _lend(self, payload: Payload, receivers: int) -> Handle | None:
+        if len(self._lent) >= _MOST_SEGMENTS:
+            return None
+        try:
+            segment = Segment(payload)
+        except OSError:
+            return None
+        self._lent[segment.handle.inode] = (segment, receivers)
+        return segment.handle
+
+    def _send_in_chunks(self, peers: Sequence[Peer], label: object, payload: Payload) -> None:
+        header = pickle.dumps((label, {"sizes": [len(buffer) for buffer in payload]}), 5)
+        chunks = [
+            zmq.Frame(bytes(buffer[start : start + _CHUNK_BYTES]))
+            for buffer in payload
+            for start in range(0, len(buffer), _CHUNK_BYTES)
+        ]
+        for peer in peers:
+            outlet = self._outlet(peer)
+            try:
+                outlet.send_multipart([header, *chunks], copy=False)
+            except BaseException:
+                self._outlets.pop(peer).close()  # half a message would spoil the next one
+                raise
+
+    def _outlet(self, peer: Peer) -> Socket:
+        if peer not in self._outlets:
+            if peer.address != self.peer.address:
+                self._require_route(peer)
+            outlet = new_socket(zmq.PUSH, self._context)
+            connect(outlet, self._keys, peer.address, peer.port)
+            self._outlets[peer] = outlet
+        return self._outlets[peer]
+
+    def _require_route(self, peer: Peer) -> None:
+        """ZeroMQ would retry for ever, and in silence."""
+        try:
+            knock(peer.address, peer.port, _KNOCK_SECONDS)
+        except OSError as error:
+            raise TransferError(
+                f"{self.peer.host} cannot reach {peer.host} at {peer.address}:{peer.port} "
+                f"({error}). Open the pool with an `interface` that all its hosts share."
+            ) from None
+
+    def receive(self) -> Iterator[tuple[Any, Payload]]:
+        """What has arrived, without blocking."""
+        while self._mid_message and self.socket.rcvmore:  # left over from an interrupt
+            self.socket.recv(copy=False)
+        self._mid_message = False
+        while is_readable(self.socket):
+            self._mid_message = True
+            label, body = pickle.loads(self.socket.recv())
+            payload = self._open(body)
+            self._mid_message = False
+            if payload is not None:
+                yield label, payload
+
+    def _open(self, body: Any) -> Payload | None:
+        if isinstance(body, list):
+            return [memoryview(buffer) for buffer in body]
+        if isinstance(body, dict):
+            return [self._read_chunks(size) for size in body["sizes"]]
+        if isinstance(body, int):
+            segment, receivers = self._lent.pop(body, (None, 0))
+            if segment is not None and receivers > 1:
+                self._lent[body] = (segment, receivers - 1)
+            return None
+        handle, lender = body
+        try:
+            payload: Payload = handle.attach()
+        except (FileNotFoundError, ProcessLookupError):
+            return None  # its block is over, or its sender died, which is reported as such
+        with contextlib.suppress(TransferError):
+            self._outlet(lender).send(pickle.dumps((None, handle.inode)))
+        return payload
+
+    def _read_chunks(self, size: int) -> memoryview:
+        buffer = np.empty(size, np.uint8).data
+        for start in range(0, size, _CHUNK_BYTES):
+            buffer[start : start + _CHUNK_BYTES] = self.socket.recv(copy=False).buffer
+        return buffer
+
+    def recall_segments(self) -> None:
+        """Free what receivers never collected."""
+        self._lent.clear()
+
+    def keep_only(self, peers: Sequence[Peer]) -> None:
+        for gone in self._outlets.keys() - set(peers):
+            self._outlets.pop(gone).close()
+
+    def close(self) -> None:
+        self._lent.clear()
+        self._context.destroy()

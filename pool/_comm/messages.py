@@ -1,0 +1,176 @@
+"""Messages among the ranks of one block.
+
+Each message carries its block's id, so none can reach a later block. A rank that has waited for a
+moment reports what for, with its message counts; `pool._blocks.deadlock` reasons from those.
+"""
+
+import contextlib
+import copy
+import itertools
+import threading
+import zlib
+from collections import Counter, deque
+from collections.abc import Callable, Hashable, Sequence
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple, Protocol
+
+from pool._comm import definitions
+from pool._comm.mailbox import Payload, Peer
+from pool._comm.pickling import pack, unpack
+from pool._errors import DeadlockError, PoolError
+
+_REPORT_AFTER_SECONDS = 0.1
+
+
+class Collective(NamedTuple):
+    """A message's subject inside a collective. Calls that differ never match each other."""
+
+    number: int
+    call: str
+
+
+@dataclass
+class Ledger:
+    """What one rank has done in one block."""
+
+    sent: Counter[int] = field(default_factory=Counter)
+    arrived: Counter[int] = field(default_factory=Counter)
+    # By (source, destination, tag): sends count up, and receives count down.
+    balance: Counter[tuple[int, int, Hashable]] = field(default_factory=Counter)
+    collectives: int = 0
+    checksum: int = 0
+    recent: deque[Collective] = field(default_factory=lambda: deque(maxlen=32))
+
+
+class Transport(Protocol):
+    """What a block needs from the worker that runs it."""
+
+    def shielded(self) -> contextlib.AbstractContextManager[None]:
+        """Holds back an interrupt, and raises it on leaving."""
+
+    def send(self, peers: Sequence[Peer], label: object, payload: Payload) -> None: ...
+
+    def take(self, block: int) -> list[tuple[Any, Payload]]:
+        """The messages for `block` that have arrived since the last call."""
+
+    def wait(self, seconds: float | None) -> bool:
+        """Sleep until something arrives. False if nothing did."""
+
+    def report_wait(self, source: int | None, call: str, ledger: Ledger) -> None: ...
+
+
+class Messages:
+    """With no transport, this is a block of one worker."""
+
+    def __init__(
+        self,
+        block: int = 0,
+        rank: int = 0,
+        peers: Sequence[Peer] = (),
+        transport: Transport | None = None,
+    ) -> None:
+        self.block = block
+        self.rank = rank
+        self.size = len(peers) or 1
+        self.peers = peers
+        self.ledger = Ledger()
+        self._transport = transport
+        self._thread = threading.get_ident()
+        self._order = itertools.count()
+        self._waiting: dict[
+            tuple[int, Hashable], deque[tuple[int, Callable[[], Any] | Payload]]
+        ] = {}
+
+    def begin_collective(self, call: str) -> Collective:
+        ledger = self.ledger
+        subject = Collective(ledger.collectives, call)
+        ledger.collectives += 1
+        ledger.checksum = zlib.crc32(call.encode(), ledger.checksum)
+        ledger.recent.append(subject)
+        return subject
+
+    def _link(self) -> Transport:
+        assert self._transport is not None
+        if threading.get_ident() != self._thread:
+            # A second thread could end a wait that had been proved endless.
+            raise PoolError("Only a block's own thread may communicate. Move this call there.")
+        return self._transport
+
+    def send(self, value: object, ranks: Sequence[int], subject: Hashable) -> None:
+        others = [rank for rank in ranks if rank != self.rank]
+        if others:
+            self.forward(pack(value, definitions.worker_namespace), others, subject)
+        if len(others) < len(ranks):
+            snapshot = copy.deepcopy(value)
+            self._file(self.rank, subject, lambda: snapshot)
+        if not isinstance(subject, Collective):
+            for rank in ranks:
+                self.ledger.balance[self.rank, rank, subject] += 1
+
+    def forward(self, payload: Payload, ranks: Sequence[int], subject: Hashable) -> None:
+        link = self._link()
+        with link.shielded():
+            link.send([self.peers[r] for r in ranks], (self.block, self.rank, subject), payload)
+            for rank in ranks:
+                self.ledger.sent[rank] += 1
+
+    def _file(self, source: int, subject: Hashable, content: Callable[[], Any] | Payload) -> None:
+        self._waiting.setdefault((source, subject), deque()).append((next(self._order), content))
+
+    def _collect(self) -> None:
+        if self._transport is not None:
+            link = self._link()
+            with link.shielded():
+                for (_, source, subject), payload in link.take(self.block):
+                    self.ledger.arrived[source] += 1
+                    self._file(source, subject, payload)
+
+    def _match(self, source: int | None, subject: Hashable) -> tuple[int, Hashable] | None:
+        if source is not None and subject is not None:
+            return (source, subject) if (source, subject) in self._waiting else None
+        matches = (
+            key
+            for key in self._waiting
+            if source in (None, key[0]) and subject in (None, key[1])
+            if not isinstance(key[1], Collective)
+        )
+        return min(matches, key=lambda key: self._waiting[key][0][0], default=None)
+
+    def probe(self, source: int | None, subject: Hashable) -> bool:
+        self._collect()
+        return self._match(source, subject) is not None
+
+    def _take(self, source: int | None, subject: Hashable) -> tuple[Any, int, Hashable]:
+        while (key := self._match(source, subject)) is None:
+            self._await_more(source, subject)
+        _, content = self._waiting[key].popleft()
+        if not self._waiting[key]:
+            del self._waiting[key]
+        return content, *key
+
+    def _await_more(self, source: int | None, subject: Hashable) -> None:
+        if self._transport is None:
+            raise DeadlockError(
+                "spmd.receive() would wait for ever: outside a block there is only one worker, "
+                "and it has sent itself no such message."
+            )
+        link = self._link()
+        if not link.wait(_REPORT_AFTER_SECONDS):
+            if isinstance(subject, Collective):
+                call = subject.call
+            else:
+                call = "receive()" if subject is None else f"receive(tag={subject!r})"
+            link.report_wait(source, call, self.ledger)
+            link.wait(None)
+        self._collect()
+
+    def receive(self, source: int | None, subject: Hashable) -> tuple[Any, int, Hashable]:
+        """The value, its source and its subject. None matches any source, or any user's tag."""
+        content, source, subject = self._take(source, subject)
+        if not isinstance(subject, Collective):
+            self.ledger.balance[source, self.rank, subject] -= 1
+        return (content() if callable(content) else unpack(content)), source, subject
+
+    def receive_payload(self, source: int, subject: Collective) -> Payload:
+        payload: Payload = self._take(source, subject)[0]
+        return payload

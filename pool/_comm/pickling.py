@@ -1,0 +1,127 @@
+"""Values to buffers and back: pickle protocol 5, with arrays outside the stream."""
+
+import io
+import pickle
+import struct
+import sys
+import types
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import cloudpickle
+import numpy as np
+
+from pool._comm import definitions
+from pool._comm.mailbox import Payload
+
+_PLAIN = frozenset({type(None), bool, int, float, complex, str, bytes})
+
+# Set on a worker that has a GPU. Everywhere else, CuPy arrays arrive as NumPy arrays.
+to_gpu: Callable[[Any], Any] | None = None
+
+
+class Packer(cloudpickle.Pickler):
+    """Pickles one value.
+
+    Functions whose globals are `namespace` leave them behind, and `reads` collects the names that
+    they need. `home` is the notebook's token when the value is going there.
+    """
+
+    def __init__(
+        self,
+        namespace: dict[str, Any] | None,
+        *,
+        from_notebook: bool = False,
+        home: str | None = None,
+        reduce_dask_array: Callable[[Any], Any] | None = None,
+    ) -> None:
+        self._stream = io.BytesIO()
+        self._buffers: list[pickle.PickleBuffer] = []
+        super().__init__(self._stream, 5, buffer_callback=self._buffers.append)
+        self._namespace = namespace
+        self._from_notebook = from_notebook
+        self._home = home
+        self._reduce_dask_array = reduce_dask_array
+        self.reads: set[str] = set()
+        self.mentions: set[str] = set()
+        self.composites: list[Any] = []
+
+    def pack(self, value: object, present: Sequence[object] = ()) -> Payload:
+        """`present` are objects that the receiver has already, and will pass to `Unpacker`."""
+        if present:
+            self.memo = {id(item): (index, item) for index, item in enumerate(present)}
+            # Opcodes that put the receiver's objects into its memo, in the same places.
+            fetch = pickle.BINPERSID + pickle.MEMOIZE + pickle.POP
+            for index in range(len(present)):
+                self._stream.write(pickle.BININT + struct.pack("<i", index) + fetch)
+        self.dump(value)
+        return [memoryview(self._stream.getvalue()), *(b.raw() for b in self._buffers)]
+
+    def reducer_override(self, obj: Any) -> Any:
+        kind = type(obj)
+        if kind is np.ndarray and not obj.dtype.hasobject and obj.nbytes:
+            return _reduce_array(obj)
+        if kind is types.FunctionType and obj.__globals__ is self._namespace:
+            reads, mentions = definitions.names_in(obj.__code__)
+            self.reads |= reads
+            self.mentions |= mentions
+            return definitions.reduce_function(obj)
+        if is_gpu_array(obj):
+            return _on_gpu, (obj.get(order="A"),)
+        if self._reduce_dask_array and kind is getattr(
+            sys.modules.get("dask.array"), "Array", None
+        ):
+            return self._reduce_dask_array(obj)
+        if hasattr(kind, "_reduce_for_workers"):
+            return obj._reduce_for_workers(self)
+        if isinstance(obj, io.IOBase) and not isinstance(obj, io.BytesIO | io.StringIO):
+            if obj is sys.stdout or obj is sys.stderr:
+                return getattr, (sys, "stdout" if obj is sys.stdout else "stderr")
+            # cloudpickle would pass off a copy of the file's text as the file.
+            raise TypeError("cannot pickle an open or closed file")
+        recipe = super().reducer_override(obj)
+        if isinstance(obj, type) and recipe is not NotImplemented and len(recipe) == 6:
+            return definitions.reduce_class(
+                obj, recipe, from_notebook=self._from_notebook, home=self._home
+            )
+        return recipe
+
+
+class Unpacker(pickle.Unpickler):
+    def __init__(self, payload: Payload, present: Sequence[object] = ()) -> None:
+        super().__init__(io.BytesIO(payload[0]), buffers=payload[1:])
+        self._present = present
+
+    def persistent_load(self, pid: int) -> object:
+        return self._present[pid]
+
+
+def pack(value: object, namespace: dict[str, Any] | None, home: str | None = None) -> Payload:
+    if type(value) in _PLAIN:
+        return [memoryview(pickle.dumps(value, 5))]
+    return Packer(namespace, home=home).pack(value)
+
+
+def unpack(payload: Payload) -> Any:
+    return pickle.loads(payload[0], buffers=payload[1:])
+
+
+def is_gpu_array(value: object) -> bool:
+    cupy = sys.modules.get("cupy")
+    return type(value) is getattr(cupy, "ndarray", None)
+
+
+def _on_gpu(array: Any) -> Any:
+    return array if to_gpu is None else to_gpu(array)
+
+
+def _reduce_array(array: Any) -> tuple[Any, ...]:
+    # NumPy's own recipe copies strided and datetime arrays into the stream, and keeps read-only.
+    order = "F" if array.flags.f_contiguous and not array.flags.c_contiguous else "C"
+    data = array.ravel(order).view(np.uint8)
+    return _build_array, (pickle.PickleBuffer(data), array.dtype, array.shape, order)
+
+
+def _build_array(buffer: Any, dtype: Any, shape: tuple[int, ...], order: Any) -> Any:
+    array = np.ndarray(shape, dtype, buffer, order=order)
+    return array if array.flags.writeable else array.copy(order)

@@ -1,0 +1,79 @@
+"""Stack frames from a worker, shown without the pool's own machinery."""
+
+import linecache
+import re
+from collections.abc import Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+CELL_PREFIX = "<spmd cell"
+_PACKAGE = str(Path(__file__).parent)
+_NOTEBOOK_FILE = re.compile(r".*[/\\]ipykernel_\d+[/\\]\d+\.py|<ipython-input-.*")
+_MOST_FRAMES = 16
+
+
+class Frame(NamedTuple):
+    file: str
+    line: int
+    function: str
+    source: str = ""
+
+
+def users_frames(frames: Sequence[Frame]) -> list[Frame]:
+    """What lies beneath the pool's call into the user's code, and outside the pool."""
+    entries = [i for i, frame in enumerate(frames) if frame.function == "run_users_code"]
+    inside = frames[entries[-1] + 1 :] if entries else []
+    cells = [i for i, frame in enumerate(inside) if frame.file.startswith(CELL_PREFIX)]
+    if cells and inside[cells[0]].function == "<module>":
+        inside = inside[cells[0] :]  # past the event loop of a cell that awaits
+    package = str(Path(frames[entries[-1]].file).parents[1]) if entries else _PACKAGE
+    kept = []
+    for frame in inside:
+        if frame.file.startswith(f"{package}/_spmd.py"):
+            break
+        if not frame.file.startswith(f"{package}/") and "/IPython/core/" not in frame.file:
+            kept.append(frame)
+    return kept
+
+
+def _where(frame: Frame) -> str:
+    inside = "" if frame.function == "<module>" else f", in {frame.function}"
+    if frame.file.startswith(CELL_PREFIX):
+        return f"line {frame.line} of {frame.file.strip('<>')}{inside}"
+    if _NOTEBOOK_FILE.fullmatch(frame.file):
+        return f"line {frame.line} of a notebook cell{inside}"
+    return f"line {frame.line} of {frame.file}{inside}"
+
+
+def _source(frame: Frame) -> str:
+    # The notebook has the text of its own cells, which the workers lack.
+    return (frame.source or linecache.getline(frame.file, frame.line)).strip()
+
+
+def describe_place(frames: Sequence[Frame]) -> str:
+    """One line: the innermost place in the user's own code, or else the innermost at all."""
+    frames = users_frames(frames)
+    own = [frame for frame in frames if "/lib/python" not in frame.file] or frames
+    if not own:
+        return ""
+    source = _source(own[-1])
+    return _where(own[-1]) + (f": `{source}`" if source else "")
+
+
+def with_cell_source(text: str) -> str:
+    """Add the line itself to a place at the end of `text`. A supervisor has no cell's source."""
+    if found := re.search(r"line (\d+) of (spmd cell \d+)(, in \S+)?$", text):
+        source = _source(Frame(f"<{found[2]}>", int(found[1]), ""))
+        return f"{text}: `{source}`" if source else text
+    return text
+
+
+def format_frames(frames: Sequence[Frame], *, whole: bool = False) -> list[str]:
+    texts = [
+        f"  {_where(frame)}" + (f"\n    {source}" if (source := _source(frame)) else "")
+        for frame in (frames if whole else users_frames(frames))
+    ]
+    if len(texts) > _MOST_FRAMES:
+        half = _MOST_FRAMES // 2
+        texts[half:-half] = [f"  ... {len(texts) - _MOST_FRAMES} more frames ..."]
+    return texts

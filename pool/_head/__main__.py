@@ -1,0 +1,58 @@
+"""`python -m pool._head NAME`: run the recorded pool. Prints the port that it listens on."""
+
+import os
+import signal
+import sys
+from concurrent.futures import ThreadPoolExecutor
+
+import zmq
+
+from pool._job import job_request, ticket_path
+from pool._records import read_record, write_private
+from pool._schedulers import get_scheduler
+from pool._wire import Keys, allow_many_files, listen, new_socket
+
+
+def main(name: str) -> None:
+    # Until the head takes signals over, this one must still get the job cancelled.
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    owner = int(sys.stdin.readline())
+    allow_many_files()
+    record = read_record(name)
+    socket = new_socket(zmq.ROUTER)
+    socket.router_mandatory = True
+    record.pid, record.port = os.getpid(), listen(socket, Keys(*record.keys), record.listen)
+    record.save()
+    ticket = {key: getattr(record, key) for key in ("keys", "addresses", "port", "options")}
+    write_private(ticket_path(record), ticket)
+
+    request = job_request(record)
+    scheduler = get_scheduler(request.options.scheduler)
+
+    def submit() -> str:
+        record.job_id = scheduler.submit(request)
+        record.save()
+        return record.job_id
+
+    print(f"\nport {record.port}", flush=True)
+    os.dup2(2, 1)  # nobody reads the pipe any more
+    # The job is submitted first, so that it starts while this process imports ipyparallel.
+    submission = ThreadPoolExecutor(1).submit(submit)
+    try:
+        import asyncio
+
+        from pool._head.head import Head
+
+        asyncio.run(Head(record, socket, owner).run(submission))
+    finally:
+        if not record.closed and submission.exception() is None:
+            scheduler.cancel(request, submission.result())
+
+
+if __name__ == "__main__":
+    try:
+        main(sys.argv[1])
+    except BaseException:
+        sys.excepthook(*sys.exc_info())
+        os._exit(1)
+    os._exit(0)  # the relay threads never end

@@ -1,0 +1,138 @@
+"""Pools on disk: one private folder each, with its record, its ticket and its logs."""
+
+import json
+import os
+import re
+import secrets
+import shutil
+import socket
+import time
+from dataclasses import asdict, dataclass, field, fields
+from pathlib import Path
+from typing import Any
+
+import platformdirs
+import psutil
+
+from pool._errors import ConfigError, PoolError, StartError
+
+FORMAT = 1
+_KEEP_CLOSED_SECONDS = 7 * 24 * 3600
+
+
+def pools_folder() -> Path:
+    state = os.environ.get("POOL_STATE_DIR") or platformdirs.user_state_dir("jupyter-pool")
+    return Path(state).expanduser().absolute() / "pools"
+
+
+def write_private(path: Path, content: object) -> None:
+    """Readers see the old content or the new, and other users see neither."""
+    draft = path.with_name(f".{path.name}.{os.getpid()}")
+    with open(draft, "w", opener=lambda name, flags: os.open(name, flags, 0o600)) as file:
+        json.dump(content, file)
+    draft.replace(path)
+
+
+@dataclass
+class Record:
+    """All that another process needs to find a pool, and to end it if its head has died."""
+
+    name: str
+    line: str  # the `%pool open` line that asks for this pool
+    given: dict[str, Any]  # the options in that line
+    options: dict[str, Any]
+    keep: bool
+    cwd: str
+    python: str
+    keys: list[str] = field(repr=False)
+    listen: str
+    addresses: list[str]
+    host: str = field(default_factory=socket.gethostname)
+    opened: float = field(default_factory=time.time)
+    pid: int = 0
+    port: int = 0
+    job_id: str | None = None
+    closed: bool = False
+    format: int = FORMAT
+
+    @property
+    def folder(self) -> Path:
+        return pools_folder() / self.name
+
+    @property
+    def is_here(self) -> bool:
+        return self.host == socket.gethostname()
+
+    def head(self) -> psutil.Process | None:
+        """The pool's head process, if it still runs on this host."""
+        try:
+            process = psutil.Process(self.pid)
+            ours = self.is_here and process.cmdline()[-2:] == ["pool._head", self.name]
+        except psutil.Error:
+            return None
+        return process if ours else None
+
+    @property
+    def is_open(self) -> bool:
+        """A pool on another host cannot be checked from here, so its record is believed."""
+        return not self.closed and (not self.is_here or self.head() is not None)
+
+    def save(self) -> None:
+        write_private(self.folder / "record.json", asdict(self))
+
+    def create_folder(self) -> None:
+        try:
+            pools_folder().mkdir(mode=0o700, parents=True, exist_ok=True)
+            for old in all_records():
+                expired = time.time() - old.folder.stat().st_mtime > _KEEP_CLOSED_SECONDS
+                if (expired or old.name == self.name) and not old.is_open:
+                    shutil.rmtree(old.folder, ignore_errors=True)
+            self.folder.mkdir(mode=0o700)
+            self.save()
+        except FileExistsError:
+            raise ConfigError(
+                f"A pool named {self.name} exists already. Use it with `%pool attach {self.name}`, "
+                f"end it with `pool close {self.name}`, or choose another name."
+            ) from None
+        except OSError as error:
+            raise StartError(
+                f"Cannot keep the pool's files in {pools_folder()}: {error.strerror}. "
+                "Set POOL_STATE_DIR to a folder that you can write and the workers can read."
+            ) from None
+
+
+def choose_name(name: str | None) -> str:
+    if name is None:
+        return f"pool-{secrets.token_hex(3)}"
+    if not isinstance(name, str) or not re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9_.-]{0,63}", name):
+        raise ConfigError(
+            f"{name!r} cannot name a pool. Use up to 64 letters, digits, dots, dashes and "
+            "underscores, beginning with a letter or a digit."
+        )
+    return name
+
+
+def read_record(name: str) -> Record:
+    path = pools_folder() / choose_name(name) / "record.json"
+    try:
+        content = json.loads(path.read_text())
+        if content["format"] > FORMAT:
+            raise PoolError(
+                f"The pool {name} was opened by a newer jupyter-pool. Upgrade this one."
+            )
+        return Record(**{f.name: content[f.name] for f in fields(Record)})
+    except FileNotFoundError:
+        raise ConfigError(f"There is no pool named {name}. `%pool list` shows yours.") from None
+    except (OSError, ValueError, KeyError, TypeError) as error:
+        raise PoolError(f"{path} is damaged ({error!r}). Delete its folder.") from None
+
+
+def all_records() -> list[Record]:
+    """Every readable record, open or closed, oldest first."""
+    records = []
+    for path in pools_folder().glob("*/record.json"):
+        try:
+            records.append(read_record(path.parent.name))
+        except PoolError:
+            continue
+    return sorted(records, key=lambda record: record.opened)

@@ -1,0 +1,246 @@
+"""`spmd`: a worker's place in its block, its GPUs, and its calls to the other workers."""
+
+import contextlib
+import importlib
+import operator
+import socket
+import threading
+import warnings
+from collections.abc import Callable, Hashable, Iterable, Iterator
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from pool._comm import collectives
+from pool._comm.messages import Messages
+from pool._errors import PoolError, PoolWarning
+from pool._gpu import Gpu, visible_gpus
+
+
+@dataclass
+class _Process:
+    host: str = field(default_factory=socket.gethostname)
+    rng: np.random.Generator | None = None
+    block: Messages | None = None
+    has_cupy: bool | None = None
+
+
+_process = _Process()
+_thread = threading.local()
+
+
+def become_worker(host: str, rng: np.random.Generator) -> None:
+    _process.host, _process.rng = host, rng
+
+
+@contextlib.contextmanager
+def use_messages(messages: Messages) -> Iterator[None]:
+    _process.block = messages
+    try:
+        yield
+    finally:
+        _process.block = None
+
+
+def stay_outside_blocks() -> None:
+    """For a thread whose work has nothing to do with the block that its worker may be running."""
+    _thread.is_outside = True
+
+
+def _link() -> Messages:
+    if _process.block is not None and not getattr(_thread, "is_outside", False):
+        return _process.block
+    if not hasattr(_thread, "alone"):
+        _thread.alone = Messages()
+    alone: Messages = _thread.alone
+    return alone
+
+
+def _rank(link: Messages, value: Any, role: str) -> int:
+    try:
+        rank = operator.index(value)
+    except TypeError:
+        raise TypeError(f"{role} must be a rank, a whole number, not {value!r}") from None
+    if not 0 <= rank < link.size:
+        raise ValueError(
+            f"{role}={rank} is not a rank of this block, which has 0 to {link.size - 1}. "
+            "For a ring, write (spmd.rank + 1) % spmd.size."
+        )
+    return rank
+
+
+def _optional_rank(link: Messages, value: Any, role: str) -> int | None:
+    return None if value is None else _rank(link, value, role)
+
+
+def _tag(tag: Any) -> Hashable:
+    try:
+        return str(tag) if isinstance(tag, str) else operator.index(tag)
+    except TypeError:
+        raise TypeError(f"tag must be a whole number or a string, not {tag!r}") from None
+
+
+def _one_each(link: Messages, values: Any, call: str) -> list[Any]:
+    if not isinstance(values, Iterable) or isinstance(values, dict | set):
+        raise TypeError(f"spmd.{call} needs a list with one value for each rank, not {values!r}")
+    listed = list(values)
+    if len(listed) != link.size:
+        raise ValueError(
+            f"spmd.{call} needs one value for each of the {link.size} ranks, but got "
+            f"{len(listed)}. To split an array, pass np.array_split(array, spmd.size)."
+        )
+    return listed
+
+
+class Spmd:
+    """The running block. Outside any block it acts as a block of one worker."""
+
+    __module__ = "pool"
+    __slots__ = ()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _the_spmd, ()
+
+    def __repr__(self) -> str:
+        return f"<spmd: rank {self.rank} of {self.size} on {self.host}>"
+
+    @property
+    def rank(self) -> int:
+        """This worker's number within the block, from 0."""
+        return _link().rank
+
+    @property
+    def size(self) -> int:
+        """How many workers run the block."""
+        return _link().size
+
+    @property
+    def host(self) -> str:
+        """The node that this worker runs on, as the scheduler names it."""
+        return _process.host
+
+    def gpu_count(self) -> int:
+        """How many GPUs CUDA gives this worker."""
+        return len(visible_gpus())
+
+    def gpus(self) -> list[Gpu]:
+        """This worker's GPUs, in CUDA's order."""
+        return list(visible_gpus())
+
+    @property
+    def gpu(self) -> Gpu | None:
+        """This worker's default GPU, which is device 0 to every library."""
+        return next(iter(visible_gpus()), None)
+
+    @property
+    def xp(self) -> Any:
+        """CuPy on a worker with a GPU, else NumPy."""
+        if not visible_gpus() or _process.has_cupy is False:
+            return np
+        try:
+            return importlib.import_module("cupy")
+        except ImportError as error:
+            _process.has_cupy = False
+            message = (
+                f"There is a GPU here, but CuPy does not load ({error}), so arrays stay on the "
+                "CPU. Install jupyter-pool[cuda12] or jupyter-pool[cuda13], then %pool restart."
+            )
+            warnings.warn(message, PoolWarning, stacklevel=2)
+            return np
+
+    @property
+    def rng(self) -> np.random.Generator:
+        """A generator independent of every other worker's. `open --seed` makes it repeatable."""
+        if _process.rng is None:
+            _process.rng = np.random.default_rng()
+        return _process.rng
+
+    @property
+    def comm(self) -> Any:
+        """An mpi4py communicator, which needs a pool whose workers were started by MPI."""
+        raise _NoCommunicator(
+            "spmd.comm needs an MPI pool, which this version cannot open. spmd.send, "
+            "spmd.receive, spmd.broadcast and spmd.plus work without MPI."
+        )
+
+    def send(self, value: Any, dest: int | Iterable[int], tag: int | str = 0) -> None:
+        """Send a snapshot of `value` to one rank or several. Never waits for the receiver."""
+        link = _link()
+        ranks = dest if type(dest) is not int and isinstance(dest, Iterable) else [dest]
+        link.send(value, [_rank(link, rank, "dest") for rank in ranks], _tag(tag))
+
+    def receive(self, source: int | None = None, tag: int | str | None = None) -> Any:
+        """Wait for the oldest matching message. `None` matches any source, or any tag."""
+        link = _link()
+        subject = None if tag is None else _tag(tag)
+        return link.receive(_optional_rank(link, source, "source"), subject)[0]
+
+    def probe(self, source: int | None = None, tag: int | str | None = None) -> bool:
+        """Whether `receive` would return at once."""
+        link = _link()
+        subject = None if tag is None else _tag(tag)
+        return link.probe(_optional_rank(link, source, "source"), subject)
+
+    def send_receive(
+        self, value: Any, dest: int | None, source: int | None, tag: int | str = 0
+    ) -> Any:
+        """Send to `dest`, then receive from `source`. `None` skips that half."""
+        _optional_rank(_link(), source, "source")
+        if dest is not None:
+            self.send(value, dest, tag)
+        return None if source is None else self.receive(source, tag)
+
+    def barrier(self) -> None:
+        """Wait until every rank has called it."""
+        collectives.barrier(_link())
+
+    def broadcast(self, value: Any = None, root: int = 0) -> Any:
+        """The root's value, on every rank."""
+        link = _link()
+        return collectives.broadcast(link, value, _rank(link, root, "root"))
+
+    def reduce(self, fn: Callable[[Any, Any], Any], value: Any, root: int | None = None) -> Any:
+        """Combine the ranks' values in rank order with `fn`, which must be associative."""
+        if not callable(fn):
+            raise TypeError("spmd.reduce takes the function first, as in spmd.reduce(max, value)")
+        link = _link()
+        return collectives.reduce(link, fn, value, _optional_rank(link, root, "root"))
+
+    def plus(self, value: Any, root: int | None = None) -> Any:
+        """The sum of the ranks' values. With `root`, the other ranks get `None`."""
+        link = _link()
+        return collectives.plus(link, value, _optional_rank(link, root, "root"))
+
+    def cat(self, value: Any, axis: int = 0, root: int | None = None) -> Any:
+        """The ranks' arrays, lists or data frames, joined in rank order."""
+        link = _link()
+        return collectives.cat(link, value, axis, _optional_rank(link, root, "root"))
+
+    def scatter(self, values: Iterable[Any] | None = None, root: int = 0) -> Any:
+        """Hand out the root's values, one to each rank."""
+        link = _link()
+        root = _rank(link, root, "root")
+        listed = _one_each(link, values, "scatter") if link.rank == root else None
+        return collectives.scatter(link, listed, root)
+
+    def gather(self, value: Any, root: int | None = None) -> Any:
+        """A list of the ranks' values."""
+        link = _link()
+        return collectives.gather(link, value, _optional_rank(link, root, "root"))
+
+    def all_to_all(self, values: Iterable[Any]) -> list[Any]:
+        """Send `values[r]` to each rank r. Returns what each rank sent to this one."""
+        link = _link()
+        return collectives.all_to_all(link, _one_each(link, values, "all_to_all"))
+
+
+class _NoCommunicator(PoolError, AttributeError):
+    """Also an AttributeError, so that completion and `inspect` pass over it."""
+
+
+spmd = Spmd()
+
+
+def _the_spmd() -> Spmd:
+    return spmd

@@ -1,0 +1,98 @@
+"""Authenticated, encrypted ZeroMQ sockets, and the plain messages that steer a pool.
+
+Each pool has one CurveZMQ key pair, and both halves are secret: a client must know the public
+half to complete a handshake, and the protocol never sends it. Steering messages are msgpack, not
+pickles, so that a node with the wrong Python can still be told so.
+"""
+
+import contextlib
+import resource
+from collections.abc import Iterator
+from typing import Any, NamedTuple, TypeAlias
+
+import msgpack
+import zmq
+
+Socket: TypeAlias = "zmq.Socket[bytes]"
+Message: TypeAlias = dict[str, Any]
+
+LOOPBACK = "127.0.0.1"
+# The first frame of the pool's own messages on an engine's shell channel.
+POOL_FRAME = b"<POOL>"
+TICK_SECONDS = 0.25
+# Counted in ticks of the listener's own loop, so that its own pauses accuse nobody.
+SILENCE_SECONDS = 15
+SILENT_TICKS = int(SILENCE_SECONDS / TICK_SECONDS)
+# Plain numbers: arithmetic on pyzmq's enums costs more than the call that they describe.
+_EVENTS, _POLLIN = int(zmq.EVENTS), int(zmq.POLLIN)
+
+
+class Keys(NamedTuple):
+    public: str
+    secret: str
+
+    @classmethod
+    def generate(cls) -> "Keys":
+        public, secret = zmq.curve_keypair()
+        return cls(public.decode(), secret.decode())
+
+    def __repr__(self) -> str:
+        return "Keys(...)"
+
+
+def new_socket(kind: int, context: "zmq.Context[Socket] | None" = None) -> Socket:
+    """A socket that queues without limit, so that it neither blocks nor drops."""
+    socket: Socket = (context or zmq.Context.instance()).socket(kind)
+    socket.sndhwm = socket.rcvhwm = socket.linger = 0
+    return socket
+
+
+def listen(socket: Socket, keys: Keys, address: str) -> int:
+    """Bind to a free port, which is returned."""
+    socket.curve_server = True
+    socket.curve_secretkey = keys.secret.encode()
+    socket.backlog = 1024
+    socket.bind(f"tcp://{address}:*")
+    return int(socket.getsockopt_string(zmq.LAST_ENDPOINT).rpartition(":")[2])
+
+
+def connect(socket: Socket, keys: Keys, address: str, port: int) -> None:
+    socket.curve_serverkey = socket.curve_publickey = keys.public.encode()
+    socket.curve_secretkey = keys.secret.encode()
+    socket.connect(f"tcp://{address}:{port}")
+
+
+def watch_disconnect(socket: Socket) -> Socket:
+    """A socket that becomes readable once `socket` has lost its peer."""
+    monitor: Socket = socket.get_monitor_socket(zmq.EVENT_DISCONNECTED)
+    return monitor
+
+
+def is_readable(socket: Socket) -> bool:
+    events: Any = socket.get(_EVENTS)
+    return bool(events & _POLLIN)
+
+
+def waiting(socket: Socket) -> Iterator[list[bytes]]:
+    """The messages that have arrived, without blocking."""
+    while is_readable(socket):
+        yield socket.recv_multipart()
+
+
+def pack(kind: str, **fields: object) -> bytes:
+    data: bytes = msgpack.packb({"kind": kind, **fields}, unicode_errors="surrogatepass")
+    return data
+
+
+def unpack(data: bytes) -> Message:
+    message: Message = msgpack.unpackb(data, strict_map_key=False, unicode_errors="surrogatepass")
+    return message
+
+
+def allow_many_files() -> None:
+    """A pool holds a few descriptors for each worker; the usual soft limit is only 1,024."""
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    wanted = 65536 if hard == resource.RLIM_INFINITY else min(hard, 65536)
+    if soft != resource.RLIM_INFINITY and soft < wanted:
+        with contextlib.suppress(ValueError, OSError):
+            resource.setrlimit(resource.RLIMIT_NOFILE, (wanted, hard))

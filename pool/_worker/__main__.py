@@ -1,0 +1,53 @@
+"""`python -m pool._worker TICKET`: be this node's supervisor."""
+
+import json
+import os
+import sys
+import tempfile
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+from pool._config import from_plain
+from pool._gpu import inventory
+
+_THREAD_VARIABLES = (
+    "OMP_NUM_THREADS",
+    "OPENBLAS_NUM_THREADS",
+    "MKL_NUM_THREADS",
+    "NUMEXPR_NUM_THREADS",
+    "VECLIB_MAXIMUM_THREADS",
+)
+
+
+def main(ticket_path: str) -> None:
+    try:
+        ticket = json.loads(Path(ticket_path).read_text())
+    except OSError as error:
+        sys.exit(
+            f"This node cannot read {ticket_path}: {error.strerror}. In the notebook's "
+            "environment, set POOL_STATE_DIR to a folder that the compute nodes share."
+        )
+    options = from_plain(ticket["options"])
+    # Before NumPy loads: left alone, every worker would start a thread for every core.
+    threads = options.env.get("OMP_NUM_THREADS", str(options.cores_per_worker))
+    for name in _THREAD_VARIABLES:
+        os.environ[name] = options.env.get(name, threads)
+
+    with ThreadPoolExecutor(1) as background:
+        gpus = background.submit(inventory)
+        from pool._worker.forker import Forker
+        from pool._worker.runtime import preload
+        from pool._worker.supervisor import Supervisor
+
+        preload()
+    folder = tempfile.mkdtemp(prefix="pool-")
+    forker = Forker(folder)
+    try:
+        Supervisor(ticket, options, gpus.result(), forker, folder).run()
+    finally:
+        forker.close()
+
+
+if __name__ == "__main__":
+    main(sys.argv[1])
+    os._exit(0)

@@ -1,0 +1,205 @@
+"""Running one block on one worker."""
+
+import asyncio
+import contextlib
+import importlib
+import inspect
+import linecache
+import marshal
+import traceback
+from collections.abc import Awaitable, Callable
+from functools import partial
+from typing import Any
+
+from IPython.core.interactiveshell import InteractiveShell
+from IPython.display import display
+
+from pool._comm import definitions
+from pool._comm.mailbox import Payload
+from pool._comm.messages import Messages
+from pool._comm.pickling import pack
+from pool._frames import Frame
+from pool._protocol import NOTEBOOK, RESULT, Block, Cell, Context, Done, Failure, Parcel, inline
+from pool._spmd import spmd, use_messages
+from pool._worker.interrupts import Interrupts
+from pool._worker.store import Store
+from pool._worker.surroundings import Surroundings
+from pool._worker.transport import WorkerTransport
+
+_LONGEST_MESSAGE = 4000
+
+
+class BlockRunner:
+    def __init__(
+        self,
+        rank: int,
+        notebook_address: str,
+        shell: InteractiveShell,
+        transport: WorkerTransport,
+        interrupts: Interrupts,
+    ) -> None:
+        self.store = Store(shell.user_ns)
+        self._rank = rank
+        self._notebook_address = notebook_address
+        self._shell = shell
+        self._transport = transport
+        self._interrupts = interrupts
+        self._surroundings = Surroundings()
+        self._context: Context
+        self._loop: asyncio.AbstractEventLoop | None = None
+        self._doing = ""
+        self._before: dict[str, Any] | None = None
+
+    def run(self, block: Block) -> Done:
+        done = Done(block.id)
+        peers = None
+        if block.context is not None:
+            notebook = block.context.notebook._replace(address=self._notebook_address)
+            self._context = block.context._replace(notebook=notebook)
+            peers = [notebook, *block.context.peers.values()]
+            done.notes = self._surroundings.follow(block.context)
+        self._transport.begin(block.id, peers)
+        members = [self._context.peers[rank] for rank in block.ranks]
+        messages = Messages(block.id, block.ranks.index(self._rank), members, self._transport)
+        done.ledger = messages.ledger
+        definitions.running_block = block.id
+        try:
+            with use_messages(messages):
+                self._interrupts.run(block.id, partial(self._perform, block, done))
+        except BaseException as error:
+            if self._interrupts.abandoned(block.id) and _follows_interrupt(error):
+                done.interrupted = True
+            else:
+                done.failure = self._describe(error)
+        if block.cell is not None and self._before is not None:
+            self.store.record_changes(block.cell, self._before, done)
+            definitions.name_cell_classes()
+        self._before = None
+        self._surroundings.note_imports()
+        self._transport.finish(block.id)
+        return done
+
+    def _perform(self, block: Block, done: Done) -> None:
+        self._doing = "receiving variables"
+        # All are passed on first: a value that fails to load here must not hold up the others.
+        payloads = [self._collect(block, parcel) for parcel in block.parcels]
+        if not block.fetch:
+            self._doing = "reloading an edited module"
+            self._surroundings.reload_edited()
+        self._doing = "binding Composites"
+        self.store.bind(block.composites)
+        self.store.namespace["spmd"] = spmd
+        call: Any = None
+        for parcel, payload in zip(block.parcels, payloads, strict=True):
+            if parcel.name == RESULT:
+                self._doing = "loading the function and its arguments"
+                call = self.store.load(parcel, payload)
+                continue
+            self._doing = f"loading the notebook's `{parcel.name}`"
+            self.store.namespace[parcel.name] = self.store.load(parcel, payload)
+            done.loaded.append(parcel.name)
+        del payloads
+        for module in block.imports:
+            with contextlib.suppress(ImportError):  # only a guess; a real need fails by itself
+                importlib.import_module(module)
+        self._doing = ""
+        if block.cell is not None:
+            self._before = dict(self.store.namespace)
+            self._with_cell_events(partial(self._run_cell, block.cell))
+            return
+        result = self._with_cell_events(partial(self.run_users_code, call))
+        if block.fetch:
+            self._doing = "sending the value to the notebook"
+            self._send_home(block, result, done)
+        else:
+            done.kept[RESULT] = self.store.keep((block.id, RESULT), result)
+
+    def _collect(self, block: Block, parcel: Parcel) -> Payload:
+        if parcel.content is not None:
+            return [memoryview(buffer) for buffer in parcel.content]
+        payload = self._transport.await_parcel(parcel.name)
+        if parcel.forward:
+            neighbours = [self._context.peers[rank] for rank in parcel.forward]
+            with self._interrupts:
+                self._transport.send(neighbours, (block.id, NOTEBOOK, parcel.name), payload)
+        return payload
+
+    def _send_home(self, block: Block, value: object, done: Done) -> None:
+        # Functions take their globals along: the notebook's are not the worker's.
+        payload = pack(value, None, self._context.notebook_token)
+        done.result = inline(payload)
+        if done.result is None:
+            with self._interrupts:
+                self._transport.send([self._context.notebook], (block.id, self._rank), payload)
+
+    def _with_cell_events(self, work: Callable[[], Any]) -> Any:
+        """matplotlib shows its figures on these events."""
+        self._shell.events.trigger("pre_execute")
+        try:
+            return work()
+        finally:
+            self._shell.events.trigger("post_execute")
+
+    def _run_cell(self, cell: Cell) -> None:
+        linecache.cache[cell.filename] = (0, None, cell.lines, cell.filename)
+        body, last = marshal.loads(cell.code)
+        for code in filter(None, (body, last)):
+            awaits = bool(code.co_flags & inspect.CO_COROUTINE)
+            value = self.run_users_code(partial(eval, code, self.store.namespace), awaits=awaits)
+            if code is last and value is not None:
+                display(value)
+
+    def run_users_code(self, work: Callable[[], Any], *, awaits: bool | None = None) -> Any:
+        """Tracebacks are cut at this function's name."""
+        result = work()
+        if inspect.iscoroutine(result) if awaits is None else awaits:
+            return self._await(result)
+        return result
+
+    def _await(self, coroutine: Awaitable[Any]) -> Any:
+        # One loop for all blocks, so that a connection made in one cell works in the next.
+        if self._loop is None or self._loop.is_closed():
+            self._loop = asyncio.new_event_loop()
+        asyncio.set_event_loop(self._loop)
+        task = asyncio.ensure_future(coroutine, loop=self._loop)
+        try:
+            return self._loop.run_until_complete(task)
+        finally:
+            if task.cancel():
+                self._loop.run_until_complete(asyncio.wait([task]))
+
+    def _describe(self, error: BaseException) -> Failure:
+        report = traceback.TracebackException.from_exception(error)
+        frames = [Frame(f.filename, f.lineno or 0, f.name, f.line or "") for f in report.stack]
+        if isinstance(error, SyntaxError) and error.filename:
+            frames.append(Frame(error.filename, error.lineno or 0, "<module>", error.text or ""))
+        cause = error.__cause__ or (None if error.__suppress_context__ else error.__context__)
+        pickled = None
+        with contextlib.suppress(Exception):
+            pickled = inline(pack(error, None, self._context.notebook_token))
+        return Failure(
+            doing=self._doing,
+            type=type(error).__name__,
+            message=_message(error),
+            frames=frames,
+            cause="" if cause is None else f"{type(cause).__name__}: {_message(cause)}",
+            pickled=pickled,
+        )
+
+
+def _message(error: BaseException) -> str:
+    if isinstance(error, SystemExit):
+        return f"the code called exit({error.code!r}), which ends this block but not the worker"
+    try:
+        text = "\n".join([str(error), *getattr(error, "__notes__", ())])
+    except Exception:
+        return "(its message could not be made)"
+    return text if len(text) <= _LONGEST_MESSAGE else f"{text[:_LONGEST_MESSAGE]} ..."
+
+
+def _follows_interrupt(error: BaseException | None) -> bool:
+    for _ in range(100):  # a chain of exceptions can be made into a ring
+        if error is None or isinstance(error, KeyboardInterrupt):
+            break
+        error = error.__context__
+    return isinstance(error, KeyboardInterrupt)

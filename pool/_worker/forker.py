@@ -1,0 +1,156 @@
+"""The parent of a node's workers.
+
+It is split off from the supervisor once everything is imported and before any thread, ZeroMQ
+socket or CUDA call exists, and it stays that way. So a replacement forked after a day is as clean
+as the first worker. Being the parent, it learns each exit status at once, and its signals cannot
+hit a reused pid.
+"""
+
+import contextlib
+import ctypes
+import gc
+import os
+import select
+import shutil
+import signal
+import socket
+import sys
+import time
+from collections.abc import Iterator
+from multiprocessing.connection import Connection
+from typing import NoReturn
+
+from pool._worker import runtime
+from pool._worker.pipes import WorkerEnds
+
+_PR_SET_PDEATHSIG = 1
+_GRACE_SECONDS = 1
+
+
+class Forker:
+    """The supervisor's handle on the forker process. Workers are known by a serial number."""
+
+    def __init__(self, folder: str) -> None:
+        self._socket, far_end = socket.socketpair()
+        gc.freeze()  # else the collector's bookkeeping would copy every shared page
+        self._pid = os.fork()
+        if self._pid == 0:
+            self._socket.close()
+            try:
+                _Parent(far_end).serve()
+            finally:
+                shutil.rmtree(folder, ignore_errors=True)
+                os._exit(0)
+        far_end.close()
+        self._connection = Connection(os.dup(self._socket.fileno()))
+
+    def fileno(self) -> int:
+        return self._connection.fileno()
+
+    def start(self, serial: int, ends: WorkerEnds) -> None:
+        self._connection.send((serial, None))
+        socket.send_fds(self._socket, [b"x"], ends)
+
+    def signal(self, serial: int, number: int) -> None:
+        self._connection.send((serial, number))
+
+    def statuses(self) -> Iterator[tuple[int, int]]:
+        """Serial numbers with their `waitpid` status. Raises EOFError if the forker died."""
+        while self._connection.poll():
+            yield self._connection.recv()
+
+    def close(self) -> None:
+        """Returns when every worker is gone."""
+        self._connection.close()
+        self._socket.close()
+        os.waitpid(self._pid, 0)
+
+
+class _Parent:
+    def __init__(self, link: socket.socket) -> None:
+        self._socket = link
+        self._connection = Connection(os.dup(link.fileno()))
+        self._serials: dict[int, int] = {}  # by pid
+        self._woken, self._wake = os.pipe()
+
+    def serve(self) -> None:
+        os.set_blocking(self._wake, False)
+        signal.set_wakeup_fd(self._wake)
+        for number in (signal.SIGCHLD, signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
+            signal.signal(number, lambda *_: None)
+        with contextlib.suppress(EOFError, OSError):
+            while True:
+                readable, _, _ = select.select([self._socket.fileno(), self._woken], [], [])
+                if self._woken in readable:
+                    os.read(self._woken, 4096)
+                for change in self._reap():
+                    self._connection.send(change)
+                if self._socket.fileno() in readable:
+                    self._obey(*self._connection.recv())
+        self._end_all()
+
+    def _obey(self, serial: int, number: int | None) -> None:
+        if number is not None:
+            for pid in [pid for pid, known in self._serials.items() if known == serial]:
+                # Only the worker itself has a handler for the signal that dumps its stack.
+                _signal(pid if number == runtime.STACK_SIGNAL else -pid, number)
+            return
+        ends = WorkerEnds(*socket.recv_fds(self._socket, 1, len(WorkerEnds._fields))[1])
+        if (pid := os.fork()) == 0:
+            self._become_worker(ends)
+        with contextlib.suppress(OSError):
+            os.setpgid(pid, pid)
+        self._serials[pid] = serial
+        for fd in ends:
+            os.close(fd)
+
+    def _become_worker(self, ends: WorkerEnds) -> NoReturn:
+        try:
+            os.setpgid(0, 0)  # so that an interrupt, or the end, reaches its subprocesses too
+            signal.set_wakeup_fd(-1)
+            for number in (signal.SIGCHLD, signal.SIGTERM, signal.SIGHUP):
+                signal.signal(number, signal.SIG_DFL)
+            if sys.platform == "linux":
+                ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
+            self._connection.close()
+            self._socket.close()
+            os.close(self._woken)
+            os.close(self._wake)
+            if not _fork_is_safe():
+                for fd in ends:
+                    os.set_inheritable(fd, True)
+                command = [sys.executable, "-P", "-m", runtime.__name__, *map(str, ends)]
+                os.execv(sys.executable, command)
+            runtime.main(ends)
+        finally:
+            os._exit(1)
+
+    def _reap(self) -> Iterator[tuple[int, int]]:
+        while self._serials:
+            pid, status = os.waitpid(-1, os.WNOHANG | os.WUNTRACED | os.WCONTINUED)
+            if pid == 0:
+                return
+            serial = self._serials[pid]
+            if os.WIFEXITED(status) or os.WIFSIGNALED(status):
+                del self._serials[pid]
+                _signal(-pid, signal.SIGKILL)
+            yield serial, status
+
+    def _end_all(self) -> None:
+        # Idle workers see their orders pipe close and leave by themselves.
+        deadline = time.monotonic() + _GRACE_SECONDS
+        while self._serials and time.monotonic() < deadline + 2:
+            if time.monotonic() > deadline:
+                for pid in self._serials:
+                    _signal(-pid, signal.SIGKILL)
+            if not list(self._reap()):
+                time.sleep(0.005)
+
+
+def _signal(target: int, number: int) -> None:
+    with contextlib.suppress(ProcessLookupError, PermissionError):
+        os.kill(target, number)
+
+
+def _fork_is_safe() -> bool:
+    return sys.platform == "linux" and os.environ.get("POOL_START_METHOD") != "spawn"

@@ -1,0 +1,74 @@
+"""Interrupts that hit the block they were meant for, and nothing else.
+
+SIGINT only says "look at your orders", which name the block to abandon. So a late signal cannot
+stop the next block, and one that comes early still stops its own.
+"""
+
+import os
+import signal
+from collections.abc import Callable
+from types import FrameType
+from typing import TypeVar
+
+from pool._worker.pipes import BLOCK_ID
+
+T = TypeVar("T")
+
+
+class Interrupts:
+    """As a context manager, it holds back an interrupt and raises it on leaving."""
+
+    def __init__(self, orders: int) -> None:
+        os.set_blocking(orders, False)
+        self._orders = orders
+        self._abandoned = 0
+        self._block: int | None = None
+        self._shields = 0
+        self.orders_ended = False
+        signal.signal(signal.SIGINT, self._signalled)
+
+    def read_orders(self) -> None:
+        try:
+            while data := os.read(self._orders, 512 * BLOCK_ID.size):
+                self._abandoned = max(self._abandoned, *(i for (i,) in BLOCK_ID.iter_unpack(data)))
+            self.orders_ended = True
+        except BlockingIOError:
+            pass
+
+    def abandoned(self, block: int) -> bool:
+        return block <= self._abandoned or self.orders_ended
+
+    @property
+    def due(self) -> bool:
+        return self._block is not None and self.abandoned(self._block)
+
+    def run(self, block: int, work: Callable[[], T]) -> T:
+        """Interrupts are raised beneath this call only."""
+        signal.signal(signal.SIGINT, self._signalled)  # the last block may have replaced it
+        self._block, self._shields = block, 0
+        try:
+            return self._exposed(work)
+        finally:
+            self._block = None
+
+    def _exposed(self, work: Callable[[], T]) -> T:
+        self.read_orders()
+        if self.due:
+            raise KeyboardInterrupt
+        return work()
+
+    def _signalled(self, _: int, frame: FrameType | None) -> None:
+        self.read_orders()
+        # Judged by the stack, since no flag can be cleared at the very moment that work ends.
+        while frame is not None and self.due and not self._shields:
+            if frame.f_code is Interrupts._exposed.__code__:
+                raise KeyboardInterrupt
+            frame = frame.f_back
+
+    def __enter__(self) -> None:
+        self._shields += 1
+
+    def __exit__(self, *_: object) -> None:
+        self._shields -= 1
+        if not self._shields and self.due:
+            raise KeyboardInterrupt

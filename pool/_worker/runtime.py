@@ -1,0 +1,142 @@
+"""A worker process from its first instruction to its last."""
+
+import atexit
+import contextlib
+import faulthandler
+import gc
+import os
+import pickle
+import random
+import signal
+import sys
+import traceback
+from dataclasses import dataclass
+from multiprocessing.connection import Connection
+from typing import Any, NoReturn
+
+import numpy as np
+
+from pool._comm import definitions, pickling
+from pool._comm.mailbox import Mailbox, Peer
+from pool._comm.shared import memory_domain
+from pool._gpu import Assignment, remember_visible
+from pool._ipp import engine as ipp
+from pool._protocol import Block, Forget, Ping
+from pool._spmd import become_worker, spmd
+from pool._wire import Keys, allow_many_files
+from pool._worker.blocks import BlockRunner
+from pool._worker.console import Console, Publisher
+from pool._worker.interrupts import Interrupts
+from pool._worker.pipes import WorkerEnds
+from pool._worker.transport import WorkerTransport
+
+# One that neither schedulers nor libraries use, unlike SIGUSR1 and SIGUSR2.
+STACK_SIGNAL = getattr(signal, "SIGRTMIN", signal.SIGPROF - 5) + 5
+
+preload = ipp.preload
+
+
+@dataclass(frozen=True)
+class Settings:
+    rank: int
+    host: str
+    address: str
+    head_address: str
+    keys: Keys
+    engine_info: dict[str, Any]
+    folder: str
+    gpus: Assignment
+    seed: int | None
+
+
+def main(ends: WorkerEnds) -> NoReturn:
+    try:
+        for fd in ends:
+            os.set_inheritable(fd, False)
+        with Connection(os.dup(ends.orders), writable=False) as orders:
+            settings = pickle.loads(orders.recv_bytes())
+        _Worker(ends, settings).serve()
+    except BaseException:
+        os.write(ends.stderr, traceback.format_exc().encode(errors="replace"))
+    os._exit(1)
+
+
+def _prepare_process(ends: WorkerEnds, settings: Settings) -> None:
+    allow_many_files()
+    atexit._clear()  # those are the supervisor's
+    faulthandler.enable(ends.dumps)
+    faulthandler.register(STACK_SIGNAL, ends.dumps)
+    os.environ.update(settings.gpus.env)
+    os.environ["MPLBACKEND"] = "module://matplotlib_inline.backend_inline"
+    remember_visible(settings.gpus.gpus)
+    if settings.gpus.gpus:
+        pickling.to_gpu = lambda array: spmd.xp.asarray(array)
+    own, legacy = np.random.SeedSequence(settings.seed, spawn_key=(settings.rank,)).spawn(2)
+    # Forked workers would otherwise all draw the same numbers from the global generators.
+    np.random.seed(legacy.generate_state(8))
+    random.seed(legacy.generate_state(8).tobytes())
+    become_worker(settings.host, np.random.default_rng(own))
+
+
+class _Worker:
+    def __init__(self, ends: WorkerEnds, settings: Settings) -> None:
+        self._interrupts = Interrupts(ends.orders)
+        self._console = Console(ends, self._interrupts)
+        _prepare_process(ends, settings)
+        info = {**settings.engine_info, "interface": f"tcp://{settings.head_address}"}
+        self._engine = engine = ipp.Engine(
+            settings.rank, info, settings.keys, settings.folder, Publisher(self._console)
+        )
+        atexit._clear()  # IPython's would be slow, and it has no history to save
+        definitions.worker_namespace, definitions.worker_rank = engine.shell.user_ns, settings.rank
+        own = Peer(settings.host, settings.address, 0, memory_domain(settings.host))
+        mailbox = Mailbox(settings.keys, own, settings.address)
+        transport = WorkerTransport(mailbox, self._interrupts, self._answer)
+        self._runner = BlockRunner(
+            settings.rank, settings.head_address, engine.shell, transport, self._interrupts
+        )
+        engine.when_idle_and_readable(mailbox.socket.fileno(), transport.pump)
+        engine.when_idle_and_readable(ends.orders, self._check_orders)
+        self._console.announce(
+            "ready", {"identity": engine.identity, "pid": os.getpid(), "peer": mailbox.peer}
+        )
+
+    def _answer(self, answer: object) -> None:
+        self._engine.reply(pickle.dumps(answer, 5))
+
+    def serve(self) -> NoReturn:
+        pid = os.getpid()
+        while True:
+            match request := pickle.loads(self._engine.next_request()):
+                case Ping():
+                    self._answer(request)
+                case Forget():
+                    self._runner.store.forget(request)
+                case Block():
+                    done = self._runner.run(request)
+                    if os.getpid() != pid:  # the block forked, and its child ran on to here
+                        self._console.flush()
+                        os._exit(0)
+                    self._console.end_block(request.id)
+                    self._answer(done)
+            del request
+
+    def _check_orders(self) -> None:
+        self._interrupts.read_orders()
+        if self._interrupts.orders_ended:
+            self._leave()
+
+    def _leave(self) -> NoReturn:
+        """Let the user's open files and exit handlers finish, without a slow full shutdown."""
+        with contextlib.suppress(BaseException):
+            atexit._run_exitfuncs()
+            definitions.worker_slots.clear()
+            definitions.worker_namespace.clear()
+            gc.collect()
+            self._console.flush()
+        os._exit(0)
+
+
+if __name__ == "__main__":
+    preload()
+    main(WorkerEnds(*map(int, sys.argv[1:])))

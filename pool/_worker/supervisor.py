@@ -1,0 +1,249 @@
+"""One node's link to the head: starts workers, relays their output, reports their deaths."""
+
+import itertools
+import os
+import signal
+import sys
+import time
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import asdict
+from typing import Any
+
+import zmq
+
+from pool._addresses import knock
+from pool._config import Options
+from pool._errors import PoolError
+from pool._gpu import Inventory, assign
+from pool._schedulers import get_scheduler
+from pool._version import __version__
+from pool._wire import (
+    SILENT_TICKS,
+    TICK_SECONDS,
+    Keys,
+    Message,
+    allow_many_files,
+    connect,
+    new_socket,
+    pack,
+    unpack,
+    waiting,
+    watch_disconnect,
+)
+from pool._worker.child import Child
+from pool._worker.deaths import explain_exit, out_of_memory_kills, read_stack
+from pool._worker.forker import Forker
+from pool._worker.runtime import STACK_SIGNAL, Settings
+
+_KNOCK_SECONDS = 5
+# A stop that is undone sooner, as by a profiler, is no fault.
+_STOP_GRACE_SECONDS = 0.75
+# Pausing after text batches small writes, and bounds a flood to what the notebook can swallow.
+_PAUSE_AFTER_TEXT_SECONDS = 0.004
+
+
+def _find_head(addresses: list[str], port: int) -> tuple[str, str]:
+    """The best of the head's addresses that answers, and this node's address towards it."""
+    knocking = ThreadPoolExecutor(len(addresses))
+    attempts = [knocking.submit(knock, address, port, _KNOCK_SECONDS) for address in addresses]
+    knocking.shutdown(wait=False)
+    for address, attempt in zip(addresses, attempts, strict=True):
+        if attempt.exception() is None:
+            return address, attempt.result()
+    tried = "; ".join(f"{a}: {t.exception()}" for a, t in zip(addresses, attempts, strict=True))
+    sys.exit(
+        f"This node cannot reach the notebook's host on port {port} ({tried}). Set `interface` to "
+        "a network that the compute nodes share with it, or run the notebook inside a job."
+    )
+
+
+class Supervisor:
+    def __init__(
+        self, ticket: Message, options: Options, gpus: Inventory, forker: Forker, folder: str
+    ) -> None:
+        self._options = options
+        self._gpus = gpus
+        self._forker = forker
+        self._folder = folder
+        self._keys = Keys(*ticket["keys"])
+        self._placement = get_scheduler(options.scheduler).placement(options)
+        self._head_address, self._address = _find_head(ticket["addresses"], ticket["port"])
+        self._socket = new_socket(zmq.DEALER)
+        self._disconnected = watch_disconnect(self._socket)
+        connect(self._socket, self._keys, self._head_address, ticket["port"])
+        self._poller = zmq.Poller()
+        self._settings: dict[int, Settings] = {}
+        self._children: dict[int, Child] = {}  # by rank
+        self._readers: dict[int, Child] = {}  # by pipe
+        self._serials = itertools.count()
+        self._silent_ticks = 0
+        self._kills_seen = [out_of_memory_kills()]
+        self._running = True
+
+    def run(self) -> None:
+        allow_many_files()
+        signal.signal(signal.SIGTERM, self._terminated)
+        for source in (self._socket, self._disconnected, self._forker.fileno()):
+            self._poller.register(source, zmq.POLLIN)
+        versions = [*sys.version_info[:2], __version__]
+        self._send("join", versions=versions, **asdict(self._placement))
+        next_tick = time.monotonic()
+        try:
+            while self._running:
+                self._step(dict(self._poller.poll(int(TICK_SECONDS * 500))))
+                if time.monotonic() >= next_tick:
+                    next_tick = time.monotonic() + TICK_SECONDS
+                    self._tick()
+            self._send("terminated")
+        finally:
+            self._socket.linger = 200
+            for child in self._children.values():
+                child.close()
+
+    def _terminated(self, *_: object) -> None:
+        self._running = False
+
+    def _send(self, kind: str, **fields: object) -> None:
+        self._socket.send(pack(kind, **fields))
+
+    def _step(self, ready: dict[Any, int]) -> None:
+        printed = self._relay([fd for fd in ready if fd in self._readers])
+        for (data,) in waiting(self._socket):
+            self._silent_ticks = 0
+            self._obey(unpack(data))
+        if self._disconnected in ready and self._running:
+            sys.exit("The pool's head process is gone, so its workers end too.")
+        if self._forker.fileno() in ready:
+            for serial, status in self._forker.statuses():
+                for child in [c for c in self._children.values() if c.serial == serial]:
+                    self._status_changed(child, status)
+        if printed:
+            time.sleep(_PAUSE_AFTER_TEXT_SECONDS)
+
+    def _tick(self) -> None:
+        self._send("tick")
+        self._silent_ticks += 1
+        # Twice the head's patience: it decides first, and may still be importing at the start.
+        if self._silent_ticks > SILENT_TICKS * (2 if self._settings else 8):
+            sys.exit("The pool's head process no longer answers, so its workers end.")
+        # A large process takes seconds to die after the kernel has counted the kill.
+        self._kills_seen = [*self._kills_seen[-20:], out_of_memory_kills()]
+        for child in self._children.values():
+            since = child.stopped_at
+            overdue = since is not None and time.monotonic() - since > _STOP_GRACE_SECONDS
+            if overdue and not child.reported_stopped:
+                child.reported_stopped = True
+                self._report(child, state="stopped", reason="its process was stopped (SIGSTOP)")
+
+    def _obey(self, message: Message) -> None:
+        children = [self._children[r] for r in message.get("ranks", ()) if r in self._children]
+        match message["kind"]:
+            case "welcome":
+                self._begin(message["ranks"], message["engine_info"])
+            case "start":
+                for child in children:
+                    self._forker.signal(child.serial, signal.SIGKILL)
+                    self._forget(child)
+                for rank in message["ranks"]:
+                    self._start(rank)
+            case "abort":
+                for child in children:
+                    child.abandon(message["block"])
+                    if child.is_ready:
+                        self._forker.signal(child.serial, signal.SIGINT)
+            case "stacks":
+                self._send("stacks", client=message["client"], stacks=self._stacks(children))
+            case "stop":
+                self._running = False
+
+    def _begin(self, ranks: list[int], engine_info: Message) -> None:
+        try:
+            shares = assign(self._gpus, len(ranks), self._options.gpus_per_worker)
+        except PoolError as error:
+            self._send("failed", reason=str(error))
+            return
+        for rank, share in zip(ranks, shares, strict=True):
+            self._settings[rank] = Settings(
+                rank=rank,
+                host=self._placement.host,
+                address=self._address,
+                head_address=self._head_address,
+                keys=self._keys,
+                engine_info=engine_info,
+                folder=self._folder,
+                gpus=share,
+                seed=self._options.seed,
+            )
+            self._start(rank)
+
+    def _start(self, rank: int) -> None:
+        child = Child(next(self._serials), self._settings[rank], self._forker)
+        self._children[rank] = child
+        for fd in child.readers:
+            self._readers[fd] = child
+            self._poller.register(fd, zmq.POLLIN)
+
+    def _stop_reading(self, fd: int) -> None:
+        if self._readers.pop(fd, None):
+            self._poller.unregister(fd)
+
+    def _forget(self, child: Child) -> None:
+        for fd in child.readers:
+            self._stop_reading(fd)
+        del self._children[child.rank]
+        child.close()
+
+    def _relay(self, pipes: list[int]) -> bool:
+        """Pass on what the pipes hold. True if that included text."""
+        events = []
+        for fd in pipes:
+            child = self._readers[fd]
+            if (read := child.read(fd)) is None:
+                self._stop_reading(fd)
+            for event in read or ():
+                if event[1] == "ready":
+                    child.is_ready = True
+                    gpus = [asdict(gpu) for gpu in self._settings[child.rank].gpus.gpus]
+                    physical = self._gpus.physical
+                    self._report(child, state="ready", gpus=gpus, physical=physical, **event[2])
+                else:
+                    events.append(event)
+        if events:
+            self._send("output", events=events)
+        return any(kind in ("stdout", "stderr") for _, kind, _ in events)
+
+    def _report(self, child: Child, **facts: object) -> None:
+        self._send("worker", rank=child.rank, facts=facts)
+
+    def _status_changed(self, child: Child, status: int) -> None:
+        if os.WIFSTOPPED(status):
+            child.stopped_at = time.monotonic()
+        elif os.WIFCONTINUED(status):
+            if child.reported_stopped:
+                self._report(child, state="ready" if child.is_ready else "starting", reason="")
+            child.stopped_at, child.reported_stopped = None, False
+        else:
+            self._relay([fd for fd in child.readers if fd in self._readers])
+            dump = child.dump()
+            if "Fatal Python error" in dump:
+                self._send("output", events=[(child.rank, "log", dump.encode())])
+            starved = out_of_memory_kills() > self._kills_seen[0]
+            reason = explain_exit(status, dump, out_of_memory=starved)
+            terminated = os.waitstatus_to_exitcode(status) == -signal.SIGTERM
+            self._report(child, state="lost", reason=reason, terminated=terminated)
+            self._forget(child)
+
+    def _stacks(self, children: list[Child]) -> dict[int, object]:
+        """faulthandler dumps from a signal handler written in C, so it needs no GIL."""
+        asked = [child for child in children if child.is_ready and child.stopped_at is None]
+        for child in asked:
+            child.clear_dump()
+            self._forker.signal(child.serial, STACK_SIGNAL)
+        dumps: list[str] = []
+        for _ in range(50):
+            time.sleep(0.03)
+            dumps, before = [child.dump() for child in asked], dumps
+            if all(dumps) and dumps == before:
+                break
+        stacks: dict[int, object] = {child.rank: None for child in children}
+        return stacks | {c.rank: read_stack(d) for c, d in zip(asked, dumps, strict=True) if d}

@@ -1,0 +1,96 @@
+"""Following the notebook's folder, module path, environment and edits to local modules."""
+
+import contextlib
+import importlib
+import os
+import site
+import sys
+import sysconfig
+import time
+from pathlib import Path
+
+from pool._ipp.engine import reload_in_place
+from pool._protocol import Context
+
+
+class Surroundings:
+    def __init__(self) -> None:
+        self._own_path = list(sys.path)
+        self._added: list[str] = []
+        self._cwd = ""
+        self._env: dict[str, str | None] = {}
+        libraries = [
+            sysconfig.get_path("stdlib"),
+            *site.getsitepackages(),
+            Path(__file__).parents[1],
+        ]
+        self._libraries = tuple(f"{folder}{os.sep}" for folder in libraries)
+        self._seen = set(sys.modules)
+        self._loaded: dict[str, tuple[str, tuple[int, int] | None]] = {}
+        self._block_began = time.time_ns()
+
+    def follow(self, context: Context) -> list[str]:
+        """Returns notes for the user. What has not changed in the notebook is left alone."""
+        sys.path[:] = [entry for entry in sys.path if entry not in self._added]
+        self._added = [entry for entry in context.path if entry not in self._own_path]
+        sys.path[:0] = self._added
+        for name, value in context.env.items() - self._env.items():
+            if value is None:
+                os.environ.pop(name, None)
+            else:
+                os.environ[name] = value
+        self._env = context.env
+        moved, self._cwd = context.cwd != self._cwd, context.cwd
+        try:
+            if moved:
+                os.chdir(context.cwd)
+        except OSError as error:
+            return [
+                f"cannot enter the notebook's folder {context.cwd} ({error.strerror}), so relative "
+                f"paths there still start from {os.getcwd()}"
+            ]
+        return []
+
+    def note_imports(self) -> None:
+        """Call after each block, to learn which version of each local module it loaded."""
+        if len(sys.modules) == len(self._seen):
+            return
+        names = list(sys.modules)
+        for name in (name for name in names if name not in self._seen):
+            # Not getattr, which would set off a lazy module.
+            with contextlib.suppress(AttributeError, KeyError):
+                file = object.__getattribute__(sys.modules[name], "__dict__")["__file__"]
+                if self._is_local(file):
+                    version = _version(file)
+                    edited_since = version is not None and version[0] > self._block_began
+                    self._loaded[name] = (file, None if edited_since else version)
+        self._seen = set(names)
+
+    def _is_local(self, file: object) -> bool:
+        return (
+            isinstance(file, str)
+            and file.endswith(".py")
+            and not file.startswith(self._libraries)
+            and "-packages" + os.sep not in file
+        )
+
+    def reload_edited(self) -> None:
+        self._block_began = time.time_ns()
+        importlib.invalidate_caches()
+        # A module finishes loading after those it imports, so this order reloads them first.
+        for name, (file, loaded) in self._loaded.items():
+            version = _version(file)
+            if version not in (None, loaded) and (module := sys.modules.get(name)):
+                # Cached bytecode is trusted if an edit keeps the size and falls in the same second.
+                with contextlib.suppress(OSError, AttributeError, TypeError):
+                    os.unlink(module.__cached__)
+                reload_in_place(module)
+                self._loaded[name] = (file, version)
+
+
+def _version(file: str) -> tuple[int, int] | None:
+    try:
+        status = os.stat(file)
+    except OSError:
+        return None
+    return status.st_mtime_ns, status.st_size

@@ -1,0 +1,77 @@
+"""A worker's mailbox, sorted by block."""
+
+import traceback
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import zmq
+
+from pool._comm.mailbox import Mailbox, Payload, Peer
+from pool._comm.messages import Ledger
+from pool._frames import Frame
+from pool._protocol import NOTEBOOK, Waiting
+from pool._worker.interrupts import Interrupts
+
+
+class WorkerTransport:
+    def __init__(
+        self, mailbox: Mailbox, interrupts: Interrupts, report: Callable[[Waiting], None]
+    ) -> None:
+        self.mailbox = mailbox
+        self.send = mailbox.send
+        self._interrupts = interrupts
+        self._report = report
+        self._poller = zmq.Poller()
+        self._poller.register(mailbox.socket, zmq.POLLIN)
+        self._block = 0
+        self._finished = 0
+        # A quicker rank's messages can arrive before their block does.
+        self._messages: dict[int, list[tuple[Any, Payload]]] = {}
+        self._parcels: dict[tuple[int, str], Payload] = {}
+
+    def begin(self, block: int, peers: Sequence[Peer] | None) -> None:
+        self._block = block
+        self.finish(block - 1)
+        self.mailbox.recall_segments()
+        if peers is not None:
+            self.mailbox.keep_only(peers)
+
+    def finish(self, block: int) -> None:
+        self._finished = block
+        self._messages = {key: kept for key, kept in self._messages.items() if key > block}
+        self._parcels = {key: kept for key, kept in self._parcels.items() if key[0] > block}
+        self.pump()
+
+    def pump(self) -> None:
+        for label, payload in self.mailbox.receive():
+            block, source, subject = label
+            if block <= self._finished:
+                continue
+            if source == NOTEBOOK:
+                self._parcels[block, subject] = payload
+            else:
+                self._messages.setdefault(block, []).append((label, payload))
+
+    def await_parcel(self, name: str) -> Payload:
+        while (self._block, name) not in self._parcels:
+            self._poller.poll()
+            with self._interrupts:
+                self.pump()
+        return self._parcels.pop((self._block, name))
+
+    def shielded(self) -> Interrupts:
+        return self._interrupts
+
+    def take(self, block: int) -> list[tuple[Any, Payload]]:
+        self.pump()
+        return self._messages.pop(block, [])
+
+    def wait(self, seconds: float | None) -> bool:
+        timeout = None if seconds is None else int(seconds * 1000)
+        return self._block in self._messages or bool(self._poller.poll(timeout))
+
+    def report_wait(self, source: int | None, call: str, ledger: Ledger) -> None:
+        stack = traceback.extract_stack()
+        frames = [Frame(f.filename, f.lineno or 0, f.name, f.line or "") for f in stack]
+        with self._interrupts:
+            self._report(Waiting(self._block, source, call, ledger, frames))
