@@ -1,1 +1,87 @@
-"""A parallel pool for Jupyter."""
+"""A parallel pool for Jupyter. Start with `%load_ext pool`, or with `pool.open()` in a script.
+
+This file lists every public name. The modules beneath it are private.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from pool._errors import (
+    ConfigError,
+    DeadlockError,
+    MissingEntryError,
+    PoolClosedError,
+    PoolError,
+    PoolWarning,
+    SchedulerError,
+    SpmdError,
+    StartError,
+    TransferError,
+    WorkerLostError,
+)
+from pool._version import __version__
+
+if TYPE_CHECKING:
+    from pool._blocks.composite import Composite
+    from pool._gpu import Gpu
+    from pool._job_view import Job
+    from pool._listings import doctor, gpu_count, pools, profiles
+    from pool._opening import attach, current, job_script, open
+    from pool._pool import Pool
+    from pool._spmd import spmd
+
+__all__ = [
+    "Composite",
+    "ConfigError",
+    "DeadlockError",
+    "Gpu",
+    "Job",
+    "MissingEntryError",
+    "Pool",
+    "PoolClosedError",
+    "PoolError",
+    "PoolWarning",
+    "SchedulerError",
+    "SpmdError",
+    "StartError",
+    "TransferError",
+    "WorkerLostError",
+    "__version__",
+    "attach",
+    "current",
+    "doctor",
+    "gpu_count",
+    "job_script",
+    "open",
+    "pools",
+    "profiles",
+    "spmd",
+]
+
+# Loaded on first use. A worker must set its thread counts before anything imports NumPy.
+_HOMES = {
+    "Composite": "_blocks.composite",
+    "Gpu": "_gpu",
+    "spmd": "_spmd",
+    "Job": "_job_view",
+    "Pool": "_pool",
+    **dict.fromkeys(["attach", "current", "job_script", "open"], "_opening"),
+    **dict.fromkeys(["doctor", "gpu_count", "pools", "profiles"], "_listings"),
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'pool' has no attribute {name!r}")
+    globals()[name] = getattr(import_module(f"pool.{_HOMES[name]}"), name)
+    return globals()[name]
+
+
+def __dir__() -> list[str]:
+    return __all__
+
+
+def load_ipython_extension(shell: Any) -> None:
+    from magics import register
+
+    register(shell)

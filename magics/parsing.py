@@ -1,0 +1,55 @@
+"""Reading a magic's line."""
+
+import argparse
+import difflib
+import shlex
+from typing import Any, NoReturn
+
+from pool import ConfigError
+
+
+class HelpShown(Exception):
+    pass
+
+
+class Parser(argparse.ArgumentParser):
+    """Raises where argparse would end the kernel."""
+
+    def __init__(self, prog: str, **settings: Any) -> None:
+        super().__init__(prog, allow_abbrev=False, **settings)
+
+    def error(self, message: str) -> NoReturn:
+        raise ConfigError(f"{self.prog}: {message}. `{self.prog} --help` lists what it takes.")
+
+    def exit(self, status: int = 0, message: str | None = None) -> NoReturn:
+        raise HelpShown
+
+    def read(self, words: list[str]) -> dict[str, Any]:
+        known, unknown = self.parse_known_intermixed_args(words)
+        if flags := [word.partition("=")[0] for word in unknown if word.startswith("--")]:
+            valid = [word for word in self.format_help().split() if word.startswith("--")]
+            self.error("unknown option " + "; ".join(with_guess(flag, valid) for flag in flags))
+        if unknown:
+            self.error(f"cannot use {shlex.join(unknown)}")
+        return vars(known)
+
+
+def with_guess(word: str, valid: list[str]) -> str:
+    guesses = difflib.get_close_matches(word, [choice.rstrip(",") for choice in valid], 1)
+    return f"{word} (did you mean {guesses[0]}?)" if guesses else word
+
+
+def split(line: str) -> list[str]:
+    """Words as a shell splits them. A # begins a comment only at the start of a word."""
+    lexer = shlex.shlex(line, posix=True)
+    lexer.whitespace_split, lexer.commenters = True, ""
+    lexer.whitespace += "\N{NO-BREAK SPACE}"
+    words = []
+    try:
+        while not line[lexer.instream.tell() :].lstrip().startswith("#"):  # type: ignore[attr-defined]
+            if (word := lexer.get_token()) is None:
+                break
+            words.append(word)
+    except ValueError as error:
+        raise ConfigError(f"Cannot read `{line}`: {str(error).lower()}.") from None
+    return words

@@ -1,0 +1,5 @@
+import sys
+
+from pool._cli import main
+
+sys.exit(main())

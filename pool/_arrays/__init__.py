@@ -1,0 +1,1 @@
+"""Dask on the pool's own workers, and arrays spread over them."""

@@ -1,0 +1,7 @@
+"""`Pool`'s methods for Dask and distributed arrays."""
+
+from pool._base import BasePool
+
+
+class ArrayMethods(BasePool):
+    pass

@@ -1,0 +1,344 @@
+"""The part of `Pool` that the rest builds on: its life, its blocks, and mending it."""
+
+import contextlib
+import functools
+import operator
+import sys
+import time
+from collections.abc import Callable, Iterable
+from typing import TYPE_CHECKING, Any, Self
+
+from pool import _reports
+from pool._blocks import manifest
+from pool._blocks.composite import Composite
+from pool._blocks.failures import ended_error, lost_error
+from pool._blocks.runner import Runner, main_namespace
+from pool._config import from_plain
+from pool._errors import ConfigError, PoolWarning, StartError, WorkerLostError
+from pool._job_view import Job
+from pool._launch import Wish
+from pool._link import Link
+from pool._listings import check_topic, gpu_count
+from pool._logs import read_logs
+from pool._output import LiveLine, say
+from pool._ranks import name_ranks, parse_ranks, plural
+from pool._reminders import Reminders
+from pool._schedulers import get_scheduler
+from pool._tables import Table, Text
+
+if TYPE_CHECKING:
+    import ipyparallel
+
+    from pool._doctor import Report
+
+Ranks = str | int | Iterable[int] | None
+
+# How long workers that the controller knows may take to answer, before they count as stuck.
+_FIRST_ANSWER_SECONDS = 10
+_REPLACEMENT_SECONDS = 300
+
+
+class BasePool:
+    def __init__(self, link: Link, wish: Wish) -> None:
+        self._link = link
+        self._wish = wish
+        self._options = from_plain(link.record.options)
+        self._is_remote = get_scheduler(self._options.scheduler).remote
+        self._runner = Runner(link)
+        self._reminders = Reminders(link)
+        self._reminders.signs_of_use.append(self._runner.was_used)
+        self._namespace = main_namespace()
+        self._has_started = False
+        self._was_closed_here = False
+        self._client: ipyparallel.Client | None = None
+        # Undone on closing, last first.
+        self._cleanups = contextlib.ExitStack()
+        # Called with the ranks of workers that were replaced.
+        self._after_replacement: list[Callable[[list[int]], None]] = []
+        self.job = Job(link)
+        if (ipython := sys.modules.get("IPython")) and (shell := ipython.get_ipython()):
+            shell.events.register("post_run_cell", self._tidy)
+            self._cleanups.callback(shell.events.unregister, "post_run_cell", self._tidy)
+        link.start()
+
+    # State
+
+    @property
+    def name(self) -> str:
+        return self._link.record.name
+
+    @property
+    def size(self) -> int:
+        """How many workers the pool has, or will have once its job starts. 0 when closed."""
+        assert self._options.workers is not None
+        return 0 if self.state == "closed" else self._options.workers.minimum
+
+    @property
+    def state(self) -> str:
+        """queued, starting, open, degraded (some workers need `repair`) or closed."""
+        state = self._link.state
+        if state["ending"]:
+            return "closed"
+        return "degraded" if state["state"] == "open" and self._hurt() else str(state["state"])
+
+    def _stuck(self) -> list[int]:
+        if self._runner.is_running or not self._has_started:
+            return []
+        workers = self._link.state["workers"]
+        ready = (rank for rank, facts in workers.items() if facts["state"] == "ready")
+        return [rank for rank in ready if not self._runner.workers.is_free(rank)]
+
+    def _hurt(self) -> list[int]:
+        workers = self._link.state["workers"]
+        down = [rank for rank, facts in workers.items() if facts["state"] in ("lost", "stopped")]
+        return sorted([*down, *self._stuck()])
+
+    def _table(self) -> Table:
+        return _reports.status_table(self._link, self.size, self._is_remote, self._stuck())
+
+    def __repr__(self) -> str:
+        return repr(self._table())
+
+    def _repr_html_(self) -> str:
+        return self._table()._repr_html_()
+
+    def __reduce__(self) -> Any:
+        raise TypeError("a Pool belongs to its notebook; on a worker, use `spmd`")
+
+    # Beginning and end
+
+    def wait(self) -> Self:
+        """Wait until the workers are ready. An interrupt cancels a job that has not started."""
+        if not self._has_started:
+            try:
+                self._await_start()
+                self._has_started = True
+                self._check_gpus()
+            except BaseException as error:
+                had_opened = self._link.state["state"] == "open" and self._link.record.keep
+                if not (had_opened and isinstance(error, KeyboardInterrupt)):
+                    self.close()
+                raise
+        self._raise_if_ended()
+        return self
+
+    def _await_start(self) -> None:
+        link, line, began = self._link, LiveLine(), time.monotonic()
+        try:
+            while not link.wait_until(lambda: link.state["state"] == "open", 0.25):
+                self._raise_if_ended()
+                if self._is_remote and link.state["job"]["id"]:
+                    clock = f"{time.monotonic() - began:.0f} s; interrupt to cancel"
+                    line.show(_reports.progress(link.state, self.size), clock)
+        finally:
+            line.erase()
+        workers, ranks = self._runner.workers, range(self.size)
+        link.wait_until(
+            lambda: all(workers.is_free(r) or workers.facts(r)["state"] != "ready" for r in ranks),
+            _FIRST_ANSWER_SECONDS,
+        )
+
+    def _check_gpus(self) -> None:
+        workers, needed = self._link.state["workers"], self._options.require_gpus or 0
+        if short := [r for r, facts in workers.items() if len(facts.get("gpus", ())) < needed]:
+            raise StartError(
+                f"--require-gpus {needed} is not met on {name_ranks(short)}, so the pool was "
+                f"closed.\n{self.doctor()}"
+            )
+        if gap := _reports.gpu_gap(workers):
+            say(gap)
+
+    def _raise_if_ended(self) -> None:
+        if self._link.state["ending"]:
+            self._link.wait_until(lambda: False)  # until its job is gone
+            raise ended_error(self._link.state, self._link.record.line)
+
+    def _raise_if_ended_by_itself(self) -> None:
+        if not self._was_closed_here:
+            self._raise_if_ended()
+
+    def close(self) -> None:
+        """End the workers and the job. Safe to repeat."""
+        if self._link.is_inherited:
+            return
+        first, self._was_closed_here = not self._was_closed_here, True
+        try:
+            self._cleanups.close()
+        finally:
+            self._link.tell("close")
+            self._link.join()
+        if first and (leftover := self._link.state["ending"].get("leftover")):
+            say(f"{PoolWarning.__name__}: {leftover}", error=True)
+
+    def detach(self) -> None:
+        """Let go of a pool opened with `keep`, and leave it running."""
+        if not self._link.record.keep:
+            raise ConfigError("Only a pool opened with --keep can be left running. Use close().")
+        self._was_closed_here = True
+        self._tidy()
+        self._cleanups.close()
+        self._link.ask("leave")
+        self._link.hang_up(f"this process detached from it; `%pool attach {self.name}` finds it")
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def _tidy(self, _: object = None) -> None:
+        self._runner.tidy()
+        if self._link.record.keep and self._has_started and not self._link.is_closed:
+            self._link.tell("manifest", variables=manifest.describe(self._runner, self._namespace))
+            self._link.later(self._runner.workers.send_releases)
+
+    def _restore(self) -> None:
+        self.wait()
+        assert self._link.greeting is not None
+        if names := manifest.restore(
+            self._runner, self._link.greeting["manifest"], self._namespace
+        ):
+            say(f"Composites are back: {', '.join(names)}.")
+
+    # Blocks
+
+    def _choose(self, workers: int | None, ranks: Ranks) -> list[int]:
+        self.wait()
+        self._reminders.before_block()
+        chosen = list(range(self.size)) if ranks is None else parse_ranks(ranks, self.size)
+        if workers is None:
+            return chosen
+        if isinstance(workers, bool) or not hasattr(workers, "__index__") or workers < 1:
+            raise ConfigError(
+                f"A block needs a whole number of workers, 1 or more, not {workers!r}."
+            )
+        if workers > self.size:
+            raise ConfigError(
+                f"This block asks for {workers} workers, but the pool has {self.size}. Ask for "
+                f"fewer, or %pool close, then {self._wish.line(workers=workers)}"
+            )
+        if ranks is not None and workers != len(chosen):
+            raise ConfigError(
+                f"This block asks for {plural(workers, 'worker')} but names {len(chosen)}. "
+                "Give a number or ranks, not both."
+            )
+        return chosen[: operator.index(workers)]
+
+    def spmd(
+        self,
+        fn: Callable[..., Any],
+        /,
+        *args: Any,
+        workers: int | None = None,
+        ranks: Ranks = None,
+        **kwargs: Any,
+    ) -> Composite:
+        """Call `fn` on every worker, or on the first `workers`, or on `ranks`.
+
+        A Composite among the arguments arrives as that worker's entry.
+        """
+        if not callable(fn):
+            raise TypeError(f"spmd() runs a function, not {fn!r}. For source text, use run_cell().")
+        call = functools.partial(fn, *args, **kwargs)
+        return self._runner.call(call, self._choose(workers, ranks))
+
+    def run_cell(
+        self,
+        source: str,
+        namespace: dict[str, Any] | None = None,
+        *,
+        workers: int | None = None,
+        ranks: Ranks = None,
+    ) -> None:
+        """Run `source` as `%%spmd` does. Variables come from `namespace`, and Composites go there.
+
+        The default namespace is the notebook's, or the main script's.
+        """
+        self._namespace = main_namespace() if namespace is None else namespace
+        try:
+            self._runner.run_cell(source, self._namespace, self._choose(workers, ranks))
+        finally:
+            self._tidy()
+
+    @property
+    def client(self) -> "ipyparallel.Client":
+        """An ipyparallel client on the same workers. Engine ids are the workers' ranks."""
+        self.wait()
+        if self._client is None:
+            from pool._ipp.client import connect_client
+
+            assert self._link.greeting is not None
+            self._client = connect_client(self._link.greeting["client_info"], self._link.keys)
+            self._cleanups.callback(self._client.close)
+        return self._client
+
+    # Looking and mending
+
+    def logs(self, rank: int | None = None, lines: int = 50) -> str:
+        """The last lines of one worker's log, or of all the pool's logs. Works after closing."""
+        assert self._options.workers is not None
+        if rank is not None:
+            rank, *others = parse_ranks(rank, self._options.workers.minimum)
+            if others:
+                raise ConfigError("Name one worker's log, or none for all of them.")
+        return Text(read_logs(self._link.record.folder, rank, lines) or "The logs are empty.")
+
+    def stacks(self) -> str:
+        """Where each worker is right now, even inside compiled code."""
+        self._raise_if_ended()
+        return _reports.stacks(self._link)
+
+    def gpus(self) -> Table:
+        """Which GPUs each worker was given."""
+        self.wait()
+        return _reports.gpu_table(self._link.state["workers"], gpu_count())
+
+    def doctor(self, topic: str = "gpu", *, deep: bool = False) -> "Report":
+        """Account for each GPU that a worker cannot use. `deep` also makes a CUDA context."""
+        from pool._doctor import examine_pool
+
+        check_topic(topic)
+        self.wait()
+        self._runner.require_free(range(self.size))
+        hosts = {rank: facts["host"] for rank, facts in sorted(self._link.state["workers"].items())}
+
+        def call(fn: Callable[..., Any], args: Iterable[Any], ranks: Iterable[int]) -> list[Any]:
+            return self._runner.gather(functools.partial(fn, *args), sorted(ranks))
+
+        return examine_pool(call, hosts, self._options, open_line=self._wish.line, deep=deep)
+
+    def repair(self) -> list[int]:
+        """Replace lost and stuck workers, and return their ranks. The rest keep their variables."""
+        self.wait()
+        return self._replace(self._hurt())
+
+    def restart(self) -> None:
+        """Replace every worker, inside the same job. All variables on the workers are lost."""
+        self.wait()
+        self._replace(list(range(self.size)))
+
+    def _replace(self, ranks: list[int]) -> list[int]:
+        link, workers = self._link, self._runner.workers
+
+        def failed() -> dict[int, str]:
+            facts = {rank: workers.facts(rank) for rank in ranks}
+            return {rank: own["reason"] for rank, own in facts.items() if own["state"] == "lost"}
+
+        with self._runner.turn():
+            link.ask("replace", ranks=ranks)
+            settled = link.wait_until(
+                lambda: all(workers.is_free(rank) or rank in failed() for rank in ranks),
+                _REPLACEMENT_SECONDS,
+            )
+            self._raise_if_ended()
+            if replaced := [rank for rank in ranks if workers.is_free(rank)]:
+                for hook in self._after_replacement:
+                    hook(replaced)
+        if reasons := failed():
+            raise lost_error(reasons, link.state["workers"])
+        if not settled:
+            late = dict.fromkeys(set(ranks) - set(replaced), "its replacement has not started")
+            raise WorkerLostError(
+                f"No replacement came for {name_ranks(late)}. See %pool logs.", late
+            )
+        return replaced

@@ -1,0 +1,172 @@
+"""One block from its requests to its last answer, stopped early if anything goes wrong."""
+
+import threading
+import time
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from pool._blocks.deadlock import explain_deadlock, find_stuck
+from pool._blocks.workers import Workers
+from pool._comm.mailbox import Payload
+from pool._output import Output
+from pool._protocol import NOTEBOOK, Block, Done, Waiting
+
+_LOOK_SECONDS = 0.04
+# Ranks about to hit the same error, or to join the same deadlock, get this long to say so.
+_GRACE_SECONDS = 0.3
+# A worker that has not stopped by then is left behind, and named.
+_STOP_SECONDS = 1.1
+
+
+class Exchange:
+    """Ranks here are the pool's. The link's thread records; the caller's thread decides."""
+
+    def __init__(self, workers: Workers, block: int, ranks: Sequence[int], output: Output) -> None:
+        self.block = block
+        self.ranks = list(ranks)
+        self.identities = {rank: workers.identity(rank) for rank in ranks}
+        self.done: dict[int, Done] = {}
+        self.payloads: dict[int, Payload] = {}
+        self.lost: dict[int, str] = {}
+        self.deadlock: str | None = None
+        self.interrupted = False
+        self.error: Exception | None = None
+        self._workers = workers
+        self._output = output
+        self._fetches = False
+        self._waits: dict[int, Waiting] = {}
+        self._ends: Counter[int] = Counter()
+        self._open = set(ranks)
+        self._has_news = False
+        self._trouble_at: float | None = None
+        self._aborted_at: float | None = None
+        self._over = threading.Event()
+
+    @property
+    def left_behind(self) -> list[int]:
+        if self.error is not None:
+            return []
+        return [rank for rank in self.ranks if rank not in self.done and rank not in self.lost]
+
+    def run(
+        self, requests: Mapping[int, Block], parcels: Sequence[tuple[list[int], str, Payload]]
+    ) -> None:
+        link = self._workers.link
+        self._fetches = any(request.fetch for request in requests.values())
+        try:
+            link.later(lambda: self._begin(requests, parcels))
+            self._wait()
+        except KeyboardInterrupt:
+            self.interrupted = True
+            self._abort()
+            self._wait()
+        finally:
+            if not self._over.is_set():
+                self._abort()
+                link.call(self._end)
+
+    def _wait(self) -> None:
+        while not self._over.wait(_LOOK_SECONDS):
+            now = time.monotonic()
+            if self._workers.link.is_closed:
+                self.state_changed()
+                return
+            if self._aborted_at is None:
+                self._judge(now)
+            elif now > self._aborted_at + _STOP_SECONDS:
+                return
+            self._output.refresh()
+
+    def _judge(self, now: float) -> None:
+        done, waits = dict(self.done), dict(self._waits)
+        if self.lost:
+            self._abort()
+            return
+        failed = any(answer.failure or answer.interrupted for answer in done.values())
+        if not failed and (self._has_news or self.deadlock):
+            self._has_news = False
+            place = {rank: index for index, rank in enumerate(self.ranks)}
+            waiting = {place[rank]: wait for rank, wait in waits.items()}
+            left = {place[rank]: answer.ledger for rank, answer in done.items()}
+            if stuck := find_stuck(waiting, left, len(self.ranks)):
+                self.deadlock = explain_deadlock(stuck, waiting, left, self.ranks)
+        if failed or self.deadlock:
+            self._trouble_at = self._trouble_at or now
+            all_heard = len(done.keys() | waits.keys()) == len(self.ranks)
+            if all_heard or now > self._trouble_at + _GRACE_SECONDS:
+                self._abort()
+
+    def _abort(self) -> None:
+        self._aborted_at = time.monotonic()
+        running = [rank for rank in self.ranks if rank not in self.done]
+        self._workers.link.tell("abort", ranks=running, block=self.block)
+
+    # For the link's thread
+
+    def _begin(
+        self, requests: Mapping[int, Block], parcels: Sequence[tuple[list[int], str, Payload]]
+    ) -> None:
+        workers = self._workers
+        workers.listener = self
+        workers.send_releases()
+        try:
+            peers = workers.peers() if parcels else {}
+            for ranks, name, payload in parcels:
+                label = (self.block, NOTEBOOK, name)
+                workers.mailbox.send([peers[rank] for rank in ranks], label, payload)
+        except Exception as error:
+            self.error = error
+            self._end()
+            return
+        for rank, request in requests.items():
+            workers.send(self.identities[rank], request)
+        self.state_changed()
+
+    def _end(self) -> None:
+        if self._workers.listener is self:
+            self._workers.listener = self._workers.between_blocks
+            self._workers.mailbox.recall_segments()
+        self._over.set()
+
+    def answered(self, rank: int, answer: Done | Waiting) -> None:
+        if isinstance(answer, Waiting):
+            self._waits[rank] = answer
+        else:
+            self.done[rank] = answer
+            if answer.result is not None:
+                self.payloads[rank] = [memoryview(buffer) for buffer in answer.result]
+            self._check(rank)
+        self._has_news = bool(self._waits)
+
+    def delivered(self, rank: int, payload: Payload) -> None:
+        self.payloads[rank] = payload
+        self._check(rank)
+
+    def printed(self, rank: int, kind: str, content: Any) -> None:
+        if kind != "end":
+            self._output.feed(rank, kind, content)
+        elif content == self.block:
+            self._ends[rank] += 1
+            self._check(rank)
+
+    def state_changed(self) -> None:
+        ending = self._workers.link.state["ending"]
+        for rank in list(self._open):
+            facts = self._workers.facts(rank)
+            if ending or facts["state"] != "ready":
+                self.lost[rank] = facts["reason"] or (ending or {}).get("reason", "it was replaced")
+                self._close(rank)
+
+    def _check(self, rank: int) -> None:
+        if (done := self.done.get(rank)) and self._ends[rank] == 2:  # stdout and stderr
+            succeeded = done.failure is None and not done.interrupted
+            if rank in self.payloads or not (self._fetches and succeeded):
+                self._close(rank)
+
+    def _close(self, rank: int) -> None:
+        self._open.discard(rank)
+        if not self._open:
+            if self.lost:
+                self._abort()  # a stopped worker must not take the block up again
+            self._end()

@@ -1,0 +1,149 @@
+"""The owner's lines to its workers: the controller for requests, a mailbox for large values."""
+
+import pickle
+import socket
+from collections import defaultdict, deque
+from collections.abc import Iterable
+from functools import partial
+from typing import Any, Protocol
+
+import zmq
+
+from pool._comm.mailbox import Mailbox, Payload, Peer
+from pool._comm.shared import memory_domain
+from pool._link import Link
+from pool._protocol import Block, Done, Forget, Ping, Slot, Waiting
+from pool._wire import LOOPBACK, POOL_FRAME, Socket, connect, new_socket, waiting
+
+
+class Listener(Protocol):
+    """Called on the link's thread."""
+
+    block: int
+
+    def answered(self, rank: int, answer: Done | Waiting) -> None: ...
+    def delivered(self, rank: int, payload: Payload) -> None: ...
+    def printed(self, rank: int, kind: str, content: Any) -> None: ...
+    def state_changed(self) -> None: ...
+
+
+class Workers:
+    """A worker is known by its engine's identity, so its replacement is a stranger."""
+
+    def __init__(self, link: Link, between_blocks: Listener) -> None:
+        self.link = link
+        self.between_blocks = self.listener = between_blocks
+        self.busy: set[str] = set()
+        self.late_answers: deque[tuple[str, Done]] = deque()
+        self._reached: set[str] = set()
+        self._ranks: dict[str, int] = {}
+        self._released: deque[tuple[str, Slot]] = deque()
+        self._mux: Socket | None = None
+        own = Peer("the notebook", link.address, 0, memory_domain(socket.gethostname()))
+        self.mailbox = Mailbox(link.keys, own, link.record.listen)
+        link.read(self.mailbox.socket, self._from_mailbox)
+        link.on_output = self._printed
+        link.on_state.append(self._state_changed)
+
+    def facts(self, rank: int) -> dict[str, Any]:
+        facts: dict[str, Any] = self.link.state["workers"].get(rank, {})
+        return facts
+
+    def identity(self, rank: int) -> str:
+        return str(self.facts(rank).get("identity", ""))
+
+    def holds(self, rank: int, identity: str) -> bool:
+        """Whether that very worker is still there."""
+        facts = self.facts(rank)
+        return facts.get("identity") == identity and facts["state"] != "lost"
+
+    def is_free(self, rank: int) -> bool:
+        identity = self.identity(rank)
+        ready = self.facts(rank).get("state") == "ready"
+        return ready and identity in self._reached and identity not in self.busy
+
+    def peers(self) -> dict[int, Peer]:
+        workers = self.link.state["workers"]
+        return {rank: Peer(*facts["peer"]) for rank, facts in workers.items() if "peer" in facts}
+
+    def forget(self, identities: Iterable[str], order: Forget) -> None:
+        for identity in identities:
+            self.link.later(partial(self.send, identity, order))
+
+    def release(self, identity: str, slot: Slot) -> None:
+        """Called by finalizers."""
+        self._released.append((identity, slot))
+        # A kernel that exits clears its variables, and a kept pool must not follow suit.
+        if not self.link.record.keep:
+            self.link.later(self.send_releases)
+
+    # For the link's thread
+
+    def send(self, identity: str, request: Ping | Forget | Block) -> None:
+        assert self._mux is not None
+        if isinstance(request, Block):
+            self.busy.add(identity)
+        self._mux.send_multipart([identity.encode(), POOL_FRAME, pickle.dumps(request, 5)])
+
+    def send_releases(self) -> None:
+        slots = defaultdict(list)
+        while self._released:
+            identity, slot = self._released.popleft()
+            slots[identity].append(slot)
+        for identity, own in slots.items():
+            self.send(identity, Forget([], own))
+
+    def _state_changed(self) -> None:
+        greeting = self.link.greeting
+        if self.link.is_closed:
+            self.mailbox.close()
+        elif greeting is not None and "client_info" in greeting:
+            if self._mux is None:
+                self._mux = new_socket(zmq.DEALER)
+                connect(self._mux, self.link.keys, LOOPBACK, greeting["client_info"]["mux"])
+                self.link.read(self._mux, self._from_workers)
+            known, self._ranks = (
+                self._ranks,
+                {
+                    facts["identity"]: rank
+                    for rank, facts in self.link.state["workers"].items()
+                    if "identity" in facts
+                },
+            )
+            self._reached &= self._ranks.keys()
+            self.busy &= self._ranks.keys()
+            for identity in self._ranks.keys() - known.keys():
+                self._ping(identity, 0.005)
+        self.listener.state_changed()
+
+    def _ping(self, identity: str, seconds: float) -> None:
+        if identity in self._ranks and identity not in self._reached:
+            self.send(identity, Ping(identity))
+            self.link.after(seconds, partial(self._ping, identity, min(seconds * 1.5, 2)))
+
+    def _from_workers(self) -> None:
+        assert self._mux is not None
+        for sender, _, data in waiting(self._mux):
+            identity, answer = sender.decode(), pickle.loads(data)
+            if identity not in self._ranks:
+                continue
+            if isinstance(answer, Ping):
+                self._reached.add(identity)
+                self.link.notify()
+                continue
+            if isinstance(answer, Done):
+                self.busy.discard(identity)
+            if answer.block == self.listener.block:
+                self.listener.answered(self._ranks[identity], answer)
+            elif isinstance(answer, Done):
+                self.late_answers.append((identity, answer))
+                self.link.notify()
+
+    def _from_mailbox(self) -> None:
+        for (block, rank), payload in self.mailbox.receive():
+            if block == self.listener.block:
+                self.listener.delivered(rank, payload)
+
+    def _printed(self, events: list[Any]) -> None:
+        for rank, kind, content in events:
+            self.listener.printed(rank, kind, content)

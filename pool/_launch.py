@@ -1,0 +1,124 @@
+"""From the user's request to a running head process."""
+
+import argparse
+import os
+import shlex
+import subprocess
+import sys
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from textwrap import indent
+
+from pool._addresses import choose_addresses
+from pool._config import Options, add_option_flags, format_flags, resolve, to_plain
+from pool._errors import ConfigError, StartError
+from pool._job import end_without_head, job_request
+from pool._link import Link
+from pool._logs import tail
+from pool._records import Record, choose_name
+from pool._schedulers import get_scheduler, plan
+from pool._wire import Keys, allow_many_files
+
+Workers = int | str | tuple[int, int] | None
+
+
+@dataclass(frozen=True)
+class Wish:
+    """A pool as it was asked for. Equal wishes are met by the same pool."""
+
+    options: Options
+    name: str | None
+    keep: bool
+    given: Mapping[str, object] = field(compare=False)
+
+    @classmethod
+    def read(
+        cls,
+        profile: str | None,
+        workers: Workers,
+        name: str | None,
+        keep: bool,
+        overrides: Mapping[str, object],
+    ) -> "Wish":
+        options = resolve(profile, workers, overrides)
+        given = {key: value for key, value in overrides.items() if value is not None}
+        if workers is not None:
+            given["workers"] = workers
+        return cls(options, name if name is None else choose_name(name), bool(keep), given)
+
+    def plain_flags(self) -> dict[str, object]:
+        """`given` as the text of its flags, which JSON can hold."""
+        parser = argparse.ArgumentParser()
+        add_option_flags(parser)
+        return vars(parser.parse_args(shlex.split(format_flags(self.given))))
+
+    def line(self, **changes: object) -> str:
+        """The magic that asks for this pool, with `changes`. None removes an option."""
+        given = {
+            key: value for key, value in {**self.given, **changes}.items() if value is not None
+        }
+        size = (
+            format_flags({"workers": given.pop("workers")}).split()[-1]
+            if "workers" in given
+            else ""
+        )
+        words = [shlex.quote(self.options.profile), size, format_flags(given)]
+        words += [f"--name {self.name}" if self.name else "", "--keep" if self.keep else ""]
+        return " ".join(["%pool open", *filter(None, words)])
+
+
+def draft_record(wish: Wish) -> tuple[Record, list[str], str]:
+    """The record, notes for the user, and the job script. Nothing is started or written."""
+    planned = plan(wish.options)
+    scheduler = get_scheduler(planned.options.scheduler)
+    listen, addresses = choose_addresses(planned.options.interface, remote=scheduler.remote)
+    try:
+        cwd = os.getcwd()
+    except FileNotFoundError:
+        raise ConfigError("The working folder has been deleted. Change to another one.") from None
+    record = Record(
+        name=choose_name(wish.name),
+        line=wish.line(),
+        given=wish.plain_flags(),
+        options=to_plain(planned.options),
+        keep=wish.keep,
+        cwd=cwd,
+        python=planned.options.python or sys.executable,
+        keys=list(Keys.generate()),
+        listen=listen,
+        addresses=addresses,
+    )
+    return record, planned.notes, scheduler.script(job_request(record))
+
+
+def start_head(record: Record) -> Link:
+    """The link is not started yet."""
+    allow_many_files()
+    record.create_folder()
+    log = record.folder / "head.log"
+    with log.open("ab") as errors:
+        # Its own session keeps the notebook's interrupts, and its restart, from reaching it.
+        head = subprocess.Popen(
+            [sys.executable, "-P", "-m", "pool._head", record.name],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            stderr=errors,
+            start_new_session=True,
+        )
+    assert head.stdin is not None and head.stdout is not None
+    try:
+        with head.stdin, head.stdout:
+            os.write(head.stdin.fileno(), b"%d\n" % os.getpid())
+            # Start-up hooks in the user's Python may print first.
+            port = next((line[5:] for line in head.stdout if line.startswith(b"port ")), None)
+        if port is None:
+            raise StartError(
+                f"The pool's controller did not start:\n{indent(tail(log, 8), '    ')}"
+            )
+        record.pid, record.port = head.pid, int(port)
+        return Link(record, owns=True, head=head)
+    except BaseException:
+        head.terminate()
+        head.wait()
+        end_without_head(record.name)
+        raise

@@ -1,0 +1,50 @@
+"""What can be asked without a pool."""
+
+import time
+from typing import TYPE_CHECKING
+
+from pool._config import from_plain, list_profiles
+from pool._errors import ConfigError
+from pool._gpu import visible_gpus
+from pool._records import all_records
+from pool._tables import Table
+
+if TYPE_CHECKING:
+    from pool._doctor import Report
+
+
+def gpu_count() -> int:
+    """How many GPUs CUDA gives the calling process. CUDA itself is not started here."""
+    return len(visible_gpus())
+
+
+def check_topic(topic: str) -> None:
+    if topic != "gpu":
+        raise ConfigError(f"The doctor has no topic {topic!r}. This version has: gpu.")
+
+
+def doctor(topic: str = "gpu", *, deep: bool = False) -> "Report":
+    """Account for each GPU of this host, as the calling process sees it."""
+    from pool._doctor import examine_here
+
+    check_topic(topic)
+    return examine_here(deep=deep)
+
+
+def profiles() -> Table:
+    """The profiles that `open` accepts."""
+    rows = [[p.name, p.scheduler, p.summary, p.source] for p in list_profiles()]
+    return Table("", ["profile", "scheduler", "settings", "from"], rows)
+
+
+def pools() -> Table:
+    """This user's open pools."""
+    rows = []
+    for record in filter(lambda record: record.is_open, all_records()):
+        options = from_plain(record.options)
+        job = "local" if options.scheduler == "local" else f"{options.scheduler} {record.job_id}"
+        opened = time.strftime("%Y-%m-%d %H:%M", time.localtime(record.opened))
+        kept = "yes" if record.keep else "no"
+        rows.append([record.name, str(options.workers), job, record.host, opened, kept])
+    headers = ["name", "workers", "job", "opened on", "at", "kept"]
+    return Table("" if rows else "No pool is open.", headers, rows)

@@ -1,0 +1,63 @@
+"""The pool's own words to the user."""
+
+import sys
+import threading
+from typing import Any
+
+
+def in_notebook() -> bool:
+    """Whether what is displayed now can be updated later."""
+    ipython = sys.modules.get("IPython")
+    on_main = threading.current_thread() is threading.main_thread()
+    return on_main and ipython is not None and hasattr(ipython.get_ipython(), "kernel")
+
+
+def say(text: str, *, error: bool = False) -> None:
+    print(text, file=sys.stderr if error else sys.stdout, flush=True)
+
+
+class LiveDisplay:
+    """A place in a notebook's output that is rewritten, and leaves nothing in the end."""
+
+    def __init__(self) -> None:
+        self._handle: Any = None
+        self._shown: object = None
+
+    def show(self, data: dict[str, Any], metadata: dict[str, Any] | None = None) -> None:
+        from IPython.display import display
+
+        if data == self._shown:
+            return
+        self._shown = data
+        if self._handle is None:
+            self._handle = display(data, metadata=metadata, raw=True, display_id=True)
+        else:
+            self._handle.update(data, metadata=metadata, raw=True)
+
+    def erase(self) -> None:
+        if self._handle is not None:
+            # IPython's display() sends nothing for an empty bundle.
+            from IPython.display import publish_display_data
+
+            transient = {"display_id": self._handle.display_id}
+            publish_display_data({}, transient=transient, update=True)
+            self._handle = self._shown = None
+
+
+class LiveLine:
+    """A state that changes. A console gets a line for each change."""
+
+    def __init__(self) -> None:
+        self._display = LiveDisplay() if in_notebook() else None
+        self._text = ""
+
+    def show(self, text: str, clock: str) -> None:
+        if self._display is not None:
+            self._display.show({"text/plain": f"{text} ({clock})"})
+        elif text != self._text:
+            say(text)
+        self._text = text
+
+    def erase(self) -> None:
+        if self._display is not None:
+            self._display.erase()

@@ -1,0 +1,9 @@
+"""`Pool`, put together from its parts."""
+
+from pool._tasks.methods import TaskMethods
+
+
+class Pool(TaskMethods):
+    """Made by `pool.open` or `pool.attach`. As a context manager, it closes at the end."""
+
+    __module__ = "pool"

@@ -1,0 +1,121 @@
+"""A pool's state, GPUs and stacks, put into words and tables."""
+
+import time
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Iterable
+from typing import TypeVar
+
+from humanfriendly import format_timespan
+
+from pool._frames import Frame, format_frames
+from pool._link import Link
+from pool._ranks import format_ranks, name_ranks, plural
+from pool._tables import Table, Text
+from pool._wire import Message
+
+K = TypeVar("K", bound=Hashable)
+_STACKS_SECONDS = 3
+
+
+def _group(ranks: Iterable[int], key: Callable[[int], K]) -> dict[K, list[int]]:
+    groups = defaultdict(list)
+    for rank in sorted(ranks):
+        groups[key(rank)].append(rank)
+    return groups
+
+
+def time_left(state: Message) -> str:
+    return str(format_timespan(max(0, round(state["job"]["ends"] - time.time())), max_units=2))
+
+
+def progress(state: Message, size: int) -> str:
+    job = state["job"]
+    if job["id"] is None:
+        return "Submitting the job"
+    if state["state"] == "queued":
+        return f"{job['title']} is {job['state']}" + (f": {job['reason']}" if job["reason"] else "")
+    ready = sum(worker["state"] == "ready" for worker in state["workers"].values())
+    return f"{job['title']} is running: {ready} of {plural(size, 'worker')} up"
+
+
+def status_table(link: Link, size: int, remote: bool, stuck: list[int]) -> Table:
+    state, name = link.state, link.record.name
+    if ending := state["ending"]:
+        return Table(f"Pool {name} is closed: {ending['reason']}")
+    if state["state"] != "open":
+        return Table(f"Pool {name} is not open yet. {progress(state, size)}.")
+    workers = state["workers"]
+
+    def row(rank: int) -> tuple[str, str, str]:
+        worker = workers[rank]
+        condition = ": ".join(filter(None, [worker["state"], worker["reason"]]))
+        if rank in stuck:
+            condition = "still running an earlier block"
+        gpus = (
+            f"{len(worker['gpus'])} of {worker['physical']}" if worker.get("physical") else "none"
+        )
+        return worker["host"], gpus, condition
+
+    title = f"Pool {name}: {plural(size, 'worker')} "
+    title += f"in {state['job']['title']}" if remote else "on this machine"
+    if state["job"]["ends"]:
+        title += f", {time_left(state)} left"
+    rows = [[format_ranks(ranks), *cells] for cells, ranks in _group(workers, row).items()]
+    hurt = stuck or any(worker["state"] in ("lost", "stopped") for worker in workers.values())
+    footer = "%pool repair replaces the workers that are not ready." if hurt else ""
+    return Table(title, ["workers", "host", "GPUs", "state"], rows, footer)
+
+
+def gpu_gap(workers: dict[int, Message]) -> str | None:
+    def count(rank: int) -> tuple[int, int]:
+        return len(workers[rank].get("gpus", ())), workers[rank].get("physical", 0)
+
+    gaps = [
+        f"{name_ranks(ranks)} can use {usable} of {'their' if len(ranks) > 1 else 'its'} host's "
+        f"{plural(physical, 'GPU')}"
+        for (usable, physical), ranks in _group(workers, count).items()
+        if usable < physical
+    ]
+    text = "; ".join(gaps)
+    return f"{text[0].upper()}{text[1:]}. %pool doctor says why." if gaps else None
+
+
+def gpu_table(workers: dict[int, Message], own_count: int) -> Table:
+    def row(rank: int) -> tuple[str, ...]:
+        worker = workers[rank]
+        if "gpus" not in worker:
+            return worker["host"], "", worker["state"], ""
+        names = [f"{gpu['name']} ({gpu['pci']})" for gpu in worker["gpus"]]
+        usable = f"{len(names)} of {worker['physical']}"
+        return worker["host"], usable, ", ".join(names[:1]) or "none", ", ".join(names[1:])
+
+    rows = [[format_ranks(ranks), *cells] for cells, ranks in _group(workers, row).items()]
+    headers = ["workers", "host", "usable", "default GPU", "other GPUs"]
+    title = f"This process can use {plural(own_count, 'GPU')}."
+    return Table(title, headers, rows, gpu_gap(workers) or "")
+
+
+def stacks(link: Link) -> Text:
+    workers = link.state["workers"]
+    asked = {rank for rank, worker in workers.items() if worker["state"] == "ready"}
+    link.stacks = {}
+    link.tell("stacks")
+    link.wait_until(lambda: asked <= link.stacks.keys(), _STACKS_SECONDS)
+
+    def describe(rank: int) -> str:
+        if rank not in asked:
+            return ": ".join(filter(None, [workers[rank]["state"], workers[rank]["reason"]]))
+        if not (found := link.stacks.get(rank)):
+            return f"no answer from {workers[rank]['host']}"
+        frames = [Frame(*frame) for frame in found]
+        functions = {frame.function for frame in frames}
+        if "run_users_code" in functions:
+            return "\n".join(["running", *format_frames(frames)])
+        if "next_request" in functions and not functions & {"do_apply", "do_execute"}:
+            return "idle"
+        return "\n".join(["busy", *format_frames(frames, whole=True)])
+
+    groups = _group(workers, describe)
+    return Text(
+        "\n".join(f"[{format_ranks(r)}] {text}" for text, r in groups.items()) or "No workers yet."
+    )

@@ -1,0 +1,1 @@
+"""Independent pieces of work: futures, `map` and parallel loops."""

@@ -1,0 +1,145 @@
+"""Driving pools and real kernels from tests."""
+
+import os
+import queue
+import re
+import textwrap
+import time
+from dataclasses import dataclass, field
+
+import psutil
+from jupyter_client.manager import start_new_kernel
+
+
+def until(condition, what, seconds=10):
+    deadline = time.monotonic() + seconds
+    while not (result := condition()):
+        assert time.monotonic() < deadline, f"waited {seconds} s for {what}"
+        time.sleep(0.02)
+    return result
+
+
+def descendants(pid=None):
+    return set(psutil.Process(pid or os.getpid()).children(recursive=True))
+
+
+def is_running(process):
+    try:
+        return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return False
+
+
+class Cells:
+    """`cells("x = spmd.rank")` is a %%spmd cell, `cells.here(...)` an ordinary one."""
+
+    def __init__(self, pool):
+        self.pool = pool
+        self.namespace = {"__name__": "__main__"}
+
+    def __call__(self, source, **where):
+        self.pool.run_cell(textwrap.dedent(source), self.namespace, **where)
+
+    def here(self, source):
+        exec(textwrap.dedent(source), self.namespace)
+
+    def values(self, expression, **where):
+        self(f"outcome = {expression}", **where)
+        return self.namespace.pop("outcome").gather()
+
+    def __getitem__(self, name):
+        return self.namespace[name]
+
+    def __setitem__(self, name, value):
+        self.namespace[name] = value
+
+    def __contains__(self, name):
+        return name in self.namespace
+
+    def clear(self):
+        """Also rids the workers of what cells defined, so that no test leans on another."""
+        self.namespace.clear()
+        holdings = self.pool._runner.holdings
+        holdings.drop([*holdings.definitions])
+
+
+@dataclass
+class Reply:
+    """`outputs` is what a saved notebook would hold, and `messages` all that was sent."""
+
+    messages: list = field(default_factory=list)
+    outputs: list = field(default_factory=list)
+    error: str | None = None
+    traceback: str = ""
+
+    def add(self, message):
+        self.messages.append(message)
+        kind, content = message["msg_type"], message["content"]
+        if kind in ("stream", "display_data", "execute_result"):
+            self.outputs.append(content)
+        elif kind == "update_display_data":
+            for output in self.outputs:
+                if output.get("transient") == content["transient"]:
+                    output["data"] = content["data"]
+        elif kind == "error":
+            self.error = content["ename"]
+            self.traceback = re.sub(r"\x1b\[[\d;]*m", "", "\n".join(content["traceback"]))
+
+    def stream(self, name):
+        return "".join(output["text"] for output in self.outputs if output.get("name") == name)
+
+    @property
+    def text(self):
+        pieces = (o.get("text") or o["data"].get("text/plain", "") for o in self.outputs)
+        return "".join(p if p.endswith("\n") or not p else f"{p}\n" for p in pieces)
+
+
+class Kernel:
+    def __init__(self, cwd):
+        self.manager, self.client = start_new_kernel(kernel_name="python3", cwd=str(cwd))
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
+        self.client.stop_channels()
+        self.manager.shutdown_kernel(now=not self.manager.is_alive())
+
+    @property
+    def pid(self):
+        return self.manager.provisioner.pid
+
+    def start(self, source):
+        self._request = self.client.execute(
+            textwrap.dedent(source).lstrip("\n"), stop_on_error=False
+        )
+        self._reply = Reply()
+
+    def read(self, enough=lambda reply: False, seconds=60):
+        """The reply so far, once it is `enough` or the cell has ended."""
+        while not enough(self._reply):
+            try:
+                message = self.client.get_iopub_msg(timeout=seconds)
+            except queue.Empty:
+                raise AssertionError(f"the kernel went quiet after: {self._reply.text}") from None
+            if message["parent_header"].get("msg_id") == self._request:
+                if message["content"].get("execution_state") == "idle":
+                    break
+                self._reply.add(message)
+        return self._reply
+
+    def attempt(self, source):
+        self.start(source)
+        return self.read()
+
+    def run(self, source):
+        reply = self.attempt(source)
+        assert reply.error is None, reply.traceback
+        return reply
+
+    def value(self, expression):
+        return eval(self.run(f"print(repr({expression}))").stream("stdout"))
+
+    def restart(self):
+        self.manager.restart_kernel()
+        self.client.wait_for_ready(60)
