@@ -9,6 +9,7 @@ from IPython.core.magic import Magics, line_magic, magics_class
 from IPython.display import display
 
 import pool
+from magics.cells import open_pool
 from magics.parsing import HelpShown, Parser, split, with_guess
 from pool._config import add_option_flags  # so that every profile key is a flag
 
@@ -113,6 +114,7 @@ VERBS: dict[str, tuple[Callable[[Parser], object], Callable[..., object]]] = {
     "stacks": (_plain, lambda: print(_needed().stacks())),
     "gpus": (_plain, _gpus),
     "doctor": (_doctor_arguments, lambda **how: (pool.current() or pool).doctor(**how)),
+    "dask": (_plain, lambda: open_pool().dask()),
     "profiles": (_plain, lambda: pool.profiles()),
 }
 

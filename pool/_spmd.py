@@ -234,6 +234,18 @@ class Spmd:
         link = _link()
         return collectives.all_to_all(link, _one_each(link, values, "all_to_all"))
 
+    def local_part(self, array: Any) -> Any:
+        """This worker's piece of a distributed array."""
+        from pool._arrays.pieces import local_part
+
+        return local_part(array)
+
+    def global_indices(self, array: Any, axis: int | None = None) -> Any:
+        """Where this worker's piece lies in the whole: a slice per axis, or a range for `axis`."""
+        from pool._arrays.pieces import global_indices
+
+        return global_indices(array, axis)
+
 
 class _NoCommunicator(PoolError, AttributeError):
     """Also an AttributeError, so that completion and `inspect` pass over it."""
