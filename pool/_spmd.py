@@ -43,6 +43,16 @@ def use_messages(messages: Messages) -> Iterator[None]:
         _process.block = None
 
 
+@contextlib.contextmanager
+def use_rng(make_generator: Callable[[], np.random.Generator]) -> Iterator[None]:
+    """On this thread, `spmd.rng` is whatever `make_generator` returns each time that it is read."""
+    before, _thread.make_rng = getattr(_thread, "make_rng", None), make_generator
+    try:
+        yield
+    finally:
+        _thread.make_rng = before
+
+
 def stay_outside_blocks() -> None:
     """For a thread whose work has nothing to do with the block that its worker may be running."""
     _thread.is_outside = True
@@ -152,6 +162,9 @@ class Spmd:
     @property
     def rng(self) -> np.random.Generator:
         """A generator independent of every other worker's. `open --seed` makes it repeatable."""
+        make: Callable[[], np.random.Generator] | None = getattr(_thread, "make_rng", None)
+        if make is not None:
+            return make()
         if _process.rng is None:
             _process.rng = np.random.default_rng()
         return _process.rng

@@ -98,7 +98,7 @@ class Output:
                 count = sum(stream.cut_lines + 1 for stream in cut.values())
                 log = worker_log(self._folder, min(cut))
                 say(
-                    f"... too much output: {plural(count, 'line')} from {name_ranks(cut)} left out. "
+                    f"... too much output: {plural(count, 'line')} of {name_ranks(cut)} left out. "
                     f"All of it is in {log}{' and the logs beside it' * (len(cut) > 1)}. It ends:",
                     error=name == "stderr",
                 )

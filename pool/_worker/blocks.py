@@ -33,14 +33,12 @@ class BlockRunner:
     def __init__(
         self,
         rank: int,
-        notebook_address: str,
         shell: InteractiveShell,
         transport: WorkerTransport,
         interrupts: Interrupts,
     ) -> None:
         self.store = Store(shell.user_ns)
         self._rank = rank
-        self._notebook_address = notebook_address
         self._shell = shell
         self._transport = transport
         self._interrupts = interrupts
@@ -54,7 +52,7 @@ class BlockRunner:
         done = Done(block.id)
         peers = None
         if block.context is not None:
-            notebook = block.context.notebook._replace(address=self._notebook_address)
+            notebook = block.context.notebook._replace(address=definitions.notebook_address)
             self._context = block.context._replace(notebook=notebook)
             peers = [notebook, *block.context.peers.values()]
             done.notes = self._surroundings.follow(block.context)

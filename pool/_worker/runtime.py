@@ -89,12 +89,12 @@ class _Worker:
         )
         atexit._clear()  # IPython's would be slow, and it has no history to save
         definitions.worker_namespace, definitions.worker_rank = engine.shell.user_ns, settings.rank
+        definitions.notebook_address = settings.head_address
+        definitions.own_address = settings.address
         own = Peer(settings.host, settings.address, 0, memory_domain(settings.host))
         mailbox = Mailbox(settings.keys, own, settings.address)
         transport = WorkerTransport(mailbox, self._interrupts, self._answer)
-        self._runner = BlockRunner(
-            settings.rank, settings.head_address, engine.shell, transport, self._interrupts
-        )
+        self._runner = BlockRunner(settings.rank, engine.shell, transport, self._interrupts)
         engine.when_idle_and_readable(mailbox.socket.fileno(), transport.pump)
         engine.when_idle_and_readable(ends.orders, self._check_orders)
         self._console.announce(
