@@ -19,15 +19,37 @@ def ask_admin(case: Case, cards: Iterable[Card], problem: str, request: str) -> 
 
 
 def reopen(case: Case, **changes: object) -> str:
-    if case.open_line:
-        return f"`%pool close`, then `{case.open_line(**changes)}`"
-    # Saved facts do not hold the pool's line, whose options may include secrets.
-    words = [
-        f"without `{flag}`" if value is None or name == "env" else f"with `{flag} {value}`"
+    """None removes an option."""
+    flags = {name: f"--{name.replace('_', '-')}" for name in changes}
+    if not case.open_line:  # saved facts do not hold the pool's line, which may include secrets
+        words = [
+            f"without `{flags[name]}`" if value is None else f"with `{flags[name]} {value}`"
+            for name, value in changes.items()
+        ]
+        return " ".join(["close the pool and open it again", " and ".join(words)]).strip()
+    pool, line = case.pool, case.open_line()
+    in_profile = [
+        name
         for name, value in changes.items()
-        for flag in [f"--env {MASK}" if name == "env" else f"--{name.replace('_', '-')}"]
+        if value is None and getattr(pool, name, None) is not None and flags[name] not in line
     ]
-    return " ".join(["close the pool and open it again", " and ".join(words)]).strip()
+    first = f"take {' and '.join(in_profile)} out of the profile, then " if in_profile else ""
+    return f"{first}`%pool close`, then `{case.open_line(**changes)}`"
+
+
+def _reopen_with_variable(case: Case, name: str, value: str | None) -> str:
+    if not case.open_line:
+        how = f"without `--env {name}`" if value is None else f"with `--env {name}={value}`"
+        return f"{reopen(case)} {how}"
+    # Edit the line rather than the option, whose other entries may be a profile's secrets.
+    words = shlex.split(case.open_line())
+    given = [at for at, word in enumerate(words) if word.startswith(f"{name}=")]
+    given = [at for at in given if words[at - 1] == "--env"]
+    if value is None and not given:
+        return f"take {name} out of the profile's env, then {reopen(case)}"
+    kept = [word for at, word in enumerate(words) if at not in given and at + 1 not in given]
+    added = [] if value is None else ["--env", f"{name}={value}"]
+    return f"`%pool close`, then `{shlex.join(kept + added)}`"
 
 
 def request_gpus(case: Case, count: int) -> str:
@@ -46,18 +68,22 @@ def request_gpus(case: Case, count: int) -> str:
     return reopen(case, **changes)
 
 
+def one_gpu_each(case: Case) -> str:
+    workers = max(len(case.under_outer_mask), 1) * (case.pool.hosts if case.pool else 1)
+    return f"give each worker its own GPU: {reopen(case, workers=workers, gpus_per_worker=1)}"
+
+
 def set_variable(case: Case, name: str, value: str | None) -> str:
     """Give a variable a value, or remove it, so that the processes concerned start with it."""
     if case.pool and name == MASK and case.pool.sets_mask:
-        others = {key: text for key, text in case.pool_env.items() if key != name}
-        return reopen(case, env=others if value is None else {**others, name: value})
+        return _reopen_with_variable(case, name, value)
     if case.pool and name == MASK and _notebook_passes_mask(case):
         change = (
             f"del os.environ[{name!r}]" if value is None else f"os.environ[{name!r}] = {value!r}"
         )
         return f"run `import os; {change}`, then {reopen(case)}"
-    if case.pool and value is not None and case.open_line and name != MASK:
-        return reopen(case, env={**case.pool_env, name: value})
+    if case.pool and value is not None and not case.pool.has_setup:  # setup runs after env
+        return _reopen_with_variable(case, name, value)
     if case.place.platform == "win32":
         command = f"set {name}={value or ''}"
     else:

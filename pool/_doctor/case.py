@@ -1,6 +1,6 @@
 """One process's facts, arranged for the rules to ask questions of."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from functools import cached_property
 
 from pool._doctor.cards import Card, find, join
@@ -21,11 +21,10 @@ class Case:
         witnesses: Sequence[Facts] = (),
         pool: PoolFacts | None = None,
         open_line: Callable[..., str] | None = None,
-        pool_env: Mapping[str, str] | None = None,
     ) -> None:
         self.facts, self.survey, self.process = facts, facts.survey, facts.process
         self.place, self.env = facts.surroundings, facts.surroundings.env
-        self.pool, self.open_line, self.pool_env = pool, open_line, pool_env or {}
+        self.pool, self.open_line = pool, open_line
         self.job = find_job(self.place)
         self.cards = join(facts, witnesses)
         self.start_mask = _mask_at_start(facts, witnesses)
@@ -82,6 +81,11 @@ class Case:
         return unit if unit.endswith(".service") and not hosts_containers else None
 
     @property
+    def pool_has_own_job(self) -> bool:
+        """If so, opening the pool again may land on other hosts and other GPUs."""
+        return bool(self.pool and self.pool.scheduler not in ("local", "slurm-step") and self.job)
+
+    @property
     def pool_chose_mask(self) -> bool:
         return self.process.mask is not None and self.process.mask == self.process.assigned_mask
 
@@ -118,7 +122,8 @@ class Case:
         if not self.job:
             return self.cards
         fenced_off = [card for card in self.cards if is_fenced_off(card)]
-        within = [card for card in self.cards if card not in fenced_off]
+        reachable = [card for card in self.cards if card.reachable]
+        within = reachable or [card for card in self.cards if card not in fenced_off]
         count, indices = self.job.gpu_count, self.job.gpu_indices
         first = self.start_mask
         chosen = self.selected_by(first) if first is not None else []
@@ -127,8 +132,9 @@ class Case:
         if count is not None and count >= len(within):
             return within
         sliced = bool(first and first.startswith("MIG-"))
-        if indices and len(indices) == count and max(indices) < len(self.cards) and not sliced:
-            return [self.cards[index] for index in indices if self.cards[index] in within]
+        known = [card for card in self.cards if card.reachable or card.entry]
+        if indices and len(indices) == count and max(indices) < len(known) and not sliced:
+            return [known[index] for index in indices if known[index] in within]
         if count is not None and len(chosen) > count:
             return []  # a job script widened the mask, and nothing says which GPUs are the job's
         return chosen or (within if fenced_off else [])

@@ -1,6 +1,6 @@
 """Apply the rules to everything that one visit found. A pure function of the facts."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from dataclasses import dataclass
 
 from pool._doctor.case import Case
@@ -14,17 +14,13 @@ class Diagnosis:
     notebook: Case | None
 
 
-def diagnose(
-    visit: Visit,
-    open_line: Callable[..., str] | None = None,
-    pool_env: Mapping[str, str] | None = None,
-) -> Diagnosis:
+def diagnose(visit: Visit, open_line: Callable[..., str] | None = None) -> Diagnosis:
     def witnesses(facts: Facts) -> list[Facts]:
         seen = visit.notebook
         return [seen] if seen and seen.surroundings.machine == facts.surroundings.machine else []
 
     notebook = Case(visit.notebook) if visit.notebook else None
-    workers = [Case(w, witnesses(w), visit.pool, open_line, pool_env) for w in visit.workers]
+    workers = [Case(w, witnesses(w), visit.pool, open_line) for w in visit.workers]
     hosts: dict[str, list[Case]] = {}
     for case in workers:
         case.notebook = notebook

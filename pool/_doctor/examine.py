@@ -56,12 +56,14 @@ def examine_pool(
             scheduler=options.scheduler,
             gpus_per_node=options.gpus_per_node,
             gpus_per_worker=options.gpus_per_worker,
+            hosts=len(set(hosts.values())),
+            has_setup=bool(options.setup),
             sets_mask=MASK in options.env,
         )
         visit = Visit(workers=tuple(workers), notebook=notebook.result(), pool=pool)
     finally:
         background.shutdown(wait=False)  # an interrupt must not wait for a hung probe
-    return Report(visit, open_line, options.env)
+    return Report(visit, open_line)
 
 
 def _facts_here(deep: bool) -> Facts:
@@ -151,7 +153,7 @@ def _try_gpus(call: Call, group: list[Facts], onlookers: list[Facts]) -> Survey:
     witnesses = [o for o in onlookers if o.surroundings.machine == leader.surroundings.machine]
     uuids = sorted({uuid for facts in group for uuid in Case(facts, witnesses).granted_devices()})
     if not uuids:
-        return leader.survey
+        return replace(leader.survey, deep=Cuda())
     [(cuda, cupy)] = call(survey.try_gpus, (uuids,), [leader.rank or 0])
     libraries = dict(leader.survey.libraries)
     if cupy and (cupy.error or cupy.trouble):

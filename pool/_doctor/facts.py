@@ -5,7 +5,7 @@ from typing import Literal
 from msgspec import Struct
 
 
-class Record(Struct, kw_only=True, frozen=True, omit_defaults=True):
+class Record(Struct, kw_only=True, frozen=True, omit_defaults=True, forbid_unknown_fields=True):
     pass
 
 
@@ -80,6 +80,7 @@ class CudaDevice(Record, kw_only=True, frozen=True):
     uuid: str
     name: str = ""
     pci: str = ""
+    memory: int = 0
 
 
 class Context(Record, kw_only=True, frozen=True):
@@ -88,6 +89,7 @@ class Context(Record, kw_only=True, frozen=True):
 
 
 class Cuda(Answer, kw_only=True, frozen=True):
+    loaded: bool = False
     load_error: str | None = None
     library: str | None = None
     version: int | None = None  # the newest CUDA that the driver runs: 12040 is 12.4
@@ -201,6 +203,7 @@ class Process(Record, kw_only=True, frozen=True):
     assigned_mask: str | None = None  # what a pool set
     earlier_mask: str | None = None  # what that replaced
     misspelt: tuple[str, ...] = ()  # names that resemble the mask's
+    counted_none: bool = False  # `gpu_count()` has settled on 0
     cuda_loaded: bool = False
     forked_from_cuda: bool = False
     dask_monitor: bool = False
@@ -220,6 +223,8 @@ class PoolFacts(Record, kw_only=True, frozen=True):
     scheduler: str = "local"
     gpus_per_node: int | None = None
     gpus_per_worker: int | None = None
+    hosts: int = 1
+    has_setup: bool = False
     sets_mask: bool = False  # through its `env` option
 
 

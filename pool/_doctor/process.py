@@ -19,6 +19,7 @@ from pool._doctor.facts import Cuda, CudaDevice, Process, Surroundings
 from pool._doctor.jobs import JOB_VARIABLES
 from pool._gpu.assignment import ASSIGNED_MASK, EARLIER_MASK
 from pool._gpu.device import MASK
+from pool._gpu.discovery import remembered_gpus
 from pool._gpu.probes import Nonsense, mapped_library
 from pool._gpu.probes.bus import list_folder, read_text
 from pool._gpu.probes.cuda import LIBRARY, CudaError, Driver
@@ -110,6 +111,7 @@ def _process() -> Process:
         assigned_mask=os.environ.get(ASSIGNED_MASK),
         earlier_mask=os.environ.get(EARLIER_MASK),
         misspelt=tuple(sorted(filter(_resembles_mask, os.environ))),
+        counted_none=remembered_gpus() == (),
         cuda_loaded=_loaded_driver() is not None,
         forked_from_cuda=_forked_from_cuda(),
         dask_monitor=bool(dask and dask.config.get("distributed.diagnostics.nvml", True)),

@@ -2,7 +2,7 @@
 
 import copy
 import os
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from typing import Any
 
 from pool._doctor import saved
@@ -20,14 +20,9 @@ SCHEMA = 1
 class Report:
     """For each worker and each GPU of its host: can it be used, and if not, why, and what to do."""
 
-    def __init__(
-        self,
-        visit: Visit,
-        open_line: Callable[..., str] | None = None,
-        pool_env: Mapping[str, str] | None = None,
-    ) -> None:
+    def __init__(self, visit: Visit, open_line: Callable[..., str] | None = None) -> None:
         self._visit = visit
-        diagnosis = diagnose(visit, open_line, pool_env)
+        diagnosis = diagnose(visit, open_line)
         # Nothing below refers to the pool, so a report can outlive it and be pickled.
         self._stories = tell(diagnosis)
         self._workers = [_entry(case) for case in diagnosis.workers]

@@ -36,7 +36,9 @@ class Story:
 def tell(diagnosis: Diagnosis) -> list[Story]:
     groups: dict[object, list[Case]] = {}
     for case in diagnosis.workers:
-        groups.setdefault((_predicate(case, False), _details(case)), []).append(case)
+        groups.setdefault((_predicate(case, False), _deep_check(case), _details(case)), []).append(
+            case
+        )
     stories = [_story(_subject(cases), cases[0], len(cases) > 1) for cases in groups.values()]
     if notebook := diagnosis.notebook:
         stories = _beside_notebook(stories, notebook, diagnosis.workers)
@@ -66,7 +68,9 @@ def _beside_notebook(stories: list[Story], notebook: Case, workers: list[Case]) 
 
 def _story(subject: str, case: Case, several: bool) -> Story:
     grid, items = _details(case)
-    headline = f"{subject} {_predicate(case, several)}."
+    headline = f"{subject} {_predicate(case, several)}.{_deep_check(case)}"
+    if case.pool_has_own_job and not case.cards and not items:
+        headline += " To get one, open the pool with --gpus-per-node 1."
     return Story(headline, grid, items, _context(case) if items else "")
 
 
@@ -111,6 +115,17 @@ def _predicate(case: Case, several: bool) -> str:
         text += " each, as --gpus-per-worker asks"
     listed = len(case.held or case.visible)
     return text + (f" (CUDA lists {listed})" if listed > usable else "")
+
+
+def _deep_check(case: Case) -> str:
+    deep = case.survey.deep
+    if not deep or deep.trouble or not case.usable:
+        return ""
+    tried = {context.uuid for context in deep.contexts}
+    if spared := [card for card in case.usable if not tried & set(card.uuids)]:
+        why = f"{case.job} was not clearly granted" if case.job else "the deep check did not reach"
+        return f" No context was tried on {name_cards(spared)}, which {why}."
+    return " Each of those takes a context."
 
 
 def _context(case: Case) -> str:

@@ -61,7 +61,7 @@ def survey(
             name: _read(answers[name], ArrayLibrary, expected=len(own.listed)) for name in libraries
         },
         opencl=OpenCl(
-            wanted=deep or is_installed("pyopencl") or "OCL_ICD_VENDORS" in os.environ,
+            wanted=is_installed("pyopencl") or "OCL_ICD_VENDORS" in os.environ,
             place=place,
             vendors=tuple(
                 _read(answers[f"icd {source}"], OpenClVendor, source=source, library=library)

@@ -47,5 +47,10 @@ def remember_visible(gpus: Iterable[Gpu]) -> None:
     _visible[_environment_key()] = tuple(gpus)
 
 
+def remembered_gpus() -> tuple[Gpu, ...] | None:
+    """What `visible_gpus` would answer without probing."""
+    return _visible.get(_environment_key())
+
+
 def _environment_key() -> tuple[str | None, ...]:
     return tuple(os.environ.get(name) for name in _DECIDING_VARIABLES)

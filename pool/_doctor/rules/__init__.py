@@ -53,8 +53,10 @@ RULES: tuple[Rule, ...] = (
     windows.session,
     probes.cuda_broke,
     process.set_too_late,
+    process.counted_too_early,
     masks.pool_share,
     schedulers.masked,
+    masks.order,
     masks.hidden,
     process.forked,
     modes.compute_mode,
@@ -63,7 +65,6 @@ RULES: tuple[Rule, ...] = (
     # The rest are remarks, which cost no GPU.
     masks.second_obstacle,
     masks.misspelt,
-    masks.order,
     schedulers.not_granted,
     modes.one_instance,
     arrays.miscounts,
@@ -72,4 +73,5 @@ RULES: tuple[Rule, ...] = (
     opencl.vendors,
     probes.others_broke,
     sharing.idle_gpu,
+    sharing.exclusive_gpu,
 )

@@ -91,7 +91,7 @@ def container(case: Case) -> Iterator[Finding]:
         )
         return
 
-    files = case.survey.kernel.files
+    files = () if case.survey.kernel.trouble else case.survey.kernel.files
     numbered = [file for file in files if file.path[-1:].isdigit() and file.error != "ENOENT"]
     # Some runtimes also hide the other GPUs' entries in /proc, and so their files' numbers.
     unlisted = len(numbered) <= len([card for card in case.cards if card.file or card.reachable])
@@ -105,7 +105,7 @@ def container(case: Case) -> Iterator[Finding]:
     if not cards:
         return
     given = len(case.cards) - len(cards) if numbered else 0
-    if case.job and given and all(card in case.withheld for card in cards):
+    if case.job and given and case.job.gpu_count == given:
         grant = request_gpus(case, len(case.cards))
     yield finding(
         "container-subset" if given > 0 else "container-no-gpu",

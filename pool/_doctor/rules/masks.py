@@ -42,17 +42,12 @@ def hidden(case: Case) -> Iterator[Finding]:
     mask = case.outer_mask
     if mask is None:
         return
-    unproven = not case.unmasked and bool(case.survey.unmasked.trouble or case.visible)
-    cards = case.missing_where(
-        lambda card: (
-            card not in case.under_outer_mask
-            and (
-                card in case.unmasked
-                or ((unproven or card.uuid != next(iter(card.uuids), None)) and card.reachable)
-                or card in case.restored_by("whole-gpus")
-            )
-        )
+    # The list without the mask is no guide if it failed, or if a MIG instance displaced the rest.
+    no_guide = any(device.uuid.startswith("MIG-") for device in case.survey.unmasked.listed) or (
+        not case.unmasked and bool(case.survey.unmasked.trouble or case.visible)
     )
+    candidates = [card for card in case.cards if card.reachable] if no_guide else case.unmasked
+    cards = case.missing_where(lambda c: c in candidates and c not in case.under_outer_mask)
     if cards:
         yield _explain(case, mask, cards, Layer.MASK)
 
@@ -126,6 +121,10 @@ def _origin(case: Case, mask: str) -> str:
 def _mend(case: Case, intended: bool) -> str:
     if _changed_while_running(case):
         fix = f"remove the line of code that sets {MASK}, then {restart(case)}"
+    elif case.job and case.pool and case.pool.sets_mask:
+        fix = set_variable(case, MASK, None)  # which leaves the scheduler's own value
+    elif case.pool_has_own_job:
+        fix = f"remove the setup line that changes the scheduler's {MASK}, then {reopen(case)}"
     else:
         granted = [card for card in case.granted if card.reachable]
         # With no mask, a job would reach GPUs that are not its own.
@@ -151,6 +150,8 @@ def order(case: Case) -> Iterator[Finding]:
     places = case.read(mask).places
     meant, got = [case.in_nvml_order[place] for place in places], case.selected_by(mask)
     if set(meant) != set(got):
+        # A scheduler writes NVML's numbers, so there the job loses the GPU that it was granted.
+        lost = case.missing_where(lambda card: case.job and card in meant and card in case.granted)
         yield finding(
             "device-order-mismatch",
             f"{MASK}={mask} selects {name_cards(got)}, where nvidia-smi's numbers would "
@@ -159,5 +160,6 @@ def order(case: Case) -> Iterator[Finding]:
             f"NVML's order is {', '.join(card.id for card in case.in_nvml_order)}",
             fix=set_variable(case, "CUDA_DEVICE_ORDER", "PCI_BUS_ID"),
             confirmed=True,
-            cards=got,
+            cards=lost or got,
+            lost_at=Layer.MASK if lost else None,
         )

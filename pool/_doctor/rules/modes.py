@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from pool._doctor.advice import ask_admin, mask_for, reopen, restart, set_variable
+from pool._doctor.advice import ask_admin, mask_for, one_gpu_each, restart, set_variable
 from pool._doctor.cards import Card
 from pool._doctor.case import Case
 from pool._doctor.evidence import cuda_error, cuda_says, proof
@@ -70,12 +70,15 @@ def mig(case: Case) -> Iterator[Finding]:
     )
     if whole := [card for card in wanted if card.uuid and not _instances(card)]:
         cured = proof(case, "whole-gpus", "when the mask names only whole GPUs", whole)
+        fix = f"choose the whole GPUs instead: {set_variable(case, MASK, mask_for(whole))}"
+        if case.pool_has_own_job:
+            fix = "ask the scheduler for whole GPUs or for MIG instances, but not both"
         yield finding(
             "mig-hides-others",
             "CUDA drops whole GPUs as soon as it sees a MIG instance",
             "CUDA lists a MIG instance of another GPU",
             cured,
-            fix=f"choose the whole GPUs instead: {set_variable(case, MASK, mask_for(whole))}",
+            fix=fix,
             confirmed=cured,
             cards=whole,
             lost_at=Layer.CUDA,
@@ -159,8 +162,7 @@ def _busy(
     worker = next((other for other in case.neighbours if other.process.pid in pids), None)
     if worker:
         holder = f"worker {worker.facts.rank}"
-        count = max(len(case.under_outer_mask), 1)
-        fix = f"give each worker its own GPU: {reopen(case, workers=count, gpus_per_worker=1)}"
+        fix = one_gpu_each(case)
     elif notebook and nearby and notebook.process.pid in pids:
         holder = "this notebook"
         fix = "restart the kernel, and leave this GPU to the workers"

@@ -47,3 +47,23 @@ def forked(case: Case) -> Iterator[Finding]:
             cards=case.usable,
             lost_at=Layer.PROCESS,
         )
+
+
+def counted_too_early(case: Case) -> Iterator[Finding]:
+    """GPUs are counted once. One that was slow or broken at that moment stays left out."""
+    cards = case.usable if case.process.counted_none else []
+    if case.pool and case.pool.gpus_per_worker is None and case.pool_chose_mask:
+        mask = case.process.mask or ""
+        cards = case.missing_where(
+            lambda card: card in case.under_outer_mask and not any(u in mask for u in card.uuids)
+        )
+    if cards:
+        yield finding(
+            "count-out-of-date",
+            "it works now, but did not when the GPUs were counted",
+            f"CUDA now lists {name_cards(case.under_outer_mask)}",
+            fix=restart(case),
+            confirmed=True,
+            cards=cards,
+            lost_at=Layer.PROCESS,
+        )

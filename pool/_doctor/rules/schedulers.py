@@ -83,7 +83,9 @@ def _is_broken(case: Case, card: Card) -> bool:
 
 def not_granted(case: Case) -> Iterator[Finding]:
     """Where nothing fences GPUs off, a job can reach those of other jobs."""
-    if case.job and case.usable and not case.granted and case.job.gpu_count is None:
+    if not case.job or case.job.scheduler in ("Grid Engine", "HPC Pack"):
+        return  # these two may grant GPUs without a trace in the environment
+    if case.usable and not case.granted and case.job.gpu_count is None:
         yield finding(
             "scheduler-no-gpu-requested",
             f"{case.job} was granted no GPU, so those that it can reach may be other jobs'",

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from pool._doctor.advice import reopen
+from pool._doctor.advice import one_gpu_each, reopen
 from pool._doctor.cards import Card
 from pool._doctor.case import Case, name_cards
 from pool._doctor.findings import Finding, finding
@@ -17,6 +17,8 @@ def _working_on(case: Case) -> list[Card]:
 
 
 def idle_gpu(case: Case) -> Iterator[Finding]:
+    if case not in case.neighbours:  # the notebook is no worker
+        return
     used = {other.facts.rank or 0: {c.id for c in _working_on(other)} for other in case.neighbours}
     taken = set().union(*used.values())
     idle = [
@@ -40,3 +42,20 @@ def idle_gpu(case: Case) -> Iterator[Finding]:
                 confirmed=measured,
                 cards=[card],
             )
+
+
+def exclusive_gpu(case: Case) -> Iterator[Finding]:
+    """Before any worker has taken it, when nothing has failed yet."""
+    if case not in case.neighbours or case.survey.mps_pipes:
+        return
+    exclusive = [card for card in case.usable if card.nvml and card.nvml.mode == "exclusive"]
+    defaults = [card.id for other in case.neighbours for card in _working_on(other)]
+    if crowded := [card for card in exclusive if defaults.count(card.id) > 1]:
+        yield finding(
+            "exclusive-mode-busy",
+            f"several workers default to {name_cards(crowded)}, where only the first to start "
+            "computing will succeed",
+            "NVML shows the compute mode Exclusive Process",
+            fix=one_gpu_each(case),
+            cards=crowded,
+        )
