@@ -11,6 +11,7 @@ from pool._doctor.rules import RULES
 from tests.doctor import catalogue
 from tests.doctor.catalogue import EXAMPLES, WINDOWS_7, WINDOWS_11
 from tests.doctor.hosts import (
+    MIG,
     PCI,
     UUID,
     alone,
@@ -27,6 +28,7 @@ from tests.doctor.hosts import (
     on_windows,
     only,
     pooled,
+    with_cuda,
     without_gpus,
 )
 
@@ -87,6 +89,11 @@ def test_a_pools_split_is_no_fault_but_a_gpu_that_it_leaves_over_is():
     workers = [as_worker(healthy(), rank, rank) for rank in range(2)]
     assert pooled(workers, gpus_per_worker=1).ok
     assert not pooled(workers[:1], gpus_per_worker=1).ok
+
+
+def test_a_gpu_that_a_new_process_would_get_is_blamed_on_no_earlier_layer():
+    facts = with_cuda(catalogue.instance(), catalogue.sliced(MIG[0]), own=cuda(1))
+    assert only(alone(facts))["cause"] == "cvd-set-too-late"
 
 
 def test_an_empty_mask_is_mentioned_behind_a_broken_library():

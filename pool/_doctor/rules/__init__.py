@@ -27,6 +27,7 @@ Rule = Callable[[Case], Iterable[Finding]]
 
 RULES: tuple[Rule, ...] = (
     host.no_gpu,
+    process.set_too_late,  # out of turn: the GPUs that it claims pass every other layer
     host.other_driver,
     host.driver_not_loaded,
     host.lost,
@@ -52,7 +53,6 @@ RULES: tuple[Rule, ...] = (
     modes.mig,
     windows.session,
     probes.cuda_broke,
-    process.set_too_late,
     process.counted_too_early,
     masks.pool_share,
     schedulers.masked,
