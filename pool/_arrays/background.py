@@ -1,0 +1,61 @@
+"""What Dask needs in the notebook's process and in a worker's: a thread, and to be quiet."""
+
+import asyncio
+import functools
+import logging
+import threading
+from collections.abc import Callable, Coroutine
+from concurrent.futures import Future
+from typing import Any, TypeVar
+
+import dask
+
+T = TypeVar("T")
+
+
+@functools.cache
+def _loop() -> asyncio.AbstractEventLoop:
+    # Never stopped: a thread that waited on a stopped loop would wait for ever.
+    loop = asyncio.new_event_loop()
+    log = logging.getLogger("distributed")
+    loop.set_exception_handler(lambda _, what: log.error("%s", what))
+    threading.Thread(target=loop.run_forever, name="pool dask", daemon=True).start()
+    return loop
+
+
+def start(work: Coroutine[Any, Any, T]) -> Future[T]:
+    return asyncio.run_coroutine_threadsafe(work, _loop())
+
+
+def call(work: Callable[[], T]) -> T:
+    """Dask's objects may only be touched on their own thread."""
+
+    async def run() -> T:
+        return work()
+
+    return start(run()).result()
+
+
+def configure() -> None:
+    dask.config.set(
+        {
+            # It raises on a host whose driver is broken, which is when a pool is needed to say so.
+            "distributed.diagnostics.nvml": False,
+            # It samples every thread's stack a hundred times a second, cells included.
+            "distributed.worker.profile.enabled": False,
+        }
+    )
+
+
+def divert_logs(handler: logging.Handler) -> Callable[[], None]:
+    """Returns what undoes it."""
+    log = logging.getLogger("distributed")
+    before = log.handlers, log.propagate
+    log.handlers, log.propagate = [handler], False
+
+    def undo() -> None:
+        if log.handlers == [handler]:
+            log.handlers, log.propagate = before
+        handler.close()
+
+    return undo

@@ -1,0 +1,197 @@
+"""Dask on a pool: a scheduler in the notebook's process, and a Dask worker inside each engine."""
+
+import asyncio
+import contextlib
+import logging
+import os
+import sys
+import threading
+from concurrent.futures import Future
+from functools import partial
+from typing import Any, NoReturn
+
+from dask.typing import Key
+from distributed.scheduler import NoValidWorkerError, NoWorkerError
+
+from pool._arrays import background, internals, losses, worker
+from pool._arrays.scheduler import Scheduler
+from pool._arrays.security import new_security
+from pool._blocks.failures import ended_error
+from pool._blocks.runner import Runner
+from pool._errors import PoolClosedError, PoolError
+from pool._link import Link
+
+_CLOSING_SECONDS = 3
+
+
+class Cluster:
+    def __init__(self, link: Link, runner: Runner, threads: int) -> None:
+        self._link = link
+        self._runner = runner
+        self._threads = threads
+        self._security = new_security()
+        self._joined: dict[int, str] = {}  # each rank's engine, by its identity
+        self._followed: object = None
+        self._transitions = 0
+        self._closing: Future[None] | None = None
+        self._closing_lock = threading.Lock()
+        background.configure()
+        internals.spare_classes(_is_the_notebooks)
+        log = logging.FileHandler(link.record.folder / "dask.log", delay=True)
+        log.setLevel(logging.WARNING)
+        self._restore_logs = background.divert_logs(log)
+        self.scheduler = background.start(self._start_scheduler()).result()
+        try:
+            self.client = Client(
+                self,
+                f"tls://{link.address}:{self.scheduler.port}",
+                security=self._security,
+                loop=self.scheduler.loop,
+                direct_to_workers=True,
+            )
+        except BaseException:
+            background.start(self.scheduler.close())
+            self._restore_logs()
+            raise
+
+    async def _start_scheduler(self) -> Scheduler:
+        scheduler = Scheduler(self._link, self._security)
+        await scheduler.start()
+        return scheduler
+
+    def absent(self) -> list[int]:
+        """The ranks that have no Dask worker."""
+        identity, present = self._runner.workers.identity, self.scheduler.aliases
+        ranks = sorted(self._link.state["workers"])
+        return [r for r in ranks if r not in present or self._joined.get(r) != identity(r)]
+
+    def enlist(self) -> None:
+        """Start a Dask worker on each engine that lacks one and is free to."""
+        self.raise_if_unusable()
+        workers = self._runner.workers
+        if self._joined and not any(map(workers.is_free, self.absent())):
+            return
+        with self._runner.turn():
+            absent = self.absent()
+            # With no worker at all, asking the unfit ones gives the error that says why.
+            ranks = [r for r in absent if workers.is_free(r)] or ([] if self._joined else absent)
+            if ranks:
+                background.start(self._dismiss(ranks)).result()
+                identities = {rank: workers.identity(rank) for rank in ranks}
+                join = partial(worker.join, self.scheduler.port, self._security, self._threads)
+                self._runner.gather(join, ranks)
+                self._joined |= identities
+                self.client.scheduler_info()  # which its repr shows
+
+    async def _dismiss(self, ranks: list[int]) -> None:
+        for rank in ranks:
+            if address := self.scheduler.aliases.get(rank):
+                await self.scheduler.remove_worker(address, stimulus_id=f"dismiss-{address}")
+
+    def follow_notebook(self) -> None:
+        """Workers learn of a new folder, path or module edit with a block, so run an empty one."""
+        self.raise_if_unusable()
+        ipython = sys.modules.get("IPython")
+        cell = getattr(ipython and ipython.get_ipython(), "execution_count", 0)
+        with contextlib.suppress(FileNotFoundError):
+            now = cell, os.getcwd(), list(sys.path)
+            on_main = threading.current_thread() is threading.main_thread()
+            if now != self._followed and on_main and not self._runner.is_running:
+                self._followed = now
+                if free := list(filter(self._runner.workers.is_free, self._joined)):
+                    self._runner.call(int, sorted(free))
+
+    def was_used(self) -> bool:
+        """Since the last call."""
+        before, self._transitions = self._transitions, self.scheduler.transition_counter
+        return before != self._transitions or any(
+            state.processing for state in list(dict.values(self.scheduler.workers))
+        )
+
+    def state_changed(self) -> None:
+        """A frozen worker or a vanished node leaves its connections open, so Dask cannot tell."""
+        if self._link.state["ending"]:
+            self._begin_closing()
+        elif self._closing is None:
+            background.start(self._dismiss_the_lost())
+
+    async def _dismiss_the_lost(self) -> None:
+        for rank, identity in list(self._joined.items()):
+            facts = self._runner.workers.facts(rank)
+            if facts.get("identity") == identity and facts["state"] in ("lost", "stopped"):
+                if address := self.scheduler.aliases.get(rank):
+                    self.client.rpc.remove(address)
+                await self._dismiss([rank])
+
+    def raise_if_unusable(self) -> None:
+        if self._link.is_inherited:
+            raise PoolError("A forked process cannot use its parent's pool. Open its own.")
+        if self._closing is not None:
+            raise self._ended() from None
+
+    def _ended(self) -> PoolError:
+        if self._link.state["ending"]:
+            return ended_error(self._link.state, self._link.record.line)
+        return PoolClosedError(f"The pool is closed. To open a new one: {self._link.record.line}")
+
+    def close(self) -> None:
+        self._begin_closing().result()
+
+    def _begin_closing(self) -> Future[None]:
+        with self._closing_lock:
+            if self._closing is None:
+                self._closing = background.start(self._close())
+            return self._closing
+
+    async def _close(self) -> None:
+        keys = list(self.client.futures)
+        self.client.fail_all(self._ended())
+        for step in (self.client.disconnect, self.scheduler.close):
+            with contextlib.suppress(Exception):
+                await asyncio.wait_for(step(), _CLOSING_SECONDS)
+        losses.causes.update({key: losses.closed for key in keys if key not in losses.causes})
+        losses.explain_to_local_schedulers()
+        self._restore_logs()
+
+
+class Client(internals.Client):
+    """A `distributed.Client` that lives as long as its pool."""
+
+    def __init__(self, cluster: Cluster, address: str, **options: Any) -> None:
+        self._pool_cluster = cluster
+        super().__init__(address, **options)
+
+    @property
+    def dashboard_link(self) -> str:
+        return self._pool_cluster.scheduler.dashboard.link
+
+    def before_graph(self) -> None:
+        self._pool_cluster.follow_notebook()
+
+    def explain(self, key: Key, error: BaseException | None) -> BaseException | None:
+        if isinstance(error, NoWorkerError | NoValidWorkerError):
+            return losses.nowhere_to_run(error.task, self._pool_cluster.absent())
+        return cause() if error is None and (cause := losses.causes.get(key)) else None
+
+    def sync(self, *args: Any, **kwargs: Any) -> Any:
+        self._pool_cluster.raise_if_unusable()
+        try:
+            return super().sync(*args, **kwargs)
+        except (Exception, asyncio.CancelledError):
+            self._pool_cluster.raise_if_unusable()
+            raise
+
+    def close(self, *_: Any, **__: Any) -> None:
+        """Does nothing: the pool's arrays depend on this client, and it closes with the pool."""
+
+    def restart(self, *_: Any, **__: Any) -> NoReturn:
+        raise PoolError("These workers belong to the pool. To replace them, run %pool restart.")
+
+    restart_workers = restart
+
+    def shutdown(self) -> NoReturn:
+        raise PoolError("These workers belong to the pool. To end them, run %pool close.")
+
+
+def _is_the_notebooks(cls: type) -> bool:
+    return getattr(sys.modules["__main__"], cls.__name__, None) is cls

@@ -1,0 +1,88 @@
+"""Choosing between the CPU and the workers' GPUs, and saying so."""
+
+from collections import defaultdict
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from pool._arrays import gpu
+from pool._arrays.cluster import Cluster
+from pool._blocks.runner import Runner
+from pool._errors import ConfigError, PoolError
+from pool._output import say
+from pool._ranks import name_ranks
+
+
+class Devices:
+    def __init__(self, cluster: Cluster, runner: Runner, doctor: Callable[[], object]) -> None:
+        self._cluster = cluster
+        self._runner = runner
+        self._doctor = doctor
+        self._obstacles: dict[str, str] = {}  # by the engine's identity
+        self._said: set[str] = set()
+
+    def choose(
+        self, device: str, dtype: np.dtype[Any] | None, ranks: list[int]
+    ) -> tuple[bool, list[int]]:
+        """Whether an array goes to GPUs, and which of `ranks` get pieces."""
+        if not isinstance(device, str) or device not in ("auto", "gpu", "cpu"):
+            raise ConfigError(f'device must be "auto", "gpu" or "cpu", not {device!r}.')
+        if device == "cpu":
+            return False, ranks
+        obstacles = self.survey(ranks)
+        able = [rank for rank in ranks if not obstacles[rank]]
+        why = _explain(obstacles)
+        if not able:
+            if device == "gpu":
+                raise PoolError(
+                    f'device="gpu" needs a GPU that CuPy can use, but {why}. To compute without '
+                    f'one, pass device="cpu".\n{self._doctor()}'
+                )
+            self._say_once(f"Arrays are on the CPU: {why}.{self._pointer(ranks)}")
+            return False, ranks
+        if dtype is not None and not gpu.fits(dtype):
+            if device == "gpu":
+                raise ConfigError(
+                    f'A GPU cannot hold {dtype} values. Convert them, or pass device="cpu".'
+                )
+            self.note_type(dtype)
+            return False, ranks
+        if why:
+            self._say_once(f"GPU arrays and their work are on {name_ranks(able)} only: {why}.")
+        return True, able
+
+    def note_type(self, dtype: np.dtype[Any]) -> None:
+        self._say_once(f"Arrays of {dtype} are on the CPU: a GPU cannot hold that type.")
+
+    def survey(self, ranks: list[int]) -> dict[int, str]:
+        """What keeps each worker from computing on a GPU. Empty where nothing does."""
+        workers, known = self._runner.workers, self._obstacles
+        unknown = [rank for rank in ranks if known.get(workers.identity(rank)) != ""]
+        asked = [rank for rank in unknown if workers.facts(rank).get("gpus")]
+        answers = dict(zip(asked, asked and self._runner.gather(gpu.obstacle, asked), strict=True))
+        for rank in unknown:
+            known[workers.identity(rank)] = answers.get(rank, gpu.NO_GPU)
+        obstacles = {rank: known[workers.identity(rank)] for rank in ranks}
+        self._cluster.scheduler.gpu_ranks |= {r for r, found in obstacles.items() if not found}
+        return obstacles
+
+    def _pointer(self, ranks: list[int]) -> str:
+        hosts_have_some = any(self._runner.workers.facts(rank).get("physical") for rank in ranks)
+        return " %pool doctor says more." if hosts_have_some else ""
+
+    def _say_once(self, text: str) -> None:
+        if text not in self._said:
+            self._said.add(text)
+            say(text)
+
+
+def _explain(obstacles: dict[int, str]) -> str:
+    groups = defaultdict(list)
+    for rank, obstacle in obstacles.items():
+        if obstacle:
+            groups[obstacle].append(rank)
+    return "; ".join(
+        f"{name_ranks(ranks)} {'has' if len(ranks) == 1 else 'have'} {obstacle}"
+        for obstacle, ranks in groups.items()
+    )

@@ -1,0 +1,136 @@
+"""Lending pieces to blocks, on the workers, and finding out whether they were written to.
+
+A block gets the very memory that Dask holds. Neither NumPy nor CuPy reports a write, and CuPy has
+no read-only arrays, so a piece is checksummed when it is lent and after each block.
+"""
+
+import pickle
+import weakref
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+import xxhash
+from dask.typing import Key
+
+from pool._arrays import gpu, worker
+from pool._arrays.layout import Layout, PieceKey
+from pool._comm import definitions
+from pool._comm.pickling import is_gpu_array
+from pool._errors import PoolError
+
+_WORDS_AT_ONCE = 2**22
+
+
+@dataclass
+class _Loan:
+    checksum: object
+    is_out: Callable[[], object]  # whether anything but Dask may still refer to the memory
+
+
+class _Lease:
+    """The base of every view that a block has, so it dies with the last of them."""
+
+    def __init__(self, piece: Any) -> None:
+        self.piece, self.__array_interface__ = piece, piece.__array_interface__
+
+
+class Findings(NamedTuple):
+    changed: list[Key]  # with all else that Dask holds in the same memory
+    still_out: list[str]
+
+
+_loans: dict[PieceKey, _Loan] = {}
+
+
+def lend(layout: Layout) -> Any:
+    rank = definitions.worker_rank
+    if (key := layout.keys.get(rank)) is None:
+        xp = gpu.cupy() if layout.on_gpu and not gpu.obstacle() else np
+        return xp.empty(layout.piece_shape(rank), layout.dtype)
+    if (piece := worker.held().get(key)) is None:
+        raise PoolError(
+            "This handle is left from an earlier block, and its array has been changed or deleted "
+            "since. Use the array by the name that it has in the notebook."
+        )
+    if is_gpu_array(piece) or piece.dtype.kind not in "biufc":
+        watch([layout])
+        return piece.view()
+    lease = _loans[key].is_out() if key in _loans else None
+    if lease is None:
+        lease = _Lease(piece)
+        checksum = _loans[key].checksum if key in _loans else _checksum(piece)
+        _loans[key] = _Loan(checksum, weakref.ref(lease))
+    return np.asarray(lease) if isinstance(lease, _Lease) else piece.view()
+
+
+def watch(layouts: list[Layout]) -> None:
+    """For pieces whose other references cannot be followed, such as a Composite's."""
+    for key, piece in _own(layouts):
+        if key not in _loans:
+            _loans[key] = _Loan(_checksum(piece), lambda: True)
+
+
+def inspect(layouts: list[Layout]) -> Findings:
+    held = dict(worker.held())
+    for key in _loans.keys() - held.keys():
+        del _loans[key]
+    findings = Findings([], [])
+    for key, piece in _own(layouts):
+        if loan := _loans.get(key):
+            is_out = loan.is_out()
+            if _checksum(piece) != loan.checksum:
+                findings.changed.append(key)
+                findings.changed.extend(k for k, value in held.items() if _overlap(piece, value))
+            elif is_out:
+                findings.still_out.append(key[0])
+            else:
+                del _loans[key]
+    return findings
+
+
+def rename(old: Layout, new: Layout) -> None:
+    for key, piece in _own([old]):
+        new_key = new.keys[definitions.worker_rank]
+        worker.hold(new_key, piece)
+        if key in _loans and _loans[key].is_out():
+            _loans[new_key] = _Loan(_checksum(piece), _loans[key].is_out)
+
+
+def fetch(layout: Layout) -> Any:
+    return worker.held()[layout.keys[definitions.worker_rank]]
+
+
+def _own(layouts: list[Layout]) -> list[tuple[PieceKey, Any]]:
+    keys = filter(None, (layout.keys.get(definitions.worker_rank) for layout in layouts))
+    return [(key, piece) for key in keys if (piece := worker.held().get(key)) is not None]
+
+
+def _overlap(piece: Any, other: object) -> bool:
+    if is_gpu_array(piece):
+        return is_gpu_array(other) and bool(gpu.cupy().may_share_memory(piece, other))
+    return isinstance(other, np.ndarray) and np.may_share_memory(piece, other)
+
+
+def _checksum(piece: Any) -> object:
+    if is_gpu_array(piece):
+        with gpu.plain_errors("checking a local part for changes"):
+            return _gpu_checksum(piece)
+    data = pickle.dumps(piece) if piece.dtype.hasobject else piece.ravel("K").view(np.uint8)
+    return xxhash.xxh3_128_digest(data)
+
+
+def _gpu_checksum(piece: Any) -> list[int]:
+    """Each word is mixed with its place (splitmix64), so that swaps and sign changes show."""
+    cupy, word = gpu.cupy(), np.uint64
+    words = piece.ravel("A").view(f"u{min(piece.dtype.itemsize, 8)}")
+    sums = []
+    for start in range(0, words.size, _WORDS_AT_ONCE):
+        mixed = words[start : start + _WORDS_AT_ONCE].astype(word)
+        mixed += cupy.arange(mixed.size, dtype=word) * word(0x9E3779B97F4A7C15)
+        for shift, factor in (30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB), (31, 1):
+            mixed ^= mixed >> word(shift)
+            mixed *= word(factor)
+        sums.append(mixed.sum())
+    return [int(total) for total in sums]

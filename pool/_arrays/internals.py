@@ -1,0 +1,131 @@
+"""Every use of Dask's private interface. tests/arrays/test_internals.py fails when one changes."""
+
+from collections import Counter
+from collections.abc import Callable, Collection, Iterable
+from typing import Any
+
+import cloudpickle.cloudpickle
+import dask.array
+import distributed
+import distributed.worker
+from dask._task_spec import GraphNode, Task, _execute_subgraph
+from dask.typing import Key
+from distributed.core import clean_exception
+
+
+class Scheduler(distributed.Scheduler):
+    def __init__(self, **options: Any) -> None:
+        self.graphs_taken: Counter[str] = Counter()
+        super().__init__(**options)
+
+    def graph_refused(self, wanted: Collection[Key], missing: Collection[Key]) -> None:
+        """A hook: `wanted` cannot be computed."""
+
+    def _find_lost_dependencies(self, dsk: Any, keys: set[Key]) -> set[Key]:
+        if lost := super()._find_lost_dependencies(dsk, keys):
+            self.graph_refused(keys, lost - dsk.keys())
+        return lost
+
+    async def update_graph(self, client: str, *args: Any, **kwargs: Any) -> None:
+        try:
+            await super().update_graph(client, *args, **kwargs)
+        finally:
+            self.graphs_taken[client] += 1
+
+    def forget_data(self, keys: Iterable[Key], stimulus_id: str) -> None:
+        """As if the workers had lost it. What was computed from it already stays."""
+        tasks = [self.tasks[key] for key in keys if key in self.tasks]
+        for task in tasks:
+            task.has_lost_dependencies = True
+        held = [task.key for task in tasks if task.state == "memory"]
+        self.transitions(dict.fromkeys(held, "forgotten"), stimulus_id)
+
+    def free_unknown(self, address: str, key: Key) -> None:
+        """Free what a worker holds without the scheduler's knowledge."""
+        if key not in self.tasks and address in self.workers:
+            self.worker_send(address, {"op": "free-keys", "keys": [key], "stimulus_id": "pool"})
+
+
+class Client(distributed.Client):
+    graphs_sent = 0
+
+    def before_graph(self) -> None:
+        """A hook, called in the submitting thread."""
+
+    def explain(self, key: Key, error: BaseException | None) -> BaseException | None:
+        """A hook: a better error for a task that failed, or with None, was cancelled."""
+        return None
+
+    def fail_all(self, error: BaseException) -> None:
+        for state in list(self.futures.values()):
+            state.set_error(error, None)
+
+    async def disconnect(self) -> None:
+        await self._close(fast=True)
+
+    def _graph_to_futures(self, *args: Any, **kwargs: Any) -> Any:
+        self.before_graph()
+        with self._refcount_lock:
+            futures = super()._graph_to_futures(*args, **kwargs)
+            self.graphs_sent += 1
+        return futures
+
+    def _handle_cancelled_keys(self, keys: Any, reason: Any = None, msg: Any = None) -> None:
+        for key in keys:
+            if error := self.explain(key, None):
+                super()._handle_task_erred(key, error, None)
+            else:
+                super()._handle_cancelled_keys([key], reason, msg)
+
+    def _handle_task_erred(
+        self, key: Any = None, exception: Any = None, traceback: Any = None
+    ) -> None:
+        _, exception, traceback = clean_exception(exception, traceback)
+        super()._handle_task_erred(key, self.explain(key, exception) or exception, traceback)
+
+
+def rebind(array: dask.array.Array, other: dask.array.Array) -> None:
+    """Give `array` the contents of `other`, as `array[...] = other` does."""
+    array.dask, array._name, array._chunks = other.dask, other.name, other.chunks
+
+
+_run_task = distributed.worker._run_task_simple
+
+
+def guard_tasks(guard: Callable[[Any, Any], Any], shown_type: Callable[[Any], Any]) -> None:
+    """In this process, `guard(task, inputs)` runs each task. Clients are told `shown_type`."""
+
+    def run(task: Any, data: Any, time_delay: float) -> Any:
+        outcome: Any = _run_task(lambda inputs: guard(task, inputs), data, time_delay)  # type: ignore[arg-type]
+        if "type" in outcome:
+            outcome["type"] = shown_type(outcome["type"])
+        return outcome
+
+    distributed.worker._run_task_simple = run
+
+
+def wrap_calls(node: Any, wrap: Callable[[Any], Any]) -> Any:
+    """The task `node`, with `wrap(function)` in place of each function in it."""
+    if type(node) is not Task:
+        return node
+    if node.func is _execute_subgraph:
+        inner, *rest = node.args
+        inner = {key: wrap_calls(task, wrap) for key, task in inner.items()}
+        return Task(node.key, _execute_subgraph, inner, *(wrap_calls(arg, wrap) for arg in rest))
+    args = [wrap_calls(arg, wrap) if isinstance(arg, GraphNode) else arg for arg in node.args]
+    return Task(node.key, wrap(node.func), *args, **node.kwargs)
+
+
+_fill_class = cloudpickle.cloudpickle._class_setstate
+
+
+def spare_classes(is_own: Callable[[type], bool]) -> None:
+    """Keep cloudpickle from replacing these classes' methods with copies when they come home."""
+
+    def _class_setstate(cls: type, state: Any) -> Any:
+        return cls if is_own(cls) else _fill_class(cls, state)
+
+    # Pickles name it, and so other processes find the original.
+    _class_setstate.__module__ = _fill_class.__module__
+    _class_setstate.__qualname__ = _fill_class.__qualname__
+    cloudpickle.cloudpickle._class_setstate = _class_setstate

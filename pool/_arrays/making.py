@@ -1,0 +1,96 @@
+"""Making pieces, on the workers."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+from dask.utils import format_bytes
+
+from pool._arrays import gpu, worker
+from pool._arrays.layout import Layout, PieceKey
+from pool._comm import definitions
+from pool._comm.pickling import is_gpu_array
+from pool._spmd import spmd
+
+# Given the array module, the shape and the dtype.
+Maker = Callable[[Any, tuple[int, ...], Any], Any]
+
+
+class Description(NamedTuple):
+    kind: str
+    shape: tuple[int, ...] | None = None  # None for what is not a plain array
+    dtype: Any = None
+    on_gpu: bool = False
+
+
+def describe(value: Any) -> Description:
+    if type(value) in (np.ndarray, np.memmap) or is_gpu_array(value):
+        return Description(type(value).__name__, value.shape, value.dtype, is_gpu_array(value))
+    return Description(type(value).__name__)
+
+
+def make(layout: Layout, maker: Maker) -> None:
+    rank = definitions.worker_rank
+    shape = layout.piece_shape(rank)
+    size = format_bytes(int(np.prod(shape, dtype=float)) * layout.dtype.itemsize)
+    with gpu.plain_errors(f"making its {size} piece of a {layout.shape} {layout.dtype} array"):
+        piece = maker(gpu.cupy() if layout.on_gpu else np, shape, layout.dtype)
+    worker.hold(layout.keys[rank], piece)
+
+
+def zeros(xp: Any, shape: tuple[int, ...], dtype: Any) -> Any:
+    return xp.zeros(shape, dtype)
+
+
+def ones(xp: Any, shape: tuple[int, ...], dtype: Any) -> Any:
+    return xp.ones(shape, dtype)
+
+
+def random(seed: int | None, xp: Any, shape: tuple[int, ...], dtype: Any) -> Any:
+    own = np.random.SeedSequence(seed, spawn_key=(definitions.worker_rank,))
+    source = spmd.rng if seed is None else np.random.default_rng(own)
+    return xp.random.default_rng(int(source.integers(2**63))).random(shape, dtype=dtype)
+
+
+def given(values: Any, xp: Any, *_: object) -> Any:
+    return xp.asarray(values)
+
+
+def joined(places: list[tuple[slice, ...]], blocks: Any, xp: Any, shape: Any, dtype: Any) -> Any:
+    """Always a copy, so that writing to it changes no other array."""
+    whole = xp.empty(shape, dtype)
+    for place, block in zip(places, blocks, strict=True):
+        check_block(block, whole[place].shape, dtype)
+        whole[place] = xp.asarray(gpu.to_host(block) if xp is np else block)
+    return whole
+
+
+def check_block(block: Any, shape: tuple[int, ...], dtype: Any) -> None:
+    if np.ma.isMaskedArray(block) or not hasattr(block, "dtype"):
+        raise TypeError(f"Pieces are plain NumPy or CuPy arrays, not {type(block).__name__}.")
+    if block.shape != shape or not np.can_cast(block.dtype, dtype):
+        raise ValueError(
+            f"A chunk of this Dask array is {block.shape} {block.dtype}, where the array declares "
+            f"{shape} {dtype}. Give map_blocks the right chunks= and dtype=."
+        )
+
+
+def assemble(layout: Layout, places: list[tuple[slice, ...]], *blocks: Any) -> None:
+    """A Dask task."""
+    make(layout, lambda *form: joined(places, blocks, *form))
+
+
+def from_rank(function: Callable[[int], Any], on_gpu: bool | None) -> Any:
+    """With None, on the GPU if its type allows."""
+    with gpu.plain_errors("building its piece"):
+        piece = function(spmd.rank)
+        piece = np.asarray(piece) if isinstance(piece, list | tuple | range) else piece
+        if describe(piece).shape is None:
+            return piece
+        if on_gpu or (on_gpu is None and gpu.fits(piece.dtype)):
+            return gpu.cupy().asarray(piece)
+        return gpu.to_host(piece)
+
+
+def share(keys: dict[int, PieceKey], entry: Any) -> None:
+    worker.hold(keys[definitions.worker_rank], entry if is_gpu_array(entry) else np.asarray(entry))

@@ -1,0 +1,154 @@
+"""Putting an array's pieces on the workers, and giving the notebook a Dask array of them."""
+
+import contextlib
+import itertools
+import math
+from collections import defaultdict
+from collections.abc import Iterator
+from functools import partial
+from typing import Any
+
+import dask.array as da
+import distributed
+import numpy as np
+from dask.core import flatten
+
+from pool._arrays import background, losses, making
+from pool._arrays.cluster import Cluster
+from pool._arrays.layout import Layout, check_axis, spans
+from pool._blocks.composite import Composite
+from pool._blocks.runner import Runner
+from pool._errors import ConfigError
+from pool._ranks import name_ranks
+
+
+class Placer:
+    def __init__(self, cluster: Cluster, runner: Runner) -> None:
+        self._cluster = cluster
+        self._runner = runner
+
+    def make(self, layout: Layout, maker: making.Maker) -> da.Array:
+        with self.placing(layout):
+            self._runner.gather(partial(making.make, layout, maker), list(layout.keys))
+            return self.adopt(layout)
+
+    def send(self, layout: Layout, array: Any) -> da.Array:
+        with self.placing(layout):
+            for rank in layout.keys:
+                maker = partial(making.given, array[layout.index(rank)])
+                self._runner.gather(partial(making.make, layout, maker), [rank])
+            return self.adopt(layout)
+
+    def share(self, layout: Layout, composite: Composite) -> da.Array:
+        with self.placing(layout):
+            self._runner.gather(partial(making.share, layout.keys, composite), list(layout.keys))
+            return self.adopt(layout)
+
+    def copy(self, layout: Layout, array: da.Array) -> da.Array:
+        """Each worker gets only the slices that it needs, straight from those that have them."""
+        if not array.size:
+            return self.make(layout, making.zeros)
+        client = self._cluster.client
+        with self.placing(layout):
+            parts = client.persist([array[layout.index(rank)] for rank in layout.keys])
+            tasks = [
+                client.submit(
+                    making.assemble, layout, places(part), *blocks(part), workers=[rank], pure=False
+                )
+                for rank, part in zip(layout.keys, parts, strict=True)
+            ]
+            try:
+                client.gather(tasks)
+            except BaseException:
+                # The traceback would keep them, and so the work, alive.
+                for future in [*tasks, *distributed.futures_of(parts)]:
+                    future.release()
+                raise
+            return self.adopt(layout)
+
+    @contextlib.contextmanager
+    def placing(self, layout: Layout) -> Iterator[None]:
+        scheduler = self._cluster.scheduler
+
+        def free() -> None:
+            for rank, key in layout.keys.items():
+                scheduler.free_unknown(scheduler.aliases.get(rank, ""), key)
+
+        with self._runner.turn():
+            self._runner.require_free(list(layout.keys))
+            self._cluster.enlist()
+            try:
+                yield
+            except BaseException:
+                background.call(free)
+                raise
+
+    def adopt(self, layout: Layout) -> da.Array:
+        client, scheduler, keys = self._cluster.client, self._cluster.scheduler, layout.keys
+        sizes = {r: math.prod(layout.piece_shape(r)) * layout.dtype.itemsize for r in keys}
+        graph = {key: distributed.Future(key, client) for key in keys.values()}
+        background.call(partial(scheduler.adopt, client.id, keys, sizes, layout.on_gpu))
+        meta = np.empty((0,) * len(layout.shape), layout.dtype)
+        return da.Array(graph, layout.name, layout.chunks, meta=meta)
+
+    def is_on_gpu(self, array: da.Array) -> bool:
+        on_gpu = self._cluster.scheduler.on_gpu
+        return bool(on_gpu) and any(f.key in on_gpu for f in distributed.futures_of(array))
+
+    def with_known_shape(self, array: da.Array) -> da.Array:
+        """After `x[x > 0]`, only computing tells the lengths."""
+        if cause := losses.first_cause(f.key for f in distributed.futures_of(array)):
+            raise cause()
+        if not any(map(math.isnan, array.shape)):
+            return array
+        sized: da.Array = self._cluster.client.persist(array).compute_chunk_sizes()
+        return sized
+
+
+def places(array: da.Array) -> list[tuple[slice, ...]]:
+    return list(itertools.product(*map(spans, array.chunks)))
+
+
+def blocks(persisted: da.Array) -> list[distributed.Future[Any]]:
+    """In the order of `places`."""
+    futures = {future.key: future for future in distributed.futures_of(persisted)}
+    return [futures[key] for key in flatten(persisted.__dask_keys__())]
+
+
+def layout_of_entries(entries: dict[int, making.Description], axis: int) -> Layout:
+    shapes = {rank: entry.shape for rank, entry in entries.items() if entry.shape}
+    if len(shapes) < len(entries):
+        kinds = {
+            rank: f"a single {entry.dtype}" if entry.shape == () else f"a {entry.kind}"
+            for rank, entry in entries.items()
+            if rank not in shapes
+        }
+        raise ConfigError(
+            f"Each piece must be a NumPy or CuPy array with at least one axis, but there is "
+            f"{_by_worker(kinds)}. Wrap it in np.atleast_1d(...) on the workers, or gather() it."
+        )
+    first = max(shapes.values(), key=len)
+    axis = check_axis(axis, len(first))
+    if len({(len(s), s[:axis], s[axis + 1 :]) for s in shapes.values()}) > 1:
+        raise ConfigError(
+            f"The pieces cannot be joined along axis {axis}, since their other axes differ: "
+            f"{_by_worker(shapes)}. Choose another axis, or reshape them on the workers."
+        )
+    sizes = {rank: shape[axis] for rank, shape in shapes.items()}
+    filled = {rank: entry for rank, entry in entries.items() if sizes[rank]} or entries
+    if len({entry.dtype for entry in filled.values()}) > 1:
+        dtypes = {rank: entry.dtype for rank, entry in filled.items()}
+        raise ConfigError(
+            f"The pieces must have one dtype, but they are {_by_worker(dtypes)}. "
+            "Convert them with astype(...) on the workers."
+        )
+    shape = (*first[:axis], sum(sizes.values()), *first[axis + 1 :])
+    on_gpu = any(entry.on_gpu for entry in filled.values())
+    return Layout(shape, next(iter(filled.values())).dtype, axis, sizes, on_gpu)
+
+
+def _by_worker(values: dict[int, Any]) -> str:
+    groups = defaultdict(list)
+    for rank, value in values.items():
+        groups[value].append(rank)
+    return ", ".join(f"{value} on {name_ranks(ranks)}" for value, ranks in groups.items())

@@ -1,0 +1,82 @@
+"""The Dask worker inside an engine. It has its own threads, so tasks run during a cell."""
+
+import logging
+from typing import Any
+
+import distributed
+import numpy as np
+from dask.typing import Key
+from distributed.core import Status
+from distributed.security import Security
+
+from pool._arrays import background, gpu, internals
+from pool._comm import definitions
+from pool._errors import PoolError
+from pool._spmd import stay_outside_blocks
+
+_CONNECT_SECONDS = 30
+
+
+class _Worker(distributed.Worker):
+    def start_http_server(self, *_: Any, **__: Any) -> None:
+        """Dask's would answer anyone."""
+
+    async def get_data(self, comm: Any, keys: Any, who: Any = None, serializers: Any = None) -> Any:
+        return await super().get_data(comm, keys, who, gpu.serializers() or serializers)
+
+
+_current: _Worker | None = None
+
+
+def join(port: int, security: Security, threads: int) -> None:
+    background.configure()
+    background.divert_logs(logging.NullHandler())  # `client.get_worker_logs()` still has them
+    internals.guard_tasks(_run_task, lambda kind: np.ndarray if gpu.is_cupys(kind) else kind)
+    address = f"{definitions.notebook_address}:{port}"
+    try:
+        background.start(_join(f"tls://{address}", security, threads)).result()
+    except (OSError, RuntimeError) as error:
+        raise PoolError(
+            f"Dask cannot start here with its scheduler at {address} ({error.__cause__ or error}). "
+            "A firewall must let the workers and the notebook reach each other on any port."
+        ) from None
+
+
+async def _join(address: str, security: Security, threads: int) -> None:
+    global _current
+    if _current is not None:  # from before the pool was attached again
+        background.start(_current.close(executor_wait=False))
+    _current = _Worker(
+        address,
+        name=definitions.worker_rank,
+        host=definitions.own_address,
+        security=security,
+        nthreads=threads,
+        # With a limit, Dask would pause for ever when the memory in use is a cell's.
+        memory_limit=0,
+        death_timeout=_CONNECT_SECONDS,
+    )
+    await _current.start()
+
+
+def _run_task(task: Any, inputs: Any) -> Any:
+    stay_outside_blocks()
+    try:
+        return gpu.run_task(task, inputs)
+    except (SystemExit, KeyboardInterrupt) as error:  # these would end Dask's thread
+        raise RuntimeError(
+            f"The task raised {error!r}, which ends it but not the worker."
+        ) from None
+
+
+def held() -> dict[Key, Any]:
+    """All that Dask holds here."""
+    running = _current is not None and _current.status == Status.running
+    return _current.data if running else {}  # type: ignore[union-attr, return-value]
+
+
+def hold(key: Key, value: object) -> None:
+    """Give Dask the very object. The scheduler must be told next."""
+    worker = _current
+    assert worker is not None
+    background.call(lambda: worker.update_data({key: value}))
