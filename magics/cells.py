@@ -26,11 +26,17 @@ class CellMagics(Magics):
         assigns stays on the workers and becomes a Composite here: x[rank], x.gather(). In the
         cell, `spmd` has the worker's rank, its GPUs, and send, receive, plus and the like.
         """
-        parser = Parser("%%spmd", description="Run the cell on every worker.")
+        parser = Parser(
+            "%%spmd", "[N] [--ranks 0,2-3]", description="Run the cell on every worker."
+        )
         parser.add_argument("workers", nargs="?", type=int, metavar="N", help="the first N workers")
         parser.add_argument("--ranks", metavar="0,2-3", help="these workers")
         with contextlib.suppress(HelpShown):
             assert self.shell is not None
             chosen = parser.read(split(line))
             # The blank line stands for the magic's own, so that line numbers match the editor's.
-            open_pool().run_cell(f"\n{cell}", self.shell.user_ns, **chosen)
+            try:
+                open_pool().run_cell(f"\n{cell}", self.shell.user_ns, **chosen)
+            except SyntaxError as error:
+                # The pool's own frames would explain nothing.
+                raise error.with_traceback(None) from None

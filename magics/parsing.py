@@ -15,8 +15,9 @@ class HelpShown(Exception):
 class Parser(argparse.ArgumentParser):
     """Raises where argparse would end the kernel."""
 
-    def __init__(self, prog: str, **settings: Any) -> None:
-        super().__init__(prog, allow_abbrev=False, **settings)
+    def __init__(self, prog: str, takes: str = "[arguments]", **settings: Any) -> None:
+        # With no usage given, argparse makes one and then takes the magic's % for a format.
+        super().__init__(prog, f"%(prog)s {takes}", allow_abbrev=False, **settings)
 
     def error(self, message: str) -> NoReturn:
         raise ConfigError(f"{self.prog}: {message}. `{self.prog} --help` lists what it takes.")

@@ -14,7 +14,7 @@ from pool._blocks.composite import Composite
 from pool._blocks.failures import ended_error, lost_error
 from pool._blocks.runner import Runner, main_namespace
 from pool._config import from_plain
-from pool._errors import ConfigError, PoolWarning, StartError, WorkerLostError
+from pool._errors import ConfigError, PoolWarning, StartError, WorkerLostError, interruption
 from pool._job_view import Job
 from pool._launch import Wish
 from pool._link import Link
@@ -55,6 +55,10 @@ class BasePool:
         self._cleanups = contextlib.ExitStack()
         # Called with the ranks of workers that were replaced.
         self._after_replacement: list[Callable[[list[int]], None]] = []
+        # Entered for each of the user's own blocks.
+        self._around_block: Callable[[], contextlib.AbstractContextManager[object]] = (
+            contextlib.nullcontext
+        )
         self.job = Job(link)
         if (ipython := sys.modules.get("IPython")) and (shell := ipython.get_ipython()):
             shell.events.register("post_run_cell", self._tidy)
@@ -115,9 +119,14 @@ class BasePool:
                 self._has_started = True
                 self._check_gpus()
             except BaseException as error:
-                had_opened = self._link.state["state"] == "open" and self._link.record.keep
-                if not (had_opened and isinstance(error, KeyboardInterrupt)):
-                    self.close()
+                interrupted = isinstance(error, KeyboardInterrupt)
+                if interrupted and self._link.state["state"] == "open" and self._link.record.keep:
+                    raise
+                self.close()
+                if interrupted:
+                    raise interruption(
+                        "The pool was not opened, and its job is cancelled."
+                    ) from None
                 raise
         self._raise_if_ended()
         return self
@@ -240,7 +249,9 @@ class BasePool:
         if not callable(fn):
             raise TypeError(f"spmd() runs a function, not {fn!r}. For source text, use run_cell().")
         call = functools.partial(fn, *args, **kwargs)
-        return self._runner.call(call, self._choose(workers, ranks))
+        chosen = self._choose(workers, ranks)
+        with self._around_block():
+            return self._runner.call(call, chosen)
 
     def run_cell(
         self,
@@ -255,8 +266,10 @@ class BasePool:
         The default namespace is the notebook's, or the main script's.
         """
         self._namespace = main_namespace() if namespace is None else namespace
+        chosen = self._choose(workers, ranks)
         try:
-            self._runner.run_cell(source, self._namespace, self._choose(workers, ranks))
+            with self._around_block():
+                self._runner.run_cell(source, self._namespace, chosen)
         finally:
             self._tidy()
 
@@ -268,7 +281,7 @@ class BasePool:
             from pool._ipp.client import connect_client
 
             assert self._link.greeting is not None
-            self._client = connect_client(self._link.greeting["client_info"], self._link.keys)
+            self._client = connect_client(self._link.greeting["client_info"])
             self._cleanups.callback(self._client.close)
         return self._client
 

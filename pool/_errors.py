@@ -75,6 +75,13 @@ class WorkerLostError(PoolError):
         self.reasons = dict(reasons or {})
 
 
+def interruption(text: str) -> KeyboardInterrupt:
+    """A plain KeyboardInterrupt, which IPython shows without the pool's own frames."""
+    error = KeyboardInterrupt(text)
+    error._render_traceback_ = lambda: [f"\x1b[31mKeyboardInterrupt\x1b[0m: {text}"]  # type: ignore[attr-defined]
+    return error
+
+
 class PoolWarning(UserWarning):
     """Something went on, but probably not as intended."""
 

@@ -27,13 +27,18 @@ def users_frames(frames: Sequence[Frame]) -> list[Frame]:
     if cells and inside[cells[0]].function == "<module>":
         inside = inside[cells[0] :]  # past the event loop of a cell that awaits
     package = str(Path(frames[entries[-1]].file).parents[1]) if entries else _PACKAGE
-    kept = []
+    kept, in_pool = [], False
     for frame in inside:
-        if frame.file.startswith(f"{package}/_spmd.py"):
-            break
-        if not frame.file.startswith(f"{package}/") and "/IPython/core/" not in frame.file:
+        if frame.file.startswith(f"{package}/"):
+            in_pool = True
+        elif "/IPython/core/" not in frame.file and not (in_pool and _is_library(frame)):
             kept.append(frame)
+            in_pool = False  # the pool has called back, as into the function given to `reduce`
     return kept
+
+
+def _is_library(frame: Frame) -> bool:
+    return "/lib/python" in frame.file or frame.file.endswith((".pyx", "/_zmq.py"))
 
 
 def _where(frame: Frame) -> str:
@@ -53,7 +58,7 @@ def _source(frame: Frame) -> str:
 def describe_place(frames: Sequence[Frame]) -> str:
     """One line: the innermost place in the user's own code, or else the innermost at all."""
     frames = users_frames(frames)
-    own = [frame for frame in frames if "/lib/python" not in frame.file] or frames
+    own = [frame for frame in frames if not _is_library(frame)] or frames
     if not own:
         return ""
     source = _source(own[-1])

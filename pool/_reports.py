@@ -70,11 +70,16 @@ def gpu_gap(workers: dict[int, Message]) -> str | None:
     def count(rank: int) -> tuple[int, int]:
         return len(workers[rank].get("gpus", ())), workers[rank].get("physical", 0)
 
+    # Workers that were each given their own share of a host's GPUs miss nothing.
+    given = defaultdict(set)
+    for worker in workers.values():
+        given[worker["host"]].update(gpu["uuid"] for gpu in worker.get("gpus", ()))
+    short = [r for r, worker in workers.items() if len(given[worker["host"]]) < count(r)[1]]
+
     gaps = [
         f"{name_ranks(ranks)} can use {usable} of {'their' if len(ranks) > 1 else 'its'} host's "
         f"{plural(physical, 'GPU')}"
-        for (usable, physical), ranks in _group(workers, count).items()
-        if usable < physical
+        for (usable, physical), ranks in _group(short, count).items()
     ]
     text = "; ".join(gaps)
     return f"{text[0].upper()}{text[1:]}. %pool doctor says why." if gaps else None

@@ -1,11 +1,13 @@
 """Driving pools and real kernels from tests."""
 
+import contextlib
 import os
 import queue
 import re
 import textwrap
 import time
 from dataclasses import dataclass, field
+from pathlib import Path
 
 import psutil
 from jupyter_client.manager import start_new_kernel
@@ -28,6 +30,25 @@ def is_running(process):
         return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
     except psutil.NoSuchProcess:
         return False
+
+
+def processes_naming(pool_name):
+    """A pool's head, supervisors and workers, wherever the scheduler started them."""
+    ticket = os.path.join(os.environ["POOL_STATE_DIR"], "pools", pool_name, "ticket.json")
+    return {
+        process
+        for process in psutil.process_iter(["cmdline"])
+        if (words := process.info["cmdline"] or [])
+        and (ticket in words or words[-2:] == ["pool._head", pool_name])
+    }
+
+
+def lent_segments(process):
+    names = []
+    for link in Path(f"/proc/{process.pid}/fd").iterdir():
+        with contextlib.suppress(FileNotFoundError):
+            names.append(os.readlink(link))
+    return [name for name in names if "memfd:pool" in name]
 
 
 class Cells:
@@ -138,7 +159,7 @@ class Kernel:
         return reply
 
     def value(self, expression):
-        return eval(self.run(f"print(repr({expression}))").stream("stdout"))
+        return eval(self.run(f"print(repr(({expression})))").stream("stdout"))
 
     def restart(self):
         self.manager.restart_kernel()

@@ -26,7 +26,7 @@ class ContextWatch:
         stdlib = sysconfig.get_path("stdlib")
         self._libraries = (os.path.dirname(stdlib) + os.sep + "python", *site.getsitepackages())
 
-    def _now(self) -> Context:
+    def now(self) -> Context:
         env = dict(os.environ)
         if env != self._first_env:
             self._changed_env |= {name for name, _ in env.items() ^ self._first_env.items()}
@@ -42,7 +42,7 @@ class ContextWatch:
         )
 
     def attach(self, requests: Mapping[int, Block]) -> None:
-        context = self._now()
+        context = self.now()
         for rank, request in requests.items():
             if self._known.get(self._workers.identity(rank)) != context:
                 request.context = context

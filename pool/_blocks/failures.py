@@ -92,7 +92,7 @@ def failure_error(
     for members in list(groups.values())[:_MOST_GROUPS]:
         failure = failures[members[0]]
         who = sentence(name_ranks(members))
-        if (places := [ranks.index(rank) for rank in members]) != members:
+        if not failure.doing and (places := [ranks.index(rank) for rank in members]) != members:
             who += f" ({name_ranks(places, 'rank')} of this block)"
         what = failure.type + (f": {failure.message}" if failure.message else "")
         lines.append(

@@ -28,7 +28,7 @@ def restore(runner: Runner, manifest: dict[str, Any], namespace: Namespace) -> l
     workers = runner.workers
     shared: dict[Any, Entry] = {}  # aliases share entries, and an entry is freed only once
     slots, names = defaultdict(list), []
-    for name, saved in manifest.items():
+    for name, saved in sorted(manifest.items()):
         entries = {}
         for rank, (identity, (block, label), fields) in saved["entries"].items():
             if (key := (identity, block, label)) not in shared:

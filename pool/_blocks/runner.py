@@ -21,7 +21,14 @@ from pool._blocks.variables import Holdings, Namespace, Shipment
 from pool._blocks.workers import Workers
 from pool._comm.mailbox import Payload
 from pool._comm.pickling import unpack
-from pool._errors import DeadlockError, PoolError, PoolWarning, TransferError, WorkerLostError
+from pool._errors import (
+    DeadlockError,
+    PoolError,
+    PoolWarning,
+    TransferError,
+    WorkerLostError,
+    interruption,
+)
 from pool._frames import CELL_PREFIX
 from pool._link import Link
 from pool._output import BetweenBlocks, new_output, say
@@ -53,10 +60,12 @@ class Runner:
         self.holdings = Holdings(self)
         self.as_dask_array: Callable[[Composite, int], dask.array.Array]
         self.reduce_dask_array: Callable[[Any, list[int]], Any]
+        # Called with a block's workers, before anything is sent to them.
+        self.before_block: list[Callable[[list[int]], None]] = []
         self._was_used = False
         self.is_running = False
         self._link = link
-        self._context = ContextWatch(self.workers)
+        self.context = ContextWatch(self.workers)
         self._blocks = itertools.count(1)
         self._lock = threading.RLock()
         link.on_tick.append(self._between_blocks.flush)
@@ -139,6 +148,8 @@ class Runner:
         return self.call(partial(_same, value), [rank])._entries[rank]
 
     def _prepare(self, namespace: Namespace, ranks: list[int]) -> Shipment:
+        for hook in self.before_block:
+            hook(ranks)
         self.require_free(ranks)
         self.tidy()
         identities = {rank: self.workers.identity(rank) for rank in ranks}
@@ -178,7 +189,7 @@ class Runner:
                 if definition is None or self.workers.identity(rank) not in definition.workers:
                     requests[rank].composites[name] = slots.get(rank)
         large = self._route(shipment, requests)
-        self._context.attach(requests)
+        self.context.attach(requests)
 
         output = new_output(self._link.record.folder, len(ranks))
         exchange = Exchange(self.workers, block, ranks, output)
@@ -188,7 +199,7 @@ class Runner:
             large.clear()
             shipment.parcels.clear()
             for rank, done in exchange.done.items():
-                self._context.confirm(exchange.identities[rank], requests[rank])
+                self.context.confirm(exchange.identities[rank], requests[rank])
                 for name in done.loaded:
                     self.holdings.held[name].workers.add(exchange.identities[rank])
             yield exchange
@@ -276,7 +287,7 @@ class Runner:
         if exchange.interrupted:
             for note in behind:
                 say(note, error=True)
-            raise KeyboardInterrupt
+            raise interruption("The block was stopped. What it had assigned so far is kept.")
         if exchange.error is not None:
             raise exchange.error
         if exchange.lost:

@@ -9,6 +9,8 @@ classes are known by a token that is the same in every process.
 
 import dis
 import functools
+import linecache
+import marshal
 import secrets
 import sys
 import types
@@ -69,6 +71,22 @@ def names_in(code: types.CodeType) -> tuple[frozenset[str], frozenset[str]]:
             reads |= inner_reads
             mentions |= inner_mentions
     return frozenset(reads), frozenset(mentions)
+
+
+def reduce_code(code: types.CodeType) -> tuple[Any, ...]:
+    """With its file name and its cell's text, for tracebacks and for compilers such as Numba."""
+    cached: Any = linecache.cache.get(code.co_filename, ())
+    is_cell = len(cached) == 4 and cached[1] is None
+    # Later versions of the format depend on reference counts, and would spoil fingerprints.
+    return _load_code, (marshal.dumps(code, 2), "".join(cached[2]) if is_cell else "")
+
+
+def _load_code(data: bytes, source: str) -> types.CodeType:
+    code: types.CodeType = marshal.loads(data)
+    if source:
+        entry = (len(source), None, source.splitlines(keepends=True), code.co_filename)
+        linecache.cache.setdefault(code.co_filename, entry)
+    return code
 
 
 def reduce_function(function: types.FunctionType) -> tuple[Any, ...]:

@@ -66,6 +66,8 @@ class Packer(cloudpickle.Pickler):
             self.reads |= reads
             self.mentions |= mentions
             return definitions.reduce_function(obj)
+        if kind is types.CodeType:
+            return definitions.reduce_code(obj)
         if is_gpu_array(obj):
             return _on_gpu, (obj.get(order="A"),)
         if self._reduce_dask_array and kind is getattr(

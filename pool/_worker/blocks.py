@@ -11,7 +11,7 @@ from collections.abc import Awaitable, Callable
 from functools import partial
 from typing import Any
 
-from IPython.core.interactiveshell import InteractiveShell
+from IPython.core.interactiveshell import ExecutionResult, InteractiveShell
 from IPython.display import display
 
 from pool._comm import definitions
@@ -42,11 +42,18 @@ class BlockRunner:
         self._shell = shell
         self._transport = transport
         self._interrupts = interrupts
-        self._surroundings = Surroundings()
+        self.surroundings = Surroundings()
         self._context: Context
         self._loop: asyncio.AbstractEventLoop | None = None
         self._doing = ""
         self._before: dict[str, Any] | None = None
+        self._inner_cells: list[ExecutionResult] = []
+        shell.events.register("post_run_cell", self._inner_cell_ended)
+
+    def _inner_cell_ended(self, result: ExecutionResult) -> None:
+        """A magic such as %%capture runs a cell of its own, and keeps that cell's error to itself."""
+        if self._before is not None and result is not None and not result.success:
+            self._inner_cells.append(result)
 
     def run(self, block: Block) -> Done:
         done = Done(block.id)
@@ -55,7 +62,7 @@ class BlockRunner:
             notebook = block.context.notebook._replace(address=definitions.notebook_address)
             self._context = block.context._replace(notebook=notebook)
             peers = [notebook, *block.context.peers.values()]
-            done.notes = self._surroundings.follow(block.context)
+            done.notes = self.surroundings.follow(block.context)
         self._transport.begin(block.id, peers)
         members = [self._context.peers[rank] for rank in block.ranks]
         messages = Messages(block.id, block.ranks.index(self._rank), members, self._transport)
@@ -73,7 +80,8 @@ class BlockRunner:
             self.store.record_changes(block.cell, self._before, done)
             definitions.name_cell_classes()
         self._before = None
-        self._surroundings.note_imports()
+        self._inner_cells.clear()
+        self.surroundings.note_imports()
         self._transport.finish(block.id)
         return done
 
@@ -83,7 +91,7 @@ class BlockRunner:
         payloads = [self._collect(block, parcel) for parcel in block.parcels]
         if not block.fetch:
             self._doing = "reloading an edited module"
-            self._surroundings.reload_edited()
+            self.surroundings.reload_edited()
         self._doing = "binding Composites"
         self.store.bind(block.composites)
         self.store.namespace["spmd"] = spmd
@@ -144,6 +152,8 @@ class BlockRunner:
         for code in filter(None, (body, last)):
             awaits = bool(code.co_flags & inspect.CO_COROUTINE)
             value = self.run_users_code(partial(eval, code, self.store.namespace), awaits=awaits)
+            while self._inner_cells:
+                self._inner_cells.pop().raise_error()
             if code is last and value is not None:
                 display(value)
 

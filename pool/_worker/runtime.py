@@ -24,6 +24,7 @@ from pool._ipp import engine as ipp
 from pool._protocol import Block, Forget, Ping
 from pool._spmd import become_worker, spmd
 from pool._wire import Keys, allow_many_files
+from pool._worker import here
 from pool._worker.blocks import BlockRunner
 from pool._worker.console import Console, Publisher
 from pool._worker.interrupts import Interrupts
@@ -95,6 +96,7 @@ class _Worker:
         mailbox = Mailbox(settings.keys, own, settings.address)
         transport = WorkerTransport(mailbox, self._interrupts, self._answer)
         self._runner = BlockRunner(settings.rank, engine.shell, transport, self._interrupts)
+        here.worker = here.Here(settings, self._console, self._runner.surroundings)
         engine.when_idle_and_readable(mailbox.socket.fileno(), transport.pump)
         engine.when_idle_and_readable(ends.orders, self._check_orders)
         self._console.announce(

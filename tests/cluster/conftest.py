@@ -5,6 +5,9 @@ from collections.abc import Iterator
 
 import pytest
 
+from tests.cluster.commands import ask, state_of
+from tests.schedulers.jobs import until
+
 
 def _queue() -> str:
     command = ["squeue", "--noheader", "--format=%i %j %T %r"]
@@ -34,3 +37,29 @@ def slurm(monkeypatch: pytest.MonkeyPatch) -> Iterator[None]:
         subprocess.run(["scancel", *(line.split()[0] for line in jobs.splitlines())], timeout=30)
         _jobs_left_after(10)
         pytest.fail(f"The test left jobs behind:\n{jobs}")
+
+
+@pytest.fixture
+def occupy(slurm):
+    """Starts somebody else's job."""
+    ids = []
+
+    def occupy(*flags):
+        ids.append(ask("sbatch", "--parsable", "-o", os.devnull, *flags, "--wrap", "sleep 300"))
+        until(lambda: state_of(ids[-1]) == "RUNNING")
+        return ids[-1]
+
+    yield occupy
+    if ids:
+        ask("scancel", *ids)
+
+
+@pytest.fixture
+def enter(occupy, monkeypatch):
+    """Puts the test inside an allocation."""
+
+    def enter(*flags):
+        monkeypatch.setenv("SLURM_JOB_ID", job_id := occupy(*flags))
+        return job_id
+
+    return enter

@@ -10,17 +10,10 @@ import pytest
 from pool._config import Size, resolve
 from pool._errors import ConfigError, SchedulerError
 from pool._schedulers import plan, sizing
+from tests.cluster.commands import ask, state_of
 from tests.schedulers.jobs import AWKWARD, is_alive, job_starter, until
 
 pytestmark = pytest.mark.cluster
-
-
-def ask(*command):
-    return subprocess.check_output(command, text=True, timeout=30).strip()
-
-
-def state_of(job_id):
-    return ask("squeue", "-h", "-t", "all", "-j", job_id, "-o", "%T")
 
 
 def cpus(reports):
@@ -29,32 +22,6 @@ def cpus(reports):
 
 def gpus(reports):
     return [report["gpus"] for report in reports]
-
-
-@pytest.fixture
-def occupy(slurm):
-    """Starts somebody else's job."""
-    ids = []
-
-    def occupy(*flags):
-        ids.append(ask("sbatch", "--parsable", "-o", os.devnull, *flags, "--wrap", "sleep 300"))
-        until(lambda: state_of(ids[-1]) == "RUNNING")
-        return ids[-1]
-
-    yield occupy
-    if ids:
-        ask("scancel", *ids)
-
-
-@pytest.fixture
-def enter(occupy, monkeypatch):
-    """Puts the test inside an allocation."""
-
-    def enter(*flags):
-        monkeypatch.setenv("SLURM_JOB_ID", job_id := occupy(*flags))
-        return job_id
-
-    return enter
 
 
 @pytest.fixture
