@@ -1,1 +1,7 @@
-"""Independent pieces of work: futures, `map` and parallel loops."""
+"""Independent pieces of work: futures, `map` and parallel loops.
+
+ipyparallel's task scheduler decides which worker runs each task, and the task runs on that engine's
+main thread, where a signal can stop it. What the scheduler carries is only a ticket. The worker
+that gets one claims a task from the notebook directly, so values bypass the controller, and the
+notebook knows what each worker is running: what to interrupt, and what to retry when it dies.
+"""

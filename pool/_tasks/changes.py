@@ -1,0 +1,61 @@
+"""Noticing that code on a worker has changed its copy of something from the notebook."""
+
+import itertools
+import time
+import types
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+import xxhash
+
+from pool._comm.pickling import Packer
+
+ATOMS = frozenset(
+    {type(None), bool, int, float, complex, str, bytes, range, *np.sctypeDict.values()} - {np.void}
+)
+
+
+def fingerprint(value: object, namespace: dict[str, Any] | None = None) -> bytes:
+    """Functions leave out their globals in `namespace`, so that a change has one name."""
+    digest = xxhash.xxh3_128()
+    try:
+        for buffer in Packer(namespace).pack(value):
+            digest.update(buffer)
+    except Exception:
+        return b"cannot be pickled"
+    return digest.digest()
+
+
+def can_change(items: Iterable[Any]) -> bool:
+    """False for the usual items, numbers and tuples of them, which need no watching."""
+    if isinstance(items, range):
+        return False
+    if isinstance(items, np.ndarray):
+        return items.ndim > 1 or items.dtype.kind in "OV"
+    kinds = set(map(type, items))
+    if kinds == {tuple}:
+        kinds = set(map(type, itertools.chain.from_iterable(items)))
+    return not kinds <= ATOMS
+
+
+class Watch:
+    """Over the globals that came with some functions, and `others` by name."""
+
+    def __init__(self, namespace: dict[str, Any], others: dict[str, Any]) -> None:
+        self._namespace = namespace
+        self._others = others
+        began = time.perf_counter()
+        self._first = self._look()
+        self.seconds = time.perf_counter() - began
+
+    def _look(self) -> dict[str, bytes]:
+        watched = {
+            f"`{name}`": value
+            for name, value in list(self._namespace.items())
+            if not name.startswith("__") and not isinstance(value, types.ModuleType)
+        }
+        return {n: fingerprint(v, self._namespace) for n, v in (watched | self._others).items()}
+
+    def changed(self) -> list[str]:
+        return sorted({name for name, _ in self._look().items() ^ self._first.items()})

@@ -1,0 +1,84 @@
+"""`Pool.map`, as a loop."""
+
+from collections.abc import Callable, Iterable, Sequence
+from functools import partial
+from typing import Any
+
+from pool._errors import ConfigError
+from pool._protocol import Failure
+from pool._tasks.columns import compact
+from pool._tasks.loop import Loop, brief, listed
+from pool._tasks.packing import anchor, pack_for_task
+from pool._tasks.protocol import Seed
+from pool._tasks.service import Service, name_of, namespace_of
+from pool._tasks.work import Common
+
+
+class _Body:
+    def __init__(self, function: Callable[..., Any], spreads: bool, _: None) -> None:
+        self._results: list[Any] = []
+        keep = self._results.append
+        self.step: Callable[[int, Any], object]
+        if spreads:
+            self.step = lambda _, row: keep(function(*row))
+        else:
+            self.step = lambda _, item: keep(function(item))
+
+    def results(self, done: int) -> tuple[Sequence[Any], list[str]]:
+        return compact(self._results), []
+
+
+class _Plan:
+    name = "map"
+
+    def __init__(self, function: Callable[..., Any], items: Sequence[Any]) -> None:
+        self.items = items
+        self.namespace = namespace_of(function)
+        self.results: list[Any] = []
+        self._function = name_of(function)
+
+    def slices(self, start: int, stop: int) -> None:
+        return None
+
+    def use(self, start: int, done: int, results: Any) -> None:
+        self.results.extend(results)
+
+    def iteration(self, index: int) -> str:
+        return f"item {index} ({brief(self.items[index])})"
+
+    def advice(self, failure: Failure) -> list[str]:
+        return []
+
+    def lost_change(self, name: str) -> str:
+        return (
+            f"`{self._function}` changed the workers' copies of {name}, and the notebook's is as "
+            "it was. Return what you need."
+        )
+
+    def kept(self, count: int) -> list[str]:
+        return []
+
+
+def run_map(
+    service: Service,
+    function: Callable[..., Any],
+    iterables: Sequence[Iterable[Any]],
+    seed: Seed | None,
+    *,
+    workers: int,
+    progress: bool,
+) -> list[Any]:
+    if not iterables:
+        raise ConfigError("map() needs the items too, as in p.map(fn, items).")
+    spreads = len(iterables) > 1
+    plan = _Plan(function, listed(zip(*iterables, strict=False) if spreads else iterables[0]))
+    common = Common(
+        partial(_Body, function, spreads),
+        anchor(plan.namespace),
+        seed,
+        watches_items=False,
+        watched={"what it carries with it": function},
+    )
+    payload, _ = pack_for_task(common, plan.namespace, "The function")
+    Loop(service, plan, payload, workers=workers, progress=progress).run()
+    return plan.results

@@ -1,0 +1,150 @@
+"""Pickling for tasks, whose functions take their globals along and leave a worker's alone."""
+
+import contextlib
+import functools
+import random
+import sys
+import types
+import weakref
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import numpy as np
+import xxhash
+
+from pool._comm.definitions import names_in
+from pool._comm.mailbox import SMALL_BYTES, Payload
+from pool._comm.pickling import Packer, unpack
+from pool._errors import ConfigError, PoolError, TransferError
+
+Namespace = dict[str, Any]
+# A class, its methods in blocks, and its methods in one task or loop.
+Loan = tuple[type, dict[str, Any], dict[str, Any]]
+
+_GENERATORS = (np.random.Generator, np.random.RandomState, np.random.BitGenerator, random.Random)
+_snapshots: "weakref.WeakValueDictionary[bytes, Any]" = weakref.WeakValueDictionary()
+_loans: list[Loan] = []
+
+
+class TaskPacker(Packer):
+    """Also notes the arrays that it meets, and the names in `namespace` that functions use."""
+
+    def __init__(self, namespace: Namespace) -> None:
+        super().__init__(None, from_notebook=True)
+        self._notebook = namespace
+        self.readers: dict[types.CodeType, frozenset[str]] = {}
+        self.arrays: list[Any] = []
+
+    def has_packed(self, value: object) -> bool:
+        return id(value) in self.memo.copy()
+
+    def reducer_override(self, obj: Any) -> Any:
+        if type(obj) is types.FunctionType and obj.__globals__ is self._notebook:
+            self.readers[obj.__code__] = names_in(obj.__code__)[0]
+            self.reads |= self.readers[obj.__code__]
+        elif isinstance(obj, np.ndarray):
+            self.arrays.append(obj)
+        elif (ipython := sys.modules.get("IPython")) and obj is ipython.get_ipython():
+            return ipython.get_ipython, ()
+        recipe = super().reducer_override(obj)
+        if self.composites:
+            raise TypeError(
+                "a Composite has a value for each worker, and a task may run on any of them; "
+                "pass its .gather() or one entry"
+            )
+        if isinstance(obj, type) and recipe is not NotImplemented and len(recipe) == 6:
+            return *recipe[:5], functools.partial(_fill_on_loan, recipe[5])
+        return recipe
+
+
+def pack_for_task(value: object, namespace: Namespace, what: str) -> tuple[Payload, TaskPacker]:
+    packer = TaskPacker(namespace)
+    try:
+        payload = packer.pack(value)
+    except PoolError:
+        raise
+    except Exception as error:
+        raise TransferError(
+            f"{_culprit(packer.reads, namespace) or what} cannot be sent to the workers "
+            f"({type(error).__name__}: {error}). Make it where it is used, or send only the data "
+            "that is needed."
+        ) from None
+    for name in sorted(packer.reads):
+        found = namespace.get(name)
+        if isinstance(found, _GENERATORS) and not isinstance(found, random.SystemRandom):
+            raise ConfigError(
+                f"`{name}` is a random generator. Each worker would get a copy of it and draw the "
+                "same numbers. Use `spmd.rng` in its place, which a seed makes repeatable."
+            )
+    return payload, packer
+
+
+def _culprit(names: set[str], namespace: Namespace) -> str | None:
+    # Data first: a function fails too if something that it uses does.
+    for name in sorted(names & namespace.keys(), key=lambda n: (callable(namespace[n]), n)):
+        try:
+            TaskPacker(namespace).pack(namespace[name])
+        except Exception:
+            return f"`{name}`"
+    return None
+
+
+def snapshot(payload: Payload) -> Payload:
+    """A copy that later writes cannot reach. Tasks with the same large array share one copy."""
+
+    def copy(buffer: memoryview) -> memoryview:
+        if len(buffer) < SMALL_BYTES:
+            return memoryview(bytes(buffer))
+        key = xxhash.xxh3_128_digest(buffer)
+        if (kept := _snapshots.get(key)) is None:
+            kept = _snapshots[key] = np.array(buffer)
+        return memoryview(kept.data)
+
+    return [copy(buffer) for buffer in payload]
+
+
+def anchor(namespace: Namespace) -> Callable[[], None]:
+    """Pickled along with functions from `namespace`, it has their globals on the other side."""
+    return types.FunctionType((lambda: None).__code__, namespace)
+
+
+# On a worker. A class is one object there, so that `isinstance` holds. But the methods that come
+# with a task see that task's globals, so blocks must get their own methods back.
+
+
+def _methods(cls: type) -> dict[str, Any]:
+    kinds = (types.FunctionType, classmethod, staticmethod, property, functools.cached_property)
+    return {name: member for name, member in vars(cls).items() if isinstance(member, kinds)}
+
+
+def _fill_on_loan(fill: Callable[[type, Any], None], cls: type, state: Any) -> None:
+    before = _methods(cls)
+    fill(cls, state)
+    _loans.append((cls, before, _methods(cls)))
+
+
+def _set_methods(cls: type, methods: dict[str, Any]) -> None:
+    for name, method in methods.items():
+        setattr(cls, name, method)
+
+
+def unpack_on_loan(payload: Payload) -> tuple[Any, list[Loan]]:
+    """The value, and what `lent` needs to make its classes behave as they do in the notebook."""
+    try:
+        return unpack(payload), list(_loans)
+    finally:
+        while _loans:
+            cls, before, _ = _loans.pop()
+            _set_methods(cls, before)
+
+
+@contextlib.contextmanager
+def lent(loans: list[Loan]) -> Iterator[None]:
+    before = [(cls, _methods(cls)) for cls, _, _ in loans]
+    try:
+        for cls, _, methods in loans:
+            _set_methods(cls, methods)
+        yield
+    finally:
+        for cls, methods in before:
+            _set_methods(cls, methods)

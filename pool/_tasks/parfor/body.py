@@ -1,0 +1,79 @@
+"""A loop's body as it runs on a worker, recording its updates for the notebook."""
+
+import collections
+import copy
+from collections.abc import Callable, ItemsView, Iterator, KeysView, Sequence, ValuesView
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from pool._tasks.changes import ATOMS, can_change, fingerprint
+from pool._tasks.columns import compact
+
+_CONTAINERS = (list, dict, set, bytearray, collections.deque)
+
+
+class Record(NamedTuple):
+    """What a chunk did. Each update has a column of positions, then one for each of its values."""
+
+    order: Sequence[int]  # of the updates as they came, where there are several
+    columns: list[list[Sequence[Any]]]
+    slices: dict[str, Any]
+
+
+def keep(value: Any, deep: bool = False) -> Any:
+    """A value as it is now: `total += row` must not see what the iteration does to `row` later."""
+    if type(value) in ATOMS:
+        return value
+    if isinstance(value, Iterator | KeysView | ValuesView | ItemsView):
+        return list(value)
+    is_array = hasattr(value, "shape") and not isinstance(value, _CONTAINERS)
+    return copy.deepcopy(value) if deep or is_array else copy.copy(value)
+
+
+@dataclass
+class Recipe:
+    """Called with a chunk's slices, it makes that chunk's `Body`."""
+
+    make_step: Callable[..., Callable[[int, Any], object]]
+    widths: list[int]  # how many values each update records
+    facts: list[Any]
+    written: frozenset[str]
+
+    def __call__(self, slices: dict[str, Any]) -> "_Body":
+        return _Body(self, slices)
+
+
+class _Body:
+    def __init__(self, recipe: Recipe, slices: dict[str, Any]) -> None:
+        self._recipe = recipe
+        self._slices = slices
+        self._order: list[int] = []
+        self._logs: list[list[Any]] = [[] for _ in recipe.widths]
+        self._before = {
+            name: fingerprint(parts)
+            for name, parts in slices.items()
+            if name not in recipe.written
+            and (isinstance(parts, np.ndarray | dict) or can_change(parts))
+        }
+        recorders = [log.extend for log in self._logs]
+        self.step = recipe.make_step(keep, self._order.append, *recorders, *recipe.facts, **slices)
+
+    def results(self, done: int) -> tuple[Record, list[str]]:
+        columns = []
+        for log, width in zip(self._logs, self._recipe.widths, strict=True):
+            positions, *values = (log[place :: width + 1] for place in range(width + 1))
+            once_each = len(positions) == done and positions == list(range(done))
+            columns.append([range(done) if once_each else positions, *map(compact, values)])
+        changed = {
+            n for n, before in self._before.items() if fingerprint(self._slices[n]) != before
+        }
+        # Numbers can be copied back exactly. Objects would lose their identity, unasked.
+        back = self._recipe.written | {
+            name
+            for name in changed
+            if isinstance(parts := self._slices[name], np.ndarray) and not parts.dtype.hasobject
+        }
+        record = Record(self._order, columns, {name: self._slices[name] for name in back})
+        return record, [f"`{name}`" for name in changed - back]

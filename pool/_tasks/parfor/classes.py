@@ -1,0 +1,250 @@
+"""Giving each of a loop's variables its class, or refusing the loop."""
+
+import ast
+import collections
+import contextlib
+import sys
+import types
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from pool._blocks.composite import Composite
+from pool._tasks.packing import Namespace
+from pool._tasks.parfor.slices import NotSliced, Sliced, Slicer
+from pool._tasks.parfor.syntax import Source, is_store, refusal
+from pool._tasks.parfor.updates import METHODS, Update, find_update
+
+_CONTAINERS = (list, dict, set, collections.deque, bytearray)
+_IN_PLACE = METHODS | {"pop", "popleft", "popitem", "clear", "sort", "reverse", "rotate"}
+_ARRAY_IN_PLACE = frozenset({"fill", "sort", "put", "resize", "partition"})
+_ARRAY_FACTS = frozenset({"shape", "ndim", "size", "dtype"})
+_EAGER = frozenset({"range", "len", "list", "tuple", "sorted"})
+
+
+class Classes:
+    """Whatever is in none of these is broadcast."""
+
+    def __init__(self, source: Source, namespace: Namespace) -> None:
+        self._source = source
+        self._namespace = namespace
+        self.updates: list[Update] = []
+        self.sliced: list[Sliced] = []
+        # Such as `out.shape`, which the notebook works out so that `out` need not travel.
+        self.facts: list[ast.expr] = []
+        # Data frames whose columns are each either read or written.
+        self.by_column: set[str] = set()
+        self.temporaries = source.defined - source.targets
+        self._written: dict[str, list[Update]] = {}
+        for name, uses in list(source.uses.items()):
+            if name not in source.targets and name not in source.defined:
+                self._sort(name, uses)
+        for name in sorted(self.temporaries & source.read_first):
+            raise refusal(min(source.uses[name], key=is_store), carried_over(name))
+        self.own = self.temporaries | source.targets
+        self.outputs = set(self._written)
+
+    def _sort(self, name: str, uses: list[ast.Name]) -> None:
+        updates = [update for use in uses if (update := find_update(self._source, use))]
+        roots = {update.root for update in updates}
+        if any(is_store(use) and use not in roots for use in uses):
+            self.temporaries.add(name)
+        elif updates and name not in self._namespace:
+            raise refusal(
+                updates[0].statement,
+                f"`{name}` does not exist yet. Give it its starting value in an earlier cell.",
+            )
+        elif updates and isinstance(self._namespace[name], Composite):
+            raise refusal(
+                updates[0].statement,
+                f"`{name}` is a Composite, left by a %%spmd cell. Give it a starting value first.",
+            )
+        elif updates and not isinstance(self._namespace[name], types.ModuleType):
+            self._written[name] = updates
+
+    def settle(self, items: Sequence[Any]) -> None:
+        """What can be sliced depends on the items too."""
+        source, namespace = self._source, self._namespace
+        outer = [n for n, uses in source.uses.items() if uses and n in namespace.keys() - self.own]
+        slicer = Slicer(source, namespace, items, set(outer) - self.outputs)
+        for name in outer:
+            facts = {use: fact for use in source.uses[name] if (fact := self._fact(use))}
+            uses = [use for use in source.uses[name] if use not in facts]
+            if name in self._written:
+                self._settle_output(name, uses, slicer)
+            else:
+                self._refuse_lost_changes(name, uses)
+                try:
+                    self.sliced += [slicer.slice(name, uses)] if uses else []
+                except NotSliced:
+                    continue
+            self.facts += facts.values()
+
+    def _fact(self, use: ast.Name) -> ast.expr | None:
+        value = self._namespace[use.id]
+        keeps_length = all(
+            len(update.path) > 1 and ":" not in ast.unparse(update.path[1])
+            for update in self._written.get(use.id, [])
+        )
+        match self._source.parents[use]:
+            case ast.Attribute(_, attribute, ast.Load()) as fact if attribute in _ARRAY_FACTS:
+                return fact if isinstance(value, np.ndarray) and keeps_length else None
+            case ast.Call(ast.Name("len"), [only]) as fact if only is use:
+                is_sized = isinstance(value, list | tuple) or getattr(value, "ndim", 0) > 0
+                is_plain = isinstance(value, list | tuple | np.ndarray) and "len" not in self.own
+                return fact if is_plain and is_sized and keeps_length else None
+        return None
+
+    def _settle_output(self, name: str, uses: list[ast.Name], slicer: Slicer) -> None:
+        updates = self._written[name]
+        roots = {update.root for update in updates}
+        echoes = {update.echo for update in updates if update.echo}
+        reads = [use for use in uses if use not in roots and use not in echoes]
+        replaces = [u for u in updates if len(u.path) == 2 and isinstance(u.statement, ast.Assign)]
+        why = ""
+        # A part that the iteration first makes and then fills is best built on the worker.
+        if reads or echoes or 0 < len(replaces) < len(updates):
+            try:
+                sliced = slicer.slice(name, uses)
+                in_place = [u for u in updates if u not in replaces]
+                if in_place and not replaces:
+                    sliced.require_separate_parts()
+            except NotSliced as error:
+                why = str(error)
+            else:
+                self._refuse_deletions(uses)
+                sliced.is_written, sliced.replaces_parts = True, bool(replaces)
+                self.sliced.append(sliced)
+                return
+        if reads and self._uses_other_columns(name, reads, updates):
+            self.by_column.add(name)
+        elif reads:
+            raise refusal(reads[0], self._dependence(name, reads[0], updates[0], why))
+        whole = [u for u in updates if len(u.path) == 1 and not isinstance(u.statement, ast.Expr)]
+        for update in whole:
+            if update.operation != whole[0].operation:
+                raise refusal(
+                    update.statement,
+                    f"`{name}` is updated with one operation here and another on line "
+                    f"{whole[0].statement.lineno}, so each iteration depends on those before it. "
+                    "Collect the terms in a list, and combine them after the loop.",
+                )
+        self.updates += updates
+
+    def _dependence(self, name: str, read: ast.Name, update: Update, why: str) -> str:
+        written = self._source.quote(update.root)
+        text = (
+            f"{self._source.quote(read)} is read, and line {update.statement.lineno} changes "
+            f"{written}. So through `{name}`, an iteration may depend on another"
+            f"{f': {why}' if why else ''}. "
+        )
+        if len(update.path) == 1:
+            return text + f"Use `{name}` only after the loop, or keep this loop serial."
+        return text + (
+            "Use only the iteration's own part, with the same index each time; or write the "
+            f"results to another variable; or, if `{name}` is scratch space, make it in the loop."
+        )
+
+    def _uses_other_columns(self, name: str, reads: list[ast.Name], updates: list[Update]) -> bool:
+        if not isinstance(
+            self._namespace[name], getattr(sys.modules.get("pandas"), "DataFrame", ())
+        ):
+            return False
+
+        def column(use: ast.Name) -> str | None:
+            outer = self._source.parents[use]
+            match outer, self._source.parents[outer]:
+                case ast.Attribute(_, "loc" | "at"), ast.Subscript(
+                    _, ast.Tuple([ast.Name(row), ast.Constant(str(label))])
+                ) if row in self._source.targets:
+                    return label
+                case ast.Subscript(_, ast.Constant(str(label)), ast.Load()), _:
+                    return label
+            return None
+
+        read, written = set(map(column, reads)), {column(update.root) for update in updates}
+        return None not in read | written and not read & written
+
+    def _refuse_deletions(self, uses: list[ast.Name]) -> None:
+        for use in uses:
+            outer = self._source.parents[use]
+            if isinstance(outer, ast.Subscript | ast.Attribute) and isinstance(outer.ctx, ast.Del):
+                raise refusal(use, _lost(use.id, f"`del {ast.unparse(outer)}`"))
+
+    def _refuse_lost_changes(self, name: str, uses: list[ast.Name]) -> None:
+        value = self._namespace[name]
+        if isinstance(value, types.ModuleType):
+            return
+        self._refuse_deletions(uses)
+        methods = _IN_PLACE if isinstance(value, _CONTAINERS) else frozenset()
+        methods = _ARRAY_IN_PLACE if isinstance(value, np.ndarray) else methods
+        for use in uses:
+            match self._source.parents[use]:
+                case ast.Attribute(_, method) as outer if method in methods:
+                    raise refusal(use, _lost(name, f"`{ast.unparse(outer)}`"))
+                case ast.Call(ast.Name("next")) if isinstance(value, Iterator):
+                    raise refusal(
+                        use,
+                        f"`next({name})` depends on the iterations before it. Loop over "
+                        f"zip(..., {name}) instead.",
+                    )
+
+    def refuse_changing_items(self) -> None:
+        """The items are all taken before the first iteration, which a serial loop does not do."""
+        loop, parents = self._source.loop, self._source.parents
+        first = ast.unparse(getattr(loop.target, "elts", [loop.target])[0])
+        for node in ast.walk(loop.iter):
+            if not isinstance(node, ast.Name) or node.id not in self._written:
+                continue
+            above: list[ast.AST] = [node]
+            while above[-1] is not loop.iter:
+                above.append(parents[above[-1]])
+            calls = [ast.unparse(step.func) for step in above if isinstance(step, ast.Call)]
+            if any(call in _EAGER or call.endswith((".copy", ".tolist")) for call in calls):
+                continue
+            value = self._namespace[node.id]
+            is_numbered = calls in (["enumerate"], ["zip", "enumerate"]) and (
+                len(above) == len(calls) + 1 and len(list(ast.iter_child_nodes(loop.iter))) == 2
+            )
+            is_keyed = isinstance(value, dict) or hasattr(value, "loc")
+            keys = set()
+            for update in self._written[node.id]:
+                with contextlib.suppress(StopIteration):
+                    key = next(s.slice for s in update.path if isinstance(s, ast.Subscript))
+                    keys.add(ast.unparse(getattr(key, "elts", [key])[0]))
+                    continue
+                keys.add("")
+            if not (is_numbered or is_keyed) or keys != {first}:
+                raise refusal(
+                    self._written[node.id][0].statement,
+                    f"this changes `{node.id}`, which the loop runs over. Write the results to "
+                    f"another variable, or loop over `list({ast.unparse(loop.iter)})`.",
+                )
+
+    def never_read(self) -> list[str]:
+        """Temporaries that were plainly meant to change the notebook's variable of that name."""
+        return sorted(
+            name
+            for name in self.temporaries & self._namespace.keys() - self._source.defined
+            if name.strip("_")
+            and all(
+                is_store(use) and isinstance(self._source.parents[use], ast.Assign)
+                for use in self._source.uses[name]
+            )
+        )
+
+
+def carried_over(name: str) -> str:
+    return (
+        f"`{name}` is read before this iteration has assigned it, so it would come from an earlier "
+        f"one. Assign `{name}` at the top of the loop; or make it a reduction, as in "
+        f"`{name} += x` or `{name} = max({name}, x)`; or keep this loop serial."
+    )
+
+
+def _lost(name: str, what: str) -> str:
+    return (
+        f"{what} would change only a worker's copy of `{name}`. Do that before or after the loop, "
+        f"or work on a copy that the iteration makes."
+    )

@@ -1,0 +1,172 @@
+"""From a cell's text to a running loop."""
+
+import ast
+import itertools
+import linecache
+import time
+import traceback
+from collections.abc import Sequence
+from typing import Any
+
+from pool._blocks.composite import Composite
+from pool._errors import ConfigError
+from pool._frames import Frame, format_frames
+from pool._output import say
+from pool._protocol import Failure
+from pool._ranks import plural
+from pool._tasks import faults
+from pool._tasks.errors import loop_error
+from pool._tasks.loop import Loop, brief, listed
+from pool._tasks.packing import Namespace, anchor, pack_for_task
+from pool._tasks.parfor import aliases
+from pool._tasks.parfor.body import Record
+from pool._tasks.parfor.classes import Classes, carried_over
+from pool._tasks.parfor.rewriting import split_loop
+from pool._tasks.parfor.slices import POSITION
+from pool._tasks.parfor.syntax import Source, names_in
+from pool._tasks.protocol import Seed
+from pool._tasks.service import Service
+from pool._tasks.work import ITEMS, Common
+
+_cell_numbers = itertools.count(1)
+
+
+def run_parfor(
+    service: Service,
+    text: str,
+    namespace: Namespace,
+    seed: Seed | None,
+    *,
+    workers: int,
+    progress: bool,
+) -> None:
+    filename = f"parfor cell {next(_cell_numbers)}"
+    linecache.cache[filename] = (0, None, text.splitlines(keepends=True), filename)
+    source = Source(text, filename)
+    classes = Classes(source, namespace)
+    classes.refuse_changing_items()
+    iterable = eval(compile(ast.Expression(source.loop.iter), filename, "eval"), namespace)
+    items = listed(iterable.gather() if isinstance(iterable, Composite) else iterable)
+    if not len(items):
+        return
+    for name in classes.outputs - names_in(source.loop.iter):
+        if namespace[name] is iterable:
+            raise aliases.shared_data_error(name, "what the loop runs over")
+    classes.settle(items)
+    for name in classes.never_read():
+        faults.warn(
+            f"`{name}` is a temporary of this loop, so the notebook's `{name}` stays as it is. To "
+            "keep a result, put it in a list or use a reduction, as in `found |= x > 0`.",
+            "parfor",
+        )
+    plan = _Plan(source, classes, namespace, filename, items, seed)
+    began = time.perf_counter()
+    Loop(service, plan, plan.common, workers=workers, progress=progress).run()
+    if plan.replay_seconds > max(2, 0.7 * (time.perf_counter() - began)):
+        say(
+            f"Most of this loop's time went on updating {plan.outputs} in the notebook, which is "
+            "not parallel. Collect results in a list, and combine them after the loop."
+        )
+
+
+class _Plan:
+    name = "parfor"
+
+    def __init__(
+        self,
+        source: Source,
+        classes: Classes,
+        namespace: Namespace,
+        filename: str,
+        items: Sequence[Any],
+        seed: Seed | None,
+    ) -> None:
+        self.items = items
+        self.namespace = namespace
+        self.outputs = ", ".join(f"`{name}`" for name in sorted(classes.outputs))
+        self.replay_seconds = 0.0
+        self._target = ast.unparse(source.loop.target).strip("()")
+        self._stopped_at = 0
+        self._temporaries = classes.temporaries
+        self._sliced = {sliced.name: sliced for sliced in classes.sliced}
+        # As in `for i, m in enumerate(models): m.fit(); models[i] = m`.
+        stores_items = bool(names_in(source.loop.iter) & classes.outputs)
+        recipe, self._replay = split_loop(source, classes, namespace, filename)
+        common = Common(recipe, anchor(namespace), seed, not stores_items, {})
+        self.common, packer = pack_for_task(common, namespace, "Something that the loop uses")
+        aliases.refuse_hidden_reads(packer, classes.own, classes.outputs, filename)
+        self._also_read = {
+            name: aliases.is_also_read(name, namespace, self._sliced, packer)
+            for name in (classes.outputs | self._sliced.keys()) - classes.by_column
+        }
+        for name in sorted(classes.outputs - classes.by_column):
+            if self._also_read[name]:
+                raise aliases.shared_data_error(name, self._also_read[name])
+
+    def slices(self, start: int, stop: int) -> dict[str, Any]:
+        return {name: sliced.take(start, stop) for name, sliced in self._sliced.items()}
+
+    def use(self, start: int, done: int, results: Record) -> None:
+        began = time.perf_counter()
+        for name, parts in results.slices.items():
+            if self._also_read[name]:
+                raise aliases.shared_data_error(name, self._also_read[name])
+            try:
+                self._sliced[name].put(start, start + done, parts)
+            except (TypeError, ValueError) as error:
+                raise ConfigError(
+                    f"The loop changes `{name}`, which cannot be changed ({error}). Use a copy."
+                ) from None
+        try:
+            self._replay(results.order, results.columns)
+        except Exception as error:
+            raise self._replay_error(error, start) from None
+        self.replay_seconds += time.perf_counter() - began
+
+    def _replay_error(self, error: Exception, start: int) -> Exception:
+        assert error.__traceback__ is not None
+        inside = error.__traceback__.tb_next
+        assert inside is not None
+        index = start + inside.tb_frame.f_locals[POSITION]
+        frames = [Frame(f.filename, f.lineno or 0, f.name) for f in traceback.extract_tb(inside)]
+        frames[0] = frames[0]._replace(function="<module>")
+        lines = [
+            f"{self.iteration(index)} raised {type(error).__name__}: {error}",
+            *format_frames(frames, whole=True),
+            "  in the notebook, where the loop's outputs are updated",
+        ]
+        self._stopped_at = index
+        return loop_error(faults.sentence("\n".join(lines)), index, self.items[index], error)
+
+    def iteration(self, index: int) -> str:
+        return f"iteration {index} ({self._target} = {brief(self.items[index])})"
+
+    def advice(self, failure: Failure) -> list[str]:
+        name = faults.unassigned_name(failure)
+        return [carried_over(name)] if name in self._temporaries and name else []
+
+    def lost_change(self, name: str) -> str:
+        if name == ITEMS:
+            return (
+                f"The loop changed the workers' copies of its items (`{self._target}`), and the "
+                "notebook's are as they were. To keep them, append them to a list."
+            )
+        if name.strip("`") in self._sliced:
+            bare = name.strip("`")
+            return (
+                f"The loop changed the workers' copies of parts of {name}, and the notebook's are "
+                f"as they were. To keep a part, assign it: `{bare}[i] = part`."
+            )
+        return (
+            f"The loop changed the workers' copies of {name}. The notebook's is as it was, and "
+            "each iteration saw only the changes made on its own worker. If that matters, make "
+            f"{name} inside the loop and put what you need in a list."
+        )
+
+    def kept(self, count: int) -> list[str]:
+        if not self.outputs:
+            return []
+        count = max(count, self._stopped_at)
+        if count == 0:
+            return [f"No whole iteration's results were kept in {self.outputs}."]
+        return [f"The results of the first {plural(count, 'iteration')} are in {self.outputs}."]

@@ -1,0 +1,214 @@
+"""Splitting a loop into the function that workers run and the one that the notebook replays."""
+
+import ast
+import collections
+import re
+import types
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from pool._tasks.packing import Namespace
+from pool._tasks.parfor.body import Recipe
+from pool._tasks.parfor.classes import Classes
+from pool._tasks.parfor.slices import POSITION
+from pool._tasks.parfor.syntax import Source, names_in
+from pool._tasks.parfor.updates import Update
+
+_HOLDERS = (list, dict, set, collections.deque)
+_HOLDING_METHODS = frozenset({"append", "appendleft", "insert", "add", "setdefault"})
+# Each of these makes a new object, which nothing else in the iteration can change.
+_FRESH = (ast.BinOp, ast.UnaryOp, ast.Compare, ast.JoinedStr)
+_UNKNOWN = object()
+
+
+def split_loop(
+    source: Source, classes: Classes, namespace: Namespace, filename: str
+) -> tuple[Recipe, Callable[..., None]]:
+    """Uses up `source`. The second result takes a `Record`'s order and columns."""
+    facts = [eval(ast.unparse(fact), namespace) for fact in classes.facts]
+    for sliced in classes.sliced:
+        sliced.rewrite()
+    swaps: dict[ast.AST, Any] = {
+        fact: _name(f"_pool_fact{number}") for number, fact in enumerate(classes.facts)
+    }
+    _Swap(swaps).generic_visit(source.loop)
+    updates = sorted(classes.updates, key=lambda update: update.statement.lineno)
+    widths = []
+    for number, update in enumerate(updates):
+        values = _Hollow(source, update, classes.own, namespace).values
+        record = ast.Tuple([_name(POSITION), *values], ast.Load())
+        calls = [_call(f"_pool_log{number}", record), _call("_pool_order", ast.Constant(number))]
+        swaps[update.statement] = [
+            ast.copy_location(ast.Expr(call), update.statement)
+            for call in calls[: 1 + (len(updates) > 1)]
+        ]
+        widths.append(len(values))
+    _Swap(swaps).generic_visit(source.loop)
+
+    parameters = [
+        *(f"_pool_log{number}" for number in range(len(updates))),
+        *(f"_pool_fact{number}" for number in range(len(facts))),
+        *(sliced.name for sliced in classes.sliced),
+    ]
+    make_step = _define(_step_maker(source.loop, parameters, namespace), namespace, filename)
+    written = frozenset(sliced.name for sliced in classes.sliced if sliced.is_written)
+    replay = _define(_replayer(updates, widths), namespace, filename)
+    return Recipe(make_step, widths, facts, written), replay
+
+
+def _name(name: str) -> ast.Name:
+    return ast.Name(name, ast.Load())
+
+
+def _call(function: str, *arguments: ast.expr) -> ast.Call:
+    return ast.Call(_name(function), list(arguments), [])
+
+
+def _template(text: str, line: int) -> Any:
+    statement = ast.parse(text).body[0]
+    for node in ast.walk(statement):
+        if "lineno" in vars(node):
+            vars(node).update(lineno=line, end_lineno=line, col_offset=0, end_col_offset=0)
+    return statement
+
+
+class _Swap(ast.NodeTransformer):
+    def __init__(self, swaps: dict[ast.AST, Any]) -> None:
+        self._swaps = swaps
+
+    def visit(self, node: ast.AST) -> Any:
+        return self._swaps.pop(node) if node in self._swaps else self.generic_visit(node)
+
+
+def _step_maker(loop: ast.For, parameters: list[str], namespace: Namespace) -> ast.FunctionDef:
+    # pandas looks these up by their text, as in df.query("x > @limit").
+    texts = [n.value for n in ast.walk(loop) if isinstance(n, ast.Constant)]
+    quoted = {w for t in texts if isinstance(t, str) for w in re.findall(r"@([^\W\d]\w*)", t)}
+    is_plain = isinstance(loop.target, ast.Name)
+    maker: ast.FunctionDef = _template(
+        f"def maker(_pool_keep, _pool_order, {', '.join(parameters)}):\n"
+        f" def step({POSITION}, {ast.unparse(loop.target) if is_plain else '_pool_item'}):\n"
+        f"  {'pass' if is_plain else f'{ast.unparse(loop.target)} = _pool_item'}\n"
+        f" lambda: [{', '.join(sorted(quoted & namespace.keys()))}]\n"
+        " return step",
+        loop.lineno,
+    )
+    step: Any = maker.body[0]
+    step.name = "<module>"  # so that a traceback shows the line as the cell's own
+    step.body += loop.body
+    maker.body[-1] = ast.Return(_name(step.name))
+    return maker
+
+
+def _replayer(updates: list[Update], widths: list[int]) -> ast.FunctionDef:
+    line = updates[0].statement.lineno if updates else 1
+    replay: ast.FunctionDef = _template(
+        "def replay(_pool_order, _pool_columns):\n"
+        " _pool_rows = [zip(*columns) for columns in _pool_columns]",
+        line,
+    )
+    if names := sorted({update.root.id for update in updates}):
+        replay.body.insert(0, ast.Global(names))
+    rows = [", ".join([POSITION, *(f"_pool_{n}" for n in range(width))]) for width in widths]
+    if len(updates) == 1:
+        loop = _template(f"for {rows[0]}, in _pool_rows[0]: pass", line)
+        loop.body = [updates[0].statement]
+    else:
+        loop = _template("for _pool_number in _pool_order: pass", line)
+        for number, update in enumerate(updates):
+            branch = _template(
+                f"if _pool_number == {number}: {rows[number]}, = _pool_rows[{number}].__next__()",
+                line,
+            )
+            branch.body += [update.statement, ast.Continue()]
+            loop.body.append(branch)
+    replay.body.append(loop)
+    return replay
+
+
+def _define(definition: ast.FunctionDef, namespace: Namespace, filename: str) -> Any:
+    module = ast.fix_missing_locations(ast.Module([definition], []))
+    code = compile(module, filename, "exec", dont_inherit=True)
+    own = next(constant for constant in code.co_consts if isinstance(constant, types.CodeType))
+    return types.FunctionType(own, namespace)
+
+
+class _Hollow:
+    """Takes out of an update what a worker must compute, and leaves numbered names in its place."""
+
+    def __init__(self, source: Source, update: Update, own: set[str], namespace: Namespace) -> None:
+        self.values: list[ast.expr] = []
+        self._own = own
+        self._targets = source.targets
+        self._spine: set[ast.AST] = set()
+        for start in filter(None, (update.root, update.echo)):
+            node: ast.AST = start
+            while node is not update.statement:
+                self._spine.add(node)
+                node = source.parents[node]
+        container = _example(update.path[:-1] if update.sets_item else update.path, namespace)
+        statement = update.statement
+        self._is_deep = update.sets_item and isinstance(container, np.ndarray)
+        self._holds = _holds_reference(update, container)
+        if isinstance(statement, ast.Assign):  # Python evaluates its value first
+            statement.value = self._hollow(statement.value, is_key=False)
+            self._hollow(statement.targets[0], is_key=False)
+        else:
+            self._hollow_children(statement, is_key=False)
+
+    def _hollow_children(self, node: ast.AST, *, is_key: bool) -> None:
+        for field, content in ast.iter_fields(node):
+            stays = field == "func" or getattr(node, "arg", "") == "key"
+            key = is_key or field == "slice"
+            if isinstance(content, list):
+                content[:] = [self._hollow(part, is_key=key) for part in content]
+            elif isinstance(content, ast.expr) and not (
+                stays and content not in self._spine and not names_in(content) & self._own
+            ):
+                setattr(node, field, self._hollow(content, is_key=key))
+
+    def _hollow(self, node: Any, *, is_key: bool) -> Any:
+        if isinstance(node, ast.Constant):
+            return node
+        is_frame = is_key and isinstance(node, ast.Tuple | ast.Slice)
+        if node in self._spine or is_frame or isinstance(node, ast.keyword | ast.Starred):
+            self._hollow_children(node, is_key=is_key)
+            return node
+        is_item = is_key and isinstance(node, ast.Name) and node.id in self._targets
+        if is_item or isinstance(node, _FRESH) or (self._holds and not is_key):
+            self.values.append(node)
+        else:
+            self.values.append(_call("_pool_keep", node, ast.Constant(self._is_deep)))
+        return ast.copy_location(_name(f"_pool_{len(self.values) - 1}"), node)
+
+
+def _example(path: list[ast.expr], namespace: Namespace) -> Any:
+    """An object like the one that `path` leads to, found without knowing the indexes."""
+    found = namespace[vars(path[0])["id"]]
+    for step in path[1:]:
+        if isinstance(step, ast.Attribute):
+            found = getattr(found, "__dict__", {}).get(step.attr, _UNKNOWN)
+        elif isinstance(found, dict):
+            label = getattr(vars(step).get("slice"), "value", None)
+            is_known = isinstance(label, str) and label in found
+            found = found[label] if is_known else next(iter(found.values()), _UNKNOWN)
+        elif isinstance(found, list | tuple):
+            found = next(iter(found), _UNKNOWN)
+        elif not isinstance(found, np.ndarray):
+            found = _UNKNOWN
+    return found
+
+
+def _holds_reference(update: Update, container: Any) -> bool:
+    """Whether the serial loop would store the very object, and so see what happens to it later."""
+    if isinstance(update.statement, ast.Expr):
+        is_holder = container is _UNKNOWN or isinstance(container, _HOLDERS)
+        return is_holder and update.operation in _HOLDING_METHODS
+    if update.operation:
+        return False
+    target = update.path[-1]
+    if isinstance(target, ast.Attribute):
+        return True
+    return isinstance(container, _HOLDERS) and not isinstance(vars(target)["slice"], ast.Slice)

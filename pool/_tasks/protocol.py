@@ -1,0 +1,96 @@
+"""What the notebook and the workers say about tasks. These are labels of mailbox messages."""
+
+from typing import Any, NamedTuple
+
+from pool._comm.mailbox import Peer
+from pool._comm.shared import Handle
+from pool._protocol import Context, Failure
+
+
+class Home(NamedTuple):
+    """How a worker finds the notebook."""
+
+    peer: Peer
+    token: str
+
+
+class Seed(NamedTuple):
+    """`stream` tells apart the loops and futures that draw on one seed."""
+
+    value: int
+    stream: str
+
+
+# From the notebook
+
+
+class Share(NamedTuple):
+    """What all of a loop's tasks need. Without a handle, it is the message's payload."""
+
+    loop: int
+    handle: Handle | None
+
+
+class Order(NamedTuple):
+    """Answers a claim. The payload is a function, which is called with what its loop shares."""
+
+    task: int
+    loop: int | None
+    context: Context
+
+
+class Proceed(NamedTuple):
+    """Answers a `Reached`, or a claim for which there is no task."""
+
+
+class Cancel(NamedTuple):
+    task: int
+
+
+class Release(NamedTuple):
+    """The loop is over. Answered with `Released`."""
+
+    loop: int
+
+
+# From a worker
+
+
+class Claim(NamedTuple):
+    rank: int
+    identity: str  # the engine's
+    peer: Peer
+
+
+class Reached(NamedTuple):
+    """A task that was lost once says which iteration is next, in case that is the killer."""
+
+    task: int
+    position: int
+
+
+class Ended(NamedTuple):
+    """Without a failure, the payload is the result."""
+
+    task: int
+    failure: Failure | None
+    position: int | None
+
+
+class Released(NamedTuple):
+    loop: int
+    rank: int
+    changed: list[str]
+
+
+class Put(NamedTuple):
+    queue: int
+
+
+class Harvest(NamedTuple):
+    """What the first `done` iterations of a chunk gave."""
+
+    done: int
+    seconds: float
+    results: Any
+    changed: list[str]  # names whose values changed on the worker only

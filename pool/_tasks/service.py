@@ -1,0 +1,124 @@
+"""Everything that one pool needs for tasks. It starts with the first of them."""
+
+import functools
+import inspect
+import itertools
+import reprlib
+import time
+from collections.abc import Callable
+from typing import Any
+
+from pool._blocks.runner import Runner, main_namespace
+from pool._errors import PoolClosedError, PoolError
+from pool._output import LiveLine
+from pool._tasks import faults, queues
+from pool._tasks.courier import Courier
+from pool._tasks.dispatcher import Dispatcher
+from pool._tasks.futures import Future
+from pool._tasks.packing import Namespace, anchor, pack_for_task, snapshot
+from pool._tasks.protocol import Seed
+from pool._tasks.work import Call
+
+_QUIET_SECONDS = 1.0
+
+
+class Service:
+    def __init__(self, runner: Runner, seed: int | None) -> None:
+        self.dispatcher = Dispatcher(runner)
+        self.dispatcher.on_put = queues.deliver
+        self.courier = Courier()
+        # A callback must go on being called when nothing else refers to its queue.
+        self.callback_queues: list[queues.Queue] = []
+        self._seed = seed
+        self._counts = {"loop": itertools.count(), "future": itertools.count()}
+        self._reported: set[tuple[str, str]] = set()
+        runner.before_block.append(self._make_way)
+
+    def next_seed(self, kind: str) -> Seed | None:
+        return (
+            None if self._seed is None else Seed(self._seed, f"{kind} {next(self._counts[kind])}")
+        )
+
+    def has_workers(self) -> bool:
+        workers = self.dispatcher.link.state["workers"].values()
+        return any(facts["state"] not in ("lost", "stopped") for facts in workers)
+
+    def submit(self, call: functools.partial[Any], subject: str | None = None) -> Future[Any]:
+        namespace = namespace_of(call.func)
+        work = Call(call, anchor(namespace), self.next_seed("future"))
+        payload, _ = pack_for_task(work, namespace, "The function or one of its arguments")
+        future: Future[Any] = Future(self, subject or _describe(call), snapshot(payload))
+        self.dispatcher.add(future._errand.task)
+        return future
+
+    def report_changes(self, names: list[str], subject: str) -> None:
+        """Once for each function and variable, however many futures there are."""
+        for name in names:
+            if (key := (subject.partition("(")[0], name)) not in self._reported:
+                self._reported.add(key)
+                try:
+                    faults.warn(
+                        f"{subject} changed a worker's copy of {name}, and the notebook's is as "
+                        "it was. Return what you need.",
+                        "submit",
+                    )
+                except Warning as warning:  # made an error, it must not keep the future pending
+                    self.courier.do(functools.partial(_raise, warning))
+
+    def _make_way(self, ranks: list[int]) -> None:
+        """A block waits here, where an interrupt harms nothing, and goes ahead of queued tasks."""
+        dispatcher = self.dispatcher
+        if not dispatcher.open and not dispatcher.running:
+            return
+
+        def busy() -> list[int]:
+            stuck = dispatcher.stuck()
+            return [rank for rank in ranks if rank in dispatcher.running and rank not in stuck]
+
+        dispatcher.hold(ranks)
+        line, began = LiveLine(), time.monotonic()
+        try:
+            while not dispatcher.link.wait_until(lambda: not busy(), 0.2):
+                if (waited := time.monotonic() - began) > _QUIET_SECONDS and (left := busy()):
+                    clock = f"{waited:.0f} s; interrupt to stop waiting, then cancel() them"
+                    line.show(faults.waiting_note(left), clock)
+        finally:
+            line.erase()
+        if stuck := sorted({*dispatcher.stuck()} & {*ranks}):
+            raise faults.stuck_error(stuck)
+
+    def abandon(self, error: PoolError) -> None:
+        self.dispatcher.fail_all(error)
+        self.dispatcher.link.call(lambda: None)
+        self.courier.catch_up(2)
+
+    def close(self) -> None:
+        self.abandon(PoolClosedError("The pool was closed before this had finished."))
+        self.courier.retire()
+
+
+def _raise(error: Exception) -> None:
+    raise error
+
+
+def namespace_of(function: object) -> Namespace:
+    """The notebook that `function` comes from, which in a test or an app need not be __main__."""
+    while isinstance(function, functools.partial):
+        function = function.func
+    found = getattr(function, "__globals__", {}) if inspect.isroutine(function) else {}
+    return found if found.get("__name__") == "__main__" else main_namespace()
+
+
+def name_of(function: Callable[..., Any]) -> str:
+    while isinstance(function, functools.partial):
+        function = function.func
+    return str(getattr(function, "__name__", type(function).__name__))
+
+
+def _describe(call: functools.partial[Any]) -> str:
+    def brief(value: object) -> str:
+        plain = value is None or isinstance(value, int | float | str)
+        return reprlib.repr(value) if plain else f"<{type(value).__name__}>"
+
+    words = [*map(brief, call.args), *(f"{k}={brief(v)}" for k, v in call.keywords.items())]
+    return f"`{name_of(call)}({', '.join(words[:6] + ['...'] * (len(words) > 6))})`"

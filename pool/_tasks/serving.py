@@ -1,0 +1,114 @@
+"""What an engine does with a ticket: claim a task, run it, and report."""
+
+import contextlib
+import signal
+import sys
+import traceback
+from functools import partial
+from typing import Any
+
+from IPython.core.interactiveshell import InteractiveShell
+
+from pool._comm.mailbox import Payload
+from pool._comm.pickling import pack
+from pool._frames import Frame
+from pool._protocol import Failure, inline
+from pool._tasks.line import Line, NotebookGone, line_to
+from pool._tasks.packing import Loan, lent, unpack_on_loan
+from pool._tasks.protocol import Claim, Ended, Home, Order
+from pool._worker import here
+from pool._worker.blocks import _message
+from pool._worker.console import Publisher
+
+
+def serve(home: Home) -> None:
+    # The engine undoes all this after the request. SIGINT would be meant for a block.
+    signal.signal(signal.SIGINT, lambda *_: None)
+    console, shell = here.worker.console, InteractiveShell.instance()
+    sys.stdout, sys.stderr = console._streams
+    shell.display_pub = Publisher(console)
+
+    line = line_to(home)
+    line.accept_cancellation()
+    claim = Claim(here.worker.settings.rank, shell.kernel.session.session, line.peer)  # type: ignore[attr-defined]
+    with contextlib.suppress(NotebookGone):
+        order, payload = line.ask(claim)
+        if isinstance(order, Order):
+            _Run(line, order, shell).report(payload)
+
+
+class _Share:
+    """What a loop's tasks have in common, loaded once on each worker."""
+
+    def __init__(self, value: Any, loans: list[Loan]) -> None:
+        self.value = value
+        self.loans = loans
+
+    def changed(self) -> list[str]:
+        names: list[str] = self.value.changed()
+        return names
+
+
+class _Run:
+    def __init__(self, line: Line, order: Order, shell: InteractiveShell) -> None:
+        self._line = line
+        self._order = order
+        self._shell = shell
+        self._doing = ""
+
+    def report(self, payload: Payload) -> None:
+        line, failure, result = self._line, None, None
+        line.task, line.position = self._order.task, None
+        try:
+            result = line.exposed(partial(self._perform, payload))
+        except BaseException as error:
+            failure = self._describe(error)
+        line.task = 0
+        here.worker.surroundings.note_imports()
+        here.worker.console.flush()
+        line.send(Ended(self._order.task, failure, line.position), result)
+
+    def _perform(self, payload: Payload) -> Payload:
+        line, loop, surroundings = self._line, self._order.loop, here.worker.surroundings
+        if loop not in line.loaded:
+            for note in surroundings.follow(self._order.context):
+                print(f"This worker {note}.", file=sys.stderr)
+            self._doing = "reloading an edited module"
+            surroundings.reload_edited()
+        self._doing = "loading the function and what it uses"
+        share = _Share(None, []) if loop is None else self._load(loop)
+        work, loans = unpack_on_loan(payload)
+        self._doing = ""
+        # The loop's methods come last: they are the ones whose globals are watched.
+        with lent([*loans, *share.loans]):
+            try:
+                result = work(line, share.value)
+            finally:
+                self._shell.events.trigger("post_execute")  # matplotlib shows its figures
+            self._doing = "sending the result to the notebook"
+            return pack(result, None, line.home.token)
+
+    def _load(self, loop: int) -> _Share:
+        line = self._line
+        if loop not in line.loaded:
+            label, payload = line.shares[loop]
+            line.loaded[loop] = _Share(
+                *unpack_on_loan(payload if label.handle is None else label.handle.attach())
+            )
+        share: _Share = line.loaded[loop]
+        return share
+
+    def _describe(self, error: BaseException) -> Failure:
+        stack = traceback.extract_tb(error.__traceback__)
+        cause = error.__cause__ or (None if error.__suppress_context__ else error.__context__)
+        pickled = None
+        with contextlib.suppress(Exception):
+            pickled = inline(pack(error, None, self._line.home.token))
+        return Failure(
+            doing=self._doing,
+            type=type(error).__name__,
+            message=_message(error).replace("ends this block", "ends this task"),
+            frames=[Frame(f.filename, f.lineno or 0, f.name, f.line or "") for f in stack],
+            cause="" if cause is None else f"{type(cause).__name__}: {_message(cause)}",
+            pickled=pickled,
+        )
