@@ -53,7 +53,7 @@ class Arrays:
             )
         if axis is None:
             own = self.views.layout(array)
-            axis = own.axis if own else int(np.argmax([len(c) > 1 for c in array.chunks] or [0]))
+            axis = own.axis if own else next((a for a, n in enumerate(array.numblocks) if n > 1), 0)
         return self.distribute(
             array, axis, "gpu" if self._placer.is_on_gpu(array) else "cpu", sizes
         )

@@ -3,9 +3,10 @@
 import asyncio
 import contextlib
 import logging
-import os
+import pickle
 import sys
 import threading
+import time
 from concurrent.futures import Future
 from functools import partial
 from typing import Any, NoReturn
@@ -22,6 +23,8 @@ from pool._errors import PoolClosedError, PoolError
 from pool._link import Link
 
 _CLOSING_SECONDS = 3
+# Workers look for edited modules at most this often, however many tasks are submitted.
+_FOLLOW_SECONDS = 0.05
 
 
 class Cluster:
@@ -32,6 +35,7 @@ class Cluster:
         self._security = new_security()
         self._joined: dict[int, str] = {}  # each rank's engine, by its identity
         self._followed: object = None
+        self._followed_at = 0.0
         self._transitions = 0
         self._closing: Future[None] | None = None
         self._closing_lock = threading.Lock()
@@ -39,7 +43,8 @@ class Cluster:
         internals.spare_classes(_is_the_notebooks)
         log = logging.FileHandler(link.record.folder / "dask.log", delay=True)
         log.setLevel(logging.WARNING)
-        self._restore_logs = background.divert_logs(log)
+        self.undo = contextlib.ExitStack()
+        self.undo.callback(background.divert_logs(log))
         self.scheduler = background.start(self._start_scheduler()).result()
         try:
             self.client = Client(
@@ -51,7 +56,7 @@ class Cluster:
             )
         except BaseException:
             background.start(self.scheduler.close())
-            self._restore_logs()
+            self.undo.close()
             raise
 
     async def _start_scheduler(self) -> Scheduler:
@@ -89,17 +94,13 @@ class Cluster:
                 await self.scheduler.remove_worker(address, stimulus_id=f"dismiss-{address}")
 
     def follow_notebook(self) -> None:
-        """Workers learn of a new folder, path or module edit with a block, so run an empty one."""
+        """Tasks see the notebook's folder, path and edited modules, as blocks do."""
         self.raise_if_unusable()
-        ipython = sys.modules.get("IPython")
-        cell = getattr(ipython and ipython.get_ipython(), "execution_count", 0)
-        with contextlib.suppress(FileNotFoundError):
-            now = cell, os.getcwd(), list(sys.path)
-            on_main = threading.current_thread() is threading.main_thread()
-            if now != self._followed and on_main and not self._runner.is_running:
-                self._followed = now
-                if free := list(filter(self._runner.workers.is_free, self._joined)):
-                    self._runner.call(int, sorted(free))
+        context, now = self._runner.context.now(), time.monotonic()
+        if context != self._followed or now > self._followed_at + _FOLLOW_SECONDS:
+            self._followed, self._followed_at = context, now
+            order = {"op": worker.FOLLOW, "context": pickle.dumps(context)}
+            self.scheduler.loop.add_callback(self.scheduler.tell_workers, order)
 
     def was_used(self) -> bool:
         """Since the last call."""
@@ -151,7 +152,7 @@ class Cluster:
                 await asyncio.wait_for(step(), _CLOSING_SECONDS)
         losses.causes.update({key: losses.closed for key in keys if key not in losses.causes})
         losses.explain_to_local_schedulers()
-        self._restore_logs()
+        self.undo.close()
 
 
 class Client(internals.Client):

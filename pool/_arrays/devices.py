@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Callable
 from typing import Any
 
+import dask
 import numpy as np
 
 from pool._arrays import gpu
@@ -19,7 +20,7 @@ class Devices:
         self._cluster = cluster
         self._runner = runner
         self._doctor = doctor
-        self._obstacles: dict[str, str] = {}  # by the engine's identity
+        self._able: set[str] = set()  # the engines' identities
         self._said: set[str] = set()
 
     def choose(
@@ -30,7 +31,7 @@ class Devices:
             raise ConfigError(f'device must be "auto", "gpu" or "cpu", not {device!r}.')
         if device == "cpu":
             return False, ranks
-        obstacles = self.survey(ranks)
+        obstacles = self._survey(ranks)
         able = [rank for rank in ranks if not obstacles[rank]]
         why = _explain(obstacles)
         if not able:
@@ -55,16 +56,19 @@ class Devices:
     def note_type(self, dtype: np.dtype[Any]) -> None:
         self._say_once(f"Arrays of {dtype} are on the CPU: a GPU cannot hold that type.")
 
-    def survey(self, ranks: list[int]) -> dict[int, str]:
+    def _survey(self, ranks: list[int]) -> dict[int, str]:
         """What keeps each worker from computing on a GPU. Empty where nothing does."""
-        workers, known = self._runner.workers, self._obstacles
-        unknown = [rank for rank in ranks if known.get(workers.identity(rank)) != ""]
-        asked = [rank for rank in unknown if workers.facts(rank).get("gpus")]
-        answers = dict(zip(asked, asked and self._runner.gather(gpu.obstacle, asked), strict=True))
-        for rank in unknown:
-            known[workers.identity(rank)] = answers.get(rank, gpu.NO_GPU)
-        obstacles = {rank: known[workers.identity(rank)] for rank in ranks}
-        self._cluster.scheduler.gpu_ranks |= {r for r, found in obstacles.items() if not found}
+        workers = self._runner.workers
+        obstacles = dict.fromkeys(ranks, "")
+        # Those that failed are asked again: the user may have installed CuPy since.
+        if asked := [rank for rank in ranks if workers.identity(rank) not in self._able]:
+            obstacles.update(zip(asked, self._runner.gather(gpu.obstacle, asked), strict=True))
+        if able := {rank for rank, obstacle in obstacles.items() if not obstacle}:
+            if not self._able:
+                # Dask's other way moves chunks through host memory and disk, on any worker.
+                self._cluster.undo.enter_context(dask.config.set({"array.rechunk.method": "tasks"}))
+            self._able |= set(map(workers.identity, able))
+            self._cluster.scheduler.gpu_ranks |= able
         return obstacles
 
     def _pointer(self, ranks: list[int]) -> str:

@@ -24,7 +24,6 @@ from pool._comm import definitions
 from pool._comm.pickling import is_gpu_array
 from pool._spmd import spmd
 
-NO_GPU = "no GPU"
 _FAMILY = "pool-gpu"
 
 
@@ -35,7 +34,7 @@ def cupy() -> Any:
 def obstacle() -> str:
     """What this worker has in place of a GPU that computes. Empty if it has one."""
     if spmd.gpu is None:
-        return NO_GPU
+        return "no GPU"
     try:
         float((cupy().ones(1) + 1).sum())
     except MemoryError:
@@ -69,18 +68,24 @@ def plain_errors(doing: str) -> Iterator[None]:
     except Exception as error:
         if not is_cupys(type(error)):
             raise
-        where = f"Worker {definitions.worker_rank} on {spmd.host}"
-        if not isinstance(error, MemoryError):
-            raise RuntimeError(f"{where} raised {type(error).__name__} {doing}: {error}") from None
-        device = spmd.gpu
-        name = (
-            f"{device.name}, {device.pci}, {format_bytes(device.memory)}" if device else "unknown"
-        )
-        raise MemoryError(
-            f"{where} ran out of memory on its GPU ({name}) {doing}. CuPy says: {error}\n"
-            "Delete arrays that you no longer need, use a smaller dtype, more GPUs or fewer "
-            'workers on each, or pass device="cpu".'
-        ) from None
+        plain = _translate(error, doing)
+        try:
+            raise plain.with_traceback(error.__traceback__) from None
+        finally:
+            plain.__context__ = None  # Dask would send it along
+
+
+def _translate(error: Exception, doing: str) -> Exception:
+    where = f"Worker {definitions.worker_rank} on {spmd.host}"
+    if not isinstance(error, MemoryError):
+        return RuntimeError(f"{where} raised {type(error).__name__} {doing}: {error}")
+    device = spmd.gpu
+    name = f"{device.name}, {device.pci}, {format_bytes(device.memory)}" if device else "unknown"
+    return MemoryError(
+        f"{where} ran out of memory on its GPU ({name}) {doing}. CuPy says: {error}\n"
+        "Delete arrays that you no longer need, use a smaller dtype, more GPUs or fewer "
+        'workers on each, or pass device="cpu".'
+    )
 
 
 def run_task(task: Any, inputs: Any) -> Any:

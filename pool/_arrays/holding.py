@@ -124,7 +124,7 @@ def _checksum(piece: Any) -> object:
 def _gpu_checksum(piece: Any) -> list[int]:
     """Each word is mixed with its place (splitmix64), so that swaps and sign changes show."""
     cupy, word = gpu.cupy(), np.uint64
-    words = piece.ravel("A").view(f"u{min(piece.dtype.itemsize, 8)}")
+    words = cupy.ascontiguousarray(piece.ravel("A")).view(f"u{min(piece.dtype.itemsize, 8)}")
     sums = []
     for start in range(0, words.size, _WORDS_AT_ONCE):
         mixed = words[start : start + _WORDS_AT_ONCE].astype(word)

@@ -4,13 +4,14 @@ from collections import Counter
 from collections.abc import Callable, Collection, Iterable
 from typing import Any
 
-import cloudpickle.cloudpickle
+import cloudpickle
 import dask.array
 import distributed
 import distributed.worker
 from dask._task_spec import GraphNode, Task, _execute_subgraph
 from dask.typing import Key
 from distributed.core import clean_exception
+from distributed.protocol import dask_serialize
 
 
 class Scheduler(distributed.Scheduler):
@@ -40,6 +41,11 @@ class Scheduler(distributed.Scheduler):
         held = [task.key for task in tasks if task.state == "memory"]
         self.transitions(dict.fromkeys(held, "forgotten"), stimulus_id)
 
+    def tell_workers(self, order: dict[str, Any]) -> None:
+        """It arrives before any task that is scheduled later."""
+        for address in self.workers:
+            self.worker_send(address, dict(order))
+
     def free_unknown(self, address: str, key: Key) -> None:
         """Free what a worker holds without the scheduler's knowledge."""
         if key not in self.tasks and address in self.workers:
@@ -61,7 +67,11 @@ class Client(distributed.Client):
             state.set_error(error, None)
 
     async def disconnect(self) -> None:
-        await self._close(fast=True)
+        scheduler = self.scheduler
+        try:
+            await self._close(fast=True)
+        finally:
+            self.scheduler = scheduler  # or most methods would fail before they reach `sync`
 
     def _graph_to_futures(self, *args: Any, **kwargs: Any) -> Any:
         self.before_graph()
@@ -102,6 +112,11 @@ def guard_tasks(guard: Callable[[Any, Any], Any], shown_type: Callable[[Any], An
         return outcome
 
     distributed.worker._run_task_simple = run
+
+
+def drop_cupy_serializers() -> None:
+    """Dask would load its own at the sight of a CuPy array, and they need Numba or RMM."""
+    dask_serialize._lazy.pop("cupy", None)
 
 
 def wrap_calls(node: Any, wrap: Callable[[Any], Any]) -> Any:

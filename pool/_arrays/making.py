@@ -46,7 +46,7 @@ def ones(xp: Any, shape: tuple[int, ...], dtype: Any) -> Any:
     return xp.ones(shape, dtype)
 
 
-def random(seed: int | None, xp: Any, shape: tuple[int, ...], dtype: Any) -> Any:
+def random(seed: Any, xp: Any, shape: tuple[int, ...], dtype: Any) -> Any:
     own = np.random.SeedSequence(seed, spawn_key=(definitions.worker_rank,))
     source = spmd.rng if seed is None else np.random.default_rng(own)
     return xp.random.default_rng(int(source.integers(2**63))).random(shape, dtype=dtype)

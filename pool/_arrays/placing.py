@@ -86,7 +86,7 @@ class Placer:
     def adopt(self, layout: Layout) -> da.Array:
         client, scheduler, keys = self._cluster.client, self._cluster.scheduler, layout.keys
         sizes = {r: math.prod(layout.piece_shape(r)) * layout.dtype.itemsize for r in keys}
-        graph = {key: distributed.Future(key, client) for key in keys.values()}
+        graph: dict[Any, Any] = {key: distributed.Future(key, client) for key in keys.values()}
         background.call(partial(scheduler.adopt, client.id, keys, sizes, layout.on_gpu))
         meta = np.empty((0,) * len(layout.shape), layout.dtype)
         return da.Array(graph, layout.name, layout.chunks, meta=meta)

@@ -131,7 +131,7 @@ class Views:
             return scheduler.graphs_taken[client.id] < sent or scheduler.has_readers(keys)
 
         try:
-            while keys and background.call(is_read):
+            while bool(keys) and background.call(is_read):
                 self._cluster.raise_if_unusable()
                 if (waited := time.monotonic() - began) > _QUIET_SECONDS:
                     text = "Waiting for Dask to finish reading an array that this block can change"

@@ -1,6 +1,8 @@
 """The Dask worker inside an engine. It has its own threads, so tasks run during a cell."""
 
 import logging
+import pickle
+import sys
 from typing import Any
 
 import distributed
@@ -13,7 +15,9 @@ from pool._arrays import background, gpu, internals
 from pool._comm import definitions
 from pool._errors import PoolError
 from pool._spmd import stay_outside_blocks
+from pool._worker import here
 
+FOLLOW = "follow-notebook"
 _CONNECT_SECONDS = 30
 
 
@@ -31,6 +35,7 @@ _current: _Worker | None = None
 def join(port: int, security: Security, threads: int) -> None:
     background.configure()
     background.divert_logs(logging.NullHandler())  # `client.get_worker_logs()` still has them
+    internals.drop_cupy_serializers()
     internals.guard_tasks(_run_task, lambda kind: np.ndarray if gpu.is_cupys(kind) else kind)
     address = f"{definitions.notebook_address}:{port}"
     try:
@@ -56,7 +61,21 @@ async def _join(address: str, security: Security, threads: int) -> None:
         memory_limit=0,
         death_timeout=_CONNECT_SECONDS,
     )
+    _current.stream_handlers[FOLLOW] = _follow
     await _current.start()
+
+
+def _follow(context: bytes) -> None:
+    surroundings = here.worker.surroundings
+    try:
+        surroundings.note_imports()
+        for note in surroundings.follow(pickle.loads(context)):
+            print(f"This worker {note}.", file=sys.stderr)
+        surroundings.reload_edited()
+    except (Exception, SystemExit) as error:
+        print(
+            f"An edited module does not load, so tasks run its old code: {error!r}", file=sys.stderr
+        )
 
 
 def _run_task(task: Any, inputs: Any) -> Any:

@@ -1,0 +1,152 @@
+"""`p.dask()`."""
+
+import os
+import socket
+import ssl
+import time
+import urllib.error
+import urllib.request
+from urllib.parse import urljoin
+
+import distributed
+import numpy as np
+import psutil
+import pytest
+from tornado.websocket import websocket_connect
+
+import pool
+from pool import spmd
+from tests.support import until
+
+
+def test_the_workers_are_the_pools_own(p):
+    client = p.dask()
+    with p.dask() as again:
+        assert again is client is distributed.default_client()
+    pids = [client.submit(os.getpid, workers=[rank], pure=False) for rank in range(4)]
+    assert client.gather(pids) == p.spmd(os.getpid).gather()
+    assert "processes=4" in repr(client)
+
+
+def test_tasks_run_during_a_cell_and_are_no_part_of_it(p, tmp_path):
+    def task():
+        until((tmp_path / "cell").exists, "the cell")
+        seen = spmd.size
+        (tmp_path / "task").touch()
+        return seen
+
+    def cell():
+        (tmp_path / "cell").touch()
+        until((tmp_path / "task").exists, "the task")
+
+    future = p.dask().submit(task)
+    p.spmd(cell)
+    assert future.result() == 1
+
+
+def test_data_frames_and_xarray(p):
+    import dask.dataframe as dd
+    import pandas as pd
+    import xarray
+
+    frame = pd.DataFrame({"group": np.arange(20) % 3, "value": np.arange(20)})
+    p.dask()
+    sums = dd.from_pandas(frame, 2).groupby("group").value.sum().compute()
+    assert sums.to_dict() == frame.groupby("group").value.sum().to_dict()
+    labelled = xarray.DataArray(p.distribute(frame.to_numpy()), dims=["row", "column"])
+    assert list(labelled.sum("row").values) == list(frame.sum())
+
+
+def test_tasks_follow_the_path_and_edits_to_modules(p, tmp_path, monkeypatch):
+    def read():
+        import edited_for_dask
+
+        return edited_for_dask.answer
+
+    client = p.dask()
+    monkeypatch.syspath_prepend(tmp_path)
+    for answer in 1, 22:
+        (tmp_path / "edited_for_dask.py").write_text(f"answer = {answer}")
+        time.sleep(0.06)  # workers look at most twenty times a second
+        assert client.submit(read, workers=[0], pure=False).result() == answer
+
+
+def test_exit_in_a_task_ends_only_the_task(p):
+    with pytest.raises(RuntimeError, match=r"SystemExit\(3\)"):
+        p.dask().submit(lambda: __import__("sys").exit(3), workers=[0]).result()
+    assert p.dask().submit(abs, -1, workers=[0]).result() == 1
+
+
+def test_a_task_that_no_worker_may_run_fails(p):
+    with pytest.raises(pool.PoolError, match="No worker of this pool may run"):
+        p.dask().submit(abs, -2, resources={"TPU": 1}).result()
+
+
+def test_the_client_does_not_end_the_pools_workers(p):
+    for call, advice in (p.dask().restart, "%pool restart"), (p.dask().shutdown, "%pool close"):
+        with pytest.raises(pool.PoolError, match=advice):
+            call()
+
+
+def test_dask_work_counts_as_use(p):
+    client, signs = p.dask(), p._reminders.signs_of_use
+    release = distributed.Event()
+    future = client.submit(release.wait, 10)
+    until(lambda: any(client.processing().values()), "the task to start")
+    assert all(any([sign() for sign in signs]) for _ in range(3))  # noqa: C419
+    release.set()
+    future.result()
+    until(lambda: not any([sign() for sign in signs]), "the pool to be idle")  # noqa: C419
+
+
+def test_every_socket_is_on_loopback_and_wants_the_pools_certificate(p):
+    client = p.dask()
+    info = client.scheduler_info(-1)
+    assert [worker["services"] for worker in info["workers"].values()] == [{}] * 4
+    for pid in [os.getpid(), *p.spmd(os.getpid)]:
+        listening = [c for c in psutil.Process(pid).net_connections() if c.status == "LISTEN"]
+        assert {c.laddr.ip for c in listening} == {"127.0.0.1"}
+    stranger = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+    stranger.check_hostname, stranger.verify_mode = False, ssl.CERT_NONE
+    for address in [info["address"], *info["workers"]]:
+        port = int(address.removeprefix("tls://127.0.0.1:"))
+        with (
+            socket.create_connection(("127.0.0.1", port), 10) as plain,
+            stranger.wrap_socket(plain) as secure,
+            pytest.raises((ssl.SSLError, ConnectionResetError, EOFError)),
+        ):
+            if not secure.recv(1):  # Dask greets whoever it accepts
+                raise EOFError
+
+
+def test_the_nvml_monitor_is_off(p):
+    def state():
+        return distributed.diagnostics.nvml.NVML_STATE.name
+
+    assert {*p.dask().run(state).values(), state()} == {"DISABLED_CONFIG"}
+
+
+def test_the_dashboard_needs_its_secret(p, monkeypatch):
+    fetch = urllib.request.build_opener(urllib.request.ProxyHandler({})).open
+    client = p.dask()
+    link = client.dashboard_link
+    with fetch(link) as page:
+        assert b"Dask: Status" in page.read()
+    with fetch(urljoin(link, "static/js/bokeh.min.js")) as script:
+        assert script.status == 200
+
+    async def plots_connect():
+        from bokeh.util.token import generate_jwt_token
+
+        protocols = ["bokeh", generate_jwt_token("test")]
+        live = await websocket_connect(f"ws{link[4:]}/ws", subprotocols=protocols)
+        greeting = await live.read_message()
+        live.close()
+        return greeting
+
+    assert "ACK" in client.sync(plots_connect)
+    for path in "/", "/status", "/json/identity.json", "/0123/status":
+        with pytest.raises(urllib.error.HTTPError, match="404"):
+            fetch(urljoin(link, path))
+    monkeypatch.setenv("JUPYTERHUB_SERVICE_PREFIX", "/user/ada/")
+    assert client.dashboard_link == link.replace("http://127.0.0.1:", "/user/ada/proxy/")
