@@ -42,3 +42,8 @@ class Options:
     mpi: bool = False
     seed: int | None = None
     scheduler_args: tuple[str, ...] = ()
+    server: str | None = None
+    user: str | None = None
+    ca_file: str | None = None
+    shared_folder: str | None = None
+    session: str | None = None

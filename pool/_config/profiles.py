@@ -3,11 +3,13 @@
 import os
 import re
 import unicodedata
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from pool._config.flags import write_flags
-from pool._config.table import SCHEDULERS, normalise, read_settings, suggest
+from pool._config.schedulers import SCHEDULERS, scheduler_named, scheduler_names
+from pool._config.table import normalise, read_settings, suggest
 from pool._errors import ConfigError
 
 FILE_NAME = "pool.toml"
@@ -29,8 +31,8 @@ class Profile(NamedTuple):
     def settings(self) -> dict[str, Any]:
         """Checked only on use, so that one profile's mistake leaves the others working."""
         settings = read_settings(self.table, f"profile {self.name!r} of {self.source}")
-        if normalise(self.name) in SCHEDULERS:
-            settings.setdefault("scheduler", normalise(self.name))
+        if "scheduler" not in settings and (scheduler := scheduler_named(self.name)):
+            settings["scheduler"] = scheduler
         return settings
 
 
@@ -105,17 +107,19 @@ def _read_profiles(path: Path) -> dict[str, Profile]:
     return profiles
 
 
-def _all_profiles() -> dict[str, Profile]:
-    profiles = {name: Profile(name, BUILT_IN, {}) for name in SCHEDULERS}
+def _all_profiles(schedulers: Iterable[str]) -> dict[str, Profile]:
+    profiles = {normalise(name): Profile(name, BUILT_IN, {}) for name in schedulers}
     for path in reversed(_config_files()):
         profiles |= _read_profiles(path)
     return profiles
 
 
 def find_profile(name: str) -> Profile:
-    profiles = _all_profiles()
+    profiles = _all_profiles(SCHEDULERS)
     if normalise(name) not in profiles:
-        names = [profile.name for profile in profiles.values()]
+        if scheduler := scheduler_named(name):
+            return profiles.get(normalise(scheduler)) or Profile(scheduler, BUILT_IN, {})
+        names = [profile.name for profile in _all_profiles(scheduler_names()).values()]
         raise ConfigError(
             f"There is no profile {name!r}.{suggest(name, names)} Choose from: {', '.join(names)}; "
             f"or add your own to {os.environ.get('POOL_CONFIG') or FILE_NAME}."
@@ -124,12 +128,13 @@ def find_profile(name: str) -> Profile:
 
 
 def list_profiles() -> list[ProfileInfo]:
-    return [_describe(profile) for profile in _all_profiles().values()]
+    return [_describe(profile) for profile in _all_profiles(scheduler_names()).values()]
 
 
 def _describe(profile: Profile) -> ProfileInfo:
     if profile.source == BUILT_IN:
-        return ProfileInfo(profile.name, profile.name, BUILT_IN, SCHEDULERS[profile.name])
+        summary = SCHEDULERS.get(profile.name, "a scheduler from another package")
+        return ProfileInfo(profile.name, profile.name, BUILT_IN, summary)
     try:
         settings = profile.settings()
     except ConfigError as error:

@@ -6,13 +6,8 @@ from collections.abc import Callable, Iterable, Mapping
 from typing import Any, Literal, NamedTuple
 
 from pool._config import values
+from pool._config.schedulers import SCHEDULERS, scheduler_named, scheduler_names
 from pool._errors import ConfigError
-
-SCHEDULERS = {
-    "local": "workers on this machine",
-    "cluster": "the scheduler found on this machine, else local workers",
-    "slurm": "a Slurm job, or a step of the surrounding one",
-}
 
 
 def suggest(word: str, choices: Iterable[str]) -> str:
@@ -32,12 +27,11 @@ def normalise(name: str) -> str:
 
 
 def _read_scheduler(value: object) -> str:
-    name = values.read_name(value).lower()
-    if name not in SCHEDULERS:
-        raise ValueError(
-            f"is not supported.{suggest(name, SCHEDULERS)} Choose from: {', '.join(SCHEDULERS)}."
-        )
-    return name
+    name = values.read_name(value)
+    if found := scheduler_named(name):
+        return found
+    names = scheduler_names()
+    raise ValueError(f"is not supported.{suggest(name, names)} Choose from: {', '.join(names)}.")
 
 
 class Option(NamedTuple):
@@ -64,7 +58,7 @@ OPTIONS = {
     ),
     "queue": Option(values.read_name, "NAME", "the queue (Slurm's partition) to submit to"),
     "account": Option(values.read_name, "NAME", "the account to charge"),
-    "priority": Option(values.read_priority, "LEVEL", "the job's priority (not supported yet)"),
+    "priority": Option(values.read_priority, "LEVEL", f"{', '.join(values.LEVELS)}, or a number"),
     "setup": Option(
         values.read_commands, "COMMAND", "a shell line run before workers start", flag="repeated"
     ),
@@ -73,11 +67,14 @@ OPTIONS = {
     ),
     "python": Option(values.read_path, "PATH", "the workers' Python (default: this one)"),
     "files": Option(
-        values.read_paths, "PATH", "a file to copy to workers (not supported yet)", flag="repeated"
+        values.read_paths, "PATH", "a file or folder to copy to the workers", flag="repeated"
     ),
     "interface": Option(values.read_name, "NAME", "the network interface for the pool's traffic"),
     "hosts": Option(
-        values.read_names, "HOST,...", "machines to run on (not supported yet)", flag="repeated"
+        values.read_names,
+        "HOST,...",
+        "ssh: machines to run on, each [USER@]HOST[:WORKERS]",
+        flag="repeated",
     ),
     "idle_timeout": Option(
         values.read_timeout,
@@ -94,6 +91,11 @@ OPTIONS = {
         shlex.join,
         flag="words",
     ),
+    "server": Option(values.read_name, "HOST", "hpcpack: the head node"),
+    "user": Option(values.read_name, "NAME", "hpcpack: the account that submits"),
+    "ca_file": Option(values.read_path, "PATH", "hpcpack: certificates that vouch for the server"),
+    "shared_folder": Option(values.read_path, "PATH", "hpcpack: a folder that the nodes share"),
+    "session": Option(values.read_name, "SESSION", "hpcpack: the Windows session for the workers"),
 }
 
 # What people who know a scheduler write, which no spelling distance would find.
@@ -119,7 +121,12 @@ def read_settings(given: Mapping[str, object], where: str = "") -> dict[str, Any
     problems = []
     for spelling, value in given.items():
         key = normalise(spelling)
-        if key not in OPTIONS:
+        if key == "password":
+            problems.append(
+                "A password does not belong in a profile or a notebook. Remove it: "
+                "it is read from the environment or the keyring, or asked for."
+            )
+        elif key not in OPTIONS:
             hint = suggest(_OTHER_NAMES.get(key, key), OPTIONS)
             hint = hint or f" The options are: {', '.join(OPTIONS)}."
             problems.append(f"There is no option {spelling!r}.{hint}")

@@ -17,6 +17,7 @@ from pool._config.options import Size
 MAX_WORKERS = 100_000
 MEBIBYTE = 2**20
 YEAR = 365 * 86400
+LEVELS = ("lowest", "below-normal", "normal", "above-normal", "highest")
 
 _NUMBER = r"\d{1,15}(?:\.\d{1,9})?"
 _SPAN = rf"{_NUMBER} *[a-z]+"
@@ -146,8 +147,13 @@ def read_switch(value: object) -> bool:
 
 
 def read_priority(value: object) -> str | int:
-    name = read_name(value)
-    return int(name) if re.fullmatch(r"[+-]?\d{1,18}", name) else name
+    name = str(value).strip()
+    if re.fullmatch(r"[+-]?\d{1,18}", name):
+        return int(name)
+    for level in LEVELS:
+        if re.sub(r"[-_ ]", "", name.lower()) == level.replace("-", ""):
+            return level
+    raise ValueError(f"is not a level. Use {', '.join(LEVELS)}, or the scheduler's own number.")
 
 
 def _items(value: object) -> list[object]:

@@ -4,12 +4,18 @@ A job runs one supervisor on each of its nodes. Scheduler objects hold no state 
 process would need: a job's id and its request are enough to ask about it or to cancel it.
 """
 
+import time
 from abc import ABC, abstractmethod
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import ClassVar, Literal
 
 from pool._config.options import Options
+from pool._errors import SchedulerError
+from pool._schedulers.priority import Priorities, Reading, Scale, explain
+
+_READ_BACK_SECONDS = 5.0
 
 
 @dataclass(frozen=True)
@@ -20,11 +26,22 @@ class JobRequest:
     cwd: Path
     python: str
     arguments: tuple[str, ...]  # what follows `python` on the supervisor's command line
+    once: bool = False  # hold the same resources, but run the command on the first node only
 
     @property
     def log(self) -> Path:
         """Where the job's stdout and stderr go."""
         return self.folder / "job.log"
+
+    @property
+    def ticket(self) -> Path:
+        """The pool's keys. Its content must never be in a command line or a job listing."""
+        return self.folder / "ticket.json"
+
+    def with_ticket(self, path: str) -> "JobRequest":
+        """For a node that gets the ticket as another file, or on stdin if `path` is `-`."""
+        words = (path if word == str(self.ticket) else word for word in self.arguments)
+        return replace(self, arguments=tuple(words))
 
 
 @dataclass(frozen=True)
@@ -56,10 +73,21 @@ class Scheduler(ABC):
     name: ClassVar[str]
     title: ClassVar[str]  # as in "Slurm job 17"
     remote: ClassVar[bool] = True  # whether workers may run on other hosts
+    own_options: ClassVar[tuple[str, ...]] = ()  # those of checks.SPECIAL that it honours
+    scale: ClassVar[Scale | None] = None  # None if it has no priorities
+    can_hold: ClassVar[bool] = False
 
     def is_present(self) -> bool:
         """Whether this machine submits to it, so that `cluster` should choose it."""
         return False
+
+    def check(self, options: Options) -> None:
+        """Raises SchedulerError unless the scheduler answers."""
+        raise SchedulerError(f"{self.title} has no check of its own. Open a pool to try it.")
+
+    def credentials(self, options: Options) -> dict[str, str]:
+        """Variables for the process that submits. Runs in the user's own process: it may prompt."""
+        return {}
 
     @abstractmethod
     def plan(self, options: Options) -> Plan:
@@ -84,3 +112,107 @@ class Scheduler(ABC):
     @abstractmethod
     def placement(self, options: Options) -> Placement:
         """Called by a supervisor, on its node, inside the job."""
+
+    # Hooks for a scheduler that sets `scale` or `can_hold`. Callers use the methods after them.
+
+    def read_priority(self, request: JobRequest, job_id: str, status: JobStatus) -> Reading:
+        """Of a job that has not ended."""
+        raise NotImplementedError
+
+    def write_priority(self, request: JobRequest, job_id: str, number: int) -> None:
+        raise NotImplementedError
+
+    def write_hold(self, request: JobRequest, job_id: str, held: bool) -> None:
+        """Hold a queued job, or release a held one."""
+        raise NotImplementedError
+
+    # Several schedulers report success and change nothing, so every change is read back.
+
+    def priorities(self, request: JobRequest, job_id: str) -> Priorities:
+        return explain(self._job(job_id), *self._reading(request, job_id))
+
+    def set_priority(self, request: JobRequest, job_id: str, level: str | int) -> Priorities:
+        """`level` is one of LEVELS, or the scheduler's own number."""
+        job = self._job(job_id)
+        scale, reading = self._reading(request, job_id)
+        number = scale.number(level)
+        if number != reading.number:
+            before = explain(job, scale, reading)
+            refusal = f"The priority cannot change to {scale.describe(number)}."
+            if number not in reading.allowed:
+                raise SchedulerError(f"{refusal}\n{before}")
+            try:
+                self.write_priority(request, job_id, number)
+            except SchedulerError as error:
+                raise SchedulerError(f"{refusal} {error}\n{before}") from None
+            if not _soon(lambda: self._reading(request, job_id)[1].number == number):
+                raise SchedulerError(
+                    f"{refusal} {self.title} accepted the request but did not apply it.\n"
+                    f"{self.priorities(request, job_id)}"
+                )
+        return self.priorities(request, job_id)
+
+    def hold(self, request: JobRequest, job_id: str) -> None:
+        """Keep a queued job from starting. Safe to repeat."""
+        state = self._holdable(request, job_id).state
+        if state == "queued":
+            self.write_hold(request, job_id, True)
+            _soon(lambda: self.status(request, job_id).state != "queued")
+            state = self._holdable(request, job_id).state
+        if state == "queued":
+            raise SchedulerError(
+                f"{self.title} accepted the hold, but job {job_id} is still queued. "
+                "To keep it from starting, close the pool."
+            )
+        if state != "held":
+            raise SchedulerError(
+                f"{self._job(job_id)} has started, and only a queued job can be held without "
+                "losing its workers. To give its resources back, close the pool."
+            )
+
+    def release(self, request: JobRequest, job_id: str) -> None:
+        """Let a held job queue again. Does nothing to one that is not held."""
+        if self._holdable(request, job_id).state != "held":
+            return
+        self.write_hold(request, job_id, False)
+        if not _soon(lambda: self.status(request, job_id).state != "held"):
+            raise SchedulerError(
+                f"{self._job(job_id)} is still held: {self.status(request, job_id).reason}. "
+                "Ask your cluster's support, or close the pool and open it again."
+            )
+
+    def _job(self, job_id: str) -> str:
+        return f"{self.title} job {job_id}"
+
+    def _living(self, request: JobRequest, job_id: str) -> JobStatus:
+        status = self.status(request, job_id)
+        if status.state == "ended":
+            raise SchedulerError(
+                f"{self._job(job_id)} has ended ({status.reason}). Open a new pool."
+            )
+        return status
+
+    def _reading(self, request: JobRequest, job_id: str) -> tuple[Scale, Reading]:
+        if self.scale is None:
+            raise SchedulerError(
+                f"This pool has no priority: it does not wait in a queue that {self.title} orders."
+            )
+        return self.scale, self.read_priority(request, job_id, self._living(request, job_id))
+
+    def _holdable(self, request: JobRequest, job_id: str) -> JobStatus:
+        if not self.can_hold:
+            raise SchedulerError(
+                "This pool does not wait in a queue, so it cannot be held or released. "
+                "To give its resources back, close it."
+            )
+        return self._living(request, job_id)
+
+
+def _soon(condition: Callable[[], bool]) -> bool:
+    deadline, delay = time.monotonic() + _READ_BACK_SECONDS, 0.05
+    while not condition():
+        if time.monotonic() > deadline:
+            return False
+        time.sleep(delay)
+        delay = min(delay * 2, 1.0)
+    return True

@@ -2,20 +2,25 @@
 
 import os
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from typing import Any
 
 from pool._config.flags import flag_for
 from pool._config.options import Options
-from pool._errors import ConfigError
+from pool._errors import ConfigError, SchedulerError
+from pool._schedulers.base import Scheduler
+from pool._schedulers.priority import Scale
 
 _DEFAULTS = Options()
-_NOT_SUPPORTED = {
-    "mpi": "spmd.send, spmd.plus and the other calls work without it",
-    "files": "workers read the notebook's own folder",
-    "hosts": "under Slurm, use --scheduler-args=--nodelist=NAMES",
-    "priority": "under Slurm, --scheduler-args=--nice=100 lowers it",
+# Options that are refused unless a scheduler names them in `own_options`, and whom they are for.
+SPECIAL = {
+    "hosts": "the profile `ssh`; a scheduler's nodes are chosen with --scheduler-args",
+    "session": "the profile `hpcpack`",
+    "server": "the profile `hpcpack`",
+    "user": "the profile `hpcpack`; for `ssh`, write --hosts USER@HOST",
+    "ca_file": "the profile `hpcpack`",
+    "shared_folder": "the profile `hpcpack`",
 }
 
 
@@ -33,13 +38,39 @@ def name_flags(keys: Iterable[str]) -> str:
     return ", ".join(map(flag_for, keys))
 
 
-def refuse_unsupported(options: Options) -> None:
-    if keys := given(options, _NOT_SUPPORTED):
-        raise ConfigError(
-            "\n".join(
-                f"{flag_for(key)} is not supported yet. Leave it out: {_NOT_SUPPORTED[key]}."
-                for key in keys
-            )
+def refuse(options: Options, who: str, advice: Mapping[str, str]) -> None:
+    """Refuse, all together, the keys of `advice` that the user set. Each value is a sentence."""
+    lines = [
+        f"{who} cannot honour {flag_for(key)}. {advice[key]}" for key in given(options, advice)
+    ]
+    if lines:
+        raise ConfigError("\n".join(lines))
+
+
+def refuse_foreign(options: Options, scheduler: Scheduler) -> None:
+    """What follows from a scheduler's declarations. The registry calls it before `plan`."""
+    advice = {"mpi": "Leave it out: spmd.send, spmd.plus and the other calls work without it."}
+    for key, owner in SPECIAL.items():
+        if key not in scheduler.own_options:
+            advice[key] = f"Leave it out: it is for {owner}."
+    if scheduler.scale is None:
+        advice["priority"] = "Leave it out: there is no queue to order."
+    refuse(options, scheduler.title if scheduler.remote else "A local pool", advice)
+    priority_number(options, scheduler.scale)
+
+
+def priority_number(options: Options, scale: Scale | None) -> int | None:
+    """The scheduler's own number for the priority asked at `open`, if any."""
+    return None if options.priority is None or scale is None else scale.number(options.priority)
+
+
+def require_command(command: str, title: str) -> None:
+    from shutil import which
+
+    if not which(command):
+        raise SchedulerError(
+            f"{title}'s {command} is not on this machine's PATH. Start the notebook on the "
+            "cluster, or use the profile `cluster`, which falls back to local workers."
         )
 
 

@@ -26,9 +26,10 @@ trap 'echo "pool: this setup line failed (exit code $?): $pool_line" >&2; exit 1
 trap 'pool_status=$?; ((${#BASH_SOURCE[@]} > 1)) || exit $pool_status' ERR"""
 
 
-def launch_lines(request: JobRequest) -> list[str]:
+def launch_lines(request: JobRequest, *, shared: bool = True) -> list[str]:
+    """Unless files are `shared`, a node that lacks the notebook's folder stays where it is."""
     options = request.options
-    enter = f"cd -- {quote(str(request.cwd))} || exit"
+    enter = f"cd -- {quote(str(request.cwd))} {'|| exit' if shared else '2>/dev/null || true'}"
     lines = [enter, *(f"export {name}={quote(text)}" for name, text in options.env.items())]
     if options.setup:
         setup = "\n".join(options.setup)

@@ -25,6 +25,9 @@ class LocalScheduler(Scheduler):
     title = "local"
     remote = False
 
+    def check(self, options: Options) -> None:
+        """This machine is always there."""
+
     def plan(self, options: Options) -> Plan:
         _check(options)
         checks.refuse_missing_python(options)
@@ -67,7 +70,6 @@ def _room(options: Options) -> int:
 
 
 def _check(options: Options) -> None:
-    checks.refuse_unsupported(options)
     keys = checks.given(options, NEEDS_A_SCHEDULER)
     if options.nodes == 1:
         keys.remove("nodes")

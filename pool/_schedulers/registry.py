@@ -1,27 +1,60 @@
 """Choosing a scheduler. Each is imported on first use, so a local pool pays for no other."""
 
+import os
 from dataclasses import replace
 from importlib import import_module
 
 from pool._config.options import Options
+from pool._config.schedulers import plugins, scheduler_names
 from pool._errors import ConfigError
 from pool._schedulers import checks
 from pool._schedulers.base import Plan, Scheduler
 from pool._schedulers.local import NEEDS_A_SCHEDULER
 
-_CLASSES = {
-    "local": ("local", "LocalScheduler"),
-    "slurm": ("slurm.batch", "SlurmScheduler"),
-    "slurm-step": ("slurm.step", "SlurmStepScheduler"),
+# In the order in which `cluster` tries them: the module, the class, and the commands or variables
+# without one of which the scheduler cannot be present, so that it need not be imported.
+_BUILT_IN = {
+    "local": ("local", "LocalScheduler", ()),
+    "ssh": ("ssh", "SshScheduler", ()),
+    "slurm": ("slurm.batch", "SlurmScheduler", ("sbatch",)),
+    "slurm-step": ("slurm.step", "SlurmStepScheduler", ()),
+    "gridengine": ("gridengine", "GridEngineScheduler", ("qsub",)),
+    "pbs": ("pbs", "PbsScheduler", ("qsub",)),
+    "lsf": ("lsf", "LsfScheduler", ("bsub",)),
+    "htcondor": ("htcondor.batch", "HTCondorScheduler", ("condor_submit", "_CONDOR_JOB_AD")),
+    "htcondor-slot": ("htcondor.slot", "HTCondorSlotScheduler", ()),
+    "hpcpack": ("hpcpack", "HpcPackScheduler", ("CCP_SCHEDULER",)),
 }
 
 
 def get_scheduler(name: str) -> Scheduler:
-    if name not in _CLASSES:
-        raise ConfigError(f"There is no scheduler {name!r}. Choose from: local, slurm.")
-    module, class_name = _CLASSES[name]
+    if name not in _BUILT_IN:
+        return _load_plugin(name)
+    module, class_name, _ = _BUILT_IN[name]
     scheduler: Scheduler = getattr(import_module(f"pool._schedulers.{module}"), class_name)()
     return scheduler
+
+
+def _load_plugin(name: str) -> Scheduler:
+    entry = plugins().get(name)
+    if entry is None:
+        names = ", ".join(known for known in scheduler_names() if known != "cluster")
+        raise ConfigError(f"There is no scheduler {name!r}. Choose from: {names}.")
+    try:
+        scheduler = entry.load()()
+        if not isinstance(scheduler, Scheduler):
+            raise TypeError("it is not a Scheduler")
+    except Exception as error:
+        raise ConfigError(_broken(name, error)) from error
+    return scheduler
+
+
+def _broken(name: str, error: Exception) -> str:
+    entry = plugins()[name]
+    return (
+        f"The scheduler {name} ({entry.value}) is broken: {type(error).__name__}: {error}. "
+        f"Upgrade or uninstall {entry.dist.name if entry.dist else 'its package'}."
+    )
 
 
 def plan(options: Options) -> Plan:
@@ -30,17 +63,56 @@ def plan(options: Options) -> Plan:
     return Plan(chosen.options, [*chosen.notes, *checks.note_unused_environment(options)])
 
 
+def _detect() -> tuple[str | None, list[str]]:
+    """The scheduler of this machine, and a note for each broken one that was skipped."""
+    from shutil import which
+
+    notes = []
+    # A site installs its own scheduler to be used, often as a wrapper around a built-in one.
+    for name in plugins():
+        try:
+            if get_scheduler(name).is_present():
+                return name, notes
+        except Exception as error:
+            notes.append(str(error) if isinstance(error, ConfigError) else _broken(name, error))
+    for name, (_, _, signs) in _BUILT_IN.items():
+        if any(sign in os.environ or which(sign) for sign in signs) and (
+            get_scheduler(name).is_present()
+        ):
+            return name, notes
+    return None, notes
+
+
+def _plan_with(name: str, options: Options) -> Plan:
+    scheduler = get_scheduler(name)
+    checks.refuse_foreign(options, scheduler)
+    planned = scheduler.plan(options)
+    if planned.options.scheduler == "cluster":
+        return Plan(replace(planned.options, scheduler=name), planned.notes)
+    return planned
+
+
 def _choose(options: Options) -> Plan:
     if options.scheduler != "cluster":
-        return get_scheduler(options.scheduler).plan(options)
+        return _plan_with(options.scheduler, options)
 
-    for scheduler in map(get_scheduler, _CLASSES):
-        if scheduler.is_present():
-            return scheduler.plan(options)
+    found, notes = _detect()
+    if found:
+        planned = _plan_with(found, options)
+        return Plan(planned.options, [*notes, *planned.notes])
 
     # Nobody here can grant GPUs either. `require_gpus` is how a notebook insists on them.
-    dropped = checks.given(options, (*NEEDS_A_SCHEDULER, "gpus_per_worker", "priority", "hosts"))
+    keys = (*NEEDS_A_SCHEDULER, "gpus_per_worker", "priority", *checks.SPECIAL)
+    dropped = checks.given(options, keys)
     note = "No scheduler was found on this machine, so the workers are local"
     note += f"; not applied: {checks.name_flags(dropped)}." if dropped else "."
     local = _choose(replace(checks.without(options, dropped), scheduler="local"))
-    return Plan(local.options, [note, *local.notes])
+    return Plan(local.options, [*notes, note, *local.notes])
+
+
+def check(options: Options) -> str:
+    """The title of the scheduler that `options` lead to. Raises unless it answers."""
+    name = (_detect()[0] or "local") if options.scheduler == "cluster" else options.scheduler
+    scheduler = get_scheduler(name)
+    scheduler.check(options)
+    return scheduler.title

@@ -69,10 +69,8 @@ def test_slurm_does_not_fall_back(laptop):
     [
         ({"time": "1h", "nodes": 2}, "cannot honour --nodes, --time"),
         ({"gpus_per_node": 0}, "cannot honour --gpus-per-node"),
-        ({"mpi": True}, "--mpi is not supported"),
-        ({"files": "data.csv"}, "--files is not supported"),
-        ({"hosts": "a,b"}, "--hosts is not supported"),
-        ({"priority": 0}, "--priority is not supported"),
+        ({"mpi": True}, "cannot honour --mpi"),
+        ({"hosts": "a,b"}, "cannot honour --hosts"),
         ({"workers": 5000}, "the limit is 512"),
         ({"python": "/no/python"}, "'/no/python' was not found"),
         ({"python": "/"}, "is not a program"),

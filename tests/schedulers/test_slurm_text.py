@@ -29,7 +29,6 @@ def request_for(folder, **options):
         ({"scheduler_args": "--array=1-3"}, "--array .* Remove it"),
         ({"scheduler_args": "--out=log"}, "--out .* Remove it"),
         ({"scheduler_args": "qos=high"}, "must start with a flag"),
-        ({"hosts": "a,b"}, "--hosts is not supported"),
     ],
 )
 def test_contradictions_are_refused(options, message):

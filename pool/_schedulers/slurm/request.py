@@ -34,7 +34,6 @@ _RESERVED = (
 
 def check_shape(options: Options) -> None:
     """Refuse options that contradict each other."""
-    checks.refuse_unsupported(options)
     if options.nodes and options.workers and options.nodes > options.workers.maximum:
         raise ConfigError(
             f"{plural(options.workers.maximum, 'worker')} cannot fill {options.nodes} nodes. "
