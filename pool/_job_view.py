@@ -2,7 +2,13 @@
 
 from typing import Any
 
+from pool._config import read_level
+from pool._errors import PoolClosedError
+from pool._job import job_request
 from pool._link import Link
+from pool._schedulers import JobRequest, Priorities, Scheduler, get_scheduler
+
+_CATCH_UP_SECONDS = 15.0
 
 
 class Job:
@@ -32,6 +38,48 @@ class Job:
     def reason(self) -> str:
         """Why the job waits, or why it ended."""
         return str(self._facts()["reason"])
+
+    @property
+    def priority(self) -> str | int:
+        """lowest, below-normal, normal, above-normal, highest, or the scheduler's own number.
+
+        Setting it raises SchedulerError unless the scheduler really made the change.
+        """
+        return self.priorities().level
+
+    @priority.setter
+    def priority(self, level: str | int) -> None:
+        wanted = read_level(level)
+        scheduler, request = self._scheduler()
+        scheduler.set_priority(request, self.id, wanted)
+
+    def priorities(self) -> Priorities:
+        """The priority that the scheduler has now, and what you may change it to."""
+        scheduler, request = self._scheduler()
+        return scheduler.priorities(request, self.id)
+
+    def hold(self) -> None:
+        """Keep the job in the queue until `release`. Refused once it has started."""
+        scheduler, request = self._scheduler()
+        scheduler.hold(request, self.id)
+        self._catch_up(held=True)
+
+    def release(self) -> None:
+        """Let a held job queue again."""
+        scheduler, request = self._scheduler()
+        scheduler.release(request, self.id)
+        self._catch_up(held=False)
+
+    def _scheduler(self) -> tuple[Scheduler, JobRequest]:
+        if not self.id or self._link.is_closed:
+            raise PoolClosedError("The pool is closed, and its job has ended. Open a new one.")
+        request = job_request(self._link.record)
+        return get_scheduler(request.options.scheduler), request
+
+    def _catch_up(self, *, held: bool) -> None:
+        """`state` comes from the head, which may be between two polls."""
+        self._link.tell("refresh")
+        self._link.wait_until(lambda: (self.state == "held") == held, _CATCH_UP_SECONDS)
 
     def __repr__(self) -> str:
         return f"<{self._facts()['title']}: {self.state}>"

@@ -4,7 +4,7 @@ from pool._config.flags import add_option_flags, format_flags
 from pool._config.options import Options, Size
 from pool._config.plain import from_plain, to_plain
 from pool._config.profiles import ProfileInfo, list_profiles
-from pool._config.resolution import resolve
+from pool._config.resolution import read_level, resolve
 
 __all__ = [
     "Options",
@@ -14,6 +14,7 @@ __all__ = [
     "format_flags",
     "from_plain",
     "list_profiles",
+    "read_level",
     "resolve",
     "to_plain",
 ]

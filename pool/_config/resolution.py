@@ -8,6 +8,12 @@ from pool._config.table import read_settings
 from pool._errors import ConfigError
 
 
+def read_level(value: object) -> str | int:
+    """A priority as a user writes it."""
+    level: str | int = read_settings({"priority": str(value)})["priority"]
+    return level
+
+
 def resolve(
     profile: str | None,
     workers: int | str | tuple[int, int] | None,

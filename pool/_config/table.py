@@ -94,8 +94,8 @@ OPTIONS = {
     "server": Option(values.read_name, "HOST", "hpcpack: the head node"),
     "user": Option(values.read_name, "NAME", "hpcpack: the account that submits"),
     "ca_file": Option(values.read_path, "PATH", "hpcpack: certificates that vouch for the server"),
-    "shared_folder": Option(values.read_path, "PATH", "hpcpack: a folder that the nodes share"),
-    "session": Option(values.read_name, "SESSION", "hpcpack: the Windows session for the workers"),
+    "shared_folder": Option(values.read_name, "PATH", "hpcpack: a folder that the nodes share"),
+    "session": Option(values.read_session, "KIND", f"hpcpack: {', '.join(values.SESSIONS)}"),
 }
 
 # What people who know a scheduler write, which no spelling distance would find.

@@ -18,6 +18,7 @@ MAX_WORKERS = 100_000
 MEBIBYTE = 2**20
 YEAR = 365 * 86400
 LEVELS = ("lowest", "below-normal", "normal", "above-normal", "highest")
+SESSIONS = ("console", "keep-console", "attach", "try-attach")
 
 _NUMBER = r"\d{1,15}(?:\.\d{1,9})?"
 _SPAN = rf"{_NUMBER} *[a-z]+"
@@ -154,6 +155,13 @@ def read_priority(value: object) -> str | int:
         if re.sub(r"[-_ ]", "", name.lower()) == level.replace("-", ""):
             return level
     raise ValueError(f"is not a level. Use {', '.join(LEVELS)}, or the scheduler's own number.")
+
+
+def read_session(value: object) -> str:
+    name = read_name(value).lower().replace("_", "-")
+    if name not in SESSIONS:
+        raise ValueError(f"is not a kind of Windows session. Use {', '.join(SESSIONS)}.")
+    return name
 
 
 def _items(value: object) -> list[object]:

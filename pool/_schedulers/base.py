@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import ClassVar, Literal
 
 from pool._config.options import Options
-from pool._errors import SchedulerError
+from pool._errors import ConfigError, SchedulerError
 from pool._schedulers.priority import Priorities, Reading, Scale, explain
 
 _READ_BACK_SECONDS = 5.0
@@ -92,6 +92,13 @@ class Scheduler(ABC):
     @abstractmethod
     def plan(self, options: Options) -> Plan:
         """Settle the size. Raises ConfigError for an option that cannot be honoured."""
+
+    def plan_once(self, options: Options) -> Plan:
+        """The same for a request with `once`, which is always a job of its own."""
+        raise ConfigError(
+            f"{self.title} cannot run a notebook as a job. Use `pool run`, which runs it here "
+            "with its workers there."
+        )
 
     @abstractmethod
     def script(self, request: JobRequest) -> str:
@@ -195,7 +202,7 @@ class Scheduler(ABC):
     def _reading(self, request: JobRequest, job_id: str) -> tuple[Scale, Reading]:
         if self.scale is None:
             raise SchedulerError(
-                f"This pool has no priority: it does not wait in a queue that {self.title} orders."
+                "This pool has no priority: it has no job of its own that waits in a queue."
             )
         return self.scale, self.read_priority(request, job_id, self._living(request, job_id))
 

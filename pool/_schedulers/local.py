@@ -3,10 +3,11 @@
 import os
 
 from pool._config.options import Options
-from pool._errors import ConfigError
-from pool._schedulers import checks, sessions, sizing
+from pool._errors import ConfigError, SchedulerError
+from pool._schedulers import checks, niceness, sessions, sizing
 from pool._schedulers.base import JobRequest, JobStatus, Placement, Plan, Scheduler
 from pool._schedulers.launch import launch_lines, save_script
+from pool._schedulers.priority import Reading
 
 MAX_LOCAL_WORKERS = 512
 NEEDS_A_SCHEDULER = (
@@ -24,6 +25,7 @@ class LocalScheduler(Scheduler):
     name = "local"
     title = "local"
     remote = False
+    scale = niceness.SCALE
 
     def check(self, options: Options) -> None:
         """This machine is always there."""
@@ -32,6 +34,9 @@ class LocalScheduler(Scheduler):
         _check(options)
         checks.refuse_missing_python(options)
         return sizing.settle(options, _room(options), "on this machine")
+
+    def plan_once(self, options: Options) -> Plan:
+        return self.plan(options)
 
     def script(self, request: JobRequest) -> str:
         _check(request.options)
@@ -43,7 +48,14 @@ class LocalScheduler(Scheduler):
             command, env = ["bash", str(save_script(request, script))], dict(os.environ)
         else:  # the same without a shell, which starts sooner
             command, env = [request.python, *request.arguments], os.environ | request.options.env
-        return str(sessions.start(request, command, env))
+        pid = sessions.start(request, command, env)
+        if (number := checks.priority_number(request.options, self.scale)) is not None:
+            try:
+                niceness.write(pid, number)
+            except SchedulerError:
+                sessions.end(request, pid)
+                raise
+        return str(pid)
 
     def status(self, request: JobRequest, job_id: str) -> JobStatus:
         return sessions.status(request, int(job_id))
@@ -55,6 +67,12 @@ class LocalScheduler(Scheduler):
         from socket import gethostname
 
         return Placement(gethostname(), 0, (sizing.planned_workers(options),))
+
+    def read_priority(self, request: JobRequest, job_id: str, status: JobStatus) -> Reading:
+        return niceness.read(int(job_id))
+
+    def write_priority(self, request: JobRequest, job_id: str, number: int) -> None:
+        niceness.write(int(job_id), number)
 
 
 def _room(options: Options) -> int:
@@ -78,6 +96,13 @@ def _check(options: Options) -> None:
             f"Local workers cannot honour {checks.name_flags(keys)}. Leave that out, or use a "
             'scheduler: %pool open cluster, or scheduler = "cluster" in your profile.'
         )
+    if (number := checks.priority_number(options, niceness.SCALE)) is not None:
+        own = niceness.read(os.getpid())
+        if number not in own.allowed:
+            raise ConfigError(
+                f"Local workers cannot have priority {niceness.SCALE.describe(number)}. "
+                f"{own.limit} Leave --priority out, or choose a lower one."
+            )
     limit = max(MAX_LOCAL_WORKERS, sizing.usable_cores())
     if options.workers and options.workers.minimum > limit:
         raise ConfigError(

@@ -57,9 +57,9 @@ def _broken(name: str, error: Exception) -> str:
     )
 
 
-def plan(options: Options) -> Plan:
-    """Settle which scheduler starts how many workers."""
-    chosen = _choose(options)
+def plan(options: Options, *, once: bool = False) -> Plan:
+    """Settle which scheduler starts how many workers. `once` is for a request with `once`."""
+    chosen = _choose(options, once)
     return Plan(chosen.options, [*chosen.notes, *checks.note_unused_environment(options)])
 
 
@@ -83,22 +83,22 @@ def _detect() -> tuple[str | None, list[str]]:
     return None, notes
 
 
-def _plan_with(name: str, options: Options) -> Plan:
+def _plan_with(name: str, options: Options, once: bool) -> Plan:
     scheduler = get_scheduler(name)
     checks.refuse_foreign(options, scheduler)
-    planned = scheduler.plan(options)
+    planned = scheduler.plan_once(options) if once else scheduler.plan(options)
     if planned.options.scheduler == "cluster":
         return Plan(replace(planned.options, scheduler=name), planned.notes)
     return planned
 
 
-def _choose(options: Options) -> Plan:
+def _choose(options: Options, once: bool) -> Plan:
     if options.scheduler != "cluster":
-        return _plan_with(options.scheduler, options)
+        return _plan_with(options.scheduler, options, once)
 
     found, notes = _detect()
     if found:
-        planned = _plan_with(found, options)
+        planned = _plan_with(found, options, once)
         return Plan(planned.options, [*notes, *planned.notes])
 
     # Nobody here can grant GPUs either. `require_gpus` is how a notebook insists on them.
@@ -106,7 +106,7 @@ def _choose(options: Options) -> Plan:
     dropped = checks.given(options, keys)
     note = "No scheduler was found on this machine, so the workers are local"
     note += f"; not applied: {checks.name_flags(dropped)}." if dropped else "."
-    local = _choose(replace(checks.without(options, dropped), scheduler="local"))
+    local = _choose(replace(checks.without(options, dropped), scheduler="local"), once)
     return Plan(local.options, [*notes, note, *local.notes])
 
 

@@ -12,9 +12,11 @@ from pool._errors import SchedulerError
 from pool._schedulers import checks, sizing
 from pool._schedulers.base import JobRequest, JobStatus, Placement, Plan, Scheduler
 from pool._schedulers.commands import CommandError
-from pool._schedulers.launch import save_script
+from pool._schedulers.launch import launch_lines, save_script
+from pool._schedulers.priority import Reading
 from pool._schedulers.slurm import capacity, client, states, step, supervisors
 from pool._schedulers.slurm.request import (
+    SCALE,
     check_scheduler_args,
     check_shape,
     gpus_follow_tasks,
@@ -46,6 +48,7 @@ _ADVICE = {
     "(unrecognized|invalid) option|is ambiguous|unable to open file|script is empty": (
         "Check --scheduler-args."
     ),
+    "invalid --nice": "Only an administrator may go above normal: lower --priority.",
     "partition": "Check --queue: `sinfo -s` lists the queues.",
     "account|qos": "Check --account, and that your limits allow a job of this size.",
     "time limit": "Change --time: `sinfo -s` shows each queue's limit.",
@@ -62,6 +65,8 @@ _ADVICE = {
 class SlurmScheduler(Scheduler):
     name = "slurm"
     title = "Slurm"
+    scale = SCALE
+    can_hold = True
 
     def is_present(self) -> bool:
         if not which("sbatch"):
@@ -73,15 +78,24 @@ class SlurmScheduler(Scheduler):
             return "Could not establish a configuration source" not in (error.output or "")
         return True
 
+    def check(self, options: Options) -> None:
+        checks.require_command("sbatch", self.title)
+        try:
+            client.run("sinfo", "--summarize", "--noheader")
+        except CommandError as error:
+            raise SchedulerError(f"{error}\n{_advise(error.output or 'timed out')}") from None
+
     def plan(self, options: Options) -> Plan:
+        return self._plan(options, may_join=True)
+
+    def plan_once(self, options: Options) -> Plan:
+        return self._plan(options, may_join=False)
+
+    def _plan(self, options: Options, *, may_join: bool) -> Plan:
         check_shape(options)
         checks.refuse_missing_python(options)
-        if not which("sbatch"):
-            raise SchedulerError(
-                "Slurm's sbatch is not on this machine's PATH. Start the notebook on the cluster, "
-                "or use the profile `cluster`, which falls back to local workers."
-            )
-        if allocation := capacity.surrounding_allocation():
+        checks.require_command("sbatch", self.title)
+        if may_join and (allocation := capacity.surrounding_allocation()):
             return step.plan_within(allocation, options)
         check_scheduler_args(options)
         options = replace(options, scheduler=self.name)
@@ -100,6 +114,8 @@ class SlurmScheduler(Scheduler):
         if options.scheduler_args:
             lines.append(shlex.join(options.scheduler_args))
         header = "".join(f"#SBATCH {line}\n" for line in lines)
+        if request.once:
+            return "\n".join([f"#!/bin/bash\n{header}", *launch_lines(request), ""])
         if gpus_follow_tasks(options):
             steps = _STEPS_FOR_GPUS_PER_TASK % (options.gpus_per_worker or 0)
         else:
@@ -120,7 +136,7 @@ class SlurmScheduler(Scheduler):
                 _withdraw(request)
             if not error.output:
                 raise
-            advice = next(a for sign, a in _ADVICE.items() if re.search(sign, error.output, re.I))
+            advice = _advise(error.output)
             raise SchedulerError(f"Slurm refused the job:\n{error.output}\n{advice}") from None
         # A site's wrapper may print more than the id.
         if found := re.search(r"(?m)^(?:Submitted batch job )?(\d+)(?:;\S+)?$", answer):
@@ -136,6 +152,29 @@ class SlurmScheduler(Scheduler):
 
     def placement(self, options: Options) -> Placement:
         return supervisors.placement(options)
+
+    def read_priority(self, request: JobRequest, job_id: str, status: JobStatus) -> Reading:
+        rows = client.rows(
+            client.run("squeue", "--noheader", "--states=all", "-j", job_id, client.columns("Nice"))
+        )
+        nice = int(rows[0][0])
+        if status.state not in ("queued", "held"):  # Slurm would accept a change, to no effect
+            why = "It has started, and priority only orders the queue. Give --priority at open."
+            return Reading(nice, range(0), why)
+        if os.getuid() == 0:
+            return Reading(nice, SCALE.numbers)
+        why = "Only an administrator may go above normal. To put this job first, lower your others."
+        return Reading(nice, range(SCALE.numbers.stop), why)
+
+    def write_priority(self, request: JobRequest, job_id: str, number: int) -> None:
+        client.run("scontrol", "update", f"JobId={job_id}", f"Nice={number}")
+
+    def write_hold(self, request: JobRequest, job_id: str, held: bool) -> None:
+        client.run("scontrol", "uhold" if held else "release", job_id)
+
+
+def _advise(output: str) -> str:
+    return next(advice for sign, advice in _ADVICE.items() if re.search(sign, output, re.I))
 
 
 def _room_now(options: Options) -> int:

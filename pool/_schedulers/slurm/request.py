@@ -9,7 +9,11 @@ from pool._errors import ConfigError
 from pool._ranks import plural
 from pool._schedulers import checks, sizing
 from pool._schedulers.base import JobRequest
+from pool._schedulers.priority import Scale
 from pool._schedulers.slurm import client
+
+# Slurm subtracts the nice value from the priority that it computes.
+SCALE = Scale("nice", (10_000, 1_000, 0, -1_000, -10_000), range(-2_147_483_645, 2_147_483_646))
 
 # Arguments that would change the layout behind the pool's back, and the option to use for each.
 _REPLACED_BY = {
@@ -24,6 +28,7 @@ _SAME_AS = {
     "time": "-t --time",
     "queue": "-p --partition",
     "account": "-A --account",
+    "priority": "--nice --priority",
     "memory_per_worker": "--mem --mem-per-cpu --mem-per-gpu",
 }
 _RESERVED = (
@@ -110,6 +115,8 @@ def sbatch_arguments(request: JobRequest) -> list[str]:
         arguments.append(f"--partition={options.queue}")
     if options.account:
         arguments.append(f"--account={options.account}")
+    if (nice := checks.priority_number(options, SCALE)) is not None:
+        arguments.append(f"--nice={nice}")
     return [
         *arguments,
         *(f"--{stream}={log.replace('%', '%%')}" for stream in ("output", "error")),

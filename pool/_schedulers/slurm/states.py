@@ -120,7 +120,7 @@ def interpret(report: Report, log: Path) -> JobStatus:
     if report.state in ("RUNNING", "RESIZING", "SIGNALING", "STAGE_OUT"):
         return JobStatus("running", seconds_left=client.read_seconds(report.time_left))
     if "held" in report.reason.lower() or "HOLD" in report.state:
-        who = "`scontrol release`" if report.reason == "JobHeldUser" else "an administrator"
+        who = "`%pool release`" if report.reason == "JobHeldUser" else "an administrator"
         return JobStatus("held", f"on hold until {who} frees it ({report.reason})")
     pattern, words = next(
         (pattern, words)

@@ -86,7 +86,7 @@ def plan_within(allocation: Allocation, options: Options) -> Plan:
     where = f"Slurm job {allocation.job_id}"
     decided = [
         key
-        for key in checks.given(options, ("queue", "account", "scheduler_args"))
+        for key in checks.given(options, ("queue", "account", "priority", "scheduler_args"))
         if getattr(options, key) != getattr(allocation, key, None)
     ]
     # `cluster` means whatever is here; `slurm` means these very options.

@@ -1,0 +1,8 @@
+#!/usr/bin/env bash
+# Unpack HTCondor and OpenSSH's server. Needs root and the network, so it runs before gpuhost.sh.
+set -euo pipefail
+
+here=$(cd "$(dirname "$0")" && pwd)
+umask 022
+bash "$here/htcondor.sh" install
+bash "$here/sshd.sh" install
