@@ -15,6 +15,7 @@ from pool._blocks.failures import ended_error, lost_error
 from pool._blocks.runner import Runner, main_namespace
 from pool._config import from_plain
 from pool._errors import ConfigError, PoolWarning, StartError, WorkerLostError, interruption
+from pool._files import FileShipper
 from pool._job_view import Job
 from pool._launch import Wish
 from pool._link import Link
@@ -47,6 +48,8 @@ class BasePool:
         self._runner = Runner(link)
         self._reminders = Reminders(link)
         self._reminders.signs_of_use.append(self._runner.was_used)
+        self._files = FileShipper(link, self._options.files if self._is_remote else ())
+        self._runner.before_block.append(self._files.ship_changes)
         self._namespace = main_namespace()
         self._has_started = False
         self._was_closed_here = False
@@ -117,6 +120,7 @@ class BasePool:
             try:
                 self._await_start()
                 self._has_started = True
+                self._files.ship_changes()
                 self._check_gpus()
             except BaseException as error:
                 interrupted = isinstance(error, KeyboardInterrupt)

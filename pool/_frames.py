@@ -1,6 +1,7 @@
 """Stack frames from a worker, shown without the pool's own machinery."""
 
 import linecache
+import os
 import re
 from collections.abc import Sequence
 from pathlib import Path
@@ -9,6 +10,8 @@ from typing import NamedTuple
 CELL_PREFIX = "<spmd cell"
 _PACKAGE = str(Path(__file__).parent)
 _NOTEBOOK_FILE = re.compile(r".*[/\\]ipykernel_\d+[/\\]\d+\.py|<ipython-input-.*")
+_LIBRARY_FILE = re.compile(r"/lib(64)?/python|\\Lib\\|\.pyx$|_zmq\.py$")
+_IPYTHON = os.path.join("IPython", "core", "")
 _MOST_FRAMES = 16
 
 
@@ -29,16 +32,16 @@ def users_frames(frames: Sequence[Frame]) -> list[Frame]:
     package = str(Path(frames[entries[-1]].file).parents[1]) if entries else _PACKAGE
     kept, in_pool = [], False
     for frame in inside:
-        if frame.file.startswith(f"{package}/"):
+        if frame.file.startswith(package + os.sep):
             in_pool = True
-        elif "/IPython/core/" not in frame.file and not (in_pool and _is_library(frame)):
+        elif _IPYTHON not in frame.file and not (in_pool and _is_library(frame)):
             kept.append(frame)
             in_pool = False  # the pool has called back, as into the function given to `reduce`
     return kept
 
 
 def _is_library(frame: Frame) -> bool:
-    return "/lib/python" in frame.file or frame.file.endswith((".pyx", "/_zmq.py"))
+    return bool(_LIBRARY_FILE.search(frame.file))
 
 
 def _where(frame: Frame) -> str:

@@ -10,11 +10,13 @@ from dataclasses import dataclass, field
 from textwrap import indent
 
 from pool._addresses import choose_addresses
-from pool._config import Options, add_option_flags, format_flags, resolve, to_plain
+from pool._config import Options, add_option_flags, format_flags, from_plain, resolve, to_plain
 from pool._errors import ConfigError, StartError
+from pool._files import list_files
 from pool._job import end_without_head, job_request
 from pool._link import Link
 from pool._logs import tail
+from pool._processes import APART
 from pool._records import Record, choose_name
 from pool._schedulers import get_scheduler, plan
 from pool._wire import Keys, allow_many_files
@@ -76,6 +78,7 @@ def draft_record(wish: Wish) -> tuple[Record, list[str], str]:
         cwd = os.getcwd()
     except FileNotFoundError:
         raise ConfigError("The working folder has been deleted. Change to another one.") from None
+    list_files(planned.options.files, cwd)
     record = Record(
         name=choose_name(wish.name),
         line=wish.line(),
@@ -94,16 +97,18 @@ def draft_record(wish: Wish) -> tuple[Record, list[str], str]:
 def start_head(record: Record) -> Link:
     """The link is not started yet."""
     allow_many_files()
+    options = from_plain(record.options)
+    credentials = get_scheduler(options.scheduler).credentials(options)
     record.create_folder()
     log = record.folder / "head.log"
     with log.open("ab") as errors:
-        # Its own session keeps the notebook's interrupts, and its restart, from reaching it.
         head = subprocess.Popen(
             [sys.executable, "-P", "-m", "pool._head", record.name],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=errors,
-            start_new_session=True,
+            env=os.environ | credentials,
+            **APART,
         )
     assert head.stdin is not None and head.stdout is not None
     try:
@@ -115,7 +120,7 @@ def start_head(record: Record) -> Link:
             raise StartError(
                 f"The pool's controller did not start:\n{indent(tail(log, 8), '    ')}"
             )
-        record.pid, record.port = head.pid, int(port)
+        record.port, record.pid = map(int, port.split())
         return Link(record, owns=True, head=head)
     except BaseException:
         head.terminate()

@@ -14,6 +14,7 @@ import traceback
 from collections import deque
 from collections.abc import Callable
 from concurrent.futures import Future
+from socket import socketpair
 from typing import Any, TypeVar
 
 import zmq
@@ -57,6 +58,7 @@ class Link:
         self.state: Message = {"state": "starting", "ending": None, "workers": {}, "job": job}
         self.greeting: Message | None = None
         self.stacks: dict[int, Any] = {}
+        self.stored: dict[int, str] = {}  # by rank: why the last files were not stored, or nothing
         # Hooks, called on the link's thread.
         self.on_output: Callable[[list[Any]], None] = lambda events: None
         self.on_state: list[Callable[[], None]] = []
@@ -71,13 +73,12 @@ class Link:
         self._patience = SILENT_TICKS if head is None else _FIRST_WORD_TICKS
         self._pid = os.getpid()
         # Never closed while this object lives: a finalizer may write at any time.
-        woken, wake = os.pipe()
-        os.set_blocking(wake, False)
-        self._woken, self._wake = open(woken, "rb", 0), open(wake, "wb", 0)  # noqa: SIM115
+        self._woken, self._wake = socketpair()
+        self._wake.setblocking(False)
 
         self._socket = new_socket(zmq.DEALER)
         self._poller = zmq.Poller()
-        self._poller.register(woken, zmq.POLLIN)
+        self._poller.register(self._woken.fileno(), zmq.POLLIN)
         self._readers: dict[Socket, Callable[[], None]] = {}
         self._timers: list[tuple[float, Callable[[], None]]] = []
         self.read(self._socket, self._from_head)
@@ -108,8 +109,8 @@ class Link:
         """Takes no lock, so a finalizer may call it."""
         if not self.is_closed and not self.is_inherited:
             self._chores.append(chore)
-            with contextlib.suppress(ValueError):
-                self._wake.write(b".")
+            with contextlib.suppress(OSError):
+                self._wake.send(b".")
 
     def call(self, work: Callable[[], T]) -> T | None:
         """Run `work` on the link's thread. None if the pool closed first."""
@@ -188,7 +189,7 @@ class Link:
             if source in self._readers:
                 self._readers[source]()
             else:
-                self._woken.read(4096)
+                self._woken.recv(4096)
         while self._chores and not self.is_closed:
             self._chores.popleft()()
         now = time.monotonic()
@@ -208,6 +209,9 @@ class Link:
                     self._set_state(message)
                 case "stacks":
                     self.stacks = self.stacks | message["stacks"]
+                    self.notify()
+                case "stored":
+                    self.stored = self.stored | dict.fromkeys(message["ranks"], str(message["error"]))
                     self.notify()
                 case "answer" if message["ask"] == 0:
                     self.greeting = message

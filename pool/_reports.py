@@ -71,7 +71,7 @@ def gpu_gap(workers: dict[int, Message]) -> str | None:
         return len(workers[rank].get("gpus", ())), workers[rank].get("physical", 0)
 
     # Workers that were each given their own share of a host's GPUs miss nothing.
-    given = defaultdict(set)
+    given: dict[str, set[str]] = defaultdict(set)
     for worker in workers.values():
         given[worker["host"]].update(gpu["uuid"] for gpu in worker.get("gpus", ()))
     short = [r for r, worker in workers.items() if len(given[worker["host"]]) < count(r)[1]]

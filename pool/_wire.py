@@ -6,7 +6,7 @@ pickles, so that a node with the wrong Python can still be told so.
 """
 
 import contextlib
-import resource
+import sys
 from collections.abc import Iterator
 from typing import Any, NamedTuple, TypeAlias
 
@@ -91,6 +91,10 @@ def unpack(data: bytes) -> Message:
 
 def allow_many_files() -> None:
     """A pool holds a few descriptors for each worker; the usual soft limit is only 1,024."""
+    if sys.platform == "win32":
+        return
+    import resource
+
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
     wanted = 65536 if hard == resource.RLIM_INFINITY else min(hard, 65536)
     if soft != resource.RLIM_INFINITY and soft < wanted:

@@ -24,7 +24,11 @@ class ContextWatch:
         self._cwd = workers.link.record.cwd
         # Workers may run another installation, whose libraries must not be mixed with these.
         stdlib = sysconfig.get_path("stdlib")
-        self._libraries = (os.path.dirname(stdlib) + os.sep + "python", *site.getsitepackages())
+        self._libraries = (
+            stdlib,
+            os.path.join(os.path.dirname(stdlib), "python"),
+            *site.getsitepackages(),
+        )
 
     def now(self) -> Context:
         env = dict(os.environ)

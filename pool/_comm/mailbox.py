@@ -44,7 +44,7 @@ class Mailbox:
     def __init__(self, keys: Keys, own: Peer, listen_on: str) -> None:
         self._keys = keys
         self._context: zmq.Context[Socket] = zmq.Context()
-        self._context.set(zmq.MAX_SOCKETS, 16384)
+        self._context.set(zmq.MAX_SOCKETS, min(16384, int(self._context.get(zmq.SOCKET_LIMIT))))
         self.socket = new_socket(zmq.PULL, self._context)
         self.peer = own._replace(port=listen(self.socket, keys, listen_on))
         self._outlets: dict[Peer, Socket] = {}

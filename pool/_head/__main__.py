@@ -1,10 +1,11 @@
-"""`python -m pool._head NAME`: run the recorded pool. Prints the port that it listens on."""
+"""`python -m pool._head NAME`: run the recorded pool. Prints its port and its pid."""
 
 import os
 import signal
 import sys
 from concurrent.futures import ThreadPoolExecutor
 
+import psutil
 import zmq
 
 from pool._job import job_request, ticket_path
@@ -16,7 +17,7 @@ from pool._wire import Keys, allow_many_files, listen, new_socket
 def main(name: str) -> None:
     # Until the head takes signals over, this one must still get the job cancelled.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
-    owner = int(sys.stdin.readline())
+    owner = psutil.Process(int(sys.stdin.readline()))
     allow_many_files()
     record = read_record(name)
     socket = new_socket(zmq.ROUTER)
@@ -34,7 +35,7 @@ def main(name: str) -> None:
         record.save()
         return record.job_id
 
-    print(f"\nport {record.port}", flush=True)
+    print(f"\nport {record.port} {record.pid}", flush=True)
     os.dup2(2, 1)  # nobody reads the pipe any more
     # The job is submitted first, so that it starts while this process imports ipyparallel.
     submission = ThreadPoolExecutor(1).submit(submit)
@@ -43,7 +44,8 @@ def main(name: str) -> None:
 
         from pool._head.head import Head
 
-        asyncio.run(Head(record, socket, owner).run(submission))
+        with asyncio.Runner(loop_factory=asyncio.SelectorEventLoop) as runner:
+            runner.run(Head(record, socket, owner).run(submission))
     finally:
         if not record.closed and submission.exception() is None:
             scheduler.cancel(request, submission.result())

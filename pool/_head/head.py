@@ -5,7 +5,6 @@ job and it cancels the job, so a kernel killed at any moment leaves nothing behi
 """
 
 import asyncio
-import os
 import signal
 import sys
 import time
@@ -14,6 +13,7 @@ from concurrent.futures import Future
 from textwrap import indent
 from typing import Any
 
+import psutil
 import zmq
 from zmq.eventloop.zmqstream import ZMQStream
 
@@ -23,6 +23,7 @@ from pool._head.watch import JobWatch
 from pool._ipp.controller import Controller
 from pool._job import job_request, mark_closed
 from pool._logs import LogWriter, tail, worker_log
+from pool._processes import is_alive
 from pool._records import Record
 from pool._version import __version__
 from pool._wire import (
@@ -41,13 +42,13 @@ START_SECONDS = 10 * 60
 
 
 class Head:
-    def __init__(self, record: Record, socket: Socket, owner_pid: int) -> None:
+    def __init__(self, record: Record, socket: Socket, opener: psutil.Process) -> None:
         self._record = record
         self._socket = socket
         self._job = JobWatch(job_request(record), self._changed)
         self._roster = Roster()
         self._logs = LogWriter(record.folder)
-        self._first_owner_pid = owner_pid
+        self._opener = opener
         self._owner: bytes | None = None
         self._owners_so_far = 0
         self._clients: set[bytes] = set()
@@ -63,8 +64,11 @@ class Head:
         self._loop = asyncio.get_running_loop()
         self._loop.set_exception_handler(self._crashed)
         self._ended = asyncio.Event()
-        for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
-            self._loop.add_signal_handler(number, self._end, f"its head process got {number.name}")
+        if sys.platform != "win32":
+            for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
+                self._loop.add_signal_handler(
+                    number, self._end, f"its head process got {number.name}"
+                )
         self._controller = Controller(Keys(*self._record.keys), self._record.listen)
         self._stream = ZMQStream(self._socket)
         self._stream.on_recv(self._receive)
@@ -159,6 +163,9 @@ class Head:
                 self._tell_nodes(message["ranks"], "abort", block=message["block"])
             case "stacks":
                 self._tell_nodes(self._roster.workers, "stacks", client=identity)
+            case "files":
+                news = {key: message[key] for key in ("cwd", "files")}
+                self._tell_nodes(self._roster.workers, "files", client=identity, **news)
             case "replace":
                 for rank in message["ranks"]:
                     if not (node := self._roster.node_of(rank)).gone:
@@ -201,7 +208,7 @@ class Head:
             self._owner = None
             last_block = ((self._owners_so_far + 1) << 32) - 1
             self._tell_nodes(self._roster.workers, "abort", block=last_block)
-        orphaned = left or os.getppid() != self._first_owner_pid
+        orphaned = left or not is_alive(self._opener)
         if orphaned and not self._record.keep:
             self._end("the process that opened it is gone")
 
@@ -231,7 +238,7 @@ class Head:
                         self._logs.write(rank, content)
                 if self._owner is not None:
                     self._send(self._owner, raw)
-            case "stacks":
+            case "stacks" | "stored":
                 self._send(message["client"], raw)
             case "worker":
                 self._worker_changed(message["rank"], message["facts"])

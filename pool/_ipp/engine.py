@@ -73,7 +73,7 @@ class Engine:
     def __init__(
         self, rank: int, info: dict[str, Any], keys: Keys, folder: str, publisher: DisplayPublisher
     ) -> None:
-        self._loop = asyncio.new_event_loop()
+        self._loop = asyncio.SelectorEventLoop()
         asyncio.set_event_loop(self._loop)
         self._requests: deque[tuple[list[bytes], bytes]] = deque()
         self._route: list[bytes] = []

@@ -7,11 +7,15 @@ folder in its environment, and a session is only signalled if one of its members
 import os
 import signal
 import subprocess
+import sys
 import time
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 
+import psutil
+
 from pool._errors import SchedulerError
+from pool._processes import APART, kill_tree
 from pool._schedulers.base import JobRequest, JobStatus
 
 _MARK = "POOL_JOB_FOLDER"
@@ -31,7 +35,7 @@ def start(request: JobRequest, command: Sequence[str], env: Mapping[str, str]) -
                 stdin=subprocess.DEVNULL,
                 stdout=log,
                 stderr=log,
-                start_new_session=True,
+                **APART,
             )
     except OSError as error:
         raise SchedulerError(
@@ -61,6 +65,12 @@ def describe_exit(code: int) -> str:
 
 def end(request: JobRequest, pid: int) -> None:
     """End the whole session, also when its leader has already died."""
+    if sys.platform == "win32":  # it has no sessions, so the mark alone must do
+        marked = [found for found in psutil.process_iter() if _is_marked(request, found.pid)]
+        for process in marked:
+            kill_tree(process)
+        psutil.wait_procs(marked, GRACE_SECONDS)
+        return
     child = _children.get((str(request.folder), pid))
     is_our_child = child is not None and child.poll() is None
     if not is_our_child and not any(_is_marked(request, member) for member in _members(pid)):
@@ -87,8 +97,6 @@ def wait_until_empty(session: int, seconds: float) -> bool:
 
 def _members(session: int) -> dict[int, int]:
     """The process group of each living process in the session."""
-    import psutil
-
     members = {}
     for pid in psutil.pids():
         with suppress(OSError, psutil.Error):
@@ -98,8 +106,6 @@ def _members(session: int) -> dict[int, int]:
 
 
 def _is_marked(request: JobRequest, pid: int) -> bool:
-    import psutil
-
     try:
         return psutil.Process(pid).environ().get(_MARK) == str(request.folder)
     except (OSError, psutil.Error):

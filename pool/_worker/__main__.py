@@ -1,4 +1,4 @@
-"""`python -m pool._worker TICKET`: be this node's supervisor."""
+"""`python -m pool._worker TICKET`: be this node's supervisor. A TICKET of - is a line of stdin."""
 
 import json
 import os
@@ -21,7 +21,9 @@ _THREAD_VARIABLES = (
 
 def main(ticket_path: str) -> None:
     try:
-        ticket = json.loads(Path(ticket_path).read_text())
+        ticket = json.loads(
+            sys.stdin.readline() if ticket_path == "-" else Path(ticket_path).read_text()
+        )
     except OSError as error:
         sys.exit(
             f"This node cannot read {ticket_path}: {error.strerror}. In the notebook's "
@@ -35,17 +37,21 @@ def main(ticket_path: str) -> None:
 
     with ThreadPoolExecutor(1) as background:
         gpus = background.submit(inventory)
-        from pool._worker.forker import Forker
         from pool._worker.runtime import preload
         from pool._worker.supervisor import Supervisor
 
-        preload()
+        if sys.platform != "win32":
+            preload()
     folder = tempfile.mkdtemp(prefix="pool-")
-    forker = Forker(folder)
+    if sys.platform == "win32":
+        from pool._worker.spawner import Spawner as Starter
+    else:
+        from pool._worker.forker import Forker as Starter
+    starter = Starter(folder)
     try:
-        Supervisor(ticket, options, gpus.result(), forker, folder).run()
+        Supervisor(ticket, options, gpus.result(), starter, folder).run()
     finally:
-        forker.close()
+        starter.close()
 
 
 if __name__ == "__main__":

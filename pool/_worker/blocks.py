@@ -33,6 +33,7 @@ class BlockRunner:
     def __init__(
         self,
         rank: int,
+        surroundings: Surroundings,
         shell: InteractiveShell,
         transport: WorkerTransport,
         interrupts: Interrupts,
@@ -42,7 +43,7 @@ class BlockRunner:
         self._shell = shell
         self._transport = transport
         self._interrupts = interrupts
-        self.surroundings = Surroundings()
+        self.surroundings = surroundings
         self._context: Context
         self._loop: asyncio.AbstractEventLoop | None = None
         self._doing = ""
@@ -51,7 +52,7 @@ class BlockRunner:
         shell.events.register("post_run_cell", self._inner_cell_ended)
 
     def _inner_cell_ended(self, result: ExecutionResult) -> None:
-        """A magic such as %%capture runs a cell of its own, and keeps that cell's error to itself."""
+        """A magic such as %%capture runs a cell of its own, and keeps its error to itself."""
         if self._before is not None and result is not None and not result.success:
             self._inner_cells.append(result)
 

@@ -1,56 +1,71 @@
 """One worker process, as its supervisor sees it."""
 
-import contextlib
-import os
-import pickle
 import tempfile
-from multiprocessing.connection import Connection
-from typing import Any
+from abc import ABC, abstractmethod
+from collections.abc import Iterator
+from typing import Any, Literal, Protocol, TypeAlias
 
-from pool._worker.forker import Forker
-from pool._worker.pipes import BLOCK_ID, EventReader, WorkerEnds
+from pool._worker.pipes import EventReader
 from pool._worker.runtime import Settings
 
+# An exit code, which is negative for a signal, or news of a process that still exists.
+Status: TypeAlias = int | Literal["stopped", "continued"]
 
-class Child:
-    def __init__(self, serial: int, settings: Settings, forker: Forker) -> None:
+
+class Child(ABC):
+    """`readers` has the descriptors to poll for its stdout and stderr."""
+
+    readers: dict[int, EventReader]
+
+    def __init__(self, serial: int, settings: Settings) -> None:
         self.serial = serial
         self.rank = settings.rank
         self.is_ready = False
         self.stopped_at: float | None = None
         self.reported_stopped = False
-        (stdout, far_stdout), (stderr, far_stderr) = os.pipe(), os.pipe()
-        far_orders, orders = os.pipe()
-        self._orders = Connection(orders, readable=False)
         self._dumps = tempfile.TemporaryFile("a+b", buffering=0, dir=settings.folder)  # noqa: SIM115
-        self.readers = {stdout: EventReader("stdout"), stderr: EventReader("stderr")}
-        forker.start(serial, WorkerEnds(far_stdout, far_stderr, far_orders, self._dumps.fileno()))
-        for fd in (far_stdout, far_stderr, far_orders):
-            os.close(fd)
-        self._orders.send_bytes(pickle.dumps(settings))
-        for fd in (stdout, stderr, orders):
-            os.set_blocking(fd, False)
 
     def read(self, fd: int) -> list[tuple[int, str, Any]] | None:
         """The events waiting in one pipe, or None once nobody can write to it."""
         try:
-            data = os.read(fd, 2**16)
+            data = self._receive(fd)
         except BlockingIOError:
             return []
         return [(self.rank, *event) for event in self.readers[fd].feed(data)] if data else None
 
-    def abandon(self, block: int) -> None:
-        with contextlib.suppress(OSError):
-            os.write(self._orders.fileno(), BLOCK_ID.pack(block))
-
     def dump(self) -> str:
-        return os.pread(self._dumps.fileno(), 2**20, 0).decode(errors="replace")
+        """What faulthandler has written: a crash, or the stack that was asked for."""
+        self._dumps.seek(0)
+        return (self._dumps.read() or b"").decode(errors="replace")
 
-    def clear_dump(self) -> None:
+    def ask_for_stack(self) -> None:
         self._dumps.truncate(0)
+        self._dumps.seek(0)
 
     def close(self) -> None:
-        for fd in self.readers:
-            os.close(fd)
-        self._orders.close()
         self._dumps.close()
+
+    @abstractmethod
+    def _receive(self, fd: int) -> bytes: ...
+
+    @abstractmethod
+    def abandon(self, block: int) -> None:
+        """Interrupt it, if it runs this block or an earlier one."""
+
+    @abstractmethod
+    def kill(self) -> None:
+        """With whatever it has started."""
+
+
+class Starter(Protocol):
+    """Starts a node's workers, each known by a serial number, and learns what becomes of them."""
+
+    def start(self, serial: int, settings: Settings) -> Child: ...
+
+    def fileno(self) -> int:
+        """Readable when there are statuses."""
+
+    def statuses(self) -> Iterator[tuple[int, Status]]: ...
+
+    def close(self) -> None:
+        """Returns when every worker is gone."""

@@ -16,7 +16,7 @@ from pool._errors import PoolError
 from pool._worker.interrupts import Interrupts
 from pool._worker.pipes import WorkerEnds, write_event
 
-_libc = ctypes.CDLL(None)
+_libc = ctypes.CDLL("ucrtbase" if sys.platform == "win32" else None)
 _LINE_BUFFERED = 1
 _WIDGET = "application/vnd.jupyter.widget-view+json"
 
@@ -44,7 +44,7 @@ class Console:
 
     def _open_streams(self) -> None:
         style: dict[str, Any] = {"encoding": "utf-8", "errors": "backslashreplace", "buffering": 1}
-        self._streams = [open(fd, "w", closefd=False, **style) for fd in (1, 2)]  # noqa: SIM115
+        self._streams = [open(fd, "w", newline="", closefd=False, **style) for fd in (1, 2)]  # noqa: SIM115
         sys.stdout, sys.stderr = self._streams
 
     def flush(self) -> None:

@@ -1,7 +1,6 @@
 """Why a worker died, and where it was."""
 
 import contextlib
-import os
 import re
 import signal
 from pathlib import Path
@@ -9,12 +8,18 @@ from pathlib import Path
 from pool._frames import Frame, describe_place
 
 _MEANINGS = {
-    signal.SIGSEGV: "a segmentation fault",
-    signal.SIGBUS: "a bus error",
-    signal.SIGABRT: "an abort in compiled code",
-    signal.SIGILL: "an instruction that this CPU lacks",
-    signal.SIGFPE: "an arithmetic fault in compiled code",
-    signal.SIGXCPU: "its CPU time limit",
+    "SIGSEGV": "a segmentation fault",
+    "SIGBUS": "a bus error",
+    "SIGABRT": "an abort in compiled code",
+    "SIGILL": "an instruction that this CPU lacks",
+    "SIGFPE": "an arithmetic fault in compiled code",
+    "SIGXCPU": "its CPU time limit",
+}
+_WINDOWS_CRASHES = {
+    0xC0000005: "an access violation",
+    0xC000001D: _MEANINGS["SIGILL"],
+    0xC00000FD: "a stack overflow",
+    0xC0000409: _MEANINGS["SIGABRT"],
 }
 
 
@@ -33,19 +38,23 @@ def read_stack(dump: str) -> list[Frame]:
     return [Frame(file, int(line), function) for file, line, function in reversed(found)]
 
 
-def explain_exit(status: int, dump: str, *, out_of_memory: bool) -> str:
-    code = os.waitstatus_to_exitcode(status)
-    if code >= 0:
-        return f"its process exited with code {code}"
-    if -code == signal.SIGKILL and out_of_memory:
+def is_crash(dump: str) -> bool:
+    return "Fatal Python error" in dump or "Windows fatal exception" in dump
+
+
+def explain_exit(code: int, dump: str, *, out_of_memory: bool) -> str:
+    name = {known.value: known.name for known in signal.Signals}.get(-code, f"signal {-code}")
+    if name == "SIGKILL" and out_of_memory:
         return (
             "it ran out of memory, and the system killed it (SIGKILL); use less, or ask for more "
             "with `--memory-per-worker`"
         )
-    names = {known.value: known.name for known in signal.Signals}
-    reason = f"it was killed by {names.get(-code, f'signal {-code}')}"
-    if meaning := _MEANINGS.get(-code):  # type: ignore[call-overload]
-        reason += f" ({meaning})"
-    if "Fatal Python error" in dump and (place := describe_place(read_stack(dump))):
+    if code in _WINDOWS_CRASHES:
+        reason = f"it crashed with {_WINDOWS_CRASHES[code]} ({code:#x})"
+    elif code >= 0:
+        reason = f"its process exited with code {code}"
+    else:
+        reason = f"it was killed by {name}" + (f" ({_MEANINGS[name]})" if name in _MEANINGS else "")
+    if is_crash(dump) and (place := describe_place(read_stack(dump))):
         reason += f" at {place}"
     return reason

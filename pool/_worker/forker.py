@@ -21,14 +21,15 @@ from multiprocessing.connection import Connection
 from typing import NoReturn
 
 from pool._worker import runtime
-from pool._worker.pipes import WorkerEnds
+from pool._worker.child import Child, Status
+from pool._worker.pipes import BLOCK_ID, EventReader, WorkerEnds, write_settings
 
 _PR_SET_PDEATHSIG = 1
 _GRACE_SECONDS = 1
 
 
 class Forker:
-    """The supervisor's handle on the forker process. Workers are known by a serial number."""
+    """The supervisor's handle on the forker process."""
 
     def __init__(self, folder: str) -> None:
         self._socket, far_end = socket.socketpair()
@@ -47,23 +48,62 @@ class Forker:
     def fileno(self) -> int:
         return self._connection.fileno()
 
-    def start(self, serial: int, ends: WorkerEnds) -> None:
+    def start(self, serial: int, settings: runtime.Settings) -> Child:
+        return _ForkedChild(serial, settings, self)
+
+    def fork(self, serial: int, ends: WorkerEnds) -> None:
         self._connection.send((serial, None))
         socket.send_fds(self._socket, [b"x"], ends)
 
     def signal(self, serial: int, number: int) -> None:
         self._connection.send((serial, number))
 
-    def statuses(self) -> Iterator[tuple[int, int]]:
-        """Serial numbers with their `waitpid` status. Raises EOFError if the forker died."""
+    def statuses(self) -> Iterator[tuple[int, Status]]:
+        """Raises EOFError if the forker died."""
         while self._connection.poll():
             yield self._connection.recv()
 
     def close(self) -> None:
-        """Returns when every worker is gone."""
         self._connection.close()
         self._socket.close()
         os.waitpid(self._pid, 0)
+
+
+class _ForkedChild(Child):
+    def __init__(self, serial: int, settings: runtime.Settings, forker: Forker) -> None:
+        super().__init__(serial, settings)
+        self._forker = forker
+        (stdout, far_stdout), (stderr, far_stderr) = os.pipe(), os.pipe()
+        far_orders, self._orders = os.pipe()
+        self.readers = {stdout: EventReader("stdout"), stderr: EventReader("stderr")}
+        forker.fork(serial, WorkerEnds(far_stdout, far_stderr, far_orders, self._dumps.fileno()))
+        for fd in (far_stdout, far_stderr, far_orders):
+            os.close(fd)
+        write_settings(self._orders, settings)
+        for fd in (stdout, stderr, self._orders):
+            os.set_blocking(fd, False)
+
+    def _receive(self, fd: int) -> bytes:
+        return os.read(fd, 2**16)
+
+    def abandon(self, block: int) -> None:
+        with contextlib.suppress(OSError):
+            os.write(self._orders, BLOCK_ID.pack(block))
+        if self.is_ready:
+            self._forker.signal(self.serial, signal.SIGINT)
+
+    def kill(self) -> None:
+        self._forker.signal(self.serial, signal.SIGKILL)
+
+    def ask_for_stack(self) -> None:
+        """faulthandler answers from a signal handler written in C, so it needs no GIL."""
+        super().ask_for_stack()
+        self._forker.signal(self.serial, runtime.STACK_SIGNAL)
+
+    def close(self) -> None:
+        super().close()
+        for fd in (*self.readers, self._orders):
+            os.close(fd)
 
 
 class _Parent:
@@ -125,7 +165,7 @@ class _Parent:
         finally:
             os._exit(1)
 
-    def _reap(self) -> Iterator[tuple[int, int]]:
+    def _reap(self) -> Iterator[tuple[int, Status]]:
         while self._serials:
             pid, status = os.waitpid(-1, os.WNOHANG | os.WUNTRACED | os.WCONTINUED)
             if pid == 0:
@@ -134,7 +174,9 @@ class _Parent:
             if os.WIFEXITED(status) or os.WIFSIGNALED(status):
                 del self._serials[pid]
                 _signal(-pid, signal.SIGKILL)
-            yield serial, status
+                yield serial, os.waitstatus_to_exitcode(status)
+            else:
+                yield serial, "stopped" if os.WIFSTOPPED(status) else "continued"
 
     def _end_all(self) -> None:
         # Idle workers see their orders pipe close and leave by themselves.

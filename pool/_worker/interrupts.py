@@ -4,12 +4,12 @@ SIGINT only says "look at your orders", which name the block to abandon. So a la
 stop the next block, and one that comes early still stops its own.
 """
 
-import os
 import signal
 from collections.abc import Callable
 from types import FrameType
 from typing import TypeVar
 
+from pool._worker.orders import Orders
 from pool._worker.pipes import BLOCK_ID
 
 T = TypeVar("T")
@@ -18,9 +18,8 @@ T = TypeVar("T")
 class Interrupts:
     """As a context manager, it holds back an interrupt and raises it on leaving."""
 
-    def __init__(self, orders: int) -> None:
-        os.set_blocking(orders, False)
-        self._orders = orders
+    def __init__(self, orders: Orders) -> None:
+        self.orders = orders
         self._abandoned = 0
         self._block: int | None = None
         self._shields = 0
@@ -29,7 +28,7 @@ class Interrupts:
 
     def read_orders(self) -> None:
         try:
-            while data := os.read(self._orders, 512 * BLOCK_ID.size):
+            while data := self.orders.read():
                 self._abandoned = max(self._abandoned, *(i for (i,) in BLOCK_ID.iter_unpack(data)))
             self.orders_ended = True
         except BlockingIOError:

@@ -8,6 +8,7 @@ text. Each piece is short enough to be written atomically.
 
 import base64
 import os
+import pickle
 import re
 import select
 import struct
@@ -19,7 +20,8 @@ from pool._wire import pack, unpack
 
 _OPEN = b"\x1b_pool;"
 _PIECE = re.compile(re.escape(_OPEN) + rb"([+.])([A-Za-z0-9+/=]*)\x1b\\")
-_PIECE_BYTES = select.PIPE_BUF - len(_OPEN) - 3
+_ATOMIC_BYTES = getattr(select, "PIPE_BUF", 4096)
+_PIECE_BYTES = _ATOMIC_BYTES - len(_OPEN) - 3
 _writing = threading.RLock()
 
 # After the worker's settings, its orders pipe carries only the ids of blocks to abandon.
@@ -31,6 +33,22 @@ class WorkerEnds(NamedTuple):
     stderr: int
     orders: int
     dumps: int  # a file for faulthandler's stack dumps
+
+
+def write_settings(orders: int, settings: object) -> None:
+    data = pickle.dumps(settings)
+    with open(orders, "wb", closefd=False) as pipe:
+        pipe.write(BLOCK_ID.pack(len(data)) + data)
+
+
+def read_settings(orders: int) -> Any:
+    def exactly(size: int) -> bytes:
+        data = b""  # unbuffered, since the first order may follow at once
+        while len(data) < size and (more := os.read(orders, size - len(data))):
+            data += more
+        return data
+
+    return pickle.loads(exactly(*BLOCK_ID.unpack(exactly(BLOCK_ID.size))))
 
 
 def write_event(fd: int, kind: str, content: object) -> None:
@@ -72,7 +90,7 @@ class EventReader:
 
 def _unfinished_piece(data: bytes, position: int) -> int:
     """Where a piece that the next read may complete begins, or else the end of `data`."""
-    start = data.rfind(_OPEN, max(position, len(data) - select.PIPE_BUF))
+    start = data.rfind(_OPEN, max(position, len(data) - _ATOMIC_BYTES))
     if start < 0:
         start = data.rfind(_OPEN[:1], max(position, len(data) - len(_OPEN)))
         if start < 0 or not _OPEN.startswith(data[start:]):

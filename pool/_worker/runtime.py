@@ -11,7 +11,6 @@ import signal
 import sys
 import traceback
 from dataclasses import dataclass
-from multiprocessing.connection import Connection
 from typing import Any, NoReturn
 
 import numpy as np
@@ -28,11 +27,13 @@ from pool._worker import here
 from pool._worker.blocks import BlockRunner
 from pool._worker.console import Console, Publisher
 from pool._worker.interrupts import Interrupts
-from pool._worker.pipes import WorkerEnds
+from pool._worker.orders import Orders
+from pool._worker.pipes import WorkerEnds, read_settings
+from pool._worker.surroundings import Surroundings
 from pool._worker.transport import WorkerTransport
 
 # One that neither schedulers nor libraries use, unlike SIGUSR1 and SIGUSR2.
-STACK_SIGNAL = getattr(signal, "SIGRTMIN", signal.SIGPROF - 5) + 5
+STACK_SIGNAL = getattr(signal, "SIGRTMAX", None) or getattr(signal, "SIGINFO", 0)
 
 preload = ipp.preload
 
@@ -54,9 +55,7 @@ def main(ends: WorkerEnds) -> NoReturn:
     try:
         for fd in ends:
             os.set_inheritable(fd, False)
-        with Connection(os.dup(ends.orders), writable=False) as orders:
-            settings = pickle.loads(orders.recv_bytes())
-        _Worker(ends, settings).serve()
+        _Worker(ends, read_settings(ends.orders)).serve()
     except BaseException:
         os.write(ends.stderr, traceback.format_exc().encode(errors="replace"))
     os._exit(1)
@@ -66,7 +65,8 @@ def _prepare_process(ends: WorkerEnds, settings: Settings) -> None:
     allow_many_files()
     atexit._clear()  # those are the supervisor's
     faulthandler.enable(ends.dumps)
-    faulthandler.register(STACK_SIGNAL, ends.dumps)
+    if STACK_SIGNAL:
+        faulthandler.register(STACK_SIGNAL, ends.dumps)
     os.environ.update(settings.gpus.env)
     os.environ["MPLBACKEND"] = "module://matplotlib_inline.backend_inline"
     remember_visible(settings.gpus.gpus)
@@ -81,7 +81,7 @@ def _prepare_process(ends: WorkerEnds, settings: Settings) -> None:
 
 class _Worker:
     def __init__(self, ends: WorkerEnds, settings: Settings) -> None:
-        self._interrupts = Interrupts(ends.orders)
+        self._interrupts = Interrupts(Orders(ends))
         self._console = Console(ends, self._interrupts)
         _prepare_process(ends, settings)
         info = {**settings.engine_info, "interface": f"tcp://{settings.head_address}"}
@@ -95,10 +95,12 @@ class _Worker:
         own = Peer(settings.host, settings.address, 0, memory_domain(settings.host))
         mailbox = Mailbox(settings.keys, own, settings.address)
         transport = WorkerTransport(mailbox, self._interrupts, self._answer)
-        self._runner = BlockRunner(settings.rank, engine.shell, transport, self._interrupts)
+        self._runner = BlockRunner(
+            settings.rank, Surroundings(settings.folder), engine.shell, transport, self._interrupts
+        )
         here.worker = here.Here(settings, self._console, self._runner.surroundings)
         engine.when_idle_and_readable(mailbox.socket.fileno(), transport.pump)
-        engine.when_idle_and_readable(ends.orders, self._check_orders)
+        engine.when_idle_and_readable(self._interrupts.orders.fileno(), self._check_orders)
         self._console.announce(
             "ready", {"identity": engine.identity, "pid": os.getpid(), "peer": mailbox.peer}
         )
@@ -139,6 +141,14 @@ class _Worker:
         os._exit(0)
 
 
+def _inherited_ends(numbers: list[int]) -> WorkerEnds:
+    if sys.platform == "win32":
+        import msvcrt
+
+        return WorkerEnds(*map(os.dup, (1, 2, 0)), msvcrt.open_osfhandle(numbers[0], os.O_APPEND))
+    return WorkerEnds(*numbers)
+
+
 if __name__ == "__main__":
     preload()
-    main(WorkerEnds(*map(int, sys.argv[1:])))
+    main(_inherited_ends([int(word) for word in sys.argv[1:]]))

@@ -1,7 +1,6 @@
 """One node's link to the head: starts workers, relays their output, reports their deaths."""
 
 import itertools
-import os
 import signal
 import sys
 import time
@@ -30,10 +29,10 @@ from pool._wire import (
     waiting,
     watch_disconnect,
 )
-from pool._worker.child import Child
-from pool._worker.deaths import explain_exit, out_of_memory_kills, read_stack
-from pool._worker.forker import Forker
-from pool._worker.runtime import STACK_SIGNAL, Settings
+from pool._worker.child import Child, Starter, Status
+from pool._worker.deaths import explain_exit, is_crash, out_of_memory_kills, read_stack
+from pool._worker.files import FileCopies
+from pool._worker.runtime import Settings
 
 _KNOCK_SECONDS = 5
 # A stop that is undone sooner, as by a profiler, is no fault.
@@ -59,11 +58,12 @@ def _find_head(addresses: list[str], port: int) -> tuple[str, str]:
 
 class Supervisor:
     def __init__(
-        self, ticket: Message, options: Options, gpus: Inventory, forker: Forker, folder: str
+        self, ticket: Message, options: Options, gpus: Inventory, starter: Starter, folder: str
     ) -> None:
         self._options = options
         self._gpus = gpus
-        self._forker = forker
+        self._starter = starter
+        self._files = FileCopies(folder)
         self._folder = folder
         self._keys = Keys(*ticket["keys"])
         self._placement = get_scheduler(options.scheduler).placement(options)
@@ -83,7 +83,7 @@ class Supervisor:
     def run(self) -> None:
         allow_many_files()
         signal.signal(signal.SIGTERM, self._terminated)
-        for source in (self._socket, self._disconnected, self._forker.fileno()):
+        for source in (self._socket, self._disconnected, self._starter.fileno()):
             self._poller.register(source, zmq.POLLIN)
         versions = [*sys.version_info[:2], __version__]
         self._send("join", versions=versions, **asdict(self._placement))
@@ -113,8 +113,8 @@ class Supervisor:
             self._obey(unpack(data))
         if self._disconnected in ready and self._running:
             sys.exit("The pool's head process is gone, so its workers end too.")
-        if self._forker.fileno() in ready:
-            for serial, status in self._forker.statuses():
+        if self._starter.fileno() in ready:
+            for serial, status in self._starter.statuses():
                 for child in [c for c in self._children.values() if c.serial == serial]:
                     self._status_changed(child, status)
         if printed:
@@ -142,17 +142,18 @@ class Supervisor:
                 self._begin(message["ranks"], message["engine_info"])
             case "start":
                 for child in children:
-                    self._forker.signal(child.serial, signal.SIGKILL)
+                    child.kill()
                     self._forget(child)
                 for rank in message["ranks"]:
                     self._start(rank)
             case "abort":
                 for child in children:
                     child.abandon(message["block"])
-                    if child.is_ready:
-                        self._forker.signal(child.serial, signal.SIGINT)
             case "stacks":
                 self._send("stacks", client=message["client"], stacks=self._stacks(children))
+            case "files":
+                error = self._files.update(message["cwd"], message["files"])
+                self._send("stored", client=message["client"], ranks=message["ranks"], error=error)
             case "stop":
                 self._running = False
 
@@ -177,7 +178,7 @@ class Supervisor:
             self._start(rank)
 
     def _start(self, rank: int) -> None:
-        child = Child(next(self._serials), self._settings[rank], self._forker)
+        child = self._starter.start(next(self._serials), self._settings[rank])
         self._children[rank] = child
         for fd in child.readers:
             self._readers[fd] = child
@@ -215,30 +216,28 @@ class Supervisor:
     def _report(self, child: Child, **facts: object) -> None:
         self._send("worker", rank=child.rank, facts=facts)
 
-    def _status_changed(self, child: Child, status: int) -> None:
-        if os.WIFSTOPPED(status):
+    def _status_changed(self, child: Child, status: Status) -> None:
+        if status == "stopped":
             child.stopped_at = time.monotonic()
-        elif os.WIFCONTINUED(status):
+        elif status == "continued":
             if child.reported_stopped:
                 self._report(child, state="ready" if child.is_ready else "starting", reason="")
             child.stopped_at, child.reported_stopped = None, False
         else:
             self._relay([fd for fd in child.readers if fd in self._readers])
             dump = child.dump()
-            if "Fatal Python error" in dump:
+            if is_crash(dump):
                 self._send("output", events=[(child.rank, "log", dump.encode())])
             starved = out_of_memory_kills() > self._kills_seen[0]
             reason = explain_exit(status, dump, out_of_memory=starved)
-            terminated = os.waitstatus_to_exitcode(status) == -signal.SIGTERM
+            terminated = status == -signal.SIGTERM
             self._report(child, state="lost", reason=reason, terminated=terminated)
             self._forget(child)
 
     def _stacks(self, children: list[Child]) -> dict[int, object]:
-        """faulthandler dumps from a signal handler written in C, so it needs no GIL."""
         asked = [child for child in children if child.is_ready and child.stopped_at is None]
         for child in asked:
-            child.clear_dump()
-            self._forker.signal(child.serial, STACK_SIGNAL)
+            child.ask_for_stack()
         dumps: list[str] = []
         for _ in range(50):
             time.sleep(0.03)

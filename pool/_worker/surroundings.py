@@ -11,10 +11,12 @@ from pathlib import Path
 
 from pool._ipp.engine import reload_in_place
 from pool._protocol import Context
+from pool._worker.files import copies_folder
 
 
 class Surroundings:
-    def __init__(self) -> None:
+    def __init__(self, node_folder: str) -> None:
+        self._copies = copies_folder(node_folder)
         self._own_path = list(sys.path)
         self._added: list[str] = []
         self._cwd = ""
@@ -31,6 +33,11 @@ class Surroundings:
 
     def follow(self, context: Context) -> list[str]:
         """Returns notes for the user. What has not changed in the notebook is left alone."""
+        if self._copies.exists():
+            here = str(self._copies)
+            inside = [Path(e) for e in context.path if Path(e).is_relative_to(context.cwd)]
+            moved_too = [str(self._copies / entry.relative_to(context.cwd)) for entry in inside]
+            context = context._replace(cwd=here, path=[here, *moved_too, *context.path])
         sys.path[:] = [entry for entry in sys.path if entry not in self._added]
         self._added = [entry for entry in context.path if entry not in self._own_path]
         sys.path[:0] = self._added
@@ -47,7 +54,7 @@ class Surroundings:
         except OSError as error:
             return [
                 f"cannot enter the notebook's folder {context.cwd} ({error.strerror}), so relative "
-                f"paths there still start from {os.getcwd()}"
+                f"paths there start from {os.getcwd()}. The option `files` ships what they need"
             ]
         return []
 

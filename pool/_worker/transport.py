@@ -1,5 +1,6 @@
 """A worker's mailbox, sorted by block."""
 
+import sys
 import traceback
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -23,6 +24,8 @@ class WorkerTransport:
         self._report = report
         self._poller = zmq.Poller()
         self._poller.register(mailbox.socket, zmq.POLLIN)
+        if sys.platform == "win32":  # where a signal does not end a poll
+            self._poller.register(interrupts.orders.fileno(), zmq.POLLIN)
         self._block = 0
         self._finished = 0
         # A quicker rank's messages can arrive before their block does.

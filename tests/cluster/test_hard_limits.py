@@ -105,7 +105,8 @@ def test_three_gigabytes_cross_intact(where):
                 spmd.send(array, 1)
             else:
                 array = spmd.receive()
-            digest, size, marks = xxhash.xxh3_64_hexdigest(array), array.size, np.count_nonzero(array)
+            digest = xxhash.xxh3_64_hexdigest(array)
+            size, marks = array.size, np.count_nonzero(array)
         """)
         assert (cells["size"], cells["marks"]) == ([3_000_000_000] * 2, [100, 100])
         assert len(set(cells["digest"])) == 1

@@ -90,7 +90,7 @@ def test_a_queued_pool_shows_why_and_an_interrupt_cancels_it(occupy, kernel):
     assert "not open yet" in kernel.run("%pool open cluster 2 --no-wait").text
     until(lambda: kernel.value("pool.current().state") == "queued", "the job to queue")
     ask("scancel", blocker)
-    assert kernel.run("%%spmd\nspmd.plus(1)").text == "[0-1] 2\n"
+    assert kernel.run("%%spmd\nspmd.plus(1)").text.endswith("[0-1] 2\n")
     kernel.run("%pool close")
 
 

@@ -15,7 +15,8 @@ winpy_dir="Z:${py//\//\\}"
 pidfile=$dir/server.pid
 export WINEPREFIX=$dir/prefix WINEDEBUG=-all WINEPATH="$winpy_dir;$winpy_dir\\Library\\bin"
 # Without winedbg a crashing process exits instead of waiting for a debugger.
-export WINEDLLOVERRIDES='mscoree,mshtml,winedbg.exe,winemenubuilder.exe='
+# NumPy needs complex functions that Wine's own C runtime lacks, so Python's copy comes first.
+export WINEDLLOVERRIDES='mscoree,mshtml,winedbg.exe,winemenubuilder.exe=;ucrtbase=n,b'
 
 running() {
     [ -s "$pidfile" ] && grep -qzxF "WINEPREFIX=$WINEPREFIX" "/proc/$(cat "$pidfile")/environ" 2>/dev/null
@@ -36,7 +37,7 @@ install() {
         [ -x "$dir/uv/bin/uv" ] || { python3 -m venv "$dir/uv"; "$dir/uv/bin/pip" install -q uv; }
         "$dir/uv/bin/uv" pip install -q --python "$dir/uv/bin/python" --target "$py/Lib/site-packages" \
             --python-platform windows --python-version 3.11 --only-binary :all: \
-            -r "$project" mpi4py pytest distlib
+            -r "$project" mpi4py pytest hypothesis distlib
         cp "$project" "$py/.installed.toml"
     fi
     mkdir -p "$dir/bin" "$WINEPREFIX"

@@ -1,0 +1,40 @@
+"""A node's own copies of the pool's `files`."""
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+
+def copies_folder(node_folder: str) -> Path:
+    """It exists only on a node that cannot see the notebook's own files."""
+    return Path(node_folder, "files")
+
+
+class FileCopies:
+    def __init__(self, node_folder: str) -> None:
+        self._folder = copies_folder(node_folder)
+        self._sees_originals: bool | None = None
+
+    def update(self, cwd: str, files: Mapping[str, Sequence[Any] | None]) -> str:
+        """Each name has its content and its time, or None if it is gone. Returns any error."""
+        if self._sees_originals is None:
+            self._sees_originals = all(_is_at(Path(cwd, n), *f) for n, f in files.items() if f)
+        try:
+            for name, file in () if self._sees_originals else files.items():
+                path = self._folder / name
+                if file is None:
+                    path.unlink(missing_ok=True)
+                else:
+                    path.parent.mkdir(parents=True, exist_ok=True)
+                    path.write_bytes(file[0])
+        except OSError as error:
+            return str(error)
+        return ""
+
+
+def _is_at(path: Path, content: bytes, changed: int) -> bool:
+    try:
+        status = path.stat()
+    except OSError:
+        return False
+    return (status.st_size, status.st_mtime_ns) == (len(content), changed)
