@@ -95,6 +95,18 @@ def _doctor_arguments(parser: Parser) -> None:
     parser.add_argument("--deep", action="store_true", help="also make a CUDA context")
 
 
+def _priority(level: str | None) -> object:
+    job = _needed().job
+    if level is not None:
+        job.priority = level
+    return job.priorities()
+
+
+def _validate_arguments(parser: Parser) -> None:
+    parser.add_argument("profile", nargs="?")
+    add_option_flags(parser)
+
+
 def _plain(_: Parser) -> None:
     pass
 
@@ -114,6 +126,10 @@ VERBS: dict[str, tuple[Callable[[Parser], object], Callable[..., object]]] = {
     "stacks": (_plain, lambda: print(_needed().stacks())),
     "gpus": (_plain, _gpus),
     "doctor": (_doctor_arguments, lambda **how: (pool.current() or pool).doctor(**how)),
+    "priority": (lambda parser: parser.add_argument("level", nargs="?"), _priority),
+    "hold": (_plain, lambda: _needed().job.hold()),
+    "release": (_plain, lambda: _needed().job.release()),
+    "validate": (_validate_arguments, lambda **what: pool.validate(**what)),
     "dask": (_plain, lambda: open_pool().dask()),
     "profiles": (_plain, lambda: pool.profiles()),
 }
@@ -133,7 +149,8 @@ class PoolMagic(Magics):
         %pool logs [RANK] | stacks               what the workers printed, and where they are
         %pool repair | restart                   replace lost or stuck workers, or all of them
         %pool list | attach NAME                 pools opened with --name NAME --keep
-        %pool profiles
+        %pool priority [LEVEL] | hold | release  for a job that queues
+        %pool profiles | validate PROFILE
         """
         verb, *words = split(line) or ["status"]
         if verb in ("help", "-h", "--help"):

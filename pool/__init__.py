@@ -28,7 +28,9 @@ if TYPE_CHECKING:
     from pool._listings import doctor, gpu_count, pools, profiles
     from pool._opening import attach, current, job_script, open
     from pool._pool import Pool
+    from pool._schedulers import Priorities
     from pool._spmd import spmd
+    from pool._validation import validate
 
 __all__ = [
     "Composite",
@@ -41,6 +43,7 @@ __all__ = [
     "PoolClosedError",
     "PoolError",
     "PoolWarning",
+    "Priorities",
     "SchedulerError",
     "SpmdError",
     "StartError",
@@ -56,13 +59,16 @@ __all__ = [
     "pools",
     "profiles",
     "spmd",
+    "validate",
 ]
 
 # Loaded on first use. A worker must set its thread counts before anything imports NumPy.
 _HOMES = {
     "Composite": "_blocks.composite",
     "Gpu": "_gpu",
+    "Priorities": "_schedulers",
     "spmd": "_spmd",
+    "validate": "_validation",
     "Job": "_job_view",
     "Pool": "_pool",
     **dict.fromkeys(["attach", "current", "job_script", "open"], "_opening"),

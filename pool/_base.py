@@ -12,7 +12,7 @@ from pool import _reports
 from pool._blocks import manifest
 from pool._blocks.composite import Composite
 from pool._blocks.failures import ended_error, lost_error
-from pool._blocks.runner import Runner, main_namespace
+from pool._blocks.runner import STRAGGLER_SECONDS, Runner, main_namespace
 from pool._config import from_plain
 from pool._errors import ConfigError, PoolWarning, StartError, WorkerLostError, interruption
 from pool._files import FileShipper
@@ -327,6 +327,7 @@ class BasePool:
     def repair(self) -> list[int]:
         """Replace lost and stuck workers, and return their ranks. The rest keep their variables."""
         self.wait()
+        self._link.wait_until(lambda: not self._stuck(), STRAGGLER_SECONDS)
         return self._replace(self._hurt())
 
     def restart(self) -> None:

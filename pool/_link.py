@@ -211,7 +211,9 @@ class Link:
                     self.stacks = self.stacks | message["stacks"]
                     self.notify()
                 case "stored":
-                    self.stored = self.stored | dict.fromkeys(message["ranks"], str(message["error"]))
+                    self.stored = self.stored | dict.fromkeys(
+                        message["ranks"], str(message["error"])
+                    )
                     self.notify()
                 case "answer" if message["ask"] == 0:
                     self.greeting = message

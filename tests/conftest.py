@@ -6,6 +6,7 @@ from hypothesis import HealthCheck, settings
 
 import pool
 from tests.support import Cells, Kernel, descendants, is_running, until
+from tests.wine import desktop_runner
 
 settings.register_profile(
     "seeded",
@@ -79,3 +80,9 @@ def kernel(tmp_path):
     with Kernel(tmp_path) as started:
         started.run("%load_ext pool")
         yield started
+
+
+@pytest.fixture(scope="module")
+def wine():
+    with desktop_runner() as run:
+        yield run

@@ -39,7 +39,7 @@ if TYPE_CHECKING:
     import dask.array
 
 # A worker left behind by the last block gets this long before the next one gives up on it.
-_STRAGGLER_SECONDS = 1.0
+STRAGGLER_SECONDS = 3.0
 _cell_numbers = itertools.count(1)
 
 
@@ -164,7 +164,7 @@ class Runner:
                 r: facts[r]["reason"] for r in ranks if facts[r]["state"] in ("lost", "stopped")
             }
 
-        link.wait_until(lambda: lost() or all(map(workers.is_free, ranks)), _STRAGGLER_SECONDS)
+        link.wait_until(lambda: lost() or all(map(workers.is_free, ranks)), STRAGGLER_SECONDS)
         if link.state["ending"]:
             raise failures.ended_error(link.state, link.record.line)
         if reasons := lost():

@@ -58,7 +58,7 @@ class Head:
         self._last_use = time.monotonic()
         self._starting_ticks = 0
         self._publishing = False
-        self._tasks: set[asyncio.Task[None]] = set()
+        self._tasks: set[asyncio.Task[object]] = set()
 
     async def run(self, submission: Future[str]) -> None:
         self._loop = asyncio.get_running_loop()
@@ -82,7 +82,7 @@ class Head:
         await self._ended.wait()
         await self._close()
 
-    def _spawn(self, work: Coroutine[Any, Any, None]) -> None:
+    def _spawn(self, work: Coroutine[Any, Any, object]) -> None:
         task = asyncio.create_task(work)
         self._tasks.add(task)
         task.add_done_callback(self._finished)
@@ -163,6 +163,8 @@ class Head:
                 self._tell_nodes(message["ranks"], "abort", block=message["block"])
             case "stacks":
                 self._tell_nodes(self._roster.workers, "stacks", client=identity)
+            case "refresh" if self._job.id is not None:
+                self._spawn(self._job.refresh())
             case "files":
                 news = {key: message[key] for key in ("cwd", "files")}
                 self._tell_nodes(self._roster.workers, "files", client=identity, **news)

@@ -1,7 +1,6 @@
 """The Windows probes, run by Windows Python under Wine."""
 
 import os
-import subprocess
 import time
 from pathlib import Path
 
@@ -9,39 +8,10 @@ import pytest
 
 from pool._doctor import Report, saved
 from pool._doctor.facts import Visit
-from tests.doctor.conftest import TESTBED
 from tests.doctor.hosts import change
+from tests.wine import windows_path
 
 pytestmark = [pytest.mark.cluster, pytest.mark.timeout(240)]
-
-
-def windows_path(path):
-    return "Z:" + str(path).replace("/", "\\")
-
-
-@pytest.fixture(scope="module")
-def wine():
-    """Run a Windows command on a desktop of its own."""
-    script = str(TESTBED / "wine.sh")
-    display = ["Xvfb", "-displayfd", "1", "-nolisten", "tcp"]
-    with subprocess.Popen(display, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL) as screen:
-        env = os.environ | {"DISPLAY": f":{int(screen.stdout.readline())}"}
-        env.pop("LD_LIBRARY_PATH", None)
-
-        def run(*command):
-            inside = ["bash", "-c", 'eval "$(bash "$0" env)"; exec "$@"', script, *command]
-            result = subprocess.run(
-                inside, env=env, cwd=TESTBED.parents[1], capture_output=True, text=True, timeout=120
-            )
-            assert result.returncode == 0, result.stdout + result.stderr
-            return result.stdout
-
-        try:
-            subprocess.run(["bash", script, "up"], env=env, check=True, timeout=200)
-            yield run
-        finally:
-            subprocess.run(["bash", script, "down"], env=env, timeout=60)
-            screen.terminate()
 
 
 @pytest.fixture(scope="module")
