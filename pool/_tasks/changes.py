@@ -10,17 +10,29 @@ import numpy as np
 import xxhash
 
 from pool._comm.pickling import Packer
+from pool._tasks.packing import global_generator, methods_of
 
 ATOMS = frozenset(
     {type(None), bool, int, float, complex, str, bytes, range, *np.sctypeDict.values()} - {np.void}
 )
 
 
+class _Looker(Packer):
+    def reducer_override(self, obj: Any) -> Any:
+        recipe = global_generator(obj) or super().reducer_override(obj)
+        if not isinstance(obj, type) or recipe is NotImplemented:
+            return recipe
+        # A notebook's class has other methods between tasks, so only its data counts.
+        skipped = methods_of(obj)
+        data = [(k, v) for k, v in vars(obj).items() if k not in skipped and k[:2] != "__"]
+        return dict, (), None, None, (pair for pair in data if pair[0] != "_abc_impl")
+
+
 def fingerprint(value: object, namespace: dict[str, Any] | None = None) -> bytes:
     """Functions leave out their globals in `namespace`, so that a change has one name."""
     digest = xxhash.xxh3_128()
     try:
-        for buffer in Packer(namespace).pack(value):
+        for buffer in _Looker(namespace).pack(value):
             digest.update(buffer)
     except Exception:
         return b"cannot be pickled"

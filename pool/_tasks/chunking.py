@@ -32,10 +32,6 @@ class Chunking:
     def next_start(self) -> int | None:
         return self._todo[0].start if self._todo else None
 
-    @property
-    def is_informed(self) -> bool:
-        return self._seen > 0
-
     def learn(self, iterations: int, seconds: float, size: int) -> None:
         self._seen += iterations
         self._iterations = self._iterations / 2 + iterations
@@ -69,4 +65,4 @@ class Chunking:
             self._count / (2 * self._workers),
             self._iterations * _MOST_BYTES / max(self._bytes, 1),
         )
-        return max(1, int(min(wanted, *limits)) + (min(wanted, *limits) > 16))
+        return max(1, int(min(wanted, *limits)))

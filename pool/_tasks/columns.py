@@ -1,16 +1,43 @@
-"""Lists of results, in a form that pickles quickly."""
+"""Lists of items and results, in a form that pickles quickly.
 
-from collections.abc import Sequence
+NumPy's scalars take microseconds each to pickle one by one, which is more than many iterations do.
+"""
+
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
+_FEW = 16
 
-def compact(values: list[Any]) -> Sequence[Any]:
-    """Iterates as `values` does. NumPy's scalars take microseconds each to pickle one by one."""
-    if values and isinstance(values[0], np.number | np.bool_):
-        kinds = set(map(type, values))
-        if len(kinds) == 1 and kinds != {np.timedelta64}:  # whose units may differ
-            array: Any = np.array(values, kinds.pop())
-            return array  # type: ignore[no-any-return]
+
+class _Later:
+    def __init__(self, make: Callable[..., list[Any]], *parts: Any) -> None:
+        self._recipe = make, parts
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return self._recipe
+
+
+def _rows(*columns: list[Any]) -> list[Any]:
+    return list(zip(*columns, strict=True))
+
+
+def compact(values: Sequence[Any]) -> Any:
+    """Something that unpickles as `values`."""
+    if not isinstance(values, list) or len(values) < _FEW:
+        return values
+    first = values[0]
+    # The units of timedeltas may differ.
+    if isinstance(first, np.number | np.bool_) and not isinstance(first, np.timedelta64):
+        if set(map(type, values)) == {type(first)}:
+            return _Later(list, np.array(values, type(first)))
+    elif (
+        type(first) is tuple
+        and any(isinstance(part, np.generic | tuple) for part in first)
+        and set(map(type, values)) == {tuple}
+        and set(map(len, values)) == {len(first)}
+    ):
+        columns = ([row[place] for row in values] for place in range(len(first)))
+        return _Later(_rows, *map(compact, columns))
     return values

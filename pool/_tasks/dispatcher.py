@@ -29,6 +29,7 @@ from pool._tasks.protocol import (
     Release,
     Released,
     Share,
+    TicketUsed,
 )
 from pool._tasks.tickets import Tickets
 
@@ -117,6 +118,10 @@ class Dispatcher:
 
     def hold(self, ranks: Iterable[int]) -> None:
         """No task starts on these workers until the block that wants them is over."""
+        if self._waiting and not self.running:  # or block after block would starve the tasks
+            self.link.call(self._held.clear)
+            self.link.later(self._post)
+            self.link.wait_until(lambda: self.running or not self._waiting, 0.25)
         self.link.call(lambda: self._held.update(ranks))
 
     def stuck(self) -> list[int]:
@@ -153,10 +158,13 @@ class Dispatcher:
                 task.cancelled_at = time.monotonic()
                 self._send(task.worker, Cancel(task.id))
 
+    def _end_hold(self) -> None:
+        if not self.runner.is_running:
+            self._held.clear()
+
     def _post(self) -> None:
         """Keep a ticket for each worker in the scheduler, whose own queue cannot be recalled."""
-        if self._held and not self.runner.is_running:
-            self._held.clear()
+        self._end_hold()
         if len(self._waiting) <= self._unclaimed:
             return
         workers, size = self.runner.workers, len(self.link.state["workers"])
@@ -235,6 +243,9 @@ class Dispatcher:
     def _receive(self) -> None:
         for label, payload in itertools.islice(self._mailbox.receive(), 100):
             match label:
+                case TicketUsed(claim):
+                    self._unclaimed = max(0, self._unclaimed - 1)
+                    self._answer(claim)
                 case Claim():
                     self._answer(label)
                 case Ended():
@@ -252,9 +263,8 @@ class Dispatcher:
                     self.on_put(queue, payload)
 
     def _answer(self, claim: Claim) -> None:
-        self._unclaimed, self._quiet_ticks = max(0, self._unclaimed - 1), 0
-        if self._held and not self.runner.is_running:
-            self._held.clear()
+        self._quiet_ticks = 0
+        self._end_hold()
         while self._waiting and next(iter(self._waiting)) not in self.open:
             self._waiting.popitem(last=False)
         is_there = self.runner.workers.holds(claim.rank, claim.identity)
@@ -276,6 +286,7 @@ class Dispatcher:
             self._share(shared, claim)
         loop = None if shared is None else shared.loop
         self._send(claim, Order(task.id, loop, task.context), task.payload)
+        self.link.notify()
 
     def _share(self, shared: Shared, claim: Claim) -> None:
         """The workers on this host all map one copy, whenever they join the loop."""

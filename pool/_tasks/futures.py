@@ -25,8 +25,6 @@ T = TypeVar("T")
 class Future(concurrent.futures.Future[T]):
     """`cancel` stops it even while it runs. So its base stays pending to the end."""
 
-    __module__ = "pool"
-
     def __init__(self, service: "Service", subject: str, payload: Payload) -> None:
         super().__init__()
         self._service = service
@@ -130,8 +128,6 @@ class _Errand:
 
 class Executor(concurrent.futures.Executor):
     """Shutting it down concerns its own futures, and leaves the pool open."""
-
-    __module__ = "pool"
 
     def __init__(self, submit: Callable[..., concurrent.futures.Future[Any]]) -> None:
         self.is_shut_down = False

@@ -4,6 +4,7 @@ A thread of its own listens, since the main thread may be deep in a task when it
 """
 
 import contextlib
+import os
 import queue
 import signal
 import threading
@@ -14,6 +15,7 @@ from typing import Any, TypeVar
 from pool._addresses import knock
 from pool._comm.mailbox import Mailbox, Payload, Peer
 from pool._comm.shared import memory_domain
+from pool._errors import PoolError
 from pool._tasks.protocol import Cancel, Home, Release, Released, Share
 from pool._worker import here
 
@@ -43,13 +45,20 @@ class Line:
         own = Peer(settings.host, settings.address, 0, memory_domain(settings.host))
         self._mailbox = Mailbox(settings.keys, own, settings.address)
         self.peer = self._mailbox.peer
+        self._pid = os.getpid()
         self._lock = threading.RLock()
         self._answers: queue.SimpleQueue[tuple[Any, Payload]] = queue.SimpleQueue()
         self._cancelled: int | None = None
         threading.Thread(target=self._listen, name="pool tasks", daemon=True).start()
 
+    @property
+    def is_inherited(self) -> bool:
+        return os.getpid() != self._pid
+
     def send(self, label: object, payload: Payload | None = None) -> None:
         """For any thread. A cancellation waits until the message is whole."""
+        if self.is_inherited:
+            raise PoolError("A process forked from a worker cannot use a queue. Return the value.")
         # The pool's own interrupts, in a block, are held back in the same way.
         on_main = threading.current_thread() is threading.main_thread()
         with here.worker.console._interrupts if on_main else contextlib.nullcontext(), self._lock:
@@ -59,7 +68,10 @@ class Line:
         self.send(label)
         while True:
             with contextlib.suppress(queue.Empty):
-                return self._answers.get(timeout=_PATIENCE_SECONDS)
+                answer, payload = self._answers.get(timeout=_PATIENCE_SECONDS)
+                if isinstance(answer, MemoryError):
+                    raise answer
+                return answer, payload
             try:
                 knock(self._notebook.address, self._notebook.port, 10)
             except OSError as error:
@@ -68,10 +80,16 @@ class Line:
     def _listen(self) -> None:
         while True:
             self._mailbox.socket.poll()
-            with self._lock:
-                messages = list(self._mailbox.receive())
-            while messages:
-                self._hear(*messages.pop(0))
+            try:
+                self._take_messages()
+            except MemoryError as error:  # for a task's values, which the main thread awaits
+                self._answers.put((error, []))
+
+    def _take_messages(self) -> None:
+        with self._lock:
+            messages = list(self._mailbox.receive())
+        for label, payload in messages:
+            self._hear(label, payload)
 
     def _hear(self, label: Any, payload: Payload) -> None:
         match label:

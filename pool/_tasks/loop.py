@@ -18,10 +18,11 @@ from pool._output import say
 from pool._protocol import Failure
 from pool._tasks import faults
 from pool._tasks.chunking import Chunking, Span
+from pool._tasks.columns import compact
 from pool._tasks.dispatcher import STOP_SECONDS, Shared, Task
 from pool._tasks.errors import loop_error
 from pool._tasks.hearing import Hearing
-from pool._tasks.packing import Namespace, pack_for_task
+from pool._tasks.packing import Namespace, holds_generator, pack_for_task
 from pool._tasks.progress import Progress
 from pool._tasks.protocol import Ended
 from pool._tasks.service import Service
@@ -133,7 +134,7 @@ class Loop:
     def _hand_out(self) -> None:
         # With the whole pool, spare chunks keep the workers busy while results are being used.
         size = len(self._dispatcher.link.state["workers"])
-        spare = self._workers if self._workers == size and self._chunking.is_informed else 0
+        spare = self._workers if self._workers == size else 0
         while len(self._out) < self._workers + spare and (
             (start := self._chunking.next_start) is not None
         ):
@@ -143,7 +144,7 @@ class Loop:
             span = self._chunking.take()
             chunk = Chunk(
                 span.start,
-                self._plan.items[span.start : span.stop],
+                compact(self._plan.items[span.start : span.stop]),
                 self._plan.slices(span.start, span.stop),
                 reports_steps=_reports_steps(span),
             )
@@ -182,7 +183,13 @@ class Loop:
     def _report(self, names: Iterable[str]) -> None:
         for name in sorted(set(names) - self._reported):
             self._reported.add(name)
-            faults.warn(self._plan.lost_change(name), self._plan.name)
+            text = self._plan.lost_change(name)
+            if holds_generator(self._plan.namespace.get(name.strip("`"))):
+                text += (
+                    " It holds a random generator, so the workers may all have drawn the same "
+                    "numbers. Draw from `spmd.rng`."
+                )
+            faults.warn(text, self._plan.name)
 
     # Called on the link's thread
 

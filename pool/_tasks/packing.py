@@ -22,6 +22,7 @@ Namespace = dict[str, Any]
 Loan = tuple[type, dict[str, Any], dict[str, Any]]
 
 _GENERATORS = (np.random.Generator, np.random.RandomState, np.random.BitGenerator, random.Random)
+_CACHED = type(functools.cache(int))
 _snapshots: "weakref.WeakValueDictionary[bytes, Any]" = weakref.WeakValueDictionary()
 _loans: list[Loan] = []
 
@@ -34,11 +35,22 @@ class TaskPacker(Packer):
         self._notebook = namespace
         self.readers: dict[types.CodeType, frozenset[str]] = {}
         self.arrays: list[Any] = []
+        self.has_generator = False
 
     def has_packed(self, value: object) -> bool:
         return id(value) in self.memo.copy()
 
     def reducer_override(self, obj: Any) -> Any:
+        if isinstance(obj, np.generic):
+            return NotImplemented
+        if isinstance(obj, _GENERATORS):
+            if recipe := global_generator(obj):
+                return recipe
+            self.has_generator = True
+        elif _is_distributed(obj):
+            raise TypeError(
+                "it is held by the pool's Dask workers; pass its .compute(), or use it in %%spmd"
+            )
         if type(obj) is types.FunctionType and obj.__globals__ is self._notebook:
             self.readers[obj.__code__] = names_in(obj.__code__)[0]
             self.reads |= self.readers[obj.__code__]
@@ -46,6 +58,9 @@ class TaskPacker(Packer):
             self.arrays.append(obj)
         elif (ipython := sys.modules.get("IPython")) and obj is ipython.get_ipython():
             return ipython.get_ipython, ()
+        elif type(obj) is _CACHED and obj.__module__ == "__main__":
+            # By default it travels as its name, which on a worker means nothing.
+            return _cached, (obj.__wrapped__, obj.cache_parameters())
         recipe = super().reducer_override(obj)
         if self.composites:
             raise TypeError(
@@ -55,6 +70,35 @@ class TaskPacker(Packer):
         if isinstance(obj, type) and recipe is not NotImplemented and len(recipe) == 6:
             return *recipe[:5], functools.partial(_fill_on_loan, recipe[5])
         return recipe
+
+
+def global_generator(value: object) -> Any:
+    """After `from random import random`, each worker must draw from its own, not from a copy."""
+    for module in ("random", "numpy.random"):
+        if value is _global_generator(module):
+            return _global_generator, (module,)
+    return None
+
+
+def _global_generator(module: str) -> object:
+    return sys.modules[module].random.__self__
+
+
+def holds_generator(value: object) -> bool:
+    packer = TaskPacker({})
+    with contextlib.suppress(Exception):
+        packer.pack(value)
+    return packer.has_generator
+
+
+def _is_distributed(value: object) -> bool:
+    distributed = sys.modules.get("distributed")
+    is_collection = hasattr(type(value), "__dask_graph__")
+    return bool(distributed and is_collection and distributed.futures_of(value))
+
+
+def _cached(function: Callable[..., Any], parameters: dict[str, Any]) -> Any:
+    return functools.lru_cache(**parameters)(function)
 
 
 def pack_for_task(value: object, namespace: Namespace, what: str) -> tuple[Payload, TaskPacker]:
@@ -71,7 +115,7 @@ def pack_for_task(value: object, namespace: Namespace, what: str) -> tuple[Paylo
         ) from None
     for name in sorted(packer.reads):
         found = namespace.get(name)
-        if isinstance(found, _GENERATORS) and not isinstance(found, random.SystemRandom):
+        if isinstance(found, _GENERATORS) and not global_generator(found):
             raise ConfigError(
                 f"`{name}` is a random generator. Each worker would get a copy of it and draw the "
                 "same numbers. Use `spmd.rng` in its place, which a seed makes repeatable."
@@ -112,15 +156,15 @@ def anchor(namespace: Namespace) -> Callable[[], None]:
 # with a task see that task's globals, so blocks must get their own methods back.
 
 
-def _methods(cls: type) -> dict[str, Any]:
+def methods_of(cls: type) -> dict[str, Any]:
     kinds = (types.FunctionType, classmethod, staticmethod, property, functools.cached_property)
     return {name: member for name, member in vars(cls).items() if isinstance(member, kinds)}
 
 
 def _fill_on_loan(fill: Callable[[type, Any], None], cls: type, state: Any) -> None:
-    before = _methods(cls)
+    before = methods_of(cls)
     fill(cls, state)
-    _loans.append((cls, before, _methods(cls)))
+    _loans.append((cls, before, methods_of(cls)))
 
 
 def _set_methods(cls: type, methods: dict[str, Any]) -> None:
@@ -140,7 +184,7 @@ def unpack_on_loan(payload: Payload) -> tuple[Any, list[Loan]]:
 
 @contextlib.contextmanager
 def lent(loans: list[Loan]) -> Iterator[None]:
-    before = [(cls, _methods(cls)) for cls, _, _ in loans]
+    before = [(cls, methods_of(cls)) for cls, _, _ in loans]
     try:
         for cls, _, methods in loans:
             _set_methods(cls, methods)

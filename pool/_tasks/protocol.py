@@ -62,6 +62,12 @@ class Claim(NamedTuple):
     peer: Peer
 
 
+class TicketUsed(NamedTuple):
+    """The first claim made with a ticket."""
+
+    claim: Claim
+
+
 class Reached(NamedTuple):
     """A task that was lost once says which iteration is next, in case that is the killer."""
 

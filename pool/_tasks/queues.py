@@ -38,6 +38,9 @@ class Queue:
 
     def put(self, value: Any) -> None:
         """Send a snapshot of `value`. Never waits."""
+        self._put(value)  # `q.put` may be pickled, and then be called on a worker's end
+
+    def _put(self, value: Any) -> None:
         kept = copy.deepcopy(value)
         self._accept(lambda: kept)
 
@@ -102,16 +105,16 @@ def deliver(number: int, payload: Payload) -> None:
         found._accept(load)
 
 
-def _find(home: Home, number: int) -> "Queue | _WorkersEnd":
+def _find(home: Home, number: int) -> Queue:
     return _queues[number] if home.token == process_token() else _WorkersEnd(home, number)
 
 
-class _WorkersEnd:
+class _WorkersEnd(Queue):
     def __init__(self, home: Home, number: int) -> None:
         self._home = home
         self._number = number
 
-    def put(self, value: Any) -> None:
+    def _put(self, value: Any) -> None:
         from pool._tasks.line import line_to
 
         try:
@@ -125,11 +128,16 @@ class _WorkersEnd:
         line.send(Put(self._number), payload)
         line.raise_if_cancelled()
 
-    def get(self, timeout: float | None = None) -> Any:
+    def __getattr__(self, name: str) -> Any:
+        if name not in ("_callback", "_values"):
+            raise AttributeError(name)
         raise PoolError(
             "A queue carries values to the notebook, so only the notebook can get them. Between "
             "workers, use spmd.send and spmd.receive."
         )
+
+    def __repr__(self) -> str:
+        return "<Queue to the notebook>"
 
     def __reduce__(self) -> tuple[Any, ...]:
         return _find, (self._home, self._number)

@@ -1,10 +1,12 @@
-"""What an engine does with a ticket: claim a task, run it, and report."""
+"""What an engine does with a ticket: claim tasks, run them, and report."""
 
 import contextlib
+import os
 import signal
 import sys
+import time
 import traceback
-from functools import partial
+from functools import cache, partial
 from typing import Any
 
 from IPython.core.interactiveshell import InteractiveShell
@@ -15,10 +17,18 @@ from pool._frames import Frame
 from pool._protocol import Failure, inline
 from pool._tasks.line import Line, NotebookGone, line_to
 from pool._tasks.packing import Loan, lent, unpack_on_loan
-from pool._tasks.protocol import Claim, Ended, Home, Order
+from pool._tasks.protocol import Claim, Ended, Home, Order, TicketUsed
 from pool._worker import here
 from pool._worker.blocks import _message
 from pool._worker.console import Publisher
+
+# A ticket costs several times what a claim does, so it is good for more than one short task.
+_TURN_SECONDS = 0.1
+
+
+@cache
+def _publisher() -> Publisher:
+    return Publisher(here.worker.console)
 
 
 def serve(home: Home) -> None:
@@ -26,15 +36,19 @@ def serve(home: Home) -> None:
     signal.signal(signal.SIGINT, lambda *_: None)
     console, shell = here.worker.console, InteractiveShell.instance()
     sys.stdout, sys.stderr = console._streams
-    shell.display_pub = Publisher(console)
+    shell.display_pub = _publisher()
 
     line = line_to(home)
     line.accept_cancellation()
     claim = Claim(here.worker.settings.rank, shell.kernel.session.session, line.peer)  # type: ignore[attr-defined]
     with contextlib.suppress(NotebookGone):
-        order, payload = line.ask(claim)
-        if isinstance(order, Order):
+        order, payload = line.ask(TicketUsed(claim))
+        deadline = time.monotonic() + _TURN_SECONDS
+        while isinstance(order, Order):
             _Run(line, order, shell).report(payload)
+            if time.monotonic() > deadline:
+                break
+            order, payload = line.ask(claim)
 
 
 class _Share:
@@ -66,6 +80,8 @@ class _Run:
         line.task = 0
         here.worker.surroundings.note_imports()
         here.worker.console.flush()
+        if line.is_inherited:  # the task forked, and its child ran on to here
+            os._exit(0)
         line.send(Ended(self._order.task, failure, line.position), result)
 
     def _perform(self, payload: Payload) -> Payload:

@@ -27,7 +27,7 @@ class Tickets:
 
     def __init__(self, link: Link, home: Home, on_error: Callable[[str], None]) -> None:
         assert link.greeting is not None
-        self._session = Session(key=b"")
+        self._session = Session()  # nobody checks its signatures: CurveZMQ has done that job
         self._on_error = on_error
         self._buffers = pack_apply_message(partial(_serve, home), (), {})
         self._socket = new_socket(zmq.DEALER)

@@ -31,7 +31,7 @@ def refuse_hidden_reads(packer: TaskPacker, own: set[str], outputs: set[str], bo
             )
 
 
-def _overlap(first: Any, second: Any) -> bool:
+def overlap(first: Any, second: Any) -> bool:
     if isinstance(first, np.ndarray) and isinstance(second, np.ndarray):
         try:
             return bool(np.shares_memory(first, second, 10_000))  # type: ignore[arg-type]
@@ -44,12 +44,12 @@ def is_also_read(name: str, namespace: Namespace, sliced: Iterable[str], packer:
     """Under what other name the loop reads the data of `name`, if it does."""
     value = namespace[name]
     for other in sorted({*sliced, *packer.reads} & namespace.keys() - {name}):
-        if _overlap(value, namespace[other]):
+        if overlap(value, namespace[other]):
             return f"`{other}`"
     if isinstance(value, np.ndarray):
-        is_inside = any(_overlap(value, array) for array in packer.arrays)
+        is_inside = any(overlap(value, array) for array in packer.arrays)
     else:
-        is_inside = _overlap(value, value) and packer.has_packed(value)
+        is_inside = overlap(value, value) and packer.has_packed(value)
     return "something else that the loop reads" if is_inside else ""
 
 

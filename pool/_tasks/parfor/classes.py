@@ -2,7 +2,6 @@
 
 import ast
 import collections
-import contextlib
 import sys
 import types
 from collections.abc import Iterator, Sequence
@@ -12,6 +11,7 @@ import numpy as np
 
 from pool._blocks.composite import Composite
 from pool._tasks.packing import Namespace
+from pool._tasks.parfor.aliases import overlap
 from pool._tasks.parfor.slices import NotSliced, Sliced, Slicer
 from pool._tasks.parfor.syntax import Source, is_store, refusal
 from pool._tasks.parfor.updates import METHODS, Update, find_update
@@ -190,37 +190,50 @@ class Classes:
                         f"zip(..., {name}) instead.",
                     )
 
+    def changed_in_place(self) -> list[str]:
+        """The outputs whose objects change. The others are only rebound, as by `x = x + 1`."""
+        return sorted(
+            name
+            for name, updates in self._written.items()
+            if any(len(u.path) > 1 or not isinstance(u.statement, ast.Assign) for u in updates)
+        )
+
     def refuse_changing_items(self) -> None:
         """The items are all taken before the first iteration, which a serial loop does not do."""
-        loop, parents = self._source.loop, self._source.parents
-        first = ast.unparse(getattr(loop.target, "elts", [loop.target])[0])
-        for node in ast.walk(loop.iter):
-            if not isinstance(node, ast.Name) or node.id not in self._written:
-                continue
-            above: list[ast.AST] = [node]
-            while above[-1] is not loop.iter:
-                above.append(parents[above[-1]])
-            calls = [ast.unparse(step.func) for step in above if isinstance(step, ast.Call)]
-            if any(call in _EAGER or call.endswith((".copy", ".tolist")) for call in calls):
-                continue
-            value = self._namespace[node.id]
-            is_numbered = calls in (["enumerate"], ["zip", "enumerate"]) and (
-                len(above) == len(calls) + 1 and len(list(ast.iter_child_nodes(loop.iter))) == 2
+        loop, namespace = self._source.loop, self._namespace
+        for use in (node for node in ast.walk(loop.iter) if isinstance(node, ast.Name)):
+            for name in self.changed_in_place():
+                is_changed = overlap(namespace[name], namespace.get(use.id))
+                if is_changed and not self._sees_no_change(use, name):
+                    raise refusal(
+                        self._written[name][0].statement,
+                        f"this changes `{use.id}`, which the loop runs over. Write the results to "
+                        f"another variable, or loop over a copy of `{use.id}`.",
+                    )
+
+    def _sees_no_change(self, use: ast.Name, name: str) -> bool:
+        """Whether the loop's items are fixed at its start, or each is changed only by itself."""
+        loop, value = self._source.loop, self._namespace[name]
+        above: list[ast.AST] = [use]
+        while above[-1] is not loop.iter:
+            above.append(self._source.parents[above[-1]])
+        calls = [ast.unparse(step.func) for step in above if isinstance(step, ast.Call)]
+        if any(call in _EAGER or call.endswith((".copy", ".tolist", ".ndindex")) for call in calls):
+            return True
+        is_numbered = (
+            calls in (["enumerate"], ["zip", "enumerate"])
+            and len(above) == len(calls) + 1
+            and len(list(ast.iter_child_nodes(loop.iter))) == 2  # so it counts from 0
+        )
+        is_keyed = isinstance(value, dict) or hasattr(value, "loc")
+        keys = [
+            next(
+                (_first(step.slice) for step in update.path if isinstance(step, ast.Subscript)), ""
             )
-            is_keyed = isinstance(value, dict) or hasattr(value, "loc")
-            keys = set()
-            for update in self._written[node.id]:
-                with contextlib.suppress(StopIteration):
-                    key = next(s.slice for s in update.path if isinstance(s, ast.Subscript))
-                    keys.add(ast.unparse(getattr(key, "elts", [key])[0]))
-                    continue
-                keys.add("")
-            if not (is_numbered or is_keyed) or keys != {first}:
-                raise refusal(
-                    self._written[node.id][0].statement,
-                    f"this changes `{node.id}`, which the loop runs over. Write the results to "
-                    f"another variable, or loop over `list({ast.unparse(loop.iter)})`.",
-                )
+            for update in self._written[name]
+        ]
+        is_own = set(keys) == {_first(loop.target)}
+        return is_own and (is_numbered or is_keyed) and value is self._namespace[use.id]
 
     def never_read(self) -> list[str]:
         """Temporaries that were plainly meant to change the notebook's variable of that name."""
@@ -233,6 +246,10 @@ class Classes:
                 for use in self._source.uses[name]
             )
         )
+
+
+def _first(node: ast.expr) -> str:
+    return ast.unparse(node.elts[0] if isinstance(node, ast.Tuple) and node.elts else node)
 
 
 def carried_over(name: str) -> str:

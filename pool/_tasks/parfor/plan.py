@@ -49,9 +49,6 @@ def run_parfor(
     items = listed(iterable.gather() if isinstance(iterable, Composite) else iterable)
     if not len(items):
         return
-    for name in classes.outputs - names_in(source.loop.iter):
-        if namespace[name] is iterable:
-            raise aliases.shared_data_error(name, "what the loop runs over")
     classes.settle(items)
     for name in classes.never_read():
         faults.warn(
@@ -99,8 +96,8 @@ class _Plan:
             name: aliases.is_also_read(name, namespace, self._sliced, packer)
             for name in (classes.outputs | self._sliced.keys()) - classes.by_column
         }
-        for name in sorted(classes.outputs - classes.by_column):
-            if self._also_read[name]:
+        for name in classes.changed_in_place():
+            if self._also_read.get(name):
                 raise aliases.shared_data_error(name, self._also_read[name])
 
     def slices(self, start: int, stop: int) -> dict[str, Any]:

@@ -35,9 +35,10 @@ def split_loop(
     }
     _Swap(swaps).generic_visit(source.loop)
     updates = sorted(classes.updates, key=lambda update: update.statement.lineno)
+    on_workers = {POSITION, *classes.own, *(f"_pool_fact{n}" for n in range(len(facts)))}
     widths = []
     for number, update in enumerate(updates):
-        values = _Hollow(source, update, classes.own, namespace).values
+        values = _Hollow(source, update, on_workers, namespace).values
         record = ast.Tuple([_name(POSITION), *values], ast.Load())
         calls = [_call(f"_pool_log{number}", record), _call("_pool_order", ast.Constant(number))]
         swaps[update.statement] = [

@@ -170,11 +170,13 @@ class Slicer:
             axis = -1
         elif not all(self._is_one_axis(entry) for column in columns[:axis] for entry in column):
             raise NotSliced
-        found = [
-            _in_bounds(name, self._evaluate(key), shape[axis + place])
-            for place, key in enumerate(chosen)
-            if key is not None
-        ]
+        axes = [self._evaluate(key) for key in chosen if key is not None]
+        # As in `for index in np.ndindex(a.shape): a[index] = ...`.
+        if max(map(len, indexes)) == 1 and all(type(key) is tuple for key in axes[0]):
+            lengths = set(map(len, axes[0]))
+            if len(lengths) == 1 and 0 < lengths.pop() <= len(shape):
+                axes = list(zip(*axes[0], strict=True))
+        found = [_in_bounds(name, own, shape[axis + place]) for place, own in enumerate(axes)]
         _require_distinct(name, found)
         return axis, found
 

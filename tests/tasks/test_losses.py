@@ -1,0 +1,111 @@
+"""Work outlives its worker, and nothing waits for ever."""
+
+import os
+import signal
+import time
+
+import pytest
+
+import pool
+from tests.support import until
+
+
+@pytest.fixture
+def p(p):
+    yield p
+    if p.state == "degraded":
+        p.repair()
+
+
+def die():
+    os.kill(os.getpid(), signal.SIGKILL)
+
+
+def die_once(marker):
+    if not marker.exists():
+        marker.touch()
+        die()
+
+
+def test_lost_work_is_retried_and_counted_once(notebook, p, tmp_path, capsys):
+    notebook.namespace.update(die_once=die_once, folder=tmp_path, total=0, items=[])
+    notebook.parfor("""
+        for i in range(20_000):
+            total += i
+            items.append(i)
+            if i == 12_345: die_once(folder / "loop")
+    """)
+    assert (notebook["total"], notebook["items"]) == (sum(range(20_000)), list(range(20_000)))
+    assert "being tried again on the others" in capsys.readouterr().err
+    assert p.submit(lambda: die_once(tmp_path / "future") or 5).result() == 5
+    assert len(p.repair()) == 2
+    assert len(set(p.map(lambda _: time.sleep(0.1) or os.getpid(), range(12)))) == 4
+
+
+def test_an_item_that_kills_workers_is_named(p):
+    with pytest.raises(pool.WorkerLostError, match=r"Item 777 \(1777\) was running") as caught:
+        p.map(lambda x: x == 1777 and die(), range(1000, 30_000))
+    assert len(caught.value.reasons) == 3 and "SIGKILL" in str(caught.value)
+    assert p.map(abs, [-1]) == [1]
+
+    # The last worker goes too, with other futures waiting behind the killer.
+    killer, waiting = p.submit(die), p.submit(int)
+    with pytest.raises(pool.WorkerLostError, match=r"`die\(\)` was running when 1 worker died"):
+        killer.result(20)
+    with pytest.raises(pool.WorkerLostError, match=r"(?s)No worker is left.*%pool repair"):
+        waiting.result(20)
+    p.repair()
+    assert p.submit(int).result(20) == 0
+
+
+def test_a_task_that_will_not_stop_makes_its_worker_stuck(p):
+    started = p.queue()
+
+    def stubborn():
+        signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals())  # as compiled code would
+        started.put(None)
+        time.sleep(600)
+
+    future = p.submit(stubborn)
+    started.get(20)
+    future.cancel()
+    with pytest.raises(pool.WorkerLostError, match="has not stopped"):
+        p.spmd(int)
+    assert p.state == "degraded"
+    assert p.map(abs, range(100)) == list(range(100))
+    assert len(p.repair()) == 1
+    assert p.spmd(int).gather() == [0] * 4
+
+
+def test_restarting_and_closing_end_every_future(no_pool):
+    with pool.open("local", 1) as p:
+        for end, error in ((p.restart, pool.WorkerLostError), (p.close, pool.PoolClosedError)):
+            q = p.queue()
+            futures = [p.submit(q.put, 1), *(p.submit(time.sleep, 600) for _ in range(3))]
+            until(futures[1].running, "the future to start")
+            end()
+            assert all(isinstance(future.exception(0), error) for future in futures[1:])
+    assert q.get() == 1
+    for call in (q.get, lambda: p.submit(int)):
+        with pytest.raises(pool.PoolClosedError):
+            call()
+
+
+def test_futures_end_when_the_controller_dies(no_pool):
+    p = pool.open("local", 1)
+    futures = [p.submit(time.sleep, 600) for _ in range(2)]
+    until(futures[0].running, "the future to start")
+    os.kill(p._link.record.pid, signal.SIGKILL)
+    assert all("controller" in str(future.exception(30)) for future in futures)
+
+
+def test_the_pools_seed_repeats_whatever_its_size(no_pool):
+    def draw(_=None):
+        return pool.spmd.rng.random()
+
+    runs = []
+    for size in (1, 2):
+        with pool.open("local", size, seed=5) as p:
+            tasks = [*p.map(draw, range(70)), *p.map(draw, range(70)), p.submit(draw).result()]
+            runs.append([*tasks, p.spmd(draw)[0]])
+    assert runs[0] == runs[1] and len(set(runs[0])) == 142
