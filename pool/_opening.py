@@ -1,6 +1,7 @@
 """Opening a pool or attaching to one. A process has at most one open pool."""
 
 import atexit
+import os
 import threading
 from typing import TYPE_CHECKING, Any
 
@@ -15,6 +16,9 @@ from pool._tables import Text
 
 if TYPE_CHECKING:
     from pool._pool import Pool
+
+# In a kernel started by `pool run` or `pool submit`, this names the run's folder.
+RUN_VARIABLE = "POOL_RUN"
 
 _latest: "Pool | None" = None
 _lock = threading.RLock()
@@ -52,7 +56,12 @@ def open(
     With `wait=False` this returns while the job queues. With `keep=True` the pool outlives this
     process, and `attach(name)` finds it again.
     """
-    wish = Wish.read(profile, workers, name, keep, options)
+    if os.environ.get(RUN_VARIABLE):
+        from pool._batch.override import read_wish
+
+        wish = read_wish(profile, workers, name, keep, options)
+    else:
+        wish = Wish.read(profile, workers, name, keep, options)
     with _lock:
         pool = _reuse(wish) or _start(wish)
     return pool.wait() if wait else pool
@@ -121,6 +130,10 @@ def _adopt(link: Link, wish: Wish) -> "Pool":
     global _latest
     from pool._pool import Pool  # NumPy loads here, while the head starts
 
+    if os.environ.get(RUN_VARIABLE):
+        from pool._batch.override import announce
+
+        announce(link.record)
     _latest = Pool(link, wish)
     # Registered anew, so that it runs before the handlers of whatever was imported since.
     atexit.unregister(_leave)

@@ -1,10 +1,12 @@
 """The `pool` command. It works while the notebook is busy, or gone."""
 
 import argparse
+import io
+import os
 import sys
 from collections.abc import Sequence
 
-from pool._cli import doctor, pools
+from pool._cli import doctor, jobs, pools, priority, runs, validate
 from pool._errors import ConfigError, PoolError
 from pool._version import __version__
 
@@ -18,12 +20,19 @@ def main(argv: Sequence[str] | None = None) -> int:
     )
     doctor.add_arguments(examine)
     examine.set_defaults(run=doctor.run)
-    pools.add_commands(commands)
+    for module in (pools, priority, validate, runs, jobs):
+        module.add_commands(commands)
+    for stream in (sys.stdout, sys.stderr):  # workers print what a terminal may not encode
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(errors="backslashreplace")
     arguments = parser.parse_args(argv)
     try:
         return int(arguments.run(arguments) or 0)
     except PoolError as error:
         print(f"pool: {error}", file=sys.stderr)
         return 2 if isinstance(error, ConfigError) else 1
+    except BrokenPipeError:  # as in `pool logs | head`
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 141
     except KeyboardInterrupt:
         return 130

@@ -4,16 +4,18 @@ import argparse
 import contextlib
 import time
 from collections.abc import Iterator
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from pool._batch.records import Run, all_runs, runs_named
+from pool._cli.jobs import show_logs
 from pool._config import from_plain
 from pool._errors import ConfigError, PoolClosedError, PoolError
+from pool._following import Follower
 from pool._job import end_without_head
 from pool._listings import pools, profiles
-from pool._logs import log_files, read_logs
+from pool._logs import log_files
 from pool._ranks import parse_ranks
-from pool._records import Record, all_records, read_record
+from pool._records import Record, all_records, choose_name, pools_folder, read_record
 
 if TYPE_CHECKING:
     from pool._link import Link
@@ -24,7 +26,7 @@ def add_commands(commands: Any) -> None:
     listing = commands.add_parser("profiles", help="the profiles that can be opened")
     listing.set_defaults(run=lambda _: print(profiles()))
     for verb, run, text in (
-        ("logs", _logs, "what the workers and the job have printed"),
+        ("logs", _logs, "what a pool or a run has printed"),
         ("stacks", _stacks, "where each worker is right now"),
         ("close", _close, "end a pool and its job"),
     ):
@@ -33,7 +35,7 @@ def add_commands(commands: Any) -> None:
         parser.set_defaults(run=run)
         if verb == "logs":
             parser.add_argument("rank", nargs="?", help="one worker only")
-            parser.add_argument("-f", "--follow", action="store_true", help="until the pool closes")
+            parser.add_argument("-f", "--follow", action="store_true", help="until it ends")
             parser.add_argument("-n", "--lines", type=int, default=50, help="from each log")
 
 
@@ -66,40 +68,58 @@ def _connect(record: Record) -> Iterator["Link"]:
         link.hang_up("done")
 
 
-def _logs(arguments: argparse.Namespace) -> None:
-    name, rank = arguments.name, arguments.rank
-    if name and name.isdigit() and rank is None and name not in (r.name for r in all_records()):
+def _logs(arguments: argparse.Namespace) -> int:
+    name, rank, lines = arguments.name, arguments.rank, max(1, arguments.lines)
+    records = all_records()
+    is_pool = name in (record.name for record in records)
+    if name and name.isdigit() and rank is None and not is_pool:
         name, rank = None, name
-    record = _find(name, or_latest=True)
-    if rank is not None:
-        size = from_plain(record.options).workers
-        rank = parse_ranks(rank, size.minimum if size else 0)[0]
-    offsets = {path: _size(path) for path in log_files(record.folder, rank).values()}
-    if text := read_logs(record.folder, rank, max(1, arguments.lines)):
-        print(text, flush=True)
-    following = arguments.follow
-    while following:
-        following = read_record(record.name).is_open
+    runs = [] if is_pool else _runs_meant(name, records)
+    if runs and rank is None:
+        return show_logs(runs, lines, follow=arguments.follow)
+    if runs:
+        if len(runs) > 1 or not runs[0].pools():
+            raise ConfigError("A worker's log needs the name of one run that has opened its pool.")
+        name = list(runs[0].pools())[-1]
+    elif name and not is_pool and not (pools_folder() / choose_name(name)).exists():
+        raise ConfigError(
+            f"There is no pool or run named {name}. `pool list` and `pool jobs` show yours."
+        )
+    _pool_logs(_find(name, or_latest=True), rank, lines, follow=arguments.follow)
+    return 0
+
+
+def _runs_meant(name: str | None, records: list[Record]) -> list[Run]:
+    """With no name, the latest run is meant, unless a pool other than its own is open or newer."""
+    if name is not None:
+        return runs_named(name)
+    for run in all_runs()[-1:]:
+        runs = runs_named(run.sweep or run.name)
+        own = {pool for run in runs for pool in run.pools()}
+        others = [record for record in records if record.name not in own]
+        if not any(record.is_open or record.opened > run.created for record in others):
+            return runs
+    return []
+
+
+def _pool_logs(record: Record, word: str | None, lines: int, *, follow: bool) -> None:
+    size = from_plain(record.options).workers
+    rank = None if word is None else parse_ranks(word, size.minimum if size else 0)[0]
+    logs = {label: Follower(path) for label, path in log_files(record.folder, rank).items()}
+    for label, log in logs.items():
+        _print(label, log.last_lines(lines))
+    while True:
+        is_last = not (follow and read_record(record.name).is_open)
         for label, path in log_files(record.folder, rank).items():
-            offsets[path] = _print_new(label, path, offsets.get(path, 0))
+            _print(label, logs.setdefault(label, Follower(path)).lines(finish=is_last))
+        if is_last:
+            return
         time.sleep(0.2)
 
 
-def _size(path: Path) -> int:
-    return path.stat().st_size if path.exists() else 0
-
-
-def _print_new(label: str, path: Path, offset: int) -> int:
-    if _size(path) == offset:
-        return offset
-    offset = offset if offset < _size(path) else 0  # it was rotated
-    with contextlib.suppress(FileNotFoundError), path.open("rb") as file:
-        file.seek(offset)
-        for line in file:
-            if line.endswith(b"\n"):
-                offset += len(line)
-                print(f"[{label}] {line.decode(errors='replace')}", end="", flush=True)
-    return offset
+def _print(label: str, lines: list[str]) -> None:
+    if lines:
+        print("\n".join(f"[{label}] {line}" for line in lines), flush=True)
 
 
 def _stacks(arguments: argparse.Namespace) -> None:

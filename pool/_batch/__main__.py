@@ -1,0 +1,24 @@
+"""`python -m pool._batch FOLDER`: what a submitted run's job does."""
+
+import os
+import sys
+from pathlib import Path
+
+from pool._batch.records import read_run
+from pool._batch.runner import Signals, carry_out
+
+
+def main(folder: Path) -> int:
+    signals = Signals()
+    if not folder.is_dir():
+        sys.exit(
+            f"This node cannot see {folder}. Before `pool submit`, set POOL_STATE_DIR to a folder "
+            "that the compute nodes share."
+        )
+    # Not every scheduler hands the submitter's environment on.
+    os.environ["POOL_STATE_DIR"] = str(folder.parent.parent)
+    return 0 if carry_out(read_run(folder), signals).state == "finished" else 1
+
+
+if __name__ == "__main__":
+    sys.exit(main(Path(sys.argv[1])))

@@ -1,0 +1,88 @@
+"""A run's live console: what its cells print, and what its workers print.
+
+A notebook gets its workers' lines only when their cell ends, but their logs have them at once. So
+lines are taken from the logs, and left out when the notebook repeats them.
+"""
+
+import re
+from collections import Counter, defaultdict
+from collections.abc import Callable
+
+from pool._batch.records import Run
+from pool._following import Follower
+from pool._logs import log_files
+from pool._output.merge import merge
+from pool._ranks import format_ranks
+from pool._records import pools_folder
+
+_LABELLED = re.compile(r"\[(\d{1,6}(?:-\d{1,6})?(?:,\d{1,6}(?:-\d{1,6})?)*)\] (.*)", re.DOTALL)
+_ESCAPES = re.compile(r"\x1b\[[\d;?]*[A-Za-z]")
+# The notebook repeats only the start and the end of a flood, so the rest would pile up.
+_MOST_REMEMBERED = 500_000
+
+
+def plain(text: str) -> str:
+    """Without colours, and with only the last state of a progress bar."""
+    lines = _ESCAPES.sub("", text).split("\n")
+    return "\n".join(line.rstrip("\r").rpartition("\r")[2] for line in lines)
+
+
+class Console:
+    def __init__(self, run: Run, write: Callable[[str], None]) -> None:
+        self._run = run
+        self.write = write
+        self._logs: dict[tuple[str, int], Follower] = {}
+        self._shown: Counter[tuple[int, int]] = Counter()  # by rank and hash of the line
+        self._flooded: set[int] = set()
+        self._unended: dict[str, str] = defaultdict(str)  # by the notebook's stream
+
+    def read_workers(self, *, finish: bool = False) -> None:
+        """`finish` takes unended lines too."""
+        for name, sizes in self._run.pools().items():
+            for label, path in log_files(pools_folder() / name).items():
+                if label.isdigit() and (name, int(label)) not in self._logs:
+                    self._logs[name, int(label)] = Follower(path, sizes.get(int(label), 0))
+        news: dict[int, list[str]] = defaultdict(list)
+        for (_, rank), log in self._logs.items():
+            for line in map(plain, log.lines(finish=finish)):
+                news[rank].append(line)
+                if len(self._shown) < _MOST_REMEMBERED:
+                    self._shown[rank, hash(line)] += 1
+                else:
+                    self._flooded.add(rank)
+        if news:
+            self.write("\n".join(f"[{format_ranks(r)}] {line}" for r, line in merge(news)))
+
+    def printed(self, stream: str, text: str) -> None:
+        """The notebook wrote `text`."""
+        *lines, rest = (self._unended[stream] + text).split("\n")
+        self._unended[stream] = rest[max(0, rest.rstrip("\r").rfind("\r")) :]
+        if lines:
+            # The pool logs a line before it passes it on, so this finds all that may be repeated.
+            self.read_workers()
+        if lines := [line for line in map(plain, lines) if not self._was_shown(line)]:
+            self.write("\n".join(lines))
+
+    def end_cell(self) -> None:
+        self.read_workers(finish=True)
+        for stream in [stream for stream, rest in self._unended.items() if rest]:
+            self.printed(stream, "\n")
+
+    def _was_shown(self, line: str) -> bool:
+        if not (match := _LABELLED.fullmatch(line)):
+            return False
+        spans = [span.split("-") for span in match[1].split(",")]
+        keys = [(r, hash(match[2])) for s in spans for r in range(int(s[0]), int(s[-1]) + 1)]
+
+        def is_known() -> bool:
+            return all(key in self._shown or key[0] in self._flooded for key in keys)
+
+        if not is_known():
+            self.read_workers(finish=True)  # the notebook ends a block's unended lines
+        if not keys or not is_known():
+            return False
+        for key in keys:
+            self._shown[key] -= 1
+            if self._shown[key] <= 0:
+                del self._shown[key]
+        return True

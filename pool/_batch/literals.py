@@ -1,0 +1,32 @@
+"""What a notebook's variables hold, as far as can be told without running it."""
+
+import ast
+
+UNKNOWN = object()
+
+
+class Names:
+    def __init__(self) -> None:
+        self.values: dict[str, object] = {}
+
+    def value_of(self, node: ast.expr) -> object:
+        if isinstance(node, ast.Name):
+            return self.values.get(node.id, UNKNOWN)
+        try:
+            return ast.literal_eval(node)
+        except (ValueError, TypeError):
+            return UNKNOWN
+
+    def follow(self, statement: ast.stmt) -> None:
+        """Take a top-level statement into account."""
+        targets: list[ast.expr] = []
+        value = UNKNOWN
+        if isinstance(statement, ast.Assign):
+            targets, value = statement.targets, self.value_of(statement.value)
+        elif isinstance(statement, ast.AnnAssign) and statement.value:
+            targets, value = [statement.target], self.value_of(statement.value)
+        elif isinstance(statement, ast.FunctionDef | ast.AsyncFunctionDef | ast.ClassDef):
+            return
+        for node in ast.walk(statement):
+            if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store):
+                self.values[node.id] = value if node in targets else UNKNOWN

@@ -1,0 +1,74 @@
+"""Reading and writing notebook files."""
+
+import ast
+import json
+import os
+import warnings
+from pathlib import Path
+from typing import Any
+
+import nbformat
+from nbformat import NotebookNode
+
+from pool._errors import ConfigError
+
+
+def read_notebook(path: Path) -> NotebookNode:
+    """In the current format, with the metadata that papermill expects."""
+    try:
+        content = json.loads(path.read_bytes())
+        with warnings.catch_warnings(action="ignore"):  # about cell ids, which it repairs
+            _, notebook = nbformat.validator.normalize(_convert(content))
+            nbformat.validate(notebook, relax_add_props=True)
+    except OSError as error:
+        raise ConfigError(f"Cannot read {path}: {error.strerror}. Check the path.") from None
+    except (ValueError, AttributeError, KeyError, TypeError, nbformat.ValidationError) as error:
+        raise ConfigError(
+            f"{path} is not a valid notebook: {str(error).splitlines()[0][:200]}. "
+            "Give an .ipynb file that Jupyter opens, and save it there again."
+        ) from None
+    notebook.metadata.setdefault("papermill", NotebookNode(parameters={}))
+    for cell in notebook.cells:
+        cell.metadata.setdefault("tags", [])
+    return notebook  # type: ignore[no-any-return]
+
+
+def _convert(content: Any) -> Any:
+    if not isinstance(content, dict) or content.get("nbformat") not in nbformat.versions:
+        raise ValueError("it names no known notebook format")
+    old = nbformat.versions[content["nbformat"]].to_notebook_json(content)
+    return nbformat.v4.upgrade(nbformat.convert(old, 4))
+
+
+def write_notebook(notebook: NotebookNode, path: Path) -> None:
+    """A run that is killed while it saves still leaves the previous version whole."""
+    draft = path.with_name(f".pool-{os.getpid()}.{path.name[-100:]}")
+    try:
+        draft.touch()
+        if path.exists():
+            draft.chmod(path.stat().st_mode)
+        draft.write_text(f"{nbformat.v4.writes(notebook)}\n", "utf-8", "backslashreplace")
+        draft.replace(path)
+    finally:
+        draft.unlink(missing_ok=True)
+
+
+def parse_cell(cell: NotebookNode) -> ast.Module:
+    """Magics become calls, as IPython runs them. Raises SyntaxError."""
+    from IPython.core.inputtransformer2 import TransformerManager
+
+    with warnings.catch_warnings(action="ignore"):
+        return ast.parse(TransformerManager().transform_cell(cell.source))
+
+
+def choose_kernel(notebook: NotebookNode, named: str | None) -> str:
+    from jupyter_client.kernelspec import KernelSpecManager
+
+    name: str = named or notebook.metadata.get("kernelspec", {}).get("name") or "python3"
+    installed = KernelSpecManager().find_kernel_specs()
+    if name.lower() not in installed:
+        raise ConfigError(
+            f"The kernel {name!r} is not installed here. "
+            f"Choose one with --kernel: {', '.join(sorted(installed))}."
+        )
+    return name

@@ -1,0 +1,132 @@
+"""Finding the pools that a notebook opens, without running it, so that a job can hold them."""
+
+import argparse
+import ast
+import re
+import shlex
+from collections.abc import Iterator
+from typing import Any, NamedTuple, NoReturn
+
+from nbformat import NotebookNode
+
+from pool._batch.literals import UNKNOWN, Names
+from pool._batch.notebooks import parse_cell
+from pool._config import add_option_flags
+from pool._errors import ConfigError
+
+_COMPUTED = "\0"  # stands in a magic's line for a value that only running can tell
+_NOT_OPTIONS = ("wait", "no_wait", "dry_run", "name", "keep")
+
+
+class OpenLine(NamedTuple):
+    """The profile, `workers` and every option are UNKNOWN where the notebook computes them."""
+
+    text: str
+    settings: dict[str, Any]
+
+
+def open_lines(notebook: NotebookNode) -> Iterator[OpenLine]:
+    names, openers = Names(), {"pool.open"}
+    for cell in notebook.cells:
+        try:
+            statements = parse_cell(cell).body if cell.cell_type == "code" else []
+        except SyntaxError:
+            continue  # it fails when it runs, with a better message
+        for statement in statements:
+            if not isinstance(statement, ast.Assign):
+                names.follow(statement)  # a loop sets its variable before its body runs
+            for node in ast.walk(statement):
+                openers.update(_aliases(node))
+                if isinstance(node, ast.Call) and (line := _read_call(node, names, openers)):
+                    yield line
+            names.follow(statement)
+
+
+def _aliases(node: ast.AST) -> list[str]:
+    if isinstance(node, ast.Import):
+        return [f"{a.asname}.open" for a in node.names if a.name == "pool" and a.asname]
+    if isinstance(node, ast.ImportFrom) and node.module == "pool":
+        return [a.asname or a.name for a in node.names if a.name == "open"]
+    return []
+
+
+def _read_call(call: ast.Call, names: Names, openers: set[str]) -> OpenLine | None:
+    function, arguments = ast.unparse(call.func), [names.value_of(a) for a in call.args]
+    if function in openers:
+        text = ast.unparse(call)
+        settings = dict(zip(("profile", "workers"), arguments, strict=False))
+        for keyword in call.keywords:
+            value = names.value_of(keyword.value)
+            is_known_mapping = keyword.arg is None and isinstance(value, dict)
+            settings.update(value if is_known_mapping else {keyword.arg or "**": value})  # type: ignore[arg-type]
+    elif function.endswith(".run_line_magic") and arguments[:1] == ["pool"]:
+        if not isinstance(line := arguments[-1], str) or line.split()[:1] != ["open"]:
+            return None
+        text = f"%pool {line}"
+        settings = _read_magic(text, _expand(line, names))
+        if settings["dry_run"]:
+            return None
+    else:
+        return None
+    return OpenLine(text, {k: v for k, v in settings.items() if k not in _NOT_OPTIONS})
+
+
+def _expand(line: str, names: Names) -> str:
+    """IPython puts variables in for $name and {expression}, and leaves other text alone."""
+
+    def value(match: re.Match[str]) -> str:
+        expression = (match[1] or match[2]).strip()
+        if expression in names.values:
+            known = names.values[expression]
+            return _COMPUTED if known is UNKNOWN else str(known)
+        is_shell = match[0].startswith("$") and not names.values.keys() & {expression.split(".")[0]}
+        return match[0] if is_shell else _COMPUTED
+
+    return re.sub(r"\$([\w.]+)|\$?\{([^{}]+)\}", value, line)
+
+
+def _read_magic(text: str, line: str) -> dict[str, Any]:
+    def refuse(problem: object) -> NoReturn:
+        raise ConfigError(f"Cannot read the notebook's `{text}`: {problem}. Correct that line.")
+
+    class Parser(argparse.ArgumentParser):
+        def error(self, message: str) -> NoReturn:
+            refuse(message)
+
+    parser = Parser(allow_abbrev=False, add_help=False)
+    parser.add_argument("words", nargs="*")
+    parser.add_argument("--name")
+    for flag in ("--no-wait", "--dry-run", "--keep"):
+        parser.add_argument(flag, action="store_true")
+    add_option_flags(parser)
+    settings = vars(parser.parse_intermixed_args(list(_split(line, refuse))[1:]))
+    words = settings.pop("words")
+    for place, word in enumerate(words):
+        # A computed word is the size if it is the last, and nothing else gives one.
+        is_size = word[:1] in set("0123456789:-+.") or (
+            _COMPUTED in word and place == len(words) - 1 and "workers" not in settings
+        )
+        if settings.setdefault("workers" if is_size else "profile", word) is not word:
+            refuse("it takes one profile and one size")
+    return {
+        key: UNKNOWN if _COMPUTED in "".join(map(str, _each(value))) else value
+        for key, value in settings.items()
+    }
+
+
+def _each(value: object) -> list[object]:
+    return value if isinstance(value, list) else [value]
+
+
+def _split(line: str, refuse: Any) -> Iterator[str]:
+    """As the magic does: a # begins a comment only at the start of a word."""
+    lexer = shlex.shlex(line, posix=True)
+    lexer.whitespace_split, lexer.commenters = True, ""
+    lexer.whitespace += "\N{NO-BREAK SPACE}"
+    try:
+        while not line[lexer.instream.tell() :].lstrip().startswith("#"):  # type: ignore[attr-defined]
+            if (word := lexer.get_token()) is None:
+                return
+            yield word
+    except ValueError as error:
+        refuse(str(error).lower())

@@ -1,0 +1,106 @@
+"""From a command's arguments to recorded runs. Everything is checked before anything is written."""
+
+import contextlib
+import os
+import shutil
+import sys
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from pool._batch import outputs
+from pool._batch.notebooks import choose_kernel, read_notebook, write_notebook
+from pool._batch.parameters import Pairs, as_source, combinations, inject
+from pool._batch.records import Run, all_runs, choose_name, runs_folder
+from pool._batch.sizing import job_options
+from pool._batch.states import job_of
+from pool._config import resolve, to_plain
+from pool._errors import ConfigError, PoolError, StartError
+from pool._schedulers import Plan, plan
+
+_KEEP_ENDED_SECONDS = 30 * 24 * 3600
+
+
+@dataclass(frozen=True)
+class Order:
+    input: str
+    output: str
+    typed: Pairs
+    raw: Pairs
+    swept: Pairs
+    profile: str | None
+    flags: dict[str, Any]
+    kernel: str | None
+    overwrite: bool
+
+
+def prepare(
+    order: Order, say: Callable[[str], None], *, submit: bool, write: bool = True
+) -> list[Run]:
+    try:
+        cwd = os.getcwd()
+    except FileNotFoundError:
+        raise ConfigError("The working folder has been deleted. Change to another one.") from None
+    resolve(order.profile, None, order.flags)
+    notebook = read_notebook(Path(order.input).expanduser())
+    source = Path(order.input).expanduser().resolve()
+    kernel = choose_kernel(notebook, order.kernel)
+    sets = combinations(notebook, order.typed, order.raw, order.swept)
+    paths = outputs.name_outputs(order.output, sets, [name for name, _ in order.swept])
+    outputs.check_outputs(source, paths, overwrite=order.overwrite)
+    for cell in notebook.cells:
+        if cell.cell_type == "code":
+            cell.outputs = []
+
+    name, runs = choose_name(source), list[Run]()
+    plans: dict[str, Plan] = {}
+    notes: dict[str, None] = {}
+    for number, (values, path) in enumerate(zip(sets, paths, strict=True), 1):
+        run = Run(
+            name=f"{name}-{number}" if order.swept else name,
+            input=str(source),
+            output=str(path),
+            cwd=cwd,
+            kernel=kernel,
+            parameters={key: as_source(value) for key, value in values.items()},
+            profile=order.profile,
+            flags=order.flags,
+            sweep=name if order.swept else None,
+            pid=os.getpid(),
+        )
+        if submit:
+            options, own_notes = job_options(inject(notebook, values), order.profile, order.flags)
+            planned = plans.get(repr(options)) or plan(options, once=True)
+            plans[repr(options)] = planned
+            notes |= dict.fromkeys([*own_notes, *planned.notes])
+            run.options, run.python = to_plain(planned.options), options.python or sys.executable
+            scheduler, request = job_of(run)
+            scheduler.script(request)  # refuses what it cannot honour
+            if not scheduler.remote:  # nothing else keeps a sweep from swamping this machine
+                run.after = [earlier.name for earlier in runs]
+        runs.append(run)
+    for note in notes:
+        say(note)
+    if write:
+        outputs.make_folders(paths)
+        try:
+            _forget_old_runs()
+            for run, values in zip(runs, sets, strict=True):
+                run.create_folder()
+                write_notebook(inject(notebook, values), run.notebook)
+                run.save()
+        except OSError as error:
+            raise StartError(
+                f"Cannot keep the run's files in {runs_folder()}: {error.strerror}. "
+                "Set POOL_STATE_DIR to a folder that you can write and the compute nodes share."
+            ) from None
+    return runs
+
+
+def _forget_old_runs() -> None:
+    for run in all_runs():
+        with contextlib.suppress(OSError, PoolError):  # another command may be at it too
+            if time.time() - run.folder.stat().st_mtime > _KEEP_ENDED_SECONDS and run.ending():
+                shutil.rmtree(run.folder)

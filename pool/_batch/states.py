@@ -1,0 +1,156 @@
+"""How a run is doing: its own word where it has given one, else its scheduler's."""
+
+import os
+import time
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+import psutil
+
+from pool._batch.records import Progress, Run, read_run
+from pool._config import from_plain
+from pool._errors import PoolError, SchedulerError
+from pool._job import mark_closed
+from pool._logs import tail
+from pool._records import read_record
+from pool._schedulers import JobRequest, Scheduler, get_scheduler
+
+_TICK_SECONDS = 0.2
+_SLOWEST_ASKING_SECONDS = 15
+_STOP_SECONDS = 20
+
+
+def job_of(run: Run) -> tuple[Scheduler, JobRequest]:
+    assert run.options is not None
+    options = from_plain(run.options)
+    arguments = ("-P", "-m", "pool._batch", str(run.folder))
+    request = JobRequest(
+        run.name, options, run.folder, Path(run.cwd), run.python, arguments, once=True
+    )
+    return get_scheduler(options.scheduler), request
+
+
+def submit(run: Run) -> None:
+    scheduler, request = job_of(run)
+    os.environ.update(scheduler.credentials(request.options))
+    run.job_id = scheduler.submit(request)
+    run.save()
+
+
+def job_title(run: Run) -> str:
+    if run.options is None:
+        return f"terminal on {run.host}"
+    if run.options["scheduler"] == "local":
+        return f"background on {run.host}"
+    return f"{get_scheduler(run.options['scheduler']).title} job {run.job_id}"
+
+
+def progress_of(run: Run) -> Progress:
+    if ended := run.ending():
+        return ended
+    if run.job_id is None:
+        is_alive = _creator_lives(run)
+        run = read_run(run.folder)
+        if run.job_id is None and is_alive:
+            return run.progress() or Progress("queued", "waiting for its turn")
+        if run.job_id is None:
+            return _conclude(run, "the command that started it was killed")
+    scheduler, request = job_of(run)
+    if not scheduler.remote and not run.is_here:
+        return run.progress() or Progress("queued", f"only {run.host} can tell more")
+    try:
+        status = scheduler.status(request, run.job_id)
+        if status.hopeless:
+            scheduler.cancel(request, run.job_id)
+            return _conclude(run, f"it can never start: {status.reason}")
+    except SchedulerError as error:
+        known = run.progress() or Progress("queued")
+        return Progress(known.state, f"{scheduler.title} does not answer: {error}")
+    if status.state == "ended":
+        return _conclude(run, status.reason)
+    if status.state == "running":
+        return run.progress() or Progress("running", "starting")
+    return Progress("queued", status.reason or status.state)
+
+
+def _creator_lives(run: Run) -> bool:
+    """On another host that cannot be checked, so it is believed."""
+    if not run.is_here:
+        return True
+    try:
+        process = psutil.Process(run.pid)
+        # A younger process has only inherited the number. The margin is for the clock's steps.
+        return process.create_time() < run.created + 60 and process.status() != "zombie"
+    except psutil.Error:
+        return False
+
+
+def _conclude(run: Run, reason: str) -> Progress:
+    """For a run whose process is gone. Kept, because schedulers forget."""
+    os.listdir(run.folder)  # makes NFS look for the runner's last word
+    if ended := run.ending():
+        return ended
+    last = run.progress()
+    place = f"in {last.detail}" if last and last.state == "running" else "before it began"
+    if run.cancel_mark.exists():
+        verdict = Progress("cancelled", place)
+    else:
+        state = "cancelled" if reason.startswith("cancelled") else "failed"
+        verdict = Progress(state, f"{place}: {reason}", tail(run.folder / "job.log", 15))
+    run.give_verdict(verdict)
+    for name in run.pools() if run.job_id else ():
+        try:
+            record = read_record(name)
+        except PoolError:
+            continue
+        if not record.closed and job_of(run)[0].remote:  # its head went with the job
+            mark_closed(record)
+    return verdict
+
+
+def watch(runs: Sequence[Run]) -> Iterator[dict[str, Progress]]:
+    """Each run's progress, several times a second until all have ended.
+
+    Only the runs' own files are read that often. Schedulers are asked with back-off, and the
+    more seldom the more runs there are.
+    """
+    latest: dict[str, Progress] = {}
+    read: dict[str, Progress | None] = {}
+    next_asking, delay = 0.0, _TICK_SECONDS
+    while True:
+        ask = time.monotonic() >= next_asking
+        for run in runs:
+            if run.name in latest and latest[run.name].has_ended:
+                continue
+            own = run.ending() or run.progress()
+            if ask:
+                latest[run.name] = progress_of(run)
+            elif own and own != read.get(run.name):
+                latest[run.name] = own
+            read[run.name] = own
+        waiting = sum(not progress.has_ended for progress in latest.values())
+        if ask:
+            delay = min(delay * 1.25, _SLOWEST_ASKING_SECONDS)
+            next_asking = time.monotonic() + max(delay, waiting / 2)
+        yield latest
+        if not waiting:
+            return
+        time.sleep(_TICK_SECONDS)
+
+
+def cancel(runs: Sequence[Run]) -> None:
+    """Those that are running get time to save what they have."""
+    living = [read_run(run.folder) for run in runs if not progress_of(run).has_ended]
+    for run in living:
+        run.cancel_mark.touch(0o600)
+    deadline = time.monotonic() + _STOP_SECONDS
+    # Queued ones go first, or they would start in the room that the others leave.
+    for run in sorted(living, key=lambda run: run.progress() is not None):
+        while run.progress() and not run.ending() and time.monotonic() < deadline:
+            time.sleep(_TICK_SECONDS)
+        if run.job_id is not None:
+            scheduler, request = job_of(run)
+            if scheduler.remote or run.is_here:
+                scheduler.cancel(request, run.job_id)
+        if run.job_id is not None or not run.progress():
+            _conclude(run, "cancelled")
