@@ -136,7 +136,7 @@ def test_a_block_goes_ahead_of_queued_futures(p):
 
 def test_blocks_do_not_starve_futures(p):
     futures = [p.submit(time.sleep, 0.02) for _ in range(20)]
-    assert any(p.spmd(int) and all(f.done() for f in futures) for _ in range(200))
+    assert any(p.spmd(int).gather() and all(f.done() for f in futures) for _ in range(200))
 
 
 def test_interrupting_a_block_that_waits_spares_the_futures(p, capsys):
