@@ -43,19 +43,23 @@ def configure() -> None:
             "distributed.diagnostics.nvml": False,
             # It samples every thread's stack a hundred times a second, cells included.
             "distributed.worker.profile.enabled": False,
+            "distributed.admin.tick.interval": "500ms",  # and this wakes fifty times a second
         }
     )
 
 
 def divert_logs(handler: logging.Handler) -> Callable[[], None]:
     """Returns what undoes it."""
-    log = logging.getLogger("distributed")
-    before = log.handlers, log.propagate
-    log.handlers, log.propagate = [handler], False
+    # Dask gives each of these a handler of its own, which writes to the notebook.
+    logs = map(logging.getLogger, ["distributed", "distributed.client", "distributed.gc", "bokeh"])
+    before = {log: (log.handlers, log.propagate) for log in logs}
+    for log in before:
+        log.handlers, log.propagate = [handler], False
 
     def undo() -> None:
-        if log.handlers == [handler]:
-            log.handlers, log.propagate = before
+        for log, settings in before.items():
+            if handler in log.handlers:
+                log.handlers, log.propagate = settings
         handler.close()
 
     return undo

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import html
 import logging
 import pickle
 import sys
@@ -12,7 +13,7 @@ from functools import partial
 from typing import Any, NoReturn
 
 from dask.typing import Key
-from distributed.scheduler import NoValidWorkerError, NoWorkerError
+from distributed.scheduler import KilledWorker, NoValidWorkerError, NoWorkerError
 
 from pool._arrays import background, internals, losses, worker
 from pool._arrays.scheduler import Scheduler
@@ -21,6 +22,7 @@ from pool._blocks.failures import ended_error
 from pool._blocks.runner import Runner
 from pool._errors import PoolClosedError, PoolError
 from pool._link import Link
+from pool._ranks import plural
 
 _CLOSING_SECONDS = 3
 # Workers look for edited modules at most this often, however many tasks are submitted.
@@ -86,7 +88,6 @@ class Cluster:
                 join = partial(worker.join, self.scheduler.port, self._security, self._threads)
                 self._runner.gather(join, ranks)
                 self._joined |= identities
-                self.client.scheduler_info()  # which its repr shows
 
     async def _dismiss(self, ranks: list[int]) -> None:
         for rank in ranks:
@@ -145,13 +146,14 @@ class Cluster:
             return self._closing
 
     async def _close(self) -> None:
-        keys = list(self.client.futures)
+        causes = {key: losses.causes.get(key, losses.closed) for key in list(self.client.futures)}
+        losses.causes.update(causes)
+        losses.explain_to_local_schedulers()
         self.client.fail_all(self._ended())
         for step in (self.client.disconnect, self.scheduler.close):
             with contextlib.suppress(Exception):
                 await asyncio.wait_for(step(), _CLOSING_SECONDS)
-        losses.causes.update({key: losses.closed for key in keys if key not in losses.causes})
-        losses.explain_to_local_schedulers()
+        losses.causes.update(causes)  # a graph that was still on its way has cleared its own
         self.undo.close()
 
 
@@ -166,12 +168,27 @@ class Client(internals.Client):
     def dashboard_link(self) -> str:
         return self._pool_cluster.scheduler.dashboard.link
 
+    def __repr__(self) -> str:
+        if self.status == "closed":
+            return "<Dask client of a pool that is closed>"
+        workers = plural(len(self._pool_cluster.scheduler.workers), "worker")
+        return f"<Dask client on {workers} of the pool; dashboard: {self.dashboard_link}>"
+
+    def _repr_html_(self) -> str:
+        link = html.escape(self.dashboard_link)
+        return html.escape(repr(self)[1:-1]).replace(
+            link, f'<a href="{link}" target="_blank">open</a>'
+        )
+
     def before_graph(self) -> None:
         self._pool_cluster.follow_notebook()
 
     def explain(self, key: Key, error: BaseException | None) -> BaseException | None:
         if isinstance(error, NoWorkerError | NoValidWorkerError):
             return losses.nowhere_to_run(error.task, self._pool_cluster.absent())
+        if isinstance(error, KilledWorker):
+            rank: Any = error.last_worker.name
+            return losses.killer(error.task, rank, self._pool_cluster.scheduler.link)
         return cause() if error is None and (cause := losses.causes.get(key)) else None
 
     def sync(self, *args: Any, **kwargs: Any) -> Any:

@@ -15,7 +15,6 @@ from typing import Any
 
 import cloudpickle
 import numpy as np
-from dask.array.core import finalize
 from dask.utils import format_bytes
 from distributed.protocol.serialize import register_serialization_family
 
@@ -94,6 +93,8 @@ def run_task(task: Any, inputs: Any) -> Any:
 
 
 def _bridge(function: Callable[..., Any]) -> Callable[..., Any]:
+    from dask.array.core import finalize  # slow to load, and only GPU workers come here
+
     if function is finalize:  # the whole of an array need not fit on one GPU
         return lambda chunks: finalize(_convert(chunks, to_host))
     return functools.partial(_call, function)
@@ -102,7 +103,7 @@ def _bridge(function: Callable[..., Any]) -> Callable[..., Any]:
 def _call(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
     try:
         return function(*args, **kwargs)
-    except TypeError:
+    except (TypeError, ValueError):
         kinds: set[str] = set()
         _convert(args, lambda value: kinds.add(_whereabouts(value)))
         if not kinds >= {"gpu", "cpu"}:

@@ -1,17 +1,17 @@
 """Every use of Dask's private interface. tests/arrays/test_internals.py fails when one changes."""
 
+import functools
 from collections import Counter
 from collections.abc import Callable, Collection, Iterable
 from typing import Any
 
 import cloudpickle
-import dask.array
 import distributed
 import distributed.worker
 from dask._task_spec import GraphNode, Task, _execute_subgraph
 from dask.typing import Key
 from distributed.core import clean_exception
-from distributed.protocol import dask_serialize
+from distributed.protocol.serialize import dask_serialize
 
 
 class Scheduler(distributed.Scheduler):
@@ -94,8 +94,8 @@ class Client(distributed.Client):
         super()._handle_task_erred(key, self.explain(key, exception) or exception, traceback)
 
 
-def rebind(array: dask.array.Array, other: dask.array.Array) -> None:
-    """Give `array` the contents of `other`, as `array[...] = other` does."""
+def rebind(array: Any, other: Any) -> None:
+    """Give the Dask array `array` the contents of `other`, as `array[...] = other` does."""
     array.dask, array._name, array._chunks = other.dask, other.name, other.chunks
 
 
@@ -106,7 +106,8 @@ def guard_tasks(guard: Callable[[Any, Any], Any], shown_type: Callable[[Any], An
     """In this process, `guard(task, inputs)` runs each task. Clients are told `shown_type`."""
 
     def run(task: Any, data: Any, time_delay: float) -> Any:
-        outcome: Any = _run_task(lambda inputs: guard(task, inputs), data, time_delay)  # type: ignore[arg-type]
+        guarded: Any = functools.partial(guard, task)
+        outcome: Any = _run_task(guarded, data, time_delay)
         if "type" in outcome:
             outcome["type"] = shown_type(outcome["type"])
         return outcome

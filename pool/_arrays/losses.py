@@ -7,6 +7,7 @@ from typing import Any
 from dask.callbacks import Callback
 from dask.typing import Key
 
+from pool._blocks.failures import ended_error
 from pool._errors import PoolClosedError, PoolError, WorkerLostError
 from pool._link import Link
 from pool._ranks import name_ranks
@@ -32,19 +33,34 @@ def overwritten() -> PoolError:
     )
 
 
-def lost_with(rank: int, link: Link) -> Cause:
-    identity = link.state["workers"][rank].get("identity")
+class LostWith:
+    """The cause, should the worker that now has this rank be lost."""
 
-    def error() -> PoolError:
-        facts = link.state["workers"][rank]
-        reason = facts.get("reason") if facts.get("identity") == identity else "it was replaced"
+    def __init__(self, rank: int, link: Link) -> None:
+        self.rank = rank
+        self.identity = link.state["workers"][rank].get("identity")
+        self._link = link
+
+    def __call__(self) -> PoolError:
+        state, rank = self._link.state, self.rank
+        if state["ending"]:
+            return ended_error(state, self._link.record.line)
+        facts = state["workers"][rank]
+        reason = facts.get("reason") if facts.get("identity") == self.identity else "since replaced"
         return WorkerLostError(
             f"This needs data that was lost with worker {rank}{f' ({reason})' if reason else ''}. "
             "Run %pool repair, if you have not yet, and then the cell that made the data.",
             {rank: reason or "it is gone"},
         )
 
-    return error
+
+def killer(task: Key, rank: int, link: Link) -> PoolError:
+    reason = link.state["workers"][rank].get("reason") or "it is gone"
+    return WorkerLostError(
+        f"Two workers died while running the task {task!r}, so it was not tried again. The last "
+        f"was worker {rank} ({reason}). Run %pool repair, and look for the cause in that task.",
+        {rank: reason},
+    )
 
 
 def nowhere_to_run(task: Key, absent: Iterable[int]) -> PoolError:

@@ -1,5 +1,7 @@
 """Dask's scheduler, with what a pool adds: pieces stay at home, and GPU work stays on GPUs."""
 
+import asyncio
+import time
 from collections.abc import Collection, Iterable, Mapping
 from typing import Any
 
@@ -11,6 +13,7 @@ from distributed.active_memory_manager import (
     Suggestion,
     SuggestionGenerator,
 )
+from distributed.core import Status
 from distributed.diagnostics.plugin import SchedulerPlugin
 from distributed.security import Security
 
@@ -22,9 +25,12 @@ _SETTINGS = {
     # A cell that holds the GIL silences its worker. The pool knows better when one has died.
     "distributed.scheduler.worker-ttl": None,
     "distributed.scheduler.idle-timeout": None,
+    # A task that kills its worker takes the user's variables along, so it gets one more try only.
+    "distributed.scheduler.allowed-failures": 1,
     "distributed.scheduler.no-workers-timeout": "2s",
     "distributed.scheduler.active-memory-manager.start": False,
 }
+_REASON_SECONDS = 1
 _UNFINISHED = ("waiting", "queued", "no-worker", "processing")
 
 
@@ -43,7 +49,23 @@ class Scheduler(internals.Scheduler):
         ActiveMemoryManagerExtension(self, {_DropVisitors(self)}, register=True, start=True)
 
     def start_http_server(self, routes: Any, *_: Any, **__: Any) -> None:
-        self.dashboard = self.services["dashboard"] = Dashboard(self, routes)
+        self.dashboard = Dashboard(self, routes)
+        self.services["dashboard"] = self.http_server = self.dashboard  # type: ignore[assignment]
+
+    async def remove_worker(self, address: str, **options: Any) -> Any:
+        """Dask sees a death a moment before the pool knows its reason, which errors should give."""
+        deadline = time.monotonic() + _REASON_SECONDS
+        while time.monotonic() < deadline and self._seems_well(address):
+            await asyncio.sleep(0.01)
+        return await super().remove_worker(address, **options)
+
+    def _seems_well(self, address: str) -> bool:
+        if self.status != Status.running or address not in self.workers:
+            return False
+        state, loss = self.link.state, self.bookkeeper.losses[address]
+        facts = state["workers"][loss.rank]
+        is_same = facts.get("identity") == loss.identity
+        return is_same and facts["state"] == "ready" and not state["ending"]
 
     def graph_refused(self, wanted: Collection[Key], missing: Collection[Key]) -> None:
         if cause := losses.first_cause(missing):
@@ -54,7 +76,7 @@ class Scheduler(internals.Scheduler):
     ) -> None:
         """Learn of pieces that the workers hold already."""
         if absent := keys.keys() - self.aliases.keys():
-            raise losses.lost_with(min(absent), self.link)()
+            raise losses.LostWith(min(absent), self.link)()
         self.update_data(
             who_has={key: [self.aliases[rank]] for rank, key in keys.items()},
             nbytes={key: sizes[rank] for rank, key in keys.items()},
@@ -92,15 +114,15 @@ class _Bookkeeper(SchedulerPlugin):
 
     def __init__(self, scheduler: Scheduler) -> None:
         self._scheduler = scheduler
-        self._losses: dict[str, losses.Cause] = {}
+        self.losses: dict[str, losses.LostWith] = {}  # by the worker's address
         self._stimulus_id = ""
         self._forgotten: list[Key] = []
 
     def add_worker(self, scheduler: Any, worker: str) -> None:
-        self._losses[worker] = losses.lost_with(scheduler.workers[worker].name, scheduler.link)
+        self.losses[worker] = losses.LostWith(scheduler.workers[worker].name, scheduler.link)
 
     def remove_worker(self, scheduler: Any, worker: str, *, stimulus_id: str, **_: Any) -> None:
-        self.blame(stimulus_id, self._losses.pop(worker))
+        self.blame(stimulus_id, self.losses.pop(worker))
 
     def blame(self, stimulus_id: str, cause: losses.Cause) -> None:
         if stimulus_id == self._stimulus_id:

@@ -20,6 +20,7 @@ from pool._arrays.layout import Layout, split
 from pool._arrays.pieces import DistributedArray
 from pool._arrays.placing import Placer
 from pool._blocks.runner import Runner
+from pool._errors import PoolError, TransferError
 from pool._output import LiveLine
 
 _QUIET_SECONDS = 2
@@ -76,6 +77,18 @@ class Views:
     # Into a block
 
     def reduce(self, array: da.Array, ranks: list[int]) -> tuple[Any, ...]:
+        """How to pickle `array` for a block on `ranks`."""
+        try:
+            return self._reduce(array, ranks)
+        except PoolError:
+            raise
+        except Exception as error:
+            raise TransferError(
+                f"This block uses a Dask array that fails to compute ({type(error).__name__}: "
+                f"{error}). Call its compute() in an ordinary cell to see where."
+            ) from error
+
+    def _reduce(self, array: da.Array, ranks: list[int]) -> tuple[Any, ...]:
         copies = vars(array).get("_pool_copies")
         if copies is None or copies.name != array.name:
             copies = vars(array)["_pool_copies"] = _Copies(array.name)

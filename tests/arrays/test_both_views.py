@@ -181,6 +181,7 @@ def test_mistakes_in_a_cell(p, cells, source, advice):
         (lambda p: p.distribute(np.ma.masked_less([1, 2], 2)), "lose its mask"),
         (lambda p: p.distribute(p.spmd(np.ones, 2)), "to_dask"),
         (lambda p: p.distribute(p.ones(8).map_blocks(lambda c: c[:1])), "right chunks="),
+        (lambda p: p.spmd(len, p.ones(4).map_blocks(int, dtype=int)), "fails to compute"),
         (lambda p: p.redistribute(np.ones(3)), r"Use distribute\(\)"),
         (lambda p: p.zeros((2, -1)), "not a shape"),
         (lambda p: p.random(3, int), "float32 or float64"),
@@ -190,7 +191,7 @@ def test_mistakes_in_a_cell(p, cells, source, advice):
     ],
 )
 def test_mistakes_in_the_notebook(p, mistake, advice):
-    with pytest.raises((TypeError, ValueError), match=advice):
+    with pytest.raises((TypeError, pool.PoolError, ValueError), match=advice):
         mistake(p)
 
 

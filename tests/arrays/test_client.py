@@ -25,7 +25,7 @@ def test_the_workers_are_the_pools_own(p):
         assert again is client is distributed.default_client()
     pids = [client.submit(os.getpid, workers=[rank], pure=False) for rank in range(4)]
     assert client.gather(pids) == p.spmd(os.getpid).gather()
-    assert "processes=4" in repr(client)
+    assert "on 4 workers" in repr(client)
 
 
 def test_tasks_run_during_a_cell_and_are_no_part_of_it(p, tmp_path):
@@ -131,7 +131,7 @@ def test_the_dashboard_needs_its_secret(p, monkeypatch):
     client = p.dask()
     link = client.dashboard_link
     with fetch(link) as page:
-        assert b"Dask: Status" in page.read()
+        assert b"Bokeh" in page.read()
     with fetch(urljoin(link, "static/js/bokeh.min.js")) as script:
         assert script.status == 200
 

@@ -22,7 +22,7 @@ def test_losing_workers_and_the_pool(no_pool):
 
     os.kill(pids[1], signal.SIGKILL)
     for needy in stalled, x, doubled + 1:
-        with pytest.raises(pool.WorkerLostError, match=r"lost with worker 1.*%pool repair"):
+        with pytest.raises(pool.WorkerLostError, match=r"worker 1 .*SIGKILL.*%pool repair"):
             needy.compute()
     assert x[:2].sum().compute() == 2
     until(lambda: p.state == "degraded", "the pool to notice")
@@ -37,6 +37,10 @@ def test_losing_workers_and_the_pool(no_pool):
     assert sorted(client.run(os.getpid).values()) == sorted(p.spmd(os.getpid))
     with pytest.raises(pool.WorkerLostError, match="lost with worker"):
         p.spmd(len, x)
+
+    with pytest.raises(pool.WorkerLostError, match=r"Two workers died .* task '_exit-"):
+        client.submit(os._exit, 1).result()
+    p.repair()
 
     y = (p.ones(4) + 1).persist()
     endless = client.submit(time.sleep, 60)

@@ -73,6 +73,12 @@ def test_gpu_work_runs_only_where_there_is_a_gpu_and_the_user_is_told(gpu_pool, 
     assert set(many.map_blocks(where, meta=np.empty(0, int)).compute()) == {0, 1}
 
 
+def test_pieces_from_workers_with_and_without_a_gpu_make_one_array(gpu_cells):
+    gpu_cells("own = spmd.xp.full((1, 2), spmd.rank)")
+    x = gpu_cells["own"].to_dask()
+    assert (x @ x.T).compute().tolist() == [[0, 0, 0], [0, 2, 4], [0, 4, 8]]
+
+
 def test_types_that_a_gpu_cannot_hold(gpu_pool, capsys):
     words = np.array(["a", "b", "c"])
     assert chunk_kinds(gpu_pool.distribute(words)) == {"numpy"}

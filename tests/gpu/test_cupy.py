@@ -109,7 +109,7 @@ def test_running_out_of_gpu_memory_names_the_worker_the_gpu_and_the_sizes(gpu_po
     [gpu] = gpu_cells.values("spmd.gpu", workers=1)
     x = gpu_pool.ones(2, device="gpu")
     with pytest.raises(MemoryError) as caught:
-        x.map_blocks(lambda c: np.ones_like(c, shape=2**37), dtype=float)[0].compute()
+        x.map_blocks(lambda c: np.empty_like(c, shape=2**37), meta=np.empty(0))[0].compute()
     for fact in "Worker ", gpu.name, "1,099,511,627,776 bytes", 'device="cpu"':
         assert fact in str(caught.value)
     with pytest.raises(MemoryError, match=r"(?s)Worker 0 .*TiB piece of a \(2, 137438953472\)"):
