@@ -1,5 +1,7 @@
 """Executing a notebook with papermill, such that it is saved however it ends."""
 
+# mypy: disable-error-code="import-untyped"
+
 import asyncio
 import os
 import tempfile
@@ -46,7 +48,7 @@ class _Client(PapermillNotebookClient):
         self._run, self._console, self._must_stop = run, console, must_stop
         self._unsaved = False
         self.cell: NotebookNode | None = None
-        self.place = "its start"
+        self.place = "start-up"
 
     def process_message(self, message: dict[str, Any], *where: Any) -> Any:
         self._unsaved = True

@@ -1,13 +1,14 @@
 """What a notebook's variables hold, as far as can be told without running it."""
 
 import ast
+from collections.abc import Mapping
 
 UNKNOWN = object()
 
 
 class Names:
-    def __init__(self) -> None:
-        self.values: dict[str, object] = {}
+    def __init__(self, values: Mapping[str, object] | None = None) -> None:
+        self.values = dict(values or {})
 
     def value_of(self, node: ast.expr) -> object:
         if isinstance(node, ast.Name):
@@ -25,8 +26,8 @@ class Names:
             targets, value = statement.targets, self.value_of(statement.value)
         elif isinstance(statement, ast.AnnAssign) and statement.value:
             targets, value = [statement.target], self.value_of(statement.value)
-        elif isinstance(statement, ast.FunctionDef | ast.AsyncFunctionDef | ast.ClassDef):
-            return
         for node in ast.walk(statement):
             if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store):
                 self.values[node.id] = value if node in targets else UNKNOWN
+            elif isinstance(node, ast.arg):
+                self.values[node.arg] = UNKNOWN

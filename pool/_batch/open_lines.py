@@ -33,13 +33,15 @@ def open_lines(notebook: NotebookNode) -> Iterator[OpenLine]:
         except SyntaxError:
             continue  # it fails when it runs, with a better message
         for statement in statements:
+            inside = Names(names.values)
             if not isinstance(statement, ast.Assign):
-                names.follow(statement)  # a loop sets its variable before its body runs
+                inside.follow(statement)  # a loop sets its variable before its body runs
             for node in ast.walk(statement):
                 openers.update(_aliases(node))
-                if isinstance(node, ast.Call) and (line := _read_call(node, names, openers)):
+                if isinstance(node, ast.Call) and (line := _read_call(node, inside, openers)):
                     yield line
-            names.follow(statement)
+            if not isinstance(statement, ast.FunctionDef | ast.AsyncFunctionDef | ast.ClassDef):
+                names.follow(statement)
 
 
 def _aliases(node: ast.AST) -> list[str]:
@@ -56,9 +58,10 @@ def _read_call(call: ast.Call, names: Names, openers: set[str]) -> OpenLine | No
         text = ast.unparse(call)
         settings = dict(zip(("profile", "workers"), arguments, strict=False))
         for keyword in call.keywords:
-            value = names.value_of(keyword.value)
-            is_known_mapping = keyword.arg is None and isinstance(value, dict)
-            settings.update(value if is_known_mapping else {keyword.arg or "**": value})  # type: ignore[arg-type]
+            if keyword.arg is None:  # a dictionary may have been changed since it was made
+                settings["**"] = UNKNOWN
+            else:
+                settings[keyword.arg] = names.value_of(keyword.value)
     elif function.endswith(".run_line_magic") and arguments[:1] == ["pool"]:
         if not isinstance(line := arguments[-1], str) or line.split()[:1] != ["open"]:
             return None
@@ -79,7 +82,7 @@ def _expand(line: str, names: Names) -> str:
         if expression in names.values:
             known = names.values[expression]
             return _COMPUTED if known is UNKNOWN else str(known)
-        is_shell = match[0].startswith("$") and not names.values.keys() & {expression.split(".")[0]}
+        is_shell = match[0].startswith("$") and expression.split(".")[0] not in names.values
         return match[0] if is_shell else _COMPUTED
 
     return re.sub(r"\$([\w.]+)|\$?\{([^{}]+)\}", value, line)

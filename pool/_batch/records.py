@@ -162,7 +162,7 @@ def runs_named(name: str) -> list[Run]:
 
 
 def find_runs(names: list[str]) -> list[Run]:
-    found = {}
+    found: dict[str, Run] = {}
     for name in names:
         if not (runs := runs_named(name)):
             raise ConfigError(f"There is no run named {name}. `pool jobs` shows yours.")

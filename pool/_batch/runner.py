@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator
 
 from pool._batch.console import Console
 from pool._batch.records import Progress, Run, runs_named
-from pool._batch.states import watch
+from pool._batch.states import BEGUN, TURN, watch
 from pool._errors import PoolError
 from pool._job import end_without_head
 from pool._records import read_record
@@ -49,13 +49,13 @@ def carry_out(run: Run, signals: Signals, echo: Callable[[str], None] | None = N
         return signals.received is not None or run.cancel_mark.exists()
 
     for name in reversed(run.after):
-        run.report(Progress("queued", "waiting for its turn"))
+        run.report(TURN)
         for _ in watch(runs_named(name)):
             if must_stop():
                 break
     outcome = Progress("cancelled", "before it began")
     if not must_stop():
-        run.report(Progress("running", "its start"))
+        run.report(BEGUN)
         with _console(run, echo) as console:
             outcome = _execute(run, console, must_stop)
             _close_pools(run)

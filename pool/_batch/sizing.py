@@ -10,8 +10,8 @@ from pool._batch.literals import UNKNOWN
 from pool._batch.open_lines import OpenLine, open_lines
 from pool._batch.override import overridden
 from pool._config import Options, Size
-from pool._config.flags import flag_for
 from pool._errors import ConfigError
+from pool._schedulers.checks import name_flags
 
 # A job need not know these: they only matter to the workers, inside it.
 _NOT_RESOURCES = ("seed", "env", "idle_timeout", "require_gpus", "files", "interface")
@@ -42,13 +42,15 @@ def _options(
     line: OpenLine, profile: str | None, flags: Mapping[str, Any]
 ) -> tuple[Options, list[str]]:
     settled = {*flags, *_NOT_RESOURCES, *(["profile", "scheduler"] if profile else [])}
+    if profile and "workers" in flags:
+        settled.add("**")
     computed = [key for key, value in line.settings.items() if value is UNKNOWN]
     if needed := [key for key in computed if key not in settled]:
-        flags_needed = "Write its options out" if "**" in needed else None
-        advice = flags_needed or f"Give {', '.join(map(flag_for, needed))} to `pool submit`"
+        wanted = "--profile, --workers and its other options" if "**" in needed else None
         raise ConfigError(
             f"The job's size must be known before the notebook runs, but `{line.text}` computes "
-            f"it. {advice}, or use plain values from the parameters cell."
+            f"it. Give {wanted or name_flags(needed)} to `pool submit`, or use plain values from "
+            "the parameters cell."
         )
     known = {key: value for key, value in line.settings.items() if key not in computed}
     wish, notes = overridden((known.pop("profile", None), None, known), profile, flags)

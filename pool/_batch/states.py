@@ -19,6 +19,9 @@ _TICK_SECONDS = 0.2
 _SLOWEST_ASKING_SECONDS = 15
 _STOP_SECONDS = 20
 
+TURN = Progress("queued", "waiting for its turn")
+BEGUN = Progress("running", "start-up")
+
 
 def job_of(run: Run) -> tuple[Scheduler, JobRequest]:
     assert run.options is not None
@@ -52,7 +55,7 @@ def progress_of(run: Run) -> Progress:
         is_alive = _creator_lives(run)
         run = read_run(run.folder)
         if run.job_id is None and is_alive:
-            return run.progress() or Progress("queued", "waiting for its turn")
+            return run.progress() or TURN
         if run.job_id is None:
             return _conclude(run, "the command that started it was killed")
     scheduler, request = job_of(run)
@@ -69,7 +72,7 @@ def progress_of(run: Run) -> Progress:
     if status.state == "ended":
         return _conclude(run, status.reason)
     if status.state == "running":
-        return run.progress() or Progress("running", "starting")
+        return run.progress() or (TURN if run.after else BEGUN)
     return Progress("queued", status.reason or status.state)
 
 
