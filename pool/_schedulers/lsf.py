@@ -1,0 +1,168 @@
+"""A pool as a job of IBM Spectrum LSF 10.1."""
+
+import json
+import math
+import re
+import shlex
+from contextlib import suppress
+from functools import cached_property
+
+from pool._config.options import Options
+from pool._errors import SchedulerError
+from pool._schedulers import checks
+from pool._schedulers.base import JobRequest, JobStatus
+from pool._schedulers.commands import CommandError
+from pool._schedulers.launch import script_path
+from pool._schedulers.priority import Reading, Scale
+from pool._schedulers.queues.base import QueueScheduler, option_flags
+from pool._schedulers.queues.script import scheduler_log
+from pool._schedulers.queues.shape import shape_of
+
+_FIELDS = "stat pend_reason exit_reason time_left job_priority"
+_ENDINGS = {
+    "TERM_(RUNLIMIT|CPULIMIT|DEADLINE)": "time limit",
+    "TERM_(MEMLIMIT|SWAP)": "out of memory",
+    "TERM_(FORCE_)?(OWNER|ADMIN)": "cancelled",
+    "TERM_PREEMPT": "cancelled to make room for a more urgent job",
+}
+
+
+class LsfScheduler(QueueScheduler):
+    name = "lsf"
+    title = "LSF"
+    submitter = "bsub"
+    submitted = r"^Job <(\d+)> is submitted"
+    job_variable = "LSB_JOBID"
+    list_grant = 'printf "%s %s\\n" $LSB_MCPU_HOSTS'
+    run_on_host = 'blaunch -no-shell "$pool_host" "$@"'
+    reserved = r"-(oo?|eo?|is?|J|K|I\w*|r|cwd|h|V|pack)"
+    competing = {  # noqa: RUF012
+        "workers": r"^-(n|nnodes)$",
+        "nodes": r"span\[",
+        "memory_per_worker": r"rusage\[.*\bmem=",
+        "gpus_per_node": "^-gpu$",
+        "gpus_per_worker": "^-gpu$",
+        "time": "^-W$",
+        "queue": "^-q$",
+        "account": "^-P$",
+        "priority": "^-sp$",
+    }
+
+    @cached_property
+    def _top_priority(self) -> int | None:
+        """Each site chooses it. None where users cannot set priorities."""
+        found = re.search(r"MAX_USER_PRIORITY\s*=\s*([1-9]\d*)", self.run("bparams", "-a"))
+        return int(found[1]) if found else None
+
+    @property
+    def scale(self) -> Scale:  # type: ignore[override]
+        top = 100
+        with suppress(CommandError):  # whatever needs LSF next says that it is missing or down
+            top = self._top_priority or top
+        low, normal, high = (max(1, top * quarters // 4) for quarters in (1, 2, 3))
+        return Scale("priority", (1, low, normal, high, top), range(1, top + 1))
+
+    def is_present(self) -> bool:
+        try:
+            self.run("bsub", "-V")
+        except CommandError:
+            return False
+        return True
+
+    def check(self, options: Options) -> None:
+        checks.require_command(self.submitter, self.title)
+        self.run("bparams", "-a")
+
+    def arguments(self, request: JobRequest, name: str) -> list[str]:
+        options, shape = request.options, shape_of(request.options)
+        flags = ["-J", name, "-n", str(shape.slots), "-rn", "-cwd", "/"]
+        flags += ["-o", str(scheduler_log(request))]
+        # LSF counts GPUs for each host or each core, so a larger worker needs a host of its own.
+        by_host = shape.are_nodes or (shape.gpus and shape.cores > 1)
+        needs = []
+        if by_host or shape.cores > 1:
+            needs.append(f"span[{'ptile' if by_host else 'block'}={shape.cores}]")
+        if shape.mebibytes:
+            needs.append(f"rusage[mem={math.ceil(shape.mebibytes / shape.cores)}MB/task]")
+        flags += option_flags(
+            {
+                "-R": " ".join(needs) or None,
+                "-gpu": f"num={shape.gpus}/{'host' if by_host else 'task'}" if shape.gpus else None,
+                "-W": options.time and math.ceil(options.time / 60),
+                "-q": options.queue,
+                "-P": options.account,
+                "-sp": checks.priority_number(options, self.scale),
+            }
+        )
+        command = shlex.join(["exec", "/bin/bash", str(script_path(request))])
+        return [*flags, *options.scheduler_args, command]
+
+    def _record(self, job_id: str) -> dict[str, str]:
+        """Empty if LSF does not know the job."""
+        try:
+            answer = self.run("bjobs", "-json", "-o", _FIELDS, job_id)
+        except CommandError as error:
+            if f"Job <{job_id}> is not found" in (error.output or ""):
+                return {}
+            raise
+        try:
+            # Lines like "LSF is processing your request. Please wait ..." may come first.
+            record: dict[str, str] = json.loads(answer[answer.index("{") :])["RECORDS"][0]
+            if "STAT" in record:
+                return record
+            if "is not found" in record["ERROR"]:
+                return {}
+        except (ValueError, LookupError):
+            pass
+        raise SchedulerError(f"bjobs did not answer as LSF 10.1 does: {answer[:200]!r}.")
+
+    def look_up(self, job_id: str) -> JobStatus | None:
+        if not (job := self._record(job_id)):
+            return None
+        match job["STAT"]:
+            case "DONE" | "EXIT" | "ZOMBI":
+                said = job["EXIT_REASON"]
+                known = (words for sign, words in _ENDINGS.items() if re.match(sign, said))
+                return JobStatus("ended", next(known, said))
+            case "USUSP" | "SSUSP":
+                return JobStatus("suspended", f"LSF has paused it ({job['STAT']})")
+            case "PSUSP":
+                return JobStatus("held", "on hold until it is released")
+            case "RUN" | "UNKWN":
+                left = re.match(r"(\d+):(\d+)", job["TIME_LEFT"])  # hours and whole minutes
+                seconds = (int(left[1]) * 60 + int(left[2])) * 60.0 if left else None
+                return JobStatus("running", seconds_left=seconds)
+        cause = job["PEND_REASON"].strip(" ;")
+        if "never satisfied" in cause:
+            return JobStatus("queued", f"{cause}; change --scheduler-args", hopeless=True)
+        return JobStatus("queued", f"waiting ({cause})" if cause else "waiting for LSF to look")
+
+    def delete(self, job_id: str) -> None:
+        self.run("bkill", job_id)
+
+    def delete_named(self, name: str) -> None:
+        self.run("bkill", "-J", name)
+
+    def free_cores(self, options: Options) -> list[int]:
+        # HOST_NAME STATUS JL/U MAX NJOBS ...
+        rows = map(str.split, self.run("bhosts", "-w").splitlines())
+        return [int(r[3]) - int(r[4]) for r in rows if r[1:2] == ["ok"] and r[3].isdecimal()]
+
+    def read_priority(self, request: JobRequest, job_id: str, status: JobStatus) -> Reading:
+        shown = self._record(job_id).get("JOB_PRIORITY", "")
+        number = int(shown) if shown.isdecimal() else self.scale.number("normal")
+        if self._top_priority is None:
+            limit = "This cluster's administrators have not set MAX_USER_PRIORITY, so it is fixed."
+            return Reading(number, range(0), limit)
+        if status.state not in ("queued", "held"):
+            return Reading(number, range(0), "It has started, so its priority no longer matters.")
+        return Reading(number, self.scale.numbers)
+
+    def write_priority(self, request: JobRequest, job_id: str, number: int) -> None:
+        self.run("bmod", "-sp", str(number), job_id)
+
+    def write_hold(self, request: JobRequest, job_id: str, held: bool) -> None:
+        self.run("bstop" if held else "bresume", job_id)
+        # bstop pauses a job that started a moment ago, which must not be left frozen.
+        if held and self._record(job_id).get("STAT") in ("RUN", "USUSP"):
+            self.run("bresume", job_id)

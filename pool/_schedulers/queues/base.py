@@ -1,0 +1,279 @@
+"""The life of a job whose scheduler is driven by commands like qsub."""
+
+import os
+import re
+import shlex
+import time
+from abc import abstractmethod
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+from typing import ClassVar
+
+from pool._config.flags import flag_for
+from pool._config.options import Options
+from pool._errors import ConfigError, SchedulerError
+from pool._logs import tail
+from pool._ranks import plural
+from pool._schedulers import checks, commands, sessions, sizing
+from pool._schedulers.base import JobRequest, JobStatus, Placement, Plan, Scheduler
+from pool._schedulers.commands import CommandError
+from pool._schedulers.launch import save_script, script_path
+from pool._schedulers.queues import script
+from pool._schedulers.queues.shape import settle_among, shape_of
+from pool._schedulers.slurm.client import job_name
+
+_CANCEL_SECONDS = 3.0
+_FIXED_AT_SUBMISSION = ("queue", "account", "priority", "scheduler_args")
+_LIMITS = ("time", "memory_per_worker", "gpus_per_node")
+_ADVICE = {
+    "unable to (contact|send)|cannot connect|not responding|is down": (
+        "The scheduler is busy or down: try again later."
+    ),
+    "priority": "Change --priority, or leave it out.",
+    "(unknown|no such) queue|cannot use the queue|queue has been closed": "Check --queue.",
+    "account|project": "Check --account.",
+    "usage|(invalid|illegal|unknown) option": "Check --scheduler-args.",
+    "suitable|limit|too many|resource": (
+        "Ask for fewer workers, GPUs or memory, a shorter --time, or another --queue."
+    ),
+    "": "Change the pool's options, or show this to your cluster's support.",
+}
+
+
+class QueueScheduler(Scheduler):
+    can_hold = True
+    submitter: ClassVar[str]
+    submitted: ClassVar[str]  # finds the job's id in the submitter's output
+    job_variable: ClassVar[str]  # holds the id inside a job
+    list_grant: ClassVar[str]  # these two are shell code: see script.body
+    run_on_host: ClassVar[str]
+    reserved: ClassVar[str]  # matches the scheduler_args that the pool cannot allow
+    competing: ClassVar[dict[str, str]]  # for each option, matches those that would overrule it
+
+    @abstractmethod
+    def arguments(self, request: JobRequest, name: str) -> list[str]:
+        """All of the submitter's arguments."""
+
+    @abstractmethod
+    def look_up(self, job_id: str) -> JobStatus | None:
+        """None if it is not listed. An ended job has a reason only if the scheduler ended it."""
+
+    @abstractmethod
+    def delete(self, job_id: str) -> None: ...
+
+    @abstractmethod
+    def delete_named(self, name: str) -> None: ...
+
+    @abstractmethod
+    def free_cores(self, options: Options) -> list[int]:
+        """On each working node."""
+
+    def granted_cores(self, job_id: str) -> dict[str, int]:
+        """On each host of the job that this process runs in, starting with this host."""
+        grant: dict[str, int] = {}
+        for line in self.run("bash", "-c", self.list_grant).splitlines():
+            host, cores = line.split()[:2]
+            grant[host] = grant.get(host, 0) + int(cores)
+        return grant
+
+    def run(self, *command: str) -> str:
+        # bsub would hand this machine's GPU mask to the job.
+        env = {name: text for name, text in os.environ.items() if name != "CUDA_VISIBLE_DEVICES"}
+        return commands.run(command, env)
+
+    def surrounding_job(self) -> str | None:
+        """A variable left over from an ended job is no job."""
+        job_id = os.environ.get(self.job_variable, "")
+        is_running = job_id[:1].isdecimal() and self._own_job(job_id).state == "running"
+        return job_id if is_running else None
+
+    def _own_job(self, job_id: str) -> JobStatus:
+        """Many sites do not let compute nodes ask the scheduler."""
+        try:
+            return self.look_up(job_id) or JobStatus("ended")
+        except SchedulerError:
+            return JobStatus("running")
+
+    def plan(self, options: Options) -> Plan:
+        checks.require_command(self.submitter, self.title)
+        if job_id := self.surrounding_job():
+            checks.refuse_missing_python(options)
+            return self._plan_within(job_id, options)
+        return self.plan_once(options)
+
+    def plan_once(self, options: Options) -> Plan:
+        checks.require_command(self.submitter, self.title)
+        checks.refuse_missing_python(options)
+        self._check_scheduler_args(options)
+        if options.workers and options.workers.minimum < options.workers.maximum:
+            plan = settle_among(options, self.free_cores(options), self.title)
+        else:
+            plan = sizing.settle(options, sizing.workers_for_own_cores(options), "")
+        if options.workers and (options.nodes or 0) > options.workers.maximum:
+            shape_of(options)  # refuses
+        shape_of(plan.options)
+        return plan
+
+    def _check_scheduler_args(self, options: Options) -> None:
+        arguments = options.scheduler_args
+        if arguments and not arguments[0].startswith("-"):
+            raise ConfigError(f"scheduler_args must start with a flag, not {arguments[0]!r}.")
+        for word in arguments:
+            if re.fullmatch(self.reserved, word):
+                raise ConfigError(
+                    f"{word} in scheduler_args would keep the pool from following its job. "
+                    "Remove it."
+                )
+            for key in ["workers", *checks.given(options, self.competing)]:
+                if re.search(self.competing[key], word):
+                    raise ConfigError(
+                        f"{word} in scheduler_args competes with {flag_for(key)}. "
+                        "Use only the latter."
+                    )
+
+    def _plan_within(self, job_id: str, options: Options) -> Plan:
+        job = self._job(job_id)
+        # `cluster` means whatever is here; the scheduler's name means these very options.
+        if options.scheduler != "cluster" and (
+            fixed := checks.given(options, _FIXED_AT_SUBMISSION)
+        ):
+            raise ConfigError(
+                f"This process runs inside {job}, which cannot change to suit "
+                f"{checks.name_flags(fixed)}. Leave that out, or add --scheduler cluster. "
+                f"{self._how_to_leave()}"
+            )
+        dropped = checks.given(options, (*_FIXED_AT_SUBMISSION, *_LIMITS))
+        options = checks.without(options, dropped)
+        plan = sizing.settle(options, sum(self._room(job_id, options).values()), f"in {job}")
+        self._lay_out(job_id, plan.options)
+        note = f"Using {job}, which this process runs in"
+        note += f"; it has already settled {checks.name_flags(dropped)}." if dropped else "."
+        return Plan(plan.options, [note, *plan.notes])
+
+    def _how_to_leave(self) -> str:
+        return f"To queue a separate job instead, first run: %env {self.job_variable}="
+
+    def _room(self, job_id: str, options: Options) -> dict[str, int]:
+        grant = list(self.granted_cores(job_id).items())[: options.nodes]
+        return {host: cores // options.cores_per_worker for host, cores in grant}
+
+    def _lay_out(self, job_id: str, options: Options) -> dict[str, int]:
+        """The number of workers on each host that gets any."""
+        room, workers = self._room(job_id, options), sizing.planned_workers(options)
+        counts = sizing.spread(workers, list(room.values()))
+        if sum(counts) < workers or not counts[0] or len(room) < (options.nodes or 1):
+            raise ConfigError(
+                f"This process runs inside {self._job(job_id)}, which has room for "
+                f"{plural(sum(room.values()), 'worker')} on {plural(len(room), 'node')}. "
+                f"Ask for less. {self._how_to_leave()}"
+            )
+        return {host: count for host, count in zip(room, counts, strict=True) if count}
+
+    def _command(self, request: JobRequest) -> list[str]:
+        folder = str(request.folder)
+        if not folder.isprintable() or re.search(r"[:,$%\"'\\]", folder):
+            raise ConfigError(
+                f"{self.title} cannot write to {folder!r}. Set POOL_STATE_DIR to a folder whose "
+                "path has only letters, digits, spaces, dots, dashes and underscores."
+            )
+        return [self.submitter, *self.arguments(request, job_name(request))]
+
+    def script(self, request: JobRequest) -> str:
+        if job_id := not request.once and self.surrounding_job():
+            cores = request.options.cores_per_worker
+            layout = self._lay_out(job_id, request.options).items()
+            lines = shlex.join(f"{host} {count * cores}" for host, count in layout)
+            header, list_grant = f"Runs in {self._job(job_id)}", f"printf '%s\\n' {lines}"
+        else:
+            # Not directives: then a line of `setup` or `env` could pass for one too.
+            header, list_grant = shlex.join(self._command(request)), self.list_grant
+        comment = header.replace("\n", " ")
+        return f"#!/bin/bash\n# {comment}\n{script.body(request, list_grant, self.run_on_host)}"
+
+    def submit(self, request: JobRequest) -> str:
+        save_script(request, self.script(request))
+        script.save_environment(request)
+        if job_id := not request.once and self.surrounding_job():
+            pid = sessions.start(request, ["bash", str(script_path(request))], os.environ)
+            _pid_file(request).write_text(str(pid))
+            return job_id
+        try:
+            answer = self.run(*self._command(request))
+            if found := re.search(self.submitted, answer, re.MULTILINE):
+                return found[1]
+            raise CommandError(f"{self.submitter} gave no job id, but {answer!r}.")
+        except BaseException as error:
+            script.environment_path(request).unlink(missing_ok=True)
+            if isinstance(error, CommandError) and error.output:
+                raise self.refusal(error.output) from None
+            with suppress(SchedulerError):  # it may have queued a job whose id never reached us
+                self.delete_named(job_name(request))
+            raise
+
+    def refusal(self, output: str) -> SchedulerError:
+        advice = next(text for sign, text in _ADVICE.items() if re.search(sign, output, re.I))
+        return SchedulerError(f"{self.title} refused the job:\n{output}\n{advice}")
+
+    def status(self, request: JobRequest, job_id: str) -> JobStatus:
+        pid = _launcher(request)
+        if pid and (own := sessions.status(request, pid)).state == "ended":
+            return replace(own, reason=script.noted_ending(request) or own.reason)
+        listed = self._own_job(job_id) if pid else self.look_up(job_id) or JobStatus("ended")
+        noted = script.noted_ending(request)
+        if listed.state == "ended":
+            return replace(listed, reason=listed.reason or noted or _guess_ending(request))
+        # Workers are gone seconds before the scheduler says why. A batch job may still be saving.
+        return JobStatus("ended", noted) if noted and not request.once else listed
+
+    def cancel(self, request: JobRequest, job_id: str) -> None:
+        try:
+            if pid := _launcher(request):
+                sessions.end(request, pid)
+            elif job_id != os.environ.get(self.job_variable):  # never the notebook's own job
+                self._delete_and_wait(job_id)
+        finally:
+            script.environment_path(request).unlink(missing_ok=True)
+
+    def _delete_and_wait(self, job_id: str) -> None:
+        def is_over() -> bool:
+            return (self.look_up(job_id) or JobStatus("ended")).state == "ended"
+
+        try:
+            self.delete(job_id)
+        except CommandError as error:
+            is_ending = re.search("already|does not exist|invalid for state", error.output or "")
+            if not is_ending and not is_over():
+                raise
+        deadline = time.monotonic() + _CANCEL_SECONDS
+        with suppress(SchedulerError):
+            while not is_over() and time.monotonic() < deadline:
+                time.sleep(0.25)
+
+    def placement(self, options: Options) -> Placement:
+        return script.placement(options, self.title)
+
+
+def option_flags(flags: dict[str, object]) -> list[str]:
+    """The flags that have a value."""
+    return [word for flag, v in flags.items() if v is not None for word in (flag, str(v))]
+
+
+def _guess_ending(request: JobRequest) -> str:
+    if request.log.exists():
+        return "it was killed from outside, or its node failed"
+    if said := tail(script.scheduler_log(request), 3).strip():
+        return f"it could not start ({said}); check that the nodes can write to {request.folder}"
+    return f"it was cancelled before it started, or its node cannot write to {request.folder}"
+
+
+def _pid_file(request: JobRequest) -> Path:
+    return request.folder / "steps.pid"
+
+
+def _launcher(request: JobRequest) -> int | None:
+    """The pid of the script, for a pool inside the job that its notebook runs in."""
+    try:
+        return int(_pid_file(request).read_text())
+    except FileNotFoundError:
+        return None

@@ -1,0 +1,67 @@
+"""How a pool's options divide into hosts."""
+
+import math
+from typing import NamedTuple
+
+from pool._config.options import Options
+from pool._config.values import MEBIBYTE
+from pool._errors import ConfigError
+from pool._ranks import plural
+from pool._schedulers import sizing
+from pool._schedulers.base import Plan
+
+
+class Shape(NamedTuple):
+    """`count` equal chunks: whole nodes, or else single workers that may land anywhere."""
+
+    count: int
+    are_nodes: bool
+    workers: int  # this and the rest are for one chunk
+    cores: int
+    gpus: int
+    mebibytes: int
+
+    @property
+    def slots(self) -> int:
+        return self.count * self.cores
+
+
+def shape_of(options: Options) -> Shape:
+    workers, nodes = sizing.planned_workers(options), options.nodes
+    gpus, gpus_each = options.gpus_per_node or 0, options.gpus_per_worker or 0
+    if nodes and nodes > workers:
+        raise ConfigError(
+            f"{plural(workers, 'worker')} cannot fill {nodes} nodes. "
+            "Ask for more workers or fewer --nodes."
+        )
+    # GPUs can only be asked for by the node if the number of nodes is fixed.
+    if gpus and not nodes:
+        nodes = math.ceil(workers / max(gpus // gpus_each, 1)) if gpus_each else 1
+    each = math.ceil(workers / nodes) if nodes else 1
+    if options.gpus_per_node is not None and each * gpus_each > gpus:
+        raise ConfigError(
+            f"--gpus-per-worker {gpus_each} needs {plural(each * gpus_each, 'GPU')} on a node, "
+            f"but --gpus-per-node is {gpus}. Raise it or leave it out."
+        )
+    return Shape(
+        count=nodes or workers,
+        are_nodes=bool(nodes),
+        workers=each,
+        cores=each * options.cores_per_worker,
+        gpus=gpus or each * gpus_each,
+        mebibytes=math.ceil(each * (options.memory_per_worker or 0) / MEBIBYTE),
+    )
+
+
+def settle_among(options: Options, free_cores: list[int], title: str) -> Plan:
+    """Fix the size of MIN:MAX, given the cores that are free on each node."""
+    if options.gpus_per_worker:
+        # More workers than there are GPUs for would wait forever.
+        plan = sizing.settle(options, 0, "")
+        count = plural(sizing.planned_workers(plan.options), "worker")
+        note = f"Taking {count} of {options.workers}: {title}'s free GPUs are not counted."
+        return Plan(plan.options, [note])
+    rooms = sorted((cores // options.cores_per_worker for cores in free_cores), reverse=True)
+    if nodes := options.nodes or (1 if options.gpus_per_node else 0):
+        rooms = [rooms[nodes - 1]] * nodes if len(rooms) >= nodes else []
+    return sizing.settle(options, sum(rooms), f"on {title}'s free nodes")

@@ -1,0 +1,1 @@
+"""Stateful stand-ins for schedulers that cannot be installed for the tests."""
