@@ -184,6 +184,7 @@ class Surroundings(Record, kw_only=True, frozen=True):
     python: str = ""
     env: dict[str, str] = {}
     cgroup: str = ""
+    condor_job: str = ""  # its id, which no variable holds
     container: str | None = None
     jupyterhub: bool = False
     private_dev: bool = False

@@ -21,10 +21,12 @@ _SLURM_BINDINGS = (
     "SLURM_TRES_BIND",
 )
 _SLURM_GRANTS = ("SLURM_GPUS_ON_NODE", "SLURM_JOB_GPUS", "SLURM_STEP_GPUS")
+_CONDOR_GRANT = "_CONDOR_AssignedGPUs"
 JOB_VARIABLES = (
     *(name for markers, _ in _SCHEDULERS.values() for name in markers),
     *_SLURM_GRANTS,
     *_SLURM_BINDINGS,
+    _CONDOR_GRANT,
     "CCP_GPUIDS",
 )
 
@@ -58,11 +60,15 @@ def find_job(place: Surroundings) -> Job | None:
         # srun's own --gpus-per-task sets no variable, but leaves fewer indices than the count.
         bound = bool(bindings) or 0 < len(indices) < (count or 0)
         return Job("Slurm", slurm_id, count, indices, said + bindings, bound)
+    if env.get("_CONDOR_JOB_AD"):
+        # Names are like GPU-aaaa0000 or CUDA0. A bare number is the site's marker for none.
+        names = re.findall(r"\b[A-Za-z][\w-]*", env.get(_CONDOR_GRANT, ""))
+        said = (f"{_CONDOR_GRANT}={env[_CONDOR_GRANT]}",) if _CONDOR_GRANT in env else ()
+        return Job("HTCondor", place.condor_job, len(names) or None, evidence=said)
     for scheduler, (markers, _) in _SCHEDULERS.items():
         if all(env.get(name) for name in markers):
-            job_id = "" if scheduler == "HTCondor" else env[markers[0]]
             indices = numbers(env.get("CCP_GPUIDS"))
-            return Job(scheduler, job_id, len(indices) or None, indices)
+            return Job(scheduler, env[markers[0]], len(indices) or None, indices)
     return None
 
 

@@ -64,6 +64,7 @@ def surroundings() -> Surroundings:
     return msgspec.structs.replace(
         common,
         cgroup=_cgroup(),
+        condor_job=_condor_job(),
         container=_container(),
         private_dev=_has_private_dev(),
         wsl="microsoft" in platform.release().lower(),
@@ -84,6 +85,12 @@ def _cgroup() -> str:
     rows = [line.split(":", 2) for line in (read_text("/proc/self/cgroup") or "").splitlines()]
     paths = {row[1]: row[2] for row in rows if len(row) == 3 and row[2] != "/"}
     return paths.get("devices") or paths.get("") or paths.get("name=systemd") or "/"
+
+
+def _condor_job() -> str:
+    ad = os.environ.get("_CONDOR_JOB_AD")
+    found = re.search(r"(?m)^ClusterId = (\d+)$", (ad and read_text(ad)) or "")
+    return found[1] if found else ""
 
 
 def _container() -> str | None:

@@ -1,5 +1,6 @@
 """What every scheduler checks before it starts anything."""
 
+import math
 import os
 import re
 from collections.abc import Iterable, Mapping
@@ -9,6 +10,7 @@ from typing import Any
 from pool._config.flags import flag_for
 from pool._config.options import Options
 from pool._errors import ConfigError, SchedulerError
+from pool._ranks import plural
 from pool._schedulers.base import Scheduler
 from pool._schedulers.priority import Scale
 
@@ -57,6 +59,23 @@ def refuse_foreign(options: Options, scheduler: Scheduler) -> None:
         advice["priority"] = "Leave it out: there is no queue to order."
     refuse(options, scheduler.title if scheduler.remote else "A local pool", advice)
     priority_number(options, scheduler.scale)
+
+
+def refuse_contradictions(options: Options) -> None:
+    if options.nodes and options.workers and options.nodes > options.workers.maximum:
+        raise ConfigError(
+            f"{plural(options.workers.maximum, 'worker')} cannot fill {options.nodes} nodes. "
+            "Ask for more workers or fewer --nodes."
+        )
+    if options.gpus_per_node is not None and options.gpus_per_worker:
+        fewest = options.workers.minimum if options.workers else 1
+        on_a_node = math.ceil(fewest / options.nodes) if options.nodes else 1
+        needed = on_a_node * options.gpus_per_worker
+        if needed > options.gpus_per_node:
+            raise ConfigError(
+                f"--gpus-per-worker {options.gpus_per_worker} needs {plural(needed, 'GPU')} on a "
+                f"node, but --gpus-per-node is {options.gpus_per_node}. Raise it or leave it out."
+            )
 
 
 def priority_number(options: Options, scale: Scale | None) -> int | None:

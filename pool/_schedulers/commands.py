@@ -6,6 +6,7 @@ import signal
 import subprocess
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
+from pathlib import Path
 
 from pool._errors import SchedulerError
 
@@ -20,13 +21,14 @@ class CommandError(SchedulerError):
         self.output = output
 
 
-def run(command: Sequence[str], env: Mapping[str, str]) -> str:
+def run(command: Sequence[str], env: Mapping[str, str], cwd: Path | None = None) -> str:
     """The command's standard output."""
     try:
         # In its own session, a site's wrapper script can be ended together with what it started.
         process = subprocess.Popen(
             command,
             env=env,
+            cwd=cwd,
             stdin=subprocess.DEVNULL,
             stdout=subprocess.PIPE,
             stderr=subprocess.PIPE,

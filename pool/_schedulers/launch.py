@@ -40,13 +40,27 @@ def launch_lines(request: JobRequest, *, shared: bool = True) -> list[str]:
     return [*lines, f"exec -- {join([request.python, *request.arguments])}"]
 
 
+def launch_apart(request: JobRequest) -> list[str]:
+    """For a node that shares no files. The ticket must wait on descriptor 3, safe from setup."""
+    *lines, start = launch_lines(request.with_ticket("-"), shared=False)
+    advice = quote(
+        f"pool: this machine has no {request.python}. Install jupyter-pool on it, and name its "
+        "Python with --python."
+    )
+    found = f"command -v -- {quote(request.python)} >/dev/null || {{ echo {advice}; exit 127; }}"
+    return [*lines, found, f"{start} <&3 3<&-"]
+
+
 def script_path(request: JobRequest) -> Path:
     return request.folder / "job.sh"
 
 
 def save_script(request: JobRequest, script: str) -> Path:
     """Owner-only, and never on a command line, because `env` may hold tokens."""
-    path = script_path(request)
+    return save_private(script_path(request), script)
+
+
+def save_private(path: Path, text: str) -> Path:
     with open(path, "wb", opener=lambda name, flags: os.open(name, flags, 0o600)) as file:
-        file.write(os.fsencode(script))
+        file.write(os.fsencode(text))
     return path

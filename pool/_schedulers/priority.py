@@ -33,7 +33,7 @@ class Scale:
         return f"{self.level(number)} ({own})" if number in self.levels else own
 
     def span(self, numbers: range) -> str:
-        return f"a {self.unit} value from {numbers[0]} to {numbers[-1]}"
+        return f"{self.unit} values from {numbers[0]} to {numbers[-1]}"
 
 
 class Reading(NamedTuple):

@@ -15,14 +15,13 @@ from pool._schedulers.local import NEEDS_A_SCHEDULER
 # without one of which the scheduler cannot be present, so that it need not be imported.
 _BUILT_IN = {
     "local": ("local", "LocalScheduler", ()),
-    "ssh": ("ssh", "SshScheduler", ()),
+    "ssh": ("ssh.hosts", "SshScheduler", ()),
     "slurm": ("slurm.batch", "SlurmScheduler", ("sbatch",)),
     "slurm-step": ("slurm.step", "SlurmStepScheduler", ()),
     "gridengine": ("gridengine", "GridEngineScheduler", ("qsub",)),
     "pbs": ("pbs", "PbsScheduler", ("qsub",)),
     "lsf": ("lsf", "LsfScheduler", ("bsub",)),
     "htcondor": ("htcondor.batch", "HTCondorScheduler", ("condor_submit", "_CONDOR_JOB_AD")),
-    "htcondor-slot": ("htcondor.slot", "HTCondorSlotScheduler", ()),
     "hpcpack": ("hpcpack", "HpcPackScheduler", ("CCP_SCHEDULER",)),
 }
 
@@ -67,7 +66,7 @@ def _detect() -> tuple[str | None, list[str]]:
     """The scheduler of this machine, and a note for each broken one that was skipped."""
     from shutil import which
 
-    notes = []
+    notes: list[str] = []
     # A site installs its own scheduler to be used, often as a wrapper around a built-in one.
     for name in plugins():
         try:
@@ -75,7 +74,11 @@ def _detect() -> tuple[str | None, list[str]]:
                 return name, notes
         except Exception as error:
             notes.append(str(error) if isinstance(error, ConfigError) else _broken(name, error))
-    for name, (_, _, signs) in _BUILT_IN.items():
+    # A variable speaks of this very process, so it counts for more than a command.
+    for name in sorted(
+        _BUILT_IN, key=lambda name: os.environ.keys().isdisjoint(_BUILT_IN[name][2])
+    ):
+        signs = _BUILT_IN[name][2]
         if any(sign in os.environ or which(sign) for sign in signs) and (
             get_scheduler(name).is_present()
         ):

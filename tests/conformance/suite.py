@@ -163,3 +163,23 @@ CHECKS = (
     a_cancel_from_outside_is_reported,
     a_failing_start_brings_the_log_back,
 )
+
+
+def lowering_a_pool_lets_a_later_one_start_first(site, whole):
+    """For real schedulers, as an ordinary user. `whole` are options that take the whole cluster."""
+    try:
+        with site.full():
+            earlier = site.open(name="earlier", keep=True, wait=False, **whole)
+            job = earlier.job.id
+            earlier.detach()
+            later = site.open(name="later", wait=False, **whole)
+            assert int(job) < int(later.job.id)
+            done = command("priority", "earlier", "below-normal")
+            assert done.returncode == 0, done.stderr
+        until(lambda: later.state == "open", "the later pool to start", PATIENCE)
+        assert job in site.jobs()
+        with pytest.raises(pool.SchedulerError, match="It has started"):
+            later.job.priority = "lowest"
+    finally:
+        command("close", "earlier")
+        command("close", "later")

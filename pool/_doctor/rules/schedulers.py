@@ -51,7 +51,7 @@ def _not_granted(
     if not count:
         cause, summary = "scheduler-no-gpu-requested", f"{job} was granted no GPU"
         # Other schedulers leave only a mask, which a job script could have written instead.
-        proven = proven and (layer is Layer.FILE or job.scheduler == "Slurm")
+        proven = proven and (layer is Layer.FILE or job.scheduler == "Slurm" or bool(job.evidence))
     elif job.binds_tasks and job_has > reaches:
         cause = "scheduler-task-binding"
         summary = f"Slurm bound this task to {reaches} of the job's {plural(job_has, 'GPU')} here"

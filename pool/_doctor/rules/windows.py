@@ -6,7 +6,7 @@ possibility. Direct3D is a separate matter: it needs a desktop, and no driver mo
 
 from collections.abc import Iterator
 
-from pool._doctor.advice import ask_admin
+from pool._doctor.advice import ask_admin, reopen
 from pool._doctor.cards import Card, find
 from pool._doctor.case import Case, name_cards
 from pool._doctor.facts import NvmlDevice, Windows
@@ -31,8 +31,11 @@ def _where(windows: Windows) -> str:
 def _get_a_desktop(case: Case) -> str:
     if not case.job or case.job.scheduler != "HPC Pack":
         return "start the process from a user's session at the console, not from a service"
+    how = "give the job the environment variable `HPC_CREATECONSOLE=True`"
+    if case.pool and case.pool.scheduler == "hpcpack":
+        how = reopen(case, session="console")
     return (
-        "give the job the environment variable `HPC_CREATECONSOLE=True`, which logs you on at the "
+        f"{how}, which logs you on at the "
         "node's console. An administrator must first enable HpcConsoleSupport on the node. "
         "`HPC_ATTACHTOSESSION` only borrows a Remote Desktop session that you already have there, "
         "so it works only while you are logged on"
@@ -108,6 +111,22 @@ def _session_fix(case: Case, card: Card, gpu: NvmlDevice | None, old: bool) -> s
     if not old:
         request = f"switch it to MCDM ({switch} 2), or else to TCC ({switch} 1),"
     return f"{fix}. Or {ask_admin(case, [card], 'services do not see it', f'{request} and reboot')}"
+
+
+def session_not_given(case: Case) -> Iterator[Finding]:
+    """The job asked for a user's session. Where that costs a GPU, the other rules say so."""
+    windows, asked = case.survey.windows, _asked_for(case)
+    if not windows or not asked or windows.session != 0 or case.missing_from_cuda():
+        return
+    if not any(api.works is False for api in case.survey.direct3d.values()):
+        yield finding(
+            "windows-session",
+            "the job asked for a user's session, but runs in Session 0, with the services",
+            _where(windows),
+            asked,
+            fix=f"only programs that draw need one. For them, {_get_a_desktop(case)}",
+            confirmed=True,
+        )
 
 
 def direct3d(case: Case) -> Iterator[Finding]:

@@ -18,7 +18,6 @@ from pool._schedulers.slurm import capacity, client, states, step, supervisors
 from pool._schedulers.slurm.request import (
     SCALE,
     check_scheduler_args,
-    check_shape,
     gpus_follow_tasks,
     sbatch_arguments,
 )
@@ -92,7 +91,7 @@ class SlurmScheduler(Scheduler):
         return self._plan(options, may_join=False)
 
     def _plan(self, options: Options, *, may_join: bool) -> Plan:
-        check_shape(options)
+        checks.refuse_contradictions(options)
         checks.refuse_missing_python(options)
         checks.require_command("sbatch", self.title)
         if may_join and (allocation := capacity.surrounding_allocation()):
@@ -105,7 +104,7 @@ class SlurmScheduler(Scheduler):
         else:
             room = sizing.workers_for_own_cores(options)
         plan = sizing.settle(options, room, "on Slurm's free nodes")
-        check_shape(plan.options)
+        checks.refuse_contradictions(plan.options)
         return plan
 
     def script(self, request: JobRequest) -> str:

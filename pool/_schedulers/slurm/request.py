@@ -6,7 +6,6 @@ from pool._config.flags import flag_for
 from pool._config.options import Options
 from pool._config.values import MEBIBYTE
 from pool._errors import ConfigError
-from pool._ranks import plural
 from pool._schedulers import checks, sizing
 from pool._schedulers.base import JobRequest
 from pool._schedulers.priority import Scale
@@ -35,24 +34,6 @@ _RESERVED = (
     "-o --output -e --error -i --input -J --job-name -D --chdir -a --array -W --wait --wrap "
     "-M --clusters --test-only --export --requeue -Q --quiet -h --help --usage -V --version"
 )
-
-
-def check_shape(options: Options) -> None:
-    """Refuse options that contradict each other."""
-    if options.nodes and options.workers and options.nodes > options.workers.maximum:
-        raise ConfigError(
-            f"{plural(options.workers.maximum, 'worker')} cannot fill {options.nodes} nodes. "
-            "Ask for more workers or fewer --nodes."
-        )
-    if options.gpus_per_node is not None and options.gpus_per_worker:
-        fewest = options.workers.minimum if options.workers else 1
-        on_a_node = math.ceil(fewest / options.nodes) if options.nodes else 1
-        needed = on_a_node * options.gpus_per_worker
-        if needed > options.gpus_per_node:
-            raise ConfigError(
-                f"--gpus-per-worker {options.gpus_per_worker} needs {plural(needed, 'GPU')} on a "
-                f"node, but --gpus-per-node is {options.gpus_per_node}. Raise it or leave it out."
-            )
 
 
 def check_scheduler_args(options: Options) -> None:
@@ -94,7 +75,7 @@ def time_flags(options: Options) -> list[str]:
 
 def sbatch_arguments(request: JobRequest) -> list[str]:
     options = request.options
-    check_shape(options)
+    checks.refuse_contradictions(options)
     check_scheduler_args(options)
     log = str(request.log)
     if "\\" in log or not log.isprintable():

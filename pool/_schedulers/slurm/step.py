@@ -19,7 +19,7 @@ from pool._schedulers.commands import CommandError
 from pool._schedulers.launch import save_script
 from pool._schedulers.slurm import client, states, supervisors
 from pool._schedulers.slurm.capacity import Allocation, Node, surrounding_allocation
-from pool._schedulers.slurm.request import check_shape, time_flags
+from pool._schedulers.slurm.request import time_flags
 
 _SEPARATE_JOB = "To queue a separate job instead, first run: %env SLURM_JOB_ID="
 
@@ -33,7 +33,7 @@ class SlurmStepScheduler(Scheduler):
 
     def script(self, request: JobRequest) -> str:
         options, allocation = request.options, _allocation()
-        check_shape(options)
+        checks.refuse_contradictions(options)
         layout = _lay_out(allocation, options, sizing.planned_workers(options))
         lines = [
             f"export {supervisors.HOSTS}={quote(' '.join(node.name for node in layout))}",

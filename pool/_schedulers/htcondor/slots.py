@@ -1,0 +1,120 @@
+"""Fitting workers into slots: new ones, each a job of its own, or the one around this process."""
+
+import math
+from collections import Counter
+from dataclasses import replace
+from typing import NamedTuple
+
+from pool._config.options import Options
+from pool._config.values import MEBIBYTE, write_memory
+from pool._errors import ConfigError
+from pool._ranks import plural
+from pool._schedulers import checks, sizing
+from pool._schedulers.base import Plan
+from pool._schedulers.htcondor import client
+from pool._schedulers.local import NEEDS_A_SCHEDULER
+
+# Left to itself, HTCondor grants 128 MB, which does not hold Python with NumPy.
+DEFAULT_MEMORY = 1024 * MEBIBYTE
+_SEPARATE_JOB = "To queue a separate job instead, first run: %env _CONDOR_JOB_AD="
+
+
+class Slot(NamedTuple):
+    cpus: int
+    megabytes: int
+    gpus: int
+    divisible: bool = False
+
+    def holds(self, wanted: "Slot") -> int:
+        count = min(have // need for have, need in zip(self[:3], wanted[:3], strict=True) if need)
+        return count if self.divisible else min(count, 1)
+
+    def __str__(self) -> str:
+        memory = write_memory(self.megabytes * MEBIBYTE)
+        return f"{plural(self.cpus, 'CPU')}, {plural(self.gpus, 'GPU')} and {memory} of memory"
+
+
+def slot_for(options: Options, workers: int) -> Slot:
+    memory = workers * (options.memory_per_worker or DEFAULT_MEMORY)
+    gpus = max(options.gpus_per_node or 0, workers * (options.gpus_per_worker or 0))
+    return Slot(workers * options.cores_per_worker, math.ceil(memory / MEBIBYTE), gpus)
+
+
+def survey() -> tuple[list[Slot], list[Slot]]:
+    """What is free now, and what would be if no job ran."""
+    names = "PartitionableSlot State Cpus Memory GPUs TotalSlotCpus TotalSlotMemory TotalSlotGPUs"
+    free, whole = [], []
+    for ad in client.ads("condor_status", "-constraint", "DynamicSlot =!= true", attributes=names):
+        now = [int(ad.get(name, 0)) for name in ("Cpus", "Memory", "GPUs")]
+        slot = Slot(now[0], now[1], now[2], bool(ad.get("PartitionableSlot")))
+        if ad.get("State") == "Unclaimed":
+            free.append(slot)
+        whole.append(
+            slot._replace(
+                cpus=int(ad.get("TotalSlotCpus", slot.cpus)),
+                megabytes=int(ad.get("TotalSlotMemory", slot.megabytes)),
+                gpus=int(ad.get("TotalSlotGPUs", slot.gpus)),
+            )
+        )
+    return free, whole
+
+
+def fewest_slots(options: Options, workers: int, machines: list[Slot]) -> int | None:
+    """How many equal slots on these machines hold the workers, if any number does."""
+    kinds = Counter(machines)
+    shares = range(min(workers, max((kind.cpus for kind in kinds), default=0)), 0, -1)
+    for count in [options.nodes] if options.nodes else [math.ceil(workers / n) for n in shares]:
+        wanted = slot_for(options, math.ceil(workers / count))
+        if options.gpus_per_node and wanted.gpus > options.gpus_per_node:
+            continue
+        if sum(kind.holds(wanted) * alike for kind, alike in kinds.items()) >= count:
+            return count
+    return None
+
+
+def room(options: Options, machines: list[Slot], most: int) -> int:
+    """The most workers, up to `most`, that these machines hold."""
+    top = min(most, sum(machine.cpus for machine in machines))
+    return next((n for n in range(top, 0, -1) if fewest_slots(options, n, machines)), 0)
+
+
+def surrounding() -> tuple[str, Slot] | None:
+    """The job that this process runs in. HTCondor removes its ads when it ends."""
+    job, machine = client.own_ad("_CONDOR_JOB_AD"), client.own_ad("_CONDOR_MACHINE_AD")
+    if "clusterid" not in job or "cpus" not in machine:
+        return None
+    cpus, megabytes, gpus = (int(float(machine.get(key, 0))) for key in ("cpus", "memory", "gpus"))
+    return job["clusterid"], Slot(cpus, megabytes, gpus)
+
+
+def plan_within(job_id: str, slot: Slot, options: Options) -> Plan:
+    """A slot is a share of one machine, so its workers are local ones."""
+    where = f"HTCondor job {job_id}"
+    decided = checks.given(options, ("time", "queue", "account", "priority", "scheduler_args"))
+    if decided and options.scheduler != "cluster":
+        raise ConfigError(
+            f"This process runs inside {where}, which cannot change to suit "
+            f"{checks.name_flags(decided)}. Leave that out, or add --scheduler cluster. "
+            f"{_SEPARATE_JOB}"
+        )
+    limits = [slot.cpus // options.cores_per_worker]
+    if options.memory_per_worker:
+        limits.append(slot.megabytes * MEBIBYTE // options.memory_per_worker)
+    if options.gpus_per_worker:
+        limits.append(slot.gpus // options.gpus_per_worker)
+    local = replace(checks.without(options, (*NEEDS_A_SCHEDULER, *decided)), scheduler="local")
+    settled = sizing.settle(local, min(limits), f"in {where}")
+    if (
+        sizing.planned_workers(settled.options) > min(limits)
+        or (options.gpus_per_node or 0) > slot.gpus
+        or (options.nodes or 1) > 1
+    ):
+        raise ConfigError(
+            f"This process runs inside {where}, which has {slot} on 1 node: too little for this "
+            f"pool. Ask for less. {_SEPARATE_JOB}"
+        )
+    if options.gpus_per_node is not None and options.gpus_per_node < slot.gpus:
+        decided.append("gpus_per_node")
+    note = f"Using {where}, which this process runs in"
+    note += f"; not applied: {checks.name_flags(decided)}." if decided else "."
+    return Plan(settled.options, [note, *settled.notes])

@@ -1,0 +1,107 @@
+"""The state of a pool's jobs, in words for someone who has never used HTCondor."""
+
+import re
+import time
+from contextlib import suppress
+
+from pool._schedulers.base import JobRequest, JobStatus
+from pool._schedulers.htcondor import client
+from pool._schedulers.htcondor.request import EVENTS
+from pool._schedulers.sessions import describe_exit
+
+IDLE, RUNNING, REMOVED, COMPLETED, HELD, TRANSFERRING, SUSPENDED = range(1, 8)
+_HELD_ON_REQUEST = (1, 15)
+_HOLD_CODES = {34: "out of memory", 46: "time limit", 47: "time limit"}
+_ATTRIBUTES = (
+    "JobStatus JobPrio HoldReason LastRejMatchReason NumJobStarts NumShadowExceptions "
+    "JobCurrentStartExecutingDate AllowedExecuteDuration"
+)
+_GIVE_UP_AFTER = 3  # failed attempts to start, which HTCondor would repeat for ever
+
+
+def jobs(job_id: str) -> list[client.Ad]:
+    return client.ads("condor_q", job_id, attributes=_ATTRIBUTES)
+
+
+def job_status(request: JobRequest, job_id: str) -> JobStatus:
+    # The event log outlasts the job's place in the queue, and reading it costs HTCondor nothing.
+    reason = logged_ending(_events(request))
+    status = JobStatus("ended", reason) if reason else interpret(jobs(job_id), request)
+    if status.state == "ended" and not reason:
+        status = JobStatus("ended", _await_ending(request) or status.reason)
+    _collect_logs(request)
+    return status
+
+
+def interpret(ads: list[client.Ad], request: JobRequest) -> JobStatus:
+    states = [ad["JobStatus"] for ad in ads]
+    if len(ads) < (request.options.nodes or 1) or {REMOVED, COMPLETED} & {*states}:
+        return JobStatus("ended", "cancelled" if REMOVED in states else "HTCondor no longer has it")
+    if held := next((ad for ad in ads if ad["JobStatus"] == HELD), None):
+        if held.get("NumJobStarts"):
+            return JobStatus("ended", f"HTCondor put it on hold ({held.get('HoldReason')})")
+        return JobStatus(
+            "held", f"on hold until `%pool release` frees it ({held.get('HoldReason')})"
+        )
+    if SUSPENDED in states:
+        return JobStatus("suspended", "HTCondor has paused it")
+    if waiting := [ad for ad in ads if ad["JobStatus"] == IDLE]:
+        rejection = waiting[0].get("LastRejMatchReason", "").strip()
+        reason = "waiting for HTCondor to find it a machine"
+        if rejection:
+            reason = f"no free machine suits it ({rejection}); `condor_q -better-analyze` says more"
+        if len(waiting) < len(ads):
+            reason = (
+                f"{len(ads) - len(waiting)} of its {len(ads)} slots run; for the rest, {reason}"
+            )
+        return JobStatus("queued", reason)
+    ends = [
+        ad["JobCurrentStartExecutingDate"] + ad["AllowedExecuteDuration"]
+        for ad in ads
+        if "JobCurrentStartExecutingDate" in ad and "AllowedExecuteDuration" in ad
+    ]
+    return JobStatus("running", seconds_left=max(0.0, min(ends) - time.time()) if ends else None)
+
+
+def _events(request: JobRequest) -> str:
+    try:
+        return (request.folder / EVENTS).read_text(errors="replace")
+    except OSError:
+        return ""
+
+
+def _await_ending(request: JobRequest) -> str:
+    """The log tells why a moment after the queue tells that."""
+    for _ in range(5):
+        if reason := logged_ending(_events(request)):
+            return reason
+        time.sleep(0.1)
+    return ""
+
+
+def logged_ending(events: str) -> str:
+    """Why the first of the jobs stopped, if one has."""
+    endings, evicted, failures = [], False, 0
+    for code, text in re.findall(r"(?ms)^(\d{3}) \([\d.]+\) [^\n]*\n(.*?)^\.\.\.$", events):
+        first = text.strip().partition("\n")[0]
+        if code == "005" and (found := re.search(r"\((return value|signal) (\d+)\)", text)):
+            endings.append(describe_exit(int(found[2]) * (-1 if found[1] == "signal" else 1)))
+        elif code == "009" and not (evicted and "PeriodicRemove" in text):
+            endings.append("cancelled" if "condor_rm" in text else f"cancelled ({first})")
+        elif code == "012":
+            number = int(found[1]) if (found := re.search(r"Code (\d+) Subcode", text)) else 0
+            if number not in _HELD_ON_REQUEST or evicted:
+                endings.append(_HOLD_CODES.get(number, f"HTCondor put it on hold ({first})"))
+        elif code == "007" and (failures := failures + 1) >= _GIVE_UP_AFTER:
+            endings.append(f"HTCondor could not start it ({first})")
+        evicted = evicted or code in ("004", "024")
+    return next(iter(endings), "HTCondor took its machine back (evicted)" if evicted else "")
+
+
+def _collect_logs(request: JobRequest) -> None:
+    """Each of several slots has its own file, so the job's log is kept as their sum."""
+    with suppress(OSError):
+        parts = sorted(request.folder.glob("slot-*.out"), key=lambda path: path.stat().st_mtime)
+        size = sum(part.stat().st_size for part in parts)
+        if size > (request.log.stat().st_size if request.log.exists() else 0):
+            request.log.write_bytes(b"".join(part.read_bytes() for part in parts))

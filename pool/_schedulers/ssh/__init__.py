@@ -1,0 +1,1 @@
+"""Workers on machines that this one can log in to."""

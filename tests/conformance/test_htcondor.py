@@ -1,0 +1,107 @@
+"""Real HTCondor. Every body runs as an ordinary user, since root's jobs run as someone else."""
+
+import os
+import sys
+import tempfile
+from contextlib import contextmanager
+from pathlib import Path
+
+import pytest
+
+import pool
+from pool._config import resolve
+from pool._schedulers import JobRequest, get_scheduler, plan
+from tests.cluster.commands import ask
+from tests.conformance.suite import (
+    CHECKS,
+    PATIENCE,
+    Site,
+    lowering_a_pool_lets_a_later_one_start_first,
+)
+from tests.conformance.user import as_user, run_testbed
+from tests.support import until
+
+pytestmark = pytest.mark.cluster
+
+
+@pytest.fixture(scope="module", autouse=True)
+def htcondor():
+    yield from run_testbed("htcondor.sh")
+
+
+@contextmanager
+def full():
+    with tempfile.NamedTemporaryFile("w") as file:
+        file.write("executable = /bin/sleep\narguments = 300\nrequest_cpus = 8\nqueue\n")
+        file.flush()
+        job = ask("condor_submit", "-terse", file.name).partition(".")[0]
+    try:
+        until(lambda: ask("condor_q", job, "-af", "JobStatus") == "2", "a full machine", PATIENCE)
+        yield
+    finally:
+        ask("condor_rm", job)
+
+
+SITE = Site(
+    "htcondor",
+    "HTCondor",
+    jobs=lambda: ask("condor_q", "-af", "ClusterId").split(),
+    cancel=lambda job: ask("condor_rm", job),
+    spread={"nodes": 2},
+    full=full,
+    priority=lambda job: int(ask("condor_q", job, "-af", "JobPrio")),
+    lowered=(-10, -20),
+)
+
+
+@pytest.mark.parametrize("check", CHECKS)
+def test_conformance(check):
+    as_user(check, SITE)
+
+
+def test_an_ordinary_user_changes_the_start_order():
+    whole = {"workers": 1, "cores_per_worker": 8}
+    as_user(lowering_a_pool_lets_a_later_one_start_first, SITE, whole)
+
+
+def refuse_and_evict():
+    with pytest.raises(pool.SchedulerError, match=r"could never hold.*8 CPUs, 2 GPUs"):
+        pool.open("htcondor", 1, gpus_per_node=3)
+    with pytest.raises(pool.SchedulerError, match="HTCondor refused the job"):
+        pool.open("htcondor", 1, scheduler_args="rank=((")
+    os.environ["A_TOKEN"] = "inherited-secret"
+    with pool.open("htcondor", 1, time="2h", env={"ANOTHER": "given-secret"}) as p:
+        assert p.spmd(lambda: os.environ["A_TOKEN"]) == ["inherited-secret"]
+        listing = ask("condor_q", "-long", p.job.id)
+        assert "AllowedExecuteDuration = 7200" in listing
+        assert not any(text in listing for text in ("-secret", *p._link.record.keys))
+        ask("condor_vacate_job", p.job.id)
+        with pytest.raises(pool.PoolError, match="evicted"):
+            p.run_cell("import time; time.sleep(100)", {})
+    until(lambda: not SITE.jobs(), "an empty queue", PATIENCE)
+
+
+def test_refusals_secrets_and_eviction():
+    as_user(refuse_and_evict)
+
+
+def run_once():
+    options = plan(resolve("htcondor", 2, {"gpus_per_node": 1}), once=True).options
+    code = (
+        "import pool; p = pool.open('cluster'); "
+        "print('counts', p.spmd(pool.gpu_count).gather()); p.close(); raise SystemExit(3)"
+    )
+    request = JobRequest(
+        "once", options, Path.cwd(), Path.cwd(), sys.executable, ("-c", code), True
+    )
+    scheduler = get_scheduler("htcondor")
+    job = scheduler.submit(request)
+    until(lambda: scheduler.status(request, job).state == "ended", "the job to end", PATIENCE)
+    assert f"Using HTCondor job {job}" in (log := request.log.read_text()), log
+    assert "counts [1, 1]" in log, log
+    assert scheduler.status(request, job).reason == "exit code 3"
+    scheduler.cancel(request, job)
+
+
+def test_a_job_that_runs_once_opens_its_pool_in_its_own_slot():
+    as_user(run_once)
