@@ -34,6 +34,8 @@ class Console:
         self._logs: dict[tuple[str, int], Follower] = {}
         self._shown: Counter[tuple[int, int]] = Counter()  # by rank and hash of the line
         self._flooded: set[int] = set()
+        # A log has both streams, so there a printed line may be the end of a progress bar's.
+        self._after_bars: dict[int, list[str]] = defaultdict(list)
         self._unended: dict[str, str] = defaultdict(str)  # by the notebook's stream
 
     def read_workers(self, *, finish: bool = False) -> None:
@@ -44,10 +46,12 @@ class Console:
                     self._logs[name, int(label)] = Follower(path, sizes.get(int(label), 0))
         news: dict[int, list[str]] = defaultdict(list)
         for (_, rank), log in self._logs.items():
-            for line in map(plain, log.lines(finish=finish)):
-                news[rank].append(line)
+            for raw in log.lines(finish=finish):
+                news[rank].append(line := plain(raw))
                 if len(self._shown) < _MOST_REMEMBERED:
                     self._shown[rank, hash(line)] += 1
+                    if "\r" in raw.rstrip("\r"):
+                        self._after_bars[rank].append(line)
                 else:
                     self._flooded.add(rank)
         if news:
@@ -67,22 +71,32 @@ class Console:
         self.read_workers(finish=True)
         for stream in [stream for stream, rest in self._unended.items() if rest]:
             self.printed(stream, "\n")
+        self._after_bars.clear()
 
     def _was_shown(self, line: str) -> bool:
         if not (match := _LABELLED.fullmatch(line)):
             return False
         spans = [span.split("-") for span in match[1].split(",")]
-        keys = [(r, hash(match[2])) for s in spans for r in range(int(s[0]), int(s[-1]) + 1)]
-
-        def is_known() -> bool:
-            return all(key in self._shown or key[0] in self._flooded for key in keys)
-
-        if not is_known():
+        ranks = [rank for s in spans for rank in range(int(s[0]), int(s[-1]) + 1)]
+        if not all(self._knows(rank, match[2]) for rank in ranks):
             self.read_workers(finish=True)  # the notebook ends a block's unended lines
-        if not keys or not is_known():
-            return False
-        for key in keys:
-            self._shown[key] -= 1
-            if self._shown[key] <= 0:
-                del self._shown[key]
+        return bool(ranks) and all(self._forget(rank, match[2]) for rank in ranks)
+
+    def _knows(self, rank: int, text: str) -> bool:
+        if (rank, hash(text)) in self._shown or rank in self._flooded:
+            return True
+        return any(line.endswith(text) for line in self._after_bars.get(rank, ()))
+
+    def _forget(self, rank: int, text: str) -> bool:
+        """False if the line was not shown. Each one accounts for one repetition only."""
+        if (rank, hash(text)) not in self._shown:
+            lines = self._after_bars.get(rank, [])
+            place = next((n for n, line in enumerate(lines) if line.endswith(text)), None)
+            if place is None:
+                return rank in self._flooded
+            text = lines.pop(place)
+        key = rank, hash(text)
+        self._shown[key] -= 1
+        if self._shown[key] <= 0:
+            del self._shown[key]
         return True

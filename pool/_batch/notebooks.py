@@ -22,9 +22,10 @@ def read_notebook(path: Path) -> NotebookNode:
             nbformat.validate(notebook, relax_add_props=True)
     except OSError as error:
         raise ConfigError(f"Cannot read {path}: {error.strerror}. Check the path.") from None
-    except (ValueError, AttributeError, KeyError, TypeError, nbformat.ValidationError) as error:
+    except Exception as error:  # nbformat raises all kinds for a file that it cannot make out
+        why = str(error).partition("\n")[0][:200] or "its structure is wrong"
         raise ConfigError(
-            f"{path} is not a valid notebook: {str(error).splitlines()[0][:200]}. "
+            f"{path} is not a valid notebook: {why}. "
             "Give an .ipynb file that Jupyter opens, and save it there again."
         ) from None
     notebook.metadata.setdefault("papermill", NotebookNode(parameters={}))

@@ -21,6 +21,7 @@ from pool._errors import ConfigError, PoolError, StartError
 from pool._schedulers import Plan, plan
 
 _KEEP_ENDED_SECONDS = 30 * 24 * 3600
+_MOST_IN_BACKGROUND = 50  # each is a process while it waits for its turn
 
 
 @dataclass(frozen=True)
@@ -79,6 +80,11 @@ def prepare(
             scheduler, request = job_of(run)
             scheduler.script(request)  # refuses what it cannot honour
             if not scheduler.remote:  # nothing else keeps a sweep from swamping this machine
+                if len(sets) > _MOST_IN_BACKGROUND:
+                    raise ConfigError(
+                        f"With no scheduler, a submitted sweep has at most {_MOST_IN_BACKGROUND} "
+                        "runs. Use `pool run` for this one, or split it."
+                    )
                 run.after = [earlier.name for earlier in runs]
         runs.append(run)
     for note in notes:

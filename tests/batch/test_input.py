@@ -104,6 +104,12 @@ def test_bad_input_is_explained_and_changes_nothing(project, notebook, cli, verb
     assert {path: path.read_bytes() for path in project.iterdir()} == before
 
 
+def test_a_sweep_cannot_swamp_a_machine_without_a_scheduler(project, notebook, cli):
+    values = ",".join(map(str, range(51)))
+    refused = cli("submit", "in.ipynb", "out.ipynb", "--sweep", "n", values, "--dry-run")
+    assert "at most 50" in refused.err
+
+
 def test_old_and_windows_saved_notebooks_are_read(project):
     content = json.loads(write_notebook(project / "in.ipynb", "x = 'é'").read_text("utf-8"))
     del content["cells"][0]["id"]
