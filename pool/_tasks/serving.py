@@ -23,7 +23,7 @@ from pool._worker.blocks import _message
 from pool._worker.console import Publisher
 
 # A ticket costs several times what a claim does, so it is good for more than one short task.
-_TURN_SECONDS = 0.1
+_TURN_SECONDS = 1.0
 
 
 @cache

@@ -157,6 +157,7 @@ IDIOMS = {
         "x, r = np.arange(300, dtype='f4'), []",
         "for i, (a, b) in enumerate(zip(x, x > 9)): r.append((a, b, (i, a if i < 250 else 0)))",
     ),
+    "a rebound counter": ("r, n = {}, 0", "for i in range(5): i *= 2; r[i] = i; n += 1"),
     "no items": ("s = 1", "for i in []: s += i"),
 }
 

@@ -38,6 +38,8 @@ class Recipe:
 
     make_step: Callable[..., Callable[[int, Any], object]]
     widths: list[int]  # how many values each update records
+    # Whether it runs exactly once in each iteration. The others record their position first.
+    once_each: list[bool]
     facts: list[Any]
     written: frozenset[str]
 
@@ -57,15 +59,18 @@ class _Body:
             if name not in recipe.written
             and (isinstance(parts, np.ndarray | dict) or can_change(parts))
         }
-        recorders = [log.extend for log in self._logs]
+        recorders = [
+            log.append if width == 1 else log.extend
+            for log, width in zip(self._logs, recipe.widths, strict=True)
+        ]
         self.step = recipe.make_step(keep, self._order.append, *recorders, *recipe.facts, **slices)
 
     def results(self, done: int) -> tuple[Record, list[str]]:
         columns = []
-        for log, width in zip(self._logs, self._recipe.widths, strict=True):
-            positions, *values = (log[place :: width + 1] for place in range(width + 1))
-            once_each = len(positions) == done and positions == list(range(done))
-            columns.append([range(done) if once_each else positions, *map(compact, values)])
+        recipe = self._recipe
+        for log, width, once in zip(self._logs, recipe.widths, recipe.once_each, strict=True):
+            values = [compact(log[place::width]) for place in range(width)]
+            columns.append([range(done), *values] if once else values)
         changed = {
             n for n, before in self._before.items() if fingerprint(self._slices[n]) != before
         }

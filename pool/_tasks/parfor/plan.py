@@ -88,7 +88,9 @@ class _Plan:
         self._sliced = {sliced.name: sliced for sliced in classes.sliced}
         # As in `for i, m in enumerate(models): m.fit(); models[i] = m`.
         stores_items = bool(names_in(source.loop.iter) & classes.outputs)
-        recipe, self._replay = split_loop(source, classes, namespace, filename)
+        recipe, self._replay = split_loop(
+            source, classes, namespace, filename, is_range=isinstance(items, range)
+        )
         common = Common(recipe, anchor(namespace), seed, not stores_items, {})
         self.common, packer = pack_for_task(common, namespace, "Something that the loop uses")
         aliases.refuse_hidden_reads(packer, classes.own, classes.outputs, filename)
@@ -115,7 +117,7 @@ class _Plan:
                     f"The loop changes `{name}`, which cannot be changed ({error}). Use a copy."
                 ) from None
         try:
-            self._replay(results.order, results.columns)
+            self._replay(results.order, results.columns, self.items[start : start + done])
         except Exception as error:
             raise self._replay_error(error, start) from None
         self.replay_seconds += time.perf_counter() - began

@@ -13,7 +13,7 @@ from pool._tasks.packing import Namespace
 from pool._tasks.parfor.body import Recipe
 from pool._tasks.parfor.classes import Classes
 from pool._tasks.parfor.slices import POSITION
-from pool._tasks.parfor.syntax import Source, names_in
+from pool._tasks.parfor.syntax import Source, is_store, names_in
 from pool._tasks.parfor.updates import Update
 
 _HOLDERS = (list, dict, set, collections.deque)
@@ -24,9 +24,9 @@ _UNKNOWN = object()
 
 
 def split_loop(
-    source: Source, classes: Classes, namespace: Namespace, filename: str
+    source: Source, classes: Classes, namespace: Namespace, filename: str, *, is_range: bool
 ) -> tuple[Recipe, Callable[..., None]]:
-    """Uses up `source`. The second result takes a `Record`'s order and columns."""
+    """Uses up `source`. The second result takes a `Record`'s order and columns, and the items."""
     facts = [eval(ast.unparse(fact), namespace) for fact in classes.facts]
     for sliced in classes.sliced:
         sliced.rewrite()
@@ -36,16 +36,24 @@ def split_loop(
     _Swap(swaps).generic_visit(source.loop)
     updates = sorted(classes.updates, key=lambda update: update.statement.lineno)
     on_workers = {POSITION, *classes.own, *(f"_pool_fact{n}" for n in range(len(facts)))}
-    widths = []
+    skips = any(isinstance(node, ast.Return) for node in ast.walk(source.loop))
+    once_each = [update.statement in source.loop.body and not skips for update in updates]
+    # The notebook can work out a range's numbers, so those need not come back.
+    counter = ast.unparse(source.loop.target) if is_range else None
+    if counter is not None and any(map(is_store, source.uses[counter])):
+        counter = None
+    widths, counts = [], []
     for number, update in enumerate(updates):
-        values = _Hollow(source, update, on_workers, namespace).values
-        record = ast.Tuple([_name(POSITION), *values], ast.Load())
+        values = _Hollow(source, update, on_workers, namespace, counter).values
+        logged = values if once_each[number] else [_name(POSITION), *values]
+        record = logged[0] if len(logged) == 1 else ast.Tuple(logged, ast.Load())
         calls = [_call(f"_pool_log{number}", record), _call("_pool_order", ast.Constant(number))]
         swaps[update.statement] = [
             ast.copy_location(ast.Expr(call), update.statement)
             for call in calls[: 1 + (len(updates) > 1)]
         ]
-        widths.append(len(values))
+        widths.append(len(logged))
+        counts.append(len(values))
     _Swap(swaps).generic_visit(source.loop)
 
     parameters = [
@@ -55,8 +63,8 @@ def split_loop(
     ]
     make_step = _define(_step_maker(source.loop, parameters, namespace), namespace, filename)
     written = frozenset(sliced.name for sliced in classes.sliced if sliced.is_written)
-    replay = _define(_replayer(updates, widths), namespace, filename)
-    return Recipe(make_step, widths, facts, written), replay
+    replay = _define(_replayer(updates, counts), namespace, filename)
+    return Recipe(make_step, widths, once_each, facts, written), replay
 
 
 def _name(name: str) -> ast.Name:
@@ -106,7 +114,7 @@ def _step_maker(loop: ast.For, parameters: list[str], namespace: Namespace) -> a
 def _replayer(updates: list[Update], widths: list[int]) -> ast.FunctionDef:
     line = updates[0].statement.lineno if updates else 1
     replay: ast.FunctionDef = _template(
-        "def replay(_pool_order, _pool_columns):\n"
+        "def replay(_pool_order, _pool_columns, _pool_items):\n"
         " _pool_rows = [zip(*columns) for columns in _pool_columns]",
         line,
     )
@@ -139,7 +147,15 @@ def _define(definition: ast.FunctionDef, namespace: Namespace, filename: str) ->
 class _Hollow:
     """Takes out of an update what a worker must compute, and leaves numbered names in its place."""
 
-    def __init__(self, source: Source, update: Update, own: set[str], namespace: Namespace) -> None:
+    def __init__(
+        self,
+        source: Source,
+        update: Update,
+        own: set[str],
+        namespace: Namespace,
+        counter: str | None,
+    ) -> None:
+        self._counter = counter
         self.values: list[ast.expr] = []
         self._own = own
         self._targets = source.targets
@@ -173,6 +189,8 @@ class _Hollow:
     def _hollow(self, node: Any, *, is_key: bool) -> Any:
         if isinstance(node, ast.Constant):
             return node
+        if isinstance(node, ast.Name) and node.id == self._counter:
+            return ast.Subscript(_name("_pool_items"), _name(POSITION), ast.Load())
         is_frame = is_key and isinstance(node, ast.Tuple | ast.Slice)
         if node in self._spine or is_frame or isinstance(node, ast.keyword | ast.Starred):
             self._hollow_children(node, is_key=is_key)
