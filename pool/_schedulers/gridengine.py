@@ -69,8 +69,8 @@ class GridEngineScheduler(QueueScheduler):
         options, shape = request.options, shape_of(request.options)
         extra, wanted = _take_environment(list(options.scheduler_args))
         fixed = ["-terse", "-N", name, "-S", "/bin/bash", "-C", "", "-wd", "/", "-r", "n"]
-        # -notify lets the script note its ending, and `-w e` refuses a job that could never start.
-        fixed += ["-j", "y", "-o", str(scheduler_log(request)), "-notify", "-w", "e"]
+        # -notify lets the script note its ending.
+        fixed += ["-j", "y", "-o", str(scheduler_log(request)), "-notify"]
         fixed += option_flags(
             {
                 "-l": options.time and f"h_rt={math.ceil(options.time)}",
@@ -86,11 +86,13 @@ class GridEngineScheduler(QueueScheduler):
         if not choices:
             raise ConfigError(
                 f"Grid Engine has no parallel environment {f'{wanted} ' if wanted else ''}that "
-                f"gives {shape.count} times {shape.cores} slots. Leave out --nodes and "
+                f"gives {shape.chunks} times {shape.cores} slots. Leave out --nodes and "
                 "--gpus-per-node, or ask for fewer workers. `qconf -spl` lists the environments."
             )
         suitable = (c for c in choices if len(choices) == 1 or self._could_run(c))
-        return [*next(suitable, choices[0]), str(script_path(request))]
+        # `-w e` refuses a job that could never start, but also any that asks for a measured value.
+        verify = "n" if shape.mebibytes or "-l" in extra else "e"
+        return ["-w", verify, *next(suitable, choices[0]), str(script_path(request))]
 
     def _environments(self, shape: Shape, wanted: str | None) -> list[tuple[list[str], int]]:
         """Ways to get the slots, one host first. With each, the slots per host or else 0."""
@@ -119,13 +121,15 @@ class GridEngineScheduler(QueueScheduler):
         return sorted(found, key=lambda way: (way[1] != shape.slots, way[1] != 0))
 
     def _could_run(self, arguments: list[str]) -> bool:
-        try:
-            self.run("qsub", *arguments, "-w", "v", "-b", "y", "true")
-        except CommandError as error:
-            if not error.output:
-                raise
-            return False
-        return True
+        """In an empty cluster or, since that has no measured values like mem_free, right now."""
+        for mode in "vp":
+            try:
+                self.run("qsub", *arguments, "-w", mode, "-b", "y", "true")
+                return True
+            except CommandError as error:
+                if not error.output:
+                    raise
+        return False
 
     def _resources(self, shape: Shape, cores_on_host: int) -> list[str]:
         if not shape.gpus and not shape.mebibytes:
@@ -195,9 +199,7 @@ class GridEngineScheduler(QueueScheduler):
         if "h" in state:
             return JobStatus("held", "on hold until it is released")
         causes = [c for c in self._details(job_id, "scheduling info") if "cannot run" in c]
-        return JobStatus(
-            "queued", f"waiting for free slots{f' (it {causes[0]})' if causes else ''}"
-        )
+        return JobStatus("queued", f"waiting: it {causes[0]}" if causes else "waiting for slots")
 
     def delete(self, job_id: str) -> None:
         self.run("qdel", job_id)

@@ -53,12 +53,12 @@ class PbsScheduler(QueueScheduler):
 
     def arguments(self, request: JobRequest, name: str) -> list[str]:
         options, shape = request.options, shape_of(request.options)
-        select = f"select={shape.count}:ncpus={shape.cores}:mpiprocs={shape.cores}"
+        select = f"select={shape.chunks}:ncpus={shape.cores}:mpiprocs={shape.cores}"
         select += f":mem={shape.mebibytes}mb" if shape.mebibytes else ""
         select += f":ngpus={shape.gpus}" if shape.gpus else ""
         flags = ["-N", name, "-S", "/bin/bash", "-C", "", "-r", "n", "-l", select]
         flags += ["-j", "oe", "-o", str(scheduler_log(request))]
-        if shape.are_nodes and shape.count > 1:
+        if shape.are_nodes and shape.chunks > 1:
             flags += ["-l", "place=scatter"]
         flags += option_flags(
             {

@@ -95,7 +95,6 @@ def test_queue(check, tmp_path, monkeypatch):
         (5, {"cores_per_worker": 2, "scheduler_args": "-pe pairs"}, "-pe pairs 10 "),
         (4, {"gpus_per_worker": 1}, "-pe spread 4 -l gpu=1 "),
         (4, {"gpus_per_node": 1}, "-pe smp 4 -l gpu=0.25 "),
-        (2, {"memory_per_worker": "10M"}, "-pe smp 2 -l mem_free=20M "),
     ],
 )
 def test_the_parallel_environment_suits_the_pool(tmp_path, workers, options, expected):
@@ -115,6 +114,11 @@ def test_the_listing_hides_variables_and_the_time_limit_is_named(tmp_path, monke
         assert "hunter2" not in ask("qstat", "-j", job.id)
         job.call("release")
         assert job.reaches("ended").reason == "time limit"
+
+
+def test_a_measured_resource_is_asked_for_the_whole_host(tmp_path):
+    with Job(tmp_path, "sge", 2, memory_per_worker="10MiB", scheduler_args="-h") as job:
+        assert detail(job.id, "hard resource_list") == "mem_free=20M"
 
 
 def test_a_range_takes_the_free_slots(tmp_path):

@@ -4,6 +4,7 @@ import base64
 import getpass
 import json
 import ssl
+from pathlib import Path
 from urllib.request import Request, urlopen
 
 import keyring
@@ -14,10 +15,12 @@ import pytest
 import pool
 from pool._config import resolve
 from pool._schedulers import check, get_scheduler
-from pool._schedulers.hpcpack import passwords
+from pool._schedulers.hpcpack import passwords, staging
+from pool._schedulers.slurm.client import job_name
 from tests.conformance.suite import CHECKS, Site
 from tests.stand_ins.hpcpack import PASSWORD, USER, HeadNode
 from tests.stand_ins.jobs import Job
+from tests.wine import windows_path
 
 WINDOWS_PYTHON = r"C:\Program Files\Python\python.exe"
 
@@ -96,6 +99,23 @@ def test_windows_nodes_get_a_session_and_the_api_gets_no_secret(job, head, tmp_p
         assert (folder / "ticket.json").read_text() == "the keys"
         assert not any(secret in json.dumps(listed) for secret in ("hunter2", "the keys"))
     assert not folder.exists()
+
+
+@pytest.mark.cluster
+def test_the_windows_script_keeps_text_as_text(job, wine, tmp_path):
+    def run(**options):
+        python = windows_path(Path(wine("printenv", "WIN_PYTHON_DIR").strip()) / "python.exe")
+        code = "import os; print(os.environ['TEXT'], os.environ['CUDA_VISIBLE_DEVICES'], sep='#')"
+        share = f"{tmp_path}={windows_path(tmp_path)}"
+        request = job(1, code, python=python, shared_folder=share, **options).request
+        staging.stage(request)
+        script = windows_path(tmp_path / job_name(request) / "job.cmd")
+        line = 'CCP_GPUIDS="0 1" wine cmd /c "$0" 0 </dev/null 2>&1 | cat'
+        return wine("bash", "-c", line, script).strip()
+
+    text = 'a "b" & c | d > e ^ 100% %PATH% (f) !g!'
+    assert run(env={"TEXT": text}, setup=["set OTHER=1"]) == f"{text}#0,1"
+    assert run(setup=["cmd /c exit 3"]) == "pool: this setup line failed: cmd /c exit 3"
 
 
 @pytest.mark.parametrize(

@@ -44,7 +44,6 @@ install_packages() {
     (cd "$dir/debs" && apt-get download -qq gridengine-{common,client,exec,master})
     for deb in "$dir"/debs/*.deb; do dpkg-deb -x "$deb" "$dir/root"; done
     rm -r "$dir/debs"
-    ln -sf "$tools"/q{acct,alter,conf,del,hold,host,mod,rls,rsh,stat,sub} "$dir/bin"
     # Grid Engine knows a host by its address, and has no setting for that. So a process takes its
     # host name's address for listening and for calling.
     gcc -shared -fPIC -o "$dir/address.so" -x c - <<'C'
@@ -69,11 +68,16 @@ int connect(int fd, const struct sockaddr *addr, socklen_t len) {
     return syscall(SYS_connect, fd, addr, len);
 }
 C
-    # Jobs call qrsh, and do not inherit the daemons' environment.
-    rm "$dir/bin/qrsh"
-    printf '#!/bin/sh\nTESTBED_SGE_ADDRESS=$(hostname -i) LD_PRELOAD=%q exec %q "$@"\n' \
-        "$dir/address.so" "$tools/qrsh" >"$dir/bin/qrsh"
-    chmod +x "$dir/bin/qrsh"
+    # Jobs call these too, and do not inherit the daemons' environment.
+    for name in q{acct,alter,conf,del,hold,host,mod,rls,rsh,stat,sub}; do
+        rm -f "$dir/bin/$name"
+        cat >"$dir/bin/$name" <<SH
+#!/bin/sh
+[ -z "\$SGE_JOB_SPOOL_DIR" ] || export TESTBED_SGE_ADDRESS=\$(hostname -i) LD_PRELOAD="$dir/address.so"
+exec "$tools/$name" "\$@"
+SH
+        chmod +x "$dir/bin/$name"
+    done
     # Debian's build loads this library from a fixed path.
     mkdir -p /usr/lib/gridengine
     [ -e /usr/lib/gridengine/libspoolc.so ] || ln -sf "$tools/libspoolc.so" /usr/lib/gridengine

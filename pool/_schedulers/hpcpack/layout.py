@@ -36,20 +36,20 @@ class Layout(NamedTuple):
 
 def lay_out(options: Options) -> Layout:
     shape, workers = shape_of(options), sizing.planned_workers(options)
-    if shape.are_nodes and shape.count > 1:
+    if shape.are_nodes and shape.chunks > 1:
         if shape.gpus:
             raise ConfigError(
                 "HPC Pack counts either nodes or GPUs. Take whole nodes with --nodes and a --queue "
                 "of GPU nodes, or use --gpus-per-worker 1 alone."
             )
-        return Layout(sizing.spread(workers, [shape.workers] * shape.count), "Node", 1)
+        return Layout(sizing.spread(workers, [shape.workers] * shape.chunks), "Node", 1)
     if shape.gpus and options.cores_per_worker > 1:
         raise ConfigError("HPC Pack counts either cores or GPUs. Leave out --cores-per-worker.")
     unit, units = ("Gpu", shape.gpus) if shape.gpus else ("Core", shape.cores)
     if units == 1 and not shape.are_nodes:
         return Layout((1,) * workers, unit, 1)
     # A larger task could be given units on several nodes, but would run on only the first.
-    return Layout((workers,), unit, units * shape.count, single_node=True)
+    return Layout((workers,), unit, units * shape.chunks, single_node=True)
 
 
 def job_properties(options: Options, name: str, *, windows: bool) -> dict[str, object]:

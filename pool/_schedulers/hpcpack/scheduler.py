@@ -1,3 +1,5 @@
+"""Submitting, following and changing an HPC Pack job."""
+
 import os
 import socket
 import sys

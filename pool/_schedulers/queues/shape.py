@@ -12,9 +12,9 @@ from pool._schedulers.base import Plan
 
 
 class Shape(NamedTuple):
-    """`count` equal chunks: whole nodes, or else single workers that may land anywhere."""
+    """Equal chunks: whole nodes, or else single workers that may land anywhere."""
 
-    count: int
+    chunks: int
     are_nodes: bool
     workers: int  # this and the rest are for one chunk
     cores: int
@@ -23,7 +23,7 @@ class Shape(NamedTuple):
 
     @property
     def slots(self) -> int:
-        return self.count * self.cores
+        return self.chunks * self.cores
 
 
 def shape_of(options: Options) -> Shape:
@@ -44,7 +44,7 @@ def shape_of(options: Options) -> Shape:
             f"but --gpus-per-node is {gpus}. Raise it or leave it out."
         )
     return Shape(
-        count=nodes or workers,
+        chunks=nodes or workers,
         are_nodes=bool(nodes),
         workers=each,
         cores=each * options.cores_per_worker,
