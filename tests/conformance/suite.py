@@ -142,7 +142,8 @@ def a_cancel_from_outside_is_reported(site):
     with site.open(2) as p:
         job, processes = p.job.id, processes_of(p)
         site.cancel(job)
-        with pytest.raises(pool.PoolError, match=site.cancelled) as caught:
+        # On a busy machine, the scheduler's signal can arrive long before its explanation.
+        with pytest.raises(pool.PoolError, match=f"{site.cancelled}|SIGTERM") as caught:
             Cells(p)("import time; time.sleep(100)")
         assert caught.type in (pool.WorkerLostError, pool.PoolClosedError)
         assert_gone(site, job, processes)

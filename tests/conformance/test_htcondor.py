@@ -64,7 +64,7 @@ def test_an_ordinary_user_changes_the_start_order():
     as_user(lowering_a_pool_lets_a_later_one_start_first, SITE, whole)
 
 
-def refuse_and_evict():
+def refuse_and_keep_secrets():
     with pytest.raises(pool.SchedulerError, match=r"could never hold.*8 CPUs, 2 GPUs"):
         pool.open("htcondor", 1, gpus_per_node=3)
     with pytest.raises(pool.SchedulerError, match="HTCondor refused the job"):
@@ -75,14 +75,11 @@ def refuse_and_evict():
         listing = ask("condor_q", "-long", p.job.id)
         assert "AllowedExecuteDuration = 7200" in listing
         assert not any(text in listing for text in ("-secret", *p._link.record.keys))
-        ask("condor_vacate_job", p.job.id)
-        with pytest.raises(pool.PoolError, match="evicted"):
-            p.run_cell("import time; time.sleep(100)", {})
     until(lambda: not SITE.jobs(), "an empty queue", PATIENCE)
 
 
-def test_refusals_secrets_and_eviction():
-    as_user(refuse_and_evict)
+def test_refusals_and_secrets():
+    as_user(refuse_and_keep_secrets)
 
 
 def run_once():
@@ -105,3 +102,23 @@ def run_once():
 
 def test_a_job_that_runs_once_opens_its_pool_in_its_own_slot():
     as_user(run_once)
+
+
+def evict():
+    options = plan(resolve("htcondor", 1, {}), once=True).options
+    command = ("-c", "echo started; exec sleep 300")
+    request = JobRequest("once", options, Path.cwd(), Path.cwd(), "/bin/sh", command, True)
+    scheduler = get_scheduler("htcondor")
+    job = scheduler.submit(request)
+    until(lambda: request.log.exists() and request.log.read_text(), "a live log", PATIENCE)
+    with pytest.MonkeyPatch.context() as patch, pytest.raises(pool.SchedulerError):
+        patch.setenv("_CONDOR_SCHEDD_HOST", "absent@localhost")
+        scheduler.status(request, job)
+    ask("condor_vacate_job", job)
+    until(lambda: "evicted" in scheduler.status(request, job).reason, "the reason", PATIENCE)
+    scheduler.cancel(request, job)
+    until(lambda: not SITE.jobs(), "an empty queue", PATIENCE)
+
+
+def test_an_eviction_ends_the_job_but_silence_does_not():
+    as_user(evict)

@@ -1,5 +1,6 @@
 """Running a test's body as the testbed's ordinary user, who has none of root's rights."""
 
+import fcntl
 import functools
 import os
 import pwd
@@ -26,7 +27,13 @@ def private_folder():
 def run_testbed(script):
     """For a fixture: brings the testbed up, with its variables set, and takes it down."""
     private_folder()
-    command = ["bash", str(TESTBEDS / script)]
+    # Its state folder is shared by every namespace, so runs take turns.
+    with open(f"/tmp/{script}.lock", "w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        yield from _up_and_down(["bash", str(TESTBEDS / script)])
+
+
+def _up_and_down(command):
     try:
         subprocess.run([*command, "up"], check=True, timeout=100)
         listing = ["bash", "-c", 'eval "$("$@" env)" && env -0', "-", *command]

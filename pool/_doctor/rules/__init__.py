@@ -69,7 +69,6 @@ RULES: tuple[Rule, ...] = (
     modes.one_instance,
     arrays.miscounts,
     arrays.dask_monitor,
-    windows.session_not_given,
     windows.direct3d,
     opencl.vendors,
     probes.others_broke,

@@ -33,7 +33,7 @@ def _get_a_desktop(case: Case) -> str:
         return "start the process from a user's session at the console, not from a service"
     how = "give the job the environment variable `HPC_CREATECONSOLE=True`"
     if case.pool and case.pool.scheduler == "hpcpack":
-        how = reopen(case, session="console")
+        how = f"{reopen(case, session='console')}. That sets `HPC_CREATECONSOLE=True`"
     return (
         f"{how}, which logs you on at the "
         "node's console. An administrator must first enable HpcConsoleSupport on the node. "
@@ -64,6 +64,7 @@ def _details(case: Case, card: Card) -> NvmlDevice | None:
 
 
 def session(case: Case) -> Iterator[Finding]:
+    yield from _session_not_given(case)
     windows = case.survey.windows
     if not windows or not (windows.session == 0 or windows.remote):
         return
@@ -113,7 +114,7 @@ def _session_fix(case: Case, card: Card, gpu: NvmlDevice | None, old: bool) -> s
     return f"{fix}. Or {ask_admin(case, [card], 'services do not see it', f'{request} and reboot')}"
 
 
-def session_not_given(case: Case) -> Iterator[Finding]:
+def _session_not_given(case: Case) -> Iterator[Finding]:
     """The job asked for a user's session. Where that costs a GPU, the other rules say so."""
     windows, asked = case.survey.windows, _asked_for(case)
     if not windows or not asked or windows.session != 0 or case.missing_from_cuda():

@@ -175,7 +175,7 @@ class HTCondorScheduler(Scheduler):
 def _flocks() -> bool:
     """Whether jobs can also go to other pools, whose machines are not listed here."""
     try:
-        return bool(client.run("condor_config_val", "-schedd", "FLOCK_TO").strip())
+        return bool(client.run("condor_config_val", "FLOCK_TO").strip())
     except CommandError:
         return False
 

@@ -13,9 +13,11 @@ IDLE, RUNNING, REMOVED, COMPLETED, HELD, TRANSFERRING, SUSPENDED = range(1, 8)
 _HELD_ON_REQUEST = (1, 15)
 _HOLD_CODES = {34: "out of memory", 46: "time limit", 47: "time limit"}
 _ATTRIBUTES = (
-    "JobStatus JobPrio HoldReason LastRejMatchReason NumJobStarts NumShadowExceptions "
+    "JobStatus JobPrio HoldReason HoldReasonCode LastRejMatchReason NumJobStarts "
     "JobCurrentStartExecutingDate AllowedExecuteDuration"
 )
+EVICTED = "HTCondor took its machine back (evicted)"
+_UNLISTED = "HTCondor no longer lists the job"
 _GIVE_UP_AFTER = 3  # failed attempts to start, which HTCondor would repeat for ever
 
 
@@ -25,10 +27,15 @@ def jobs(job_id: str) -> list[client.Ad]:
 
 def job_status(request: JobRequest, job_id: str) -> JobStatus:
     # The event log outlasts the job's place in the queue, and reading it costs HTCondor nothing.
-    reason = logged_ending(_events(request))
-    status = JobStatus("ended", reason) if reason else interpret(jobs(job_id), request)
-    if status.state == "ended" and not reason:
-        status = JobStatus("ended", _await_ending(request) or status.reason)
+    logged = logged_ending(_events(request))
+    status = JobStatus("ended", logged)
+    # An eviction is also the first sign of a cancel or a hold, which only the queue knows yet.
+    if logged in ("", EVICTED):
+        listed = interpret(jobs(job_id), request)
+        if listed.reason == _UNLISTED:
+            status = JobStatus("ended", _await_ending(request) or _UNLISTED)
+        elif not logged or listed.state != "queued":
+            status = listed
     _collect_logs(request)
     return status
 
@@ -36,10 +43,11 @@ def job_status(request: JobRequest, job_id: str) -> JobStatus:
 def interpret(ads: list[client.Ad], request: JobRequest) -> JobStatus:
     states = [ad["JobStatus"] for ad in ads]
     if len(ads) < (request.options.nodes or 1) or {REMOVED, COMPLETED} & {*states}:
-        return JobStatus("ended", "cancelled" if REMOVED in states else "HTCondor no longer has it")
+        return JobStatus("ended", "cancelled" if REMOVED in states else _UNLISTED)
     if held := next((ad for ad in ads if ad["JobStatus"] == HELD), None):
-        if held.get("NumJobStarts"):
-            return JobStatus("ended", f"HTCondor put it on hold ({held.get('HoldReason')})")
+        code = held.get("HoldReasonCode", 0)
+        if held.get("NumJobStarts") or code not in _HELD_ON_REQUEST:
+            return JobStatus("ended", _fatal_hold(code, held.get("HoldReason", "")))
         return JobStatus(
             "held", f"on hold until `%pool release` frees it ({held.get('HoldReason')})"
         )
@@ -63,6 +71,10 @@ def interpret(ads: list[client.Ad], request: JobRequest) -> JobStatus:
     return JobStatus("running", seconds_left=max(0.0, min(ends) - time.time()) if ends else None)
 
 
+def _fatal_hold(code: int, reason: str) -> str:
+    return _HOLD_CODES.get(code, f"HTCondor put it on hold ({reason})")
+
+
 def _events(request: JobRequest) -> str:
     try:
         return (request.folder / EVENTS).read_text(errors="replace")
@@ -73,10 +85,10 @@ def _events(request: JobRequest) -> str:
 def _await_ending(request: JobRequest) -> str:
     """The log tells why a moment after the queue tells that."""
     for _ in range(5):
-        if reason := logged_ending(_events(request)):
-            return reason
+        if (reason := logged_ending(_events(request))) not in ("", EVICTED):
+            break
         time.sleep(0.1)
-    return ""
+    return reason
 
 
 def logged_ending(events: str) -> str:
@@ -91,11 +103,11 @@ def logged_ending(events: str) -> str:
         elif code == "012":
             number = int(found[1]) if (found := re.search(r"Code (\d+) Subcode", text)) else 0
             if number not in _HELD_ON_REQUEST or evicted:
-                endings.append(_HOLD_CODES.get(number, f"HTCondor put it on hold ({first})"))
+                endings.append(_fatal_hold(number, first))
         elif code == "007" and (failures := failures + 1) >= _GIVE_UP_AFTER:
             endings.append(f"HTCondor could not start it ({first})")
         evicted = evicted or code in ("004", "024")
-    return next(iter(endings), "HTCondor took its machine back (evicted)" if evicted else "")
+    return next(iter(endings), EVICTED if evicted else "")
 
 
 def _collect_logs(request: JobRequest) -> None:
