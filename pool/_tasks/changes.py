@@ -10,7 +10,7 @@ import numpy as np
 import xxhash
 
 from pool._comm.pickling import Packer
-from pool._tasks.packing import global_generator, methods_of
+from pool._tasks.packing import methods_of
 
 ATOMS = frozenset(
     {type(None), bool, int, float, complex, str, bytes, range, *np.sctypeDict.values()} - {np.void}
@@ -19,7 +19,9 @@ ATOMS = frozenset(
 
 class _Looker(Packer):
     def reducer_override(self, obj: Any) -> Any:
-        recipe = global_generator(obj) or super().reducer_override(obj)
+        if isinstance(obj, np.memmap) and obj.filename:  # its writes are not lost, and it is huge
+            return tuple, ()
+        recipe = super().reducer_override(obj)
         if not isinstance(obj, type) or recipe is NotImplemented:
             return recipe
         # A notebook's class has other methods between tasks, so only its data counts.

@@ -3,6 +3,7 @@
 The link's thread must not: it would stop answering while a callback or an unpickling took its time.
 """
 
+import contextlib
 import queue
 import threading
 import traceback
@@ -33,9 +34,10 @@ class Courier:
     def catch_up(self, seconds: float | None = None) -> None:
         """Wait for the errands given so far."""
         if not self.is_current:
-            reached = threading.Event()
-            self.do(reached.set)
-            reached.wait(seconds)
+            reached: queue.SimpleQueue[None] = queue.SimpleQueue()  # safe against interrupts
+            self.do(lambda: reached.put(None))
+            with contextlib.suppress(queue.Empty):
+                reached.get(timeout=seconds)
 
     def retire(self) -> None:
         with self._lock:

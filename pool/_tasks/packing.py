@@ -15,6 +15,7 @@ import xxhash
 from pool._comm.definitions import names_in
 from pool._comm.mailbox import SMALL_BYTES, Payload
 from pool._comm.pickling import Packer, unpack
+from pool._comm.recipes import global_generator
 from pool._errors import ConfigError, PoolError, TransferError
 
 Namespace = dict[str, Any]
@@ -22,7 +23,6 @@ Namespace = dict[str, Any]
 Loan = tuple[type, dict[str, Any], dict[str, Any]]
 
 _GENERATORS = (np.random.Generator, np.random.RandomState, np.random.BitGenerator, random.Random)
-_CACHED = type(functools.cache(int))
 _snapshots: "weakref.WeakValueDictionary[bytes, Any]" = weakref.WeakValueDictionary()
 _loans: list[Loan] = []
 
@@ -44,9 +44,7 @@ class TaskPacker(Packer):
         if isinstance(obj, np.generic):
             return NotImplemented
         if isinstance(obj, _GENERATORS):
-            if recipe := global_generator(obj):
-                return recipe
-            self.has_generator = True
+            self.has_generator |= not global_generator(obj)
         elif _is_distributed(obj):
             raise TypeError(
                 "it is held by the pool's Dask workers; pass its .compute(), or use it in %%spmd"
@@ -58,9 +56,6 @@ class TaskPacker(Packer):
             self.arrays.append(obj)
         elif (ipython := sys.modules.get("IPython")) and obj is ipython.get_ipython():
             return ipython.get_ipython, ()
-        elif type(obj) is _CACHED and obj.__module__ == "__main__":
-            # By default it travels as its name, which on a worker means nothing.
-            return _cached, (obj.__wrapped__, obj.cache_parameters())
         recipe = super().reducer_override(obj)
         if self.composites:
             raise TypeError(
@@ -70,18 +65,6 @@ class TaskPacker(Packer):
         if isinstance(obj, type) and recipe is not NotImplemented and len(recipe) == 6:
             return *recipe[:5], functools.partial(_fill_on_loan, recipe[5])
         return recipe
-
-
-def global_generator(value: object) -> Any:
-    """After `from random import random`, each worker must draw from its own, not from a copy."""
-    for module in ("random", "numpy.random"):
-        if value is _global_generator(module):
-            return _global_generator, (module,)
-    return None
-
-
-def _global_generator(module: str) -> object:
-    return sys.modules[module].random.__self__
 
 
 def holds_generator(value: object) -> bool:
@@ -95,10 +78,6 @@ def _is_distributed(value: object) -> bool:
     distributed = sys.modules.get("distributed")
     is_collection = hasattr(type(value), "__dask_graph__")
     return bool(distributed and is_collection and distributed.futures_of(value))
-
-
-def _cached(function: Callable[..., Any], parameters: dict[str, Any]) -> Any:
-    return functools.lru_cache(**parameters)(function)
 
 
 def pack_for_task(value: object, namespace: Namespace, what: str) -> tuple[Payload, TaskPacker]:

@@ -32,7 +32,7 @@ class Queue:
     def __init__(self, service: "Service", callback: Callable[[Any], object] | None) -> None:
         self._service = service
         self._callback = callback
-        self._values: queue.Queue[Callable[[], Any]] = queue.Queue()
+        self._values: queue.SimpleQueue[Callable[[], Any]] = queue.SimpleQueue()
         self._number = next(_numbers)
         _queues[self._number] = self
 

@@ -234,6 +234,13 @@ def test_only_the_needed_parts_travel(notebook):
     assert notebook["out"][:2] == [14, 25]
 
 
+def test_a_function_may_write_to_a_mapped_file(notebook, tmp_path):
+    notebook["m"] = np.memmap(tmp_path / "m", "f8", "w+", shape=6)
+    notebook.here("def fill(array, i): array[i] = i")
+    notebook.parfor("for i in range(6): fill(m, i)")
+    assert list(notebook["m"]) == list(range(6))
+
+
 def test_a_million_tiny_iterations_take_few_tasks(notebook):
     notebook.here("total = 0")
     first = notebook.pool.submit(int)._errand.task.id
@@ -288,7 +295,7 @@ def test_an_error_stops_the_loop_and_names_the_iteration(notebook):
     with pytest.raises(KeyError) as caught:
         notebook.parfor("for i in range(10, 1000):\n    check(i)")
     error = caught.value
-    assert isinstance(error, pool.PoolError)
+    assert isinstance(error, pool.LoopError)
     assert (error.index, error.item, error.error.args) == (2, 12, ("bad",))
     assert str(error).startswith("Iteration 2 (i = 12) raised KeyError: 'bad'\n  line 2 of parfor")
     assert "    check(i)" in str(error)
