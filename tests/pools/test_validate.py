@@ -4,6 +4,7 @@ import pool
 from pool import _launch
 from pool._cli import main
 from pool._records import all_records
+from tests.doctor.conftest import driver_folder, machine  # noqa: F401
 from tests.support import descendants, is_running, until
 
 
@@ -71,3 +72,10 @@ def test_a_missing_scheduler_skips_the_rest(leaves_nothing, monkeypatch):
 def test_a_job_that_never_starts_is_given_up(leaves_nothing):
     stage = failure(pool.validate("local", setup="sleep 600", timeout="0.1s"))
     assert "--timeout" in stage.detail
+
+
+def test_a_gpu_that_refuses_a_context_fails_with_the_doctors_cause(machine, leaves_nothing):  # noqa: F811
+    machine("gpu mode=prohibited")
+    stage = failure(pool.validate("local", 1))
+    assert stage.name == "GPUs work"
+    assert "compute mode" in stage.detail
