@@ -80,19 +80,20 @@ class Arrays:
             raise TypeError(f"from_function() takes a function of the rank, not {function!r}.")
         on_gpu, ranks = self._devices.choose(device, None, self._ranks)
         wish = None if on_gpu and device == "auto" else on_gpu
-        array = self.from_composite(spmd(making.from_rank, function, wish, ranks=ranks), axis)
+        entries = spmd(making.from_rank, function, wish, ranks=ranks)
+        array = self.from_composite(entries, axis, shared=False)
         if on_gpu and not gpu.fits(array.dtype):
             self._devices.note_type(array.dtype)
         return array
 
-    def from_composite(self, composite: Composite, axis: int) -> da.Array:
+    def from_composite(self, composite: Composite, axis: int, *, shared: bool = True) -> da.Array:
         ranks = composite.ranks
         described = self._runner.gather(partial(making.describe, composite), ranks)
         layout = layout_of_entries(dict(zip(ranks, described, strict=True)), axis)
         if layout.on_gpu:
             free = list(filter(self._runner.workers.is_free, self._ranks))
             self._devices.choose("gpu", None, free)
-        return self.views.register(self._placer.share(layout, composite), layout, shared=True)
+        return self.views.register(self._placer.share(layout, composite), layout, shared=shared)
 
     def gather(self, array: Any) -> Any:
         if isinstance(array, Composite):

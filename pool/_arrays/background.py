@@ -4,8 +4,9 @@ import asyncio
 import functools
 import logging
 import threading
-from collections.abc import Callable, Coroutine
+from collections.abc import Awaitable, Callable, Coroutine
 from concurrent.futures import Future
+from queue import SimpleQueue
 from typing import Any, TypeVar
 
 import dask
@@ -27,13 +28,20 @@ def start(work: Coroutine[Any, Any, T]) -> Future[T]:
     return asyncio.run_coroutine_threadsafe(work, _loop())
 
 
+def run(work: Awaitable[T]) -> T:
+    # Not Future.result(): an interrupt could leave its lock held, and Dask's thread stuck on it.
+    outcome: SimpleQueue[asyncio.Future[T]] = SimpleQueue()
+    _loop().call_soon_threadsafe(lambda: asyncio.ensure_future(work).add_done_callback(outcome.put))
+    return outcome.get().result()
+
+
 def call(work: Callable[[], T]) -> T:
     """Dask's objects may only be touched on their own thread."""
 
-    async def run() -> T:
+    async def on_the_loop() -> T:
         return work()
 
-    return start(run()).result()
+    return run(on_the_loop())
 
 
 def configure() -> None:

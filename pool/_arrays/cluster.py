@@ -47,7 +47,7 @@ class Cluster:
         log.setLevel(logging.WARNING)
         self.undo = contextlib.ExitStack()
         self.undo.callback(background.divert_logs(log))
-        self.scheduler = background.start(self._start_scheduler()).result()
+        self.scheduler = background.run(self._start_scheduler())
         try:
             self.client = Client(
                 self,
@@ -83,7 +83,7 @@ class Cluster:
             # With no worker at all, asking the unfit ones gives the error that says why.
             ranks = [r for r in absent if workers.is_free(r)] or ([] if self._joined else absent)
             if ranks:
-                background.start(self._dismiss(ranks)).result()
+                background.run(self._dismiss(ranks))
                 identities = {rank: workers.identity(rank) for rank in ranks}
                 join = partial(worker.join, self.scheduler.port, self._security, self._threads)
                 self._runner.gather(join, ranks)
@@ -137,7 +137,10 @@ class Cluster:
         return PoolClosedError(f"The pool is closed. To open a new one: {self._link.record.line}")
 
     def close(self) -> None:
-        self._begin_closing().result()
+        async def closed() -> None:
+            await asyncio.wrap_future(self._begin_closing())
+
+        background.run(closed())
 
     def _begin_closing(self) -> Future[None]:
         with self._closing_lock:

@@ -62,6 +62,10 @@ class Client(distributed.Client):
         """A hook: a better error for a task that failed, or with None, was cancelled."""
         return None
 
+    def make_default(self) -> None:
+        if distributed.client._get_global_client() is not self:
+            distributed.client._set_global_client(self)
+
     def fail_all(self, error: BaseException) -> None:
         for state in list(self.futures.values()):
             state.set_error(error, None)

@@ -81,15 +81,15 @@ def assemble(layout: Layout, places: list[tuple[slice, ...]], *blocks: Any) -> N
 
 
 def from_rank(function: Callable[[int], Any], on_gpu: bool | None) -> Any:
-    """With None, on the GPU if its type allows."""
+    """With None, on the GPU if its type allows. A copy, since it may be part of a variable."""
     with gpu.plain_errors("building its piece"):
         piece = function(spmd.rank)
         piece = np.asarray(piece) if isinstance(piece, list | tuple | range) else piece
         if describe(piece).shape is None:
             return piece
         if on_gpu or (on_gpu is None and gpu.fits(piece.dtype)):
-            return gpu.cupy().asarray(piece)
-        return gpu.to_host(piece)
+            return gpu.cupy().array(piece)
+        return gpu.to_host(piece) if is_gpu_array(piece) else np.array(piece)
 
 
 def share(keys: dict[int, PieceKey], entry: Any) -> None:

@@ -58,6 +58,7 @@ class ArrayMethods(BasePool):
                     self._reminders.signs_of_use.append(cluster.was_used)
                     self._link.on_state.append(cluster.state_changed)
         self._cluster.enlist()
+        self._cluster.client.make_default()  # the user may have made another client since
         return self._cluster
 
     def _arrays(self) -> "Arrays":

@@ -109,8 +109,8 @@ def places(array: da.Array) -> list[tuple[slice, ...]]:
     return list(itertools.product(*map(spans, array.chunks)))
 
 
-def blocks(persisted: da.Array) -> list[distributed.Future[Any]]:
-    """In the order of `places`."""
+def blocks(persisted: da.Array) -> list[Any]:
+    """Its futures, in the order of `places`."""
     futures = {future.key: future for future in distributed.futures_of(persisted)}
     return [futures[key] for key in flatten(persisted.__dask_keys__())]
 

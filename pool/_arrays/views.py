@@ -6,6 +6,7 @@ does after `x[...] = 0`, and the old one is retired: what still needs it fails, 
 """
 
 import time
+import warnings
 import weakref
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -20,10 +21,15 @@ from pool._arrays.layout import Layout, split
 from pool._arrays.pieces import DistributedArray
 from pool._arrays.placing import Placer
 from pool._blocks.runner import Runner
-from pool._errors import PoolError, TransferError
+from pool._errors import PoolError, PoolWarning, TransferError
 from pool._output import LiveLine
 
 _QUIET_SECONDS = 2
+_TWO_CUTS = (
+    "This block changed a distributed array of which a block on other ranks still holds local "
+    "parts. Those are now copies, and writing to them does not reach the array. Call "
+    "spmd.local_part again."
+)
 
 
 @dataclass
@@ -100,6 +106,7 @@ class Views:
         if record is None:
             source = self._placer.with_known_shape(array)
             layout = self._plan(source, ranks)
+            copies.arrays = [copy for copy in copies.arrays if self.layout(copy)]
             copies.arrays.append(self._placer.copy(layout, source))
             record = self._records[layout.name] = _Record(layout, weakref.ref(array), array.name)
         record.is_lent = True
@@ -194,6 +201,9 @@ class Views:
         owner, old = record.owner(), record.layout
         if owner is None or owner.name != record.owner_name or not self._is_whole(old):
             return
+        others = (r for r in self._records.values() if r is not record and r.is_reachable)
+        if any(r.owner() is owner and r.owner_name == owner.name for r in others):
+            warnings.warn_explicit(_TWO_CUTS, PoolWarning, "spmd", 0)
         new = old.renamed()
         with self._placer.placing(new):
             self._runner.gather(partial(holding.rename, old, new), list(old.keys))

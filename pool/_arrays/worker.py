@@ -39,7 +39,7 @@ def join(port: int, security: Security, threads: int) -> None:
     internals.guard_tasks(_run_task, lambda kind: np.ndarray if gpu.is_cupys(kind) else kind)
     address = f"{definitions.notebook_address}:{port}"
     try:
-        background.start(_join(f"tls://{address}", security, threads)).result()
+        background.run(_join(f"tls://{address}", security, threads))
     except (OSError, RuntimeError) as error:
         raise PoolError(
             f"Dask cannot start here with its scheduler at {address} ({error.__cause__ or error}). "

@@ -125,6 +125,21 @@ def test_a_smaller_block_shares_out_the_whole_array(p, cells):
     assert cells.values("spmd.plus(spmd.local_part(x).sum())") == [22] * 4
 
 
+def test_parts_that_no_longer_belong_to_their_array_are_reported(p, cells):
+    cells["x"] = p.ones(8)
+    cells("part = spmd.local_part(x)")
+    with pytest.warns(pool.PoolWarning, match="now copies"):
+        cells("spmd.local_part(x)[:] = 0", workers=2)
+
+
+def test_from_function_does_not_share_a_variable(p, cells):
+    cells("import numpy as np; own = np.ones(2)")
+    own = cells["own"]
+    x = p.from_function(lambda _: own)
+    p.spmd(lambda x: spmd.local_part(x).fill(0), x)
+    assert (x.sum().compute(), np.sum(own.gather())) == (0, 8)
+
+
 def test_spare_copies_are_dropped_and_pieces_stay(p):
     client, x = p.dask(), p.ones(8)
     home = addresses(client, x)

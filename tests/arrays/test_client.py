@@ -3,9 +3,10 @@
 import os
 import socket
 import ssl
-import time
 import urllib.error
 import urllib.request
+from contextlib import closing
+from functools import partial
 from urllib.parse import urljoin
 
 import distributed
@@ -26,6 +27,13 @@ def test_the_workers_are_the_pools_own(p):
     pids = [client.submit(os.getpid, workers=[rank], pure=False) for rank in range(4)]
     assert client.gather(pids) == p.spmd(os.getpid).gather()
     assert "on 4 workers" in repr(client)
+
+
+def test_the_pools_client_becomes_the_default_again(p):
+    client = p.dask()
+    with closing(distributed.Client(client.scheduler.address, security=client.security)) as other:
+        assert distributed.default_client() is other
+        assert p.dask() is distributed.default_client()
 
 
 def test_tasks_run_during_a_cell_and_are_no_part_of_it(p, tmp_path):
@@ -67,8 +75,8 @@ def test_tasks_follow_the_path_and_edits_to_modules(p, tmp_path, monkeypatch):
     monkeypatch.syspath_prepend(tmp_path)
     for answer in 1, 22:
         (tmp_path / "edited_for_dask.py").write_text(f"answer = {answer}")
-        time.sleep(0.06)  # workers look at most twenty times a second
-        assert client.submit(read, workers=[0], pure=False).result() == answer
+        ask = partial(client.submit, read, workers=[0], pure=False)
+        until(lambda: ask().result() == answer, "the module's new code")  # noqa: B023
 
 
 def test_exit_in_a_task_ends_only_the_task(p):

@@ -21,6 +21,8 @@ from pool._arrays import internals
         (distributed.Scheduler.transitions, "self recommendations stimulus_id"),
         (distributed.Scheduler.worker_send, "self worker msg"),
         (distributed.Scheduler.start_http_server, "self routes"),
+        (distributed.Scheduler.remove_worker, "self address"),
+        (distributed.client._set_global_client, "c"),
         (distributed.Client._close, "self fast"),
         (distributed.Client._graph_to_futures, "self"),
         (distributed.Client._handle_cancelled_keys, "self keys reason msg"),
