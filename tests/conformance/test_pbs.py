@@ -78,7 +78,7 @@ def test_a_job_too_large_for_any_node_is_hopeless(tmp_path):
 
 def test_an_ending_is_explained_on_a_server_without_history(tmp_path, machine):
     machine.set(history=False)
-    with Job(tmp_path, "pbs", code="raise SystemExit(7)") as job:
+    with Job(tmp_path, "pbs", code="raise SystemExit(7)", once=True) as job:
         assert job.reaches("ended").reason == "exit code 7"
 
 

@@ -219,12 +219,13 @@ class QueueScheduler(Scheduler):
         pid = _launcher(request)
         if pid and (own := sessions.status(request, pid)).state == "ended":
             return replace(own, reason=script.noted_ending(request) or own.reason)
-        listed = self._own_job(job_id) if pid else self.look_up(job_id) or JobStatus("ended")
-        noted = script.noted_ending(request)
-        if listed.state == "ended":
-            return replace(listed, reason=listed.reason or noted or _guess_ending(request))
         # Workers are gone seconds before the scheduler says why. A batch job may still be saving.
-        return JobStatus("ended", noted) if noted and not request.once else listed
+        if not request.once and (noted := script.noted_ending(request)):
+            return JobStatus("ended", noted)
+        listed = self._own_job(job_id) if pid else self.look_up(job_id) or JobStatus("ended")
+        if listed.state == "ended" and not listed.reason:
+            return replace(listed, reason=script.noted_ending(request) or _guess_ending(request))
+        return listed
 
     def cancel(self, request: JobRequest, job_id: str) -> None:
         try:
