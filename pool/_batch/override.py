@@ -86,7 +86,8 @@ def _inside_job(wish: Wish, run: Run) -> Wish:
     wish = _without(wish, _NOT_LOCAL if is_local else _FOR_THE_QUEUE)
     if is_local and not job.gpus_per_worker:
         wish = _without(wish, ["gpus_per_worker"])
-    options = replace(wish.options, scheduler="local" if is_local else "cluster", workers=size)
+    # A scheduler uses the allocation that it is asked from. `cluster` might find another one.
+    options = replace(wish.options, scheduler=job.scheduler, workers=size)
     if options.idle_timeout is None:  # the job is paid for whether or not its pool is open
         options = replace(options, idle_timeout=float("inf"))
     return replace(wish, options=options)
