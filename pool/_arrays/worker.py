@@ -11,7 +11,7 @@ from dask.typing import Key
 from distributed.core import Status
 from distributed.security import Security
 
-from pool._arrays import background, gpu, internals
+from pool._arrays import background, gpu, internals, nearby
 from pool._comm import definitions
 from pool._errors import PoolError
 from pool._spmd import stay_outside_blocks
@@ -26,7 +26,9 @@ class _Worker(distributed.Worker):
         """Dask's would answer anyone."""
 
     async def get_data(self, comm: Any, keys: Any, who: Any = None, serializers: Any = None) -> Any:
-        return await super().get_data(comm, keys, who, gpu.serializers() or serializers)
+        usual = gpu.serializers() or serializers or ["dask", "pickle"]
+        with nearby.serializers(who) as first:
+            return await super().get_data(comm, keys, who, [*first, *usual])
 
 
 _current: _Worker | None = None
@@ -66,10 +68,11 @@ async def _join(address: str, security: Security, threads: int) -> None:
 
 
 def _follow(context: bytes) -> None:
-    surroundings = here.worker.surroundings
+    surroundings, notebook = here.worker.surroundings, pickle.loads(context)
+    nearby.learn(notebook.peers)
     try:
         surroundings.note_imports()
-        for note in surroundings.follow(pickle.loads(context)):
+        for note in surroundings.follow(notebook):
             print(f"This worker {note}.", file=sys.stderr)
         surroundings.reload_edited()
     except (Exception, SystemExit) as error:

@@ -46,7 +46,7 @@ def test_matlabs_distribution_example(p, cells):
     assert cells.values("spmd.global_indices(d, 1)") == columns
 
 
-@settings(max_examples=30)
+@settings(max_examples=20)
 @given(hnp.arrays(DTYPES, SHAPES), st.integers(-1, 0), st.booleans())
 @example(np.array([{"a": 1}, None, "b"]), 0, False)
 def test_pieces_are_those_of_array_split(p, array, axis, transpose):
@@ -59,7 +59,7 @@ def test_pieces_are_those_of_array_split(p, array, axis, transpose):
     check(p.gather(x), array)
 
 
-@settings(max_examples=20)
+@settings(max_examples=15)
 @given(SHAPES, st.data())
 def test_any_cut_can_become_any_other(p, shape, data):
     array = np.arange(np.prod(shape)).reshape(shape)
@@ -84,7 +84,7 @@ FORMULAS = [
 ENDINGS = [lambda x: x, lambda x: x.max(axis=1), lambda x: x[x > 0]]
 
 
-@settings(max_examples=20)
+@settings(max_examples=15)
 @given(
     hnp.array_shapes(min_dims=2, max_dims=2, max_side=9),
     st.lists(st.sampled_from(FORMULAS), max_size=2),

@@ -79,6 +79,32 @@ def test_tasks_follow_the_path_and_edits_to_modules(p, tmp_path, monkeypatch):
         until(lambda: ask().result() == answer, "the module's new code")  # noqa: B023
 
 
+@pytest.mark.skipif(not hasattr(os, "memfd_create"), reason="needs Linux")
+@pytest.mark.parametrize("rows", [100, 1000])
+def test_large_chunks_pass_through_shared_memory_and_stay_private(p, rows):
+    def segments():
+        links = (os.path.realpath(f"/proc/self/fd/{fd}") for fd in os.listdir("/proc/self/fd"))
+        return sum("memfd:pool" in link for link in links)
+
+    def spoil(chunk):
+        with open("/proc/self/maps") as maps:
+            start = chunk.ctypes.data
+            spans = (line.split()[0].split("-") for line in maps if "memfd:pool" in line)
+            is_mapped = any(int(low, 16) <= start < int(high, 16) for low, high in spans)
+        seen = chunk.copy()
+        chunk[...] = 0
+        return seen, is_mapped
+
+    client, before = p.dask(), p.dask().run(segments)
+    values = np.arange(rows * 600.0).reshape(rows, 600)
+    made = client.submit(lambda: np.arange(rows * 600.0).reshape(rows, 600)[:, ::2], workers=[0])
+    seen, is_mapped = client.submit(spoil, made, workers=[1]).result()
+    np.testing.assert_array_equal(seen, values[:, ::2])
+    assert is_mapped == (rows == 1000)
+    assert client.submit(np.sum, made, workers=[0]).result() == seen.sum()
+    until(lambda: client.run(segments) == before, "the segments to close")
+
+
 def test_exit_in_a_task_ends_only_the_task(p):
     with pytest.raises(RuntimeError, match=r"SystemExit\(3\)"):
         p.dask().submit(lambda: __import__("sys").exit(3), workers=[0]).result()
