@@ -1,11 +1,10 @@
 """The cell magics."""
 
-import contextlib
 
 from IPython.core.magic import Magics, cell_magic, magics_class
 
 import pool
-from magics.parsing import HelpShown, Parser, split
+from magics.parsing import Parser, as_magic, split
 
 
 def open_pool() -> "pool.Pool":
@@ -31,7 +30,7 @@ class CellMagics(Magics):
         )
         parser.add_argument("workers", nargs="?", type=int, metavar="N", help="the first N workers")
         parser.add_argument("--ranks", metavar="0,2-3", help="these workers")
-        with contextlib.suppress(HelpShown):
+        with as_magic():
             assert self.shell is not None
             chosen = parser.read(split(line))
             # The blank line stands for the magic's own, so that line numbers match the editor's.

@@ -1,8 +1,10 @@
 """Reading a magic's line."""
 
 import argparse
+import contextlib
 import difflib
 import shlex
+from collections.abc import Iterator
 from typing import Any, NoReturn
 
 from pool import ConfigError
@@ -10,6 +12,18 @@ from pool import ConfigError
 
 class HelpShown(Exception):
     pass
+
+
+@contextlib.contextmanager
+def as_magic() -> Iterator[None]:
+    """Ends quietly after --help, and shows an interrupt without the pool's own frames."""
+    try:
+        yield
+    except HelpShown:
+        pass
+    except KeyboardInterrupt as error:
+        vars(error).setdefault("_render_traceback_", lambda: ["KeyboardInterrupt"])
+        raise
 
 
 class Parser(argparse.ArgumentParser):

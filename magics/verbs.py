@@ -1,6 +1,5 @@
 """`%pool` and its verbs."""
 
-import contextlib
 import inspect
 from collections.abc import Callable
 from typing import Any
@@ -10,7 +9,7 @@ from IPython.display import display
 
 import pool
 from magics.cells import open_pool
-from magics.parsing import HelpShown, Parser, split, with_guess
+from magics.parsing import Parser, as_magic, split, with_guess
 from pool._config import add_option_flags  # so that every profile key is a flag
 
 NO_POOL = "No pool is open. Open one with %pool open."
@@ -104,6 +103,7 @@ def _priority(level: str | None) -> object:
 
 def _validate_arguments(parser: Parser) -> None:
     parser.add_argument("profile", nargs="?")
+    parser.add_argument("--timeout", default="10m", help="how long to wait in the queue")
     add_option_flags(parser)
 
 
@@ -163,7 +163,7 @@ class PoolMagic(Magics):
         add_arguments, act = VERBS[verb]
         parser = Parser(f"%pool {verb}")
         add_arguments(parser)
-        with contextlib.suppress(HelpShown):
+        with as_magic():
             result = act(**parser.read(words))
             if isinstance(result, pool.Pool):
                 display(result)  # also from the middle of a cell

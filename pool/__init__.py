@@ -30,7 +30,9 @@ if TYPE_CHECKING:
     from pool._pool import Pool
     from pool._schedulers import Priorities
     from pool._spmd import spmd
-    from pool._validation import validate
+    from pool._tasks.errors import LoopError
+    from pool._tasks.queues import Queue
+    from pool._validation import Validation, validate
 
 __all__ = [
     "Composite",
@@ -38,16 +40,19 @@ __all__ = [
     "DeadlockError",
     "Gpu",
     "Job",
+    "LoopError",
     "MissingEntryError",
     "Pool",
     "PoolClosedError",
     "PoolError",
     "PoolWarning",
     "Priorities",
+    "Queue",
     "SchedulerError",
     "SpmdError",
     "StartError",
     "TransferError",
+    "Validation",
     "WorkerLostError",
     "__version__",
     "attach",
@@ -66,9 +71,11 @@ __all__ = [
 _HOMES = {
     "Composite": "_blocks.composite",
     "Gpu": "_gpu",
+    "LoopError": "_tasks.errors",
     "Priorities": "_schedulers",
+    "Queue": "_tasks.queues",
     "spmd": "_spmd",
-    "validate": "_validation",
+    **dict.fromkeys(["Validation", "validate"], "_validation"),
     "Job": "_job_view",
     "Pool": "_pool",
     **dict.fromkeys(["attach", "current", "job_script", "open"], "_opening"),

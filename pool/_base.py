@@ -62,10 +62,11 @@ class BasePool:
         self._around_block: Callable[[], contextlib.AbstractContextManager[object]] = (
             contextlib.nullcontext
         )
-        self.job = Job(link)
+        self.job: Job = Job(link)
         if (ipython := sys.modules.get("IPython")) and (shell := ipython.get_ipython()):
-            shell.events.register("post_run_cell", self._tidy)
-            self._cleanups.callback(shell.events.unregister, "post_run_cell", self._tidy)
+            for event in ("pre_run_cell", "post_run_cell"):
+                shell.events.register(event, self._tidy)
+                self._cleanups.callback(shell.events.unregister, event, self._tidy)
         link.start()
 
     # State
@@ -333,9 +334,9 @@ class BasePool:
     def restart(self) -> None:
         """Replace every worker, inside the same job. All variables on the workers are lost."""
         self.wait()
-        self._replace(list(range(self.size)))
+        self._replace(list(range(self.size)), afresh=True)
 
-    def _replace(self, ranks: list[int]) -> list[int]:
+    def _replace(self, ranks: list[int], *, afresh: bool = False) -> list[int]:
         link, workers = self._link, self._runner.workers
 
         def failed() -> dict[int, str]:
@@ -343,7 +344,7 @@ class BasePool:
             return {rank: own["reason"] for rank, own in facts.items() if own["state"] == "lost"}
 
         with self._runner.turn():
-            link.ask("replace", ranks=ranks)
+            link.ask("replace", ranks=ranks, afresh=afresh)
             settled = link.wait_until(
                 lambda: all(workers.is_free(rank) or rank in failed() for rank in ranks),
                 _REPLACEMENT_SECONDS,

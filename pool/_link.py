@@ -6,6 +6,7 @@ which can strike at any instruction, never leaves half a message sent or an answ
 
 import contextlib
 import itertools
+import math
 import os
 import subprocess
 import threading
@@ -13,12 +14,12 @@ import time
 import traceback
 from collections import deque
 from collections.abc import Callable
-from concurrent.futures import Future
 from socket import socketpair
 from typing import Any, TypeVar
 
 import zmq
 
+from pool._bell import Bell
 from pool._errors import PoolError
 from pool._job import end_without_head
 from pool._logs import tail
@@ -66,7 +67,7 @@ class Link:
 
         self._owns = owns
         self._head = head
-        self._changed = threading.Condition()
+        self._waiters: set[Bell] = set()
         self._chores: deque[Callable[[], object]] = deque()
         self._answers: set[int] = set()
         self._questions = itertools.count(1)
@@ -84,7 +85,7 @@ class Link:
         self.read(self._socket, self._from_head)
         self.read(watch_disconnect(self._socket), self._head_hung_up)
         connect(self._socket, self.keys, self.address, record.port)
-        self._socket.send(pack("hello", owns=owns, ask=0))
+        self._socket.send(pack("hello", owns=owns, pid=self._pid, ask=0))
         self._thread = threading.Thread(target=self._run, name="pool link", daemon=True)
 
     def __del__(self) -> None:
@@ -114,18 +115,21 @@ class Link:
 
     def call(self, work: Callable[[], T]) -> T | None:
         """Run `work` on the link's thread. None if the pool closed first."""
-        future: Future[T] = Future()
+        results: list[T] = []
+        errors: list[Exception] = []
 
         def chore() -> None:
             try:
-                future.set_result(work())
+                results.append(work())
             except Exception as error:
-                future.set_exception(error)
+                errors.append(error)
             self.notify()
 
         self.later(chore)
-        self.wait_until(future.done)
-        return future.result() if future.done() else None
+        self.wait_until(lambda: results or errors)
+        if errors:
+            raise errors.pop()
+        return results[0] if results else None
 
     def tell(self, kind: str, **fields: object) -> None:
         data = pack(kind, **fields)
@@ -140,8 +144,14 @@ class Link:
 
     def wait_until(self, condition: Callable[[], object], seconds: float | None = None) -> bool:
         """Also returns when the pool closes."""
-        with self._changed:
-            self._changed.wait_for(lambda: condition() or self.is_closed, seconds)
+        deadline = time.monotonic() + (math.inf if seconds is None else seconds)
+        bell = Bell()
+        try:
+            self._waiters.add(bell)
+            while not (condition() or self.is_closed) and (left := deadline - time.monotonic()) > 0:
+                bell.wait(min(left, TICK_SECONDS))  # on Windows, an interrupt does not end a wait
+        finally:
+            self._waiters.discard(bell)
         return bool(condition())
 
     def hang_up(self, reason: str) -> None:
@@ -163,8 +173,8 @@ class Link:
         self._timers.append((time.monotonic() + seconds, action))
 
     def notify(self) -> None:
-        with self._changed:
-            self._changed.notify_all()
+        for bell in self._waiters.copy():
+            bell.ring()
 
     def _run(self) -> None:
         try:

@@ -60,15 +60,16 @@ class Parcel(NamedTuple):
     # Its own mutable parts: their ids in the notebook, and their places in the pickle's memo.
     parts: dict[int, int]
     forward: list[int]  # workers on this host that get it from this one
+    optional: bool = False  # the block may not need it, so a failure to load it is no error
 
 
 class Cell(NamedTuple):
     filename: str
     lines: list[str]
     code: bytes  # marshalled: the body, and the last expression or None
-    assigns: frozenset[str]
-    defines: frozenset[str]
-    imports_all: bool
+    assigns: frozenset[str] = frozenset()
+    defines: frozenset[str] = frozenset()
+    imports_all: bool = False
 
 
 @dataclass
@@ -79,6 +80,7 @@ class Block:
     fetch: bool = False  # send the result back, and do not keep it
     context: Context | None = None
     imports: list[str] = field(default_factory=list)
+    replays: list[str] = field(default_factory=list)  # earlier cells' import statements
     parcels: list[Parcel] = field(default_factory=list)
     composites: dict[str, Slot | None] = field(default_factory=dict)
 
@@ -116,10 +118,14 @@ class Done:
     ledger: Ledger = field(default_factory=Ledger)
     loaded: list[str] = field(default_factory=list)
     kept: dict[str, Summary] = field(default_factory=dict)
-    rebound: set[str] = field(default_factory=set)
+    assigned: set[str] = field(default_factory=set)  # the rest of `kept` is as it was before
     defined: set[str] = field(default_factory=set)
     deleted: set[str] = field(default_factory=set)
     result: Inline = None
     failure: Failure | None = None
     interrupted: bool = False
     notes: list[str] = field(default_factory=list)
+
+    @property
+    def succeeded(self) -> bool:
+        return self.failure is None and not self.interrupted

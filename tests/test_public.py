@@ -36,6 +36,7 @@ import sys, pool
 assert "numpy" not in sys.modules
 with pool.open("local", 1) as p:
     p.spmd(int)
-print(*{"dask", "distributed", "cupy", "mpi4py", "IPython", "ipyparallel", "pynvml"} & set(sys.modules))
+heavy = {"dask", "distributed", "cupy", "mpi4py", "IPython", "ipyparallel", "pynvml"}
+print(*heavy & set(sys.modules))
 """
     assert subprocess.check_output([sys.executable, "-c", program], text=True).split() == []

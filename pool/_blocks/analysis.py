@@ -2,6 +2,7 @@
 
 import ast
 import contextlib
+import copy
 import functools
 import re
 from collections.abc import Iterable
@@ -31,7 +32,8 @@ class Names:
     mentions: set[str] = field(default_factory=set)
     assigns: set[str] = field(default_factory=set)
     defines: set[str] = field(default_factory=set)
-    imports_all: bool = False
+    # The statements behind each name that only imports define. "*" stands for unknown names.
+    imports: dict[str, list[str]] = field(default_factory=dict)
 
 
 def to_python(source: str) -> str:
@@ -63,6 +65,7 @@ def analyse(python: str) -> Names:
         for node in ast.walk(tree):
             if isinstance(node, ast.Constant) and isinstance(node.value, str):
                 names.wants.update(_WORD.findall(node.value))
+    names.wants = {name for name in names.wants if name.strip("_")}  # `_` is IPython's last output
     return names
 
 
@@ -132,12 +135,13 @@ class _Walk:
                 certain |= self.block([annotation, value, target if value else None], certain)
             case ast.NamedExpr(target, value):
                 self.block([value, target], certain)
-            case ast.alias("*"):
-                names.imports_all = True
-            case ast.alias(name, alias):
-                self._bind(alias or name.partition(".")[0], certain, names.defines)
             case ast.Import(aliases) | ast.ImportFrom(_, aliases):
-                certain |= self.block(aliases, certain)
+                for alias in aliases:
+                    name, single = alias.asname or alias.name.partition(".")[0], copy.copy(node)
+                    single.names = [alias]
+                    names.imports.setdefault(name, []).append(ast.unparse(single))
+                    if name != "*":
+                        self._bind(name, certain, names.defines)
             case ast.If(test, body, orelse):
                 self._visit(test, certain)
                 certain |= self.block(body, certain) & self.block(orelse, certain)
@@ -164,6 +168,7 @@ class _Walk:
             case _ if isinstance(node, _DEFINITIONS):
                 self._defer(node, certain)
                 self._bind(node.name, certain, names.defines)
+                names.imports.pop(node.name, None)
             case _ if isinstance(node, _EXPRESSION_SCOPES):
                 if isinstance(node, ast.Lambda | ast.GeneratorExp):
                     self._defer(node, certain)

@@ -41,6 +41,7 @@ class Holder(Protocol):
     # Given a Dask array and a block's workers, how to pickle the array for them.
     reduce_dask_array: Callable[[Any, list[int]], Any]
 
+    def tidy(self) -> None: ...
     def fetch(self, composite: "Composite", ranks: list[int]) -> list[Any]: ...
     def store(self, value: object, rank: int) -> Entry: ...
 
@@ -148,6 +149,8 @@ class Composite:
             )
 
     def _read(self, ranks: list[int]) -> list[Any]:
+        if self._holder.workers.awaited:
+            self._holder.tidy()  # a worker that was left behind may have answered since
         self._require(ranks, on_workers=False)
         literals = {rank: self._entries[rank].summary.literal for rank in ranks}
         remote = sorted(rank for rank, literal in literals.items() if literal is None)
@@ -206,12 +209,15 @@ class Composite:
     def _refuse(self, *_: object) -> NoReturn:
         raise TypeError(self._advice())
 
+    def __format__(self, spec: str) -> str:
+        return self._refuse() if spec else repr(self)
+
     def __getattr__(self, attribute: str) -> NoReturn:
         detail = "" if attribute.startswith("_") else f" {self._advice()}"
         raise AttributeError(f"A Composite has no {attribute!r}.{detail}")
 
     def __eq__(self, other: object) -> bool:
-        if isinstance(other, list | Composite):
+        if isinstance(other, list | tuple | Composite):
             return other is self or self.gather() == list(other)
         if isinstance(other, int | float | complex | str):
             self._refuse()  # `if count == 1:` would be quietly false

@@ -1,11 +1,11 @@
 """One block from its requests to its last answer, stopped early if anything goes wrong."""
 
-import threading
 import time
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from pool._bell import Bell
 from pool._blocks.deadlock import explain_deadlock, find_stuck
 from pool._blocks.workers import Workers
 from pool._comm.mailbox import Payload
@@ -41,7 +41,8 @@ class Exchange:
         self._has_news = False
         self._trouble_at: float | None = None
         self._aborted_at: float | None = None
-        self._over = threading.Event()
+        self._is_over = False
+        self._bell = Bell()
 
     @property
     def left_behind(self) -> list[int]:
@@ -62,12 +63,16 @@ class Exchange:
             self._abort()
             self._wait()
         finally:
-            if not self._over.is_set():
-                self._abort()
+            if not self._is_over:
+                if self._aborted_at is None:
+                    self._abort()
                 link.call(self._end)
 
     def _wait(self) -> None:
-        while not self._over.wait(_LOOK_SECONDS):
+        while not self._is_over:
+            self._bell.wait(_LOOK_SECONDS)
+            if self._is_over:
+                return
             now = time.monotonic()
             if self._workers.link.is_closed:
                 self.state_changed()
@@ -108,7 +113,7 @@ class Exchange:
         self, requests: Mapping[int, Block], parcels: Sequence[tuple[list[int], str, Payload]]
     ) -> None:
         workers = self._workers
-        workers.listener = self
+        workers.listener = workers.awaited[self.block] = self
         workers.send_releases()
         try:
             peers = workers.peers() if parcels else {}
@@ -117,6 +122,7 @@ class Exchange:
                 workers.mailbox.send([peers[rank] for rank in ranks], label, payload)
         except Exception as error:
             self.error = error
+            del workers.awaited[self.block]
             self._end()
             return
         for rank, request in requests.items():
@@ -127,7 +133,8 @@ class Exchange:
         if self._workers.listener is self:
             self._workers.listener = self._workers.between_blocks
             self._workers.mailbox.recall_segments()
-        self._over.set()
+        self._is_over = True
+        self._bell.ring()
 
     def answered(self, rank: int, answer: Done | Waiting) -> None:
         if isinstance(answer, Waiting):
@@ -159,14 +166,15 @@ class Exchange:
                 self._close(rank)
 
     def _check(self, rank: int) -> None:
-        if (done := self.done.get(rank)) and self._ends[rank] == 2:  # stdout and stderr
-            succeeded = done.failure is None and not done.interrupted
-            if rank in self.payloads or not (self._fetches and succeeded):
-                self._close(rank)
+        done = self.done.get(rank)
+        if done is None or self._ends[rank] < 2:  # stdout and stderr
+            return
+        if rank in self.payloads or not (self._fetches and done.succeeded):
+            self._close(rank)
 
     def _close(self, rank: int) -> None:
         self._open.discard(rank)
-        if not self._open:
+        if not self._open and not self._is_over:
             if self.lost:
                 self._abort()  # a stopped worker must not take the block up again
             self._end()

@@ -62,7 +62,8 @@ def left_behind_note(ranks: Sequence[int]) -> str:
     one = len(ranks) == 1
     return (
         f"{sentence(name_ranks(ranks))} {'has' if one else 'have'} not stopped: compiled code "
-        f"cannot be interrupted. %pool stacks shows where. Wait for {'it' if one else 'them'}, or "
+        "cannot be interrupted, and a bare `except:` catches interrupts. "
+        f"%pool stacks shows where. Wait for {'it' if one else 'them'}, or "
         f"run %pool repair, which replaces {'it and loses its' if one else 'them and loses their'} "
         "variables."
     )
@@ -135,7 +136,9 @@ def spmd_error(text: str, errors: Mapping[int, BaseException]) -> SpmdError:
                 "__reduce__": lambda self: (spmd_error, (text, self.errors)),
             }
             error: SpmdError = type("SpmdError", (SpmdError, kind), members)(text, errors)
-            if isinstance(first, OSError):
-                error.errno, error.filename = first.errno, first.filename  # type: ignore[attr-defined]
+            for name in set(dir(first)) - set(dir(SpmdError)) - {"errors"}:
+                with contextlib.suppress(Exception):  # a handler may read `errno` or `returncode`
+                    if not callable(value := getattr(first, name)):
+                        setattr(error, name, value)
             return error
     return SpmdError(text, errors)

@@ -5,8 +5,8 @@ from collections import defaultdict
 from typing import Any
 
 from pool._blocks.composite import Composite, Entry
+from pool._blocks.holdings import Namespace
 from pool._blocks.runner import Runner
-from pool._blocks.variables import Namespace
 from pool._protocol import Forget, Summary
 
 

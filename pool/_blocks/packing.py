@@ -5,6 +5,8 @@ optimizer would update a copy. So each variable's mutable parts are remembered o
 later variable refers to the ones that the worker has already.
 """
 
+import functools
+import gc
 import types
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
@@ -12,6 +14,8 @@ from typing import Any
 import numpy as np
 import xxhash
 
+from pool._comm import definitions
+from pool._comm.mailbox import Payload
 from pool._comm.pickling import Packer
 
 # Past this many objects, only the value itself can be shared with another variable.
@@ -23,39 +27,89 @@ _UNSHARED = (
 )
 
 
+class _BlockPacker(Packer):
+    """Only `whole_class` replaces what a worker knows of a class. `brief` leaves the rest out."""
+
+    def __init__(
+        self,
+        namespace: dict[str, Any],
+        reduce_dask_array: Callable[[Any], Any],
+        whole_class: type | None,
+        *,
+        brief: bool,
+    ) -> None:
+        super().__init__(namespace, from_notebook=True, reduce_dask_array=reduce_dask_array)
+        self.classes: list[type] = []
+        self._whole_class = whole_class
+        self._brief = brief
+
+    def reduce_class(self, cls: type, by_value: tuple[Any, ...]) -> tuple[Any, ...]:
+        is_whole = cls is self._whole_class
+        recipe = definitions.reduce_class(cls, by_value, from_notebook=True, overwrite=is_whole)
+        if is_whole or not self._brief:
+            return recipe
+        self.classes.append(cls)
+        return str, (definitions.class_token(cls),)
+
+
 class Packed:
     def __init__(
         self,
         value: object,
         namespace: dict[str, Any],
         reduce_dask_array: Callable[[Any], Any],
-        present: Sequence[object] = (),
+        whole_class: type | None = None,
     ) -> None:
-        self._value = value
-        self._packer = Packer(namespace, from_notebook=True, reduce_dask_array=reduce_dask_array)
-        self.payload = self._packer.pack(value, present)
+        self.value = value
+        self._new_packer = functools.partial(
+            _BlockPacker, namespace, reduce_dask_array, whole_class
+        )
+        self._packer = self._new_packer(brief=True)
+        self._payload = self._packer.pack(value)
         self.reads = self._packer.reads
         self.mentions = self._packer.mentions
         self.composites = self._packer.composites
+        self.classes = self._packer.classes
 
     def fingerprint(self) -> bytes:
         digest = xxhash.xxh3_128()
-        for buffer in self.payload:
+        for buffer in self._payload:
             digest.update(buffer)
         return digest.digest()
 
-    def memo(self) -> dict[int, tuple[int, Any]]:
-        """By id: each pickled object's place in the memo, and the object."""
-        memo: dict[int, tuple[int, Any]] = self._packer.memo.copy()
-        return memo
+    def objects(self) -> dict[int, Any]:
+        """All that pickling met, by id."""
+        return {part: item for part, (_, item) in self._packer.memo.copy().items()}
 
-    def shareable(self, ids: Iterable[int], memo: dict[int, tuple[int, Any]]) -> list[int]:
+    def for_sending(self, present: Sequence[object], lends: bool) -> tuple[Payload, dict[int, int]]:
+        """The payload and, if it `lends`, the place of each part in the pickle's memo."""
+        if not (present or lends or self.classes):
+            return self._payload, {}
+        packer = self._new_packer(brief=False)
+        payload = packer.pack(self.value, present)
+        memo = packer.memo.copy() if lends else {}
         if len(memo) > MOST_PARTS:
-            return [id(self._value)] if id(self._value) in memo else []
-        kinds = {type(item) for _, item in memo.values()}
-        shareable = {kind for kind in kinds if not issubclass(kind, _UNSHARED)}
-        # pandas copies shared innards before it writes, by bookkeeping that pickling loses.
-        if in_pandas := {k for k in kinds if str(k.__module__).partition(".")[0] == "pandas"}:
-            shareable -= {k for k in in_pandas if k.__name__ not in ("DataFrame", "Series")}
-            shareable.discard(np.ndarray)
-        return [part for part in ids if type(memo[part][1]) in shareable]
+            memo = {id(self.value): memo[id(self.value)]}
+        # What both picklings met is the value's own, and no by-product of pickling.
+        own = {part: memo[part][1] for part in memo.keys() & self._packer.memo.copy().keys()}
+        kinds = {kind for kind in set(map(type, own.values())) if not issubclass(kind, _UNSHARED)}
+        in_pandas = set(filter(_is_pandas, kinds))
+        hidden = _inside_pandas(item for item in own.values() if type(item) in in_pandas)
+        parts = (part for part, item in own.items() if type(item) in kinds and part not in hidden)
+        return payload, {part: memo[part][0] for part in parts}
+
+
+def _is_pandas(kind: type) -> bool:
+    return str(kind.__module__).partition(".")[0] == "pandas"
+
+
+def _inside_pandas(objects: Iterable[object]) -> set[int]:
+    """pandas copies shared innards before it writes, by bookkeeping that pickling loses."""
+    seen: dict[int, object] = {}
+    waiting = list(objects)
+    while waiting:
+        if id(item := waiting.pop()) not in seen:
+            seen[id(item)] = item
+            if _is_pandas(type(item)) or type(item) in (tuple, list, dict):
+                waiting += gc.get_referents(item)
+    return {i for i, item in seen.items() if type(item).__name__ not in ("DataFrame", "Series")}

@@ -6,34 +6,32 @@ import linecache
 import marshal
 import sys
 import threading
-import warnings
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
-from pool._blocks import deadlock, failures
+from pool._blocks import failures
 from pool._blocks.analysis import Names, analyse, compile_cell, to_python
+from pool._blocks.binding import Binding
 from pool._blocks.composite import Composite, Entry
 from pool._blocks.context import ContextWatch
 from pool._blocks.exchange import Exchange
-from pool._blocks.variables import Holdings, Namespace, Shipment
+from pool._blocks.holdings import Holdings, Namespace
+from pool._blocks.shipment import Shipment
+from pool._blocks.trouble import raise_trouble
 from pool._blocks.workers import Workers
 from pool._comm.mailbox import Payload
 from pool._comm.pickling import unpack
 from pool._errors import (
-    DeadlockError,
     PoolError,
-    PoolWarning,
     TransferError,
     WorkerLostError,
-    interruption,
 )
 from pool._frames import CELL_PREFIX
 from pool._link import Link
-from pool._output import BetweenBlocks, new_output, say
-from pool._protocol import RESULT, Block, Cell, Forget
-from pool._ranks import name_ranks
+from pool._output import BetweenBlocks, new_output
+from pool._protocol import Block, Cell
 
 if TYPE_CHECKING:
     import dask.array
@@ -66,9 +64,11 @@ class Runner:
         self.is_running = False
         self._link = link
         self.context = ContextWatch(self.workers)
-        self._blocks = itertools.count(1)
+        self._last_block = 0
         self._lock = threading.RLock()
+        self._unsettled: dict[int, Binding] = {}
         link.on_tick.append(self._between_blocks.flush)
+        link.on_state.append(lambda: self._between_blocks.flush(at_once=link.is_closed))
 
     @contextlib.contextmanager
     def turn(self) -> Iterator[None]:
@@ -87,19 +87,20 @@ class Runner:
         return used or self.is_running
 
     def tidy(self) -> None:
-        """Free on the workers what the notebook has let go of."""
+        """Take in late answers, and free on the workers what the notebook has let go of."""
         if self._lock.acquire(blocking=False):
             try:
-                while self.workers.late_answers:
-                    identity, done = self.workers.late_answers.popleft()
-                    changed = {*done.loaded, *done.rebound, *done.deleted, *done.defined}
-                    for name in changed | done.kept.keys():
-                        self.holdings.release(name, identity)
-                    slots = [(done.block, name) for name in done.kept]
-                    self.workers.forget([identity], Forget(sorted(changed), slots))
+                self._settle()
                 self.holdings.drop_stale()
             finally:
                 self._lock.release()
+
+    def _settle(self) -> None:
+        for block, binding in list(self._unsettled.items()):
+            binding.take_answers()
+            if binding.is_complete:
+                del self._unsettled[block]
+                self.workers.awaited.pop(block, None)
 
     def run_cell(self, source: str, namespace: Namespace, ranks: list[int]) -> None:
         filename = f"{CELL_PREFIX} {next(_cell_numbers)}>"
@@ -109,30 +110,26 @@ class Runner:
         code = marshal.dumps(compile_cell(python, filename))
         names = analyse(python)
         assigns, defines = frozenset(names.assigns), frozenset(names.defines)
-        cell = Cell(filename, lines, code, assigns, defines, names.imports_all)
+        cell = Cell(filename, lines, code, assigns, defines, "*" in names.imports)
         with self.turn():
             shipment = self._prepare(namespace, ranks)
             # Composites cost nothing to bind, and a cell that fails early then keeps their values.
             rebound = {name for name in assigns if isinstance(namespace.get(name), Composite)}
             shipment.add_names(names.needs, names.wants | rebound, names.mentions)
-            with self._run(shipment, ranks, cell=cell) as exchange:
-                self._bind(exchange, shipment, names, namespace)
+            self._run(shipment, ranks, names, namespace, cell=cell)
 
-    def call(self, call: Callable[[], Any], ranks: list[int]) -> Composite:
+    def call(self, call: Callable[[], Any], ranks: list[int], *, follow: bool = True) -> Composite:
         with self.turn():
             shipment = self._prepare(main_namespace(), ranks)
-            shipment.add_call(call, "The function or one of its arguments")
-            with self._run(shipment, ranks) as exchange:
-                entries = self._entries(exchange, RESULT)
-        return Composite(self, ranks, entries, reads=frozenset(shipment.reads))
+            shipment.add_call(call, "The function or one of its arguments", follow=follow)
+            return self._run(shipment, ranks, Names(), main_namespace())[1].result()
 
     def gather(self, call: Callable[[], Any], ranks: list[int]) -> list[Any]:
         """Like `call`, but the results come back and are not kept."""
         with self.turn():
             shipment = self._prepare(main_namespace(), ranks)
             shipment.add_call(call, "The value", follow=False)
-            with self._run(shipment, ranks, fetch=True) as exchange:
-                payloads = exchange.payloads
+            payloads = self._run(shipment, ranks, Names(), {}, fetch=True)[0].payloads
         try:
             return [unpack(payloads.pop(rank)) for rank in ranks]
         except Exception as error:
@@ -145,7 +142,7 @@ class Runner:
         return self.gather(partial(_same, composite), ranks)
 
     def store(self, value: object, rank: int) -> Entry:
-        return self.call(partial(_same, value), [rank])._entries[rank]
+        return self.call(partial(_same, value), [rank], follow=False)._entries[rank]
 
     def _prepare(self, namespace: Namespace, ranks: list[int]) -> Shipment:
         for hook in self.before_block:
@@ -164,6 +161,10 @@ class Runner:
                 r: facts[r]["reason"] for r in ranks if facts[r]["state"] in ("lost", "stopped")
             }
 
+        if workers.listener is workers.between_blocks and (
+            stuck := [r for r in ranks if workers.identity(r) in workers.busy]
+        ):
+            link.tell("abort", ranks=stuck, block=self._last_block)  # it may have caught the first
         link.wait_until(lambda: lost() or all(map(workers.is_free, ranks)), STRAGGLER_SECONDS)
         if link.state["ending"]:
             raise failures.ended_error(link.state, link.record.line)
@@ -173,14 +174,19 @@ class Runner:
             reasons = dict.fromkeys(stuck, "it is still running an earlier block")
             raise WorkerLostError(f"Nothing was run. {failures.left_behind_note(stuck)}", reasons)
 
-    @contextlib.contextmanager
     def _run(
-        self, shipment: Shipment, ranks: list[int], *, cell: Cell | None = None, fetch: bool = False
-    ) -> Iterator[Exchange]:
-        """Yields whatever the outcome, so that what was assigned is kept; then raises."""
+        self,
+        shipment: Shipment,
+        ranks: list[int],
+        names: Names,
+        namespace: Namespace,
+        *,
+        cell: Cell | None = None,
+        fetch: bool = False,
+    ) -> tuple[Exchange, Binding]:
         assert self._link.greeting is not None
         # The epoch keeps the ids of an owner that attaches above those of the last one.
-        block = (self._link.greeting["epoch"] << 32) + next(self._blocks)
+        block = self._last_block = max(self._last_block, self._link.greeting["epoch"] << 32) + 1
         imports = shipment.imports()
         requests = {rank: Block(block, ranks, cell, fetch, imports=imports) for rank in ranks}
         for name, composite in shipment.composites.items():
@@ -188,23 +194,29 @@ class Runner:
             for rank in ranks:
                 if definition is None or self.workers.identity(rank) not in definition.workers:
                     requests[rank].composites[name] = slots.get(rank)
+        for rank, statements in shipment.replays.items():
+            requests[rank].replays = statements
         large = self._route(shipment, requests)
         self.context.attach(requests)
 
         output = new_output(self._link.record.folder, len(ranks))
         exchange = Exchange(self.workers, block, ranks, output)
+        binding = Binding(self.holdings, exchange, shipment, names, namespace)
+        # Noted first, so that however this call is cut short, `tidy` takes the answers in.
+        self._unsettled[block] = binding
         try:
             exchange.run(requests, large)
         finally:
             large.clear()
             shipment.parcels.clear()
-            for rank, done in exchange.done.items():
+            for rank in list(exchange.done):
                 self.context.confirm(exchange.identities[rank], requests[rank])
-                for name in done.loaded:
-                    self.holdings.held[name].workers.add(exchange.identities[rank])
-            yield exchange
+            if exchange.error is not None:
+                del self._unsettled[block]
+            self._settle()
             output.finish()
-        self._raise_trouble(exchange, shipment)
+        raise_trouble(exchange, shipment, self._link)
+        return exchange, binding
 
     def _route(
         self, shipment: Shipment, requests: Mapping[int, Block]
@@ -223,97 +235,3 @@ class Runner:
             for rank in ranks:
                 requests[rank].parcels.append(parcel._replace(forward=forwards.get(rank, [])))
         return large
-
-    def _entries(self, exchange: Exchange, name: str) -> dict[int, Entry]:
-        return {
-            rank: Entry(
-                self.workers, exchange.identities[rank], (done.block, name), done.kept[name]
-            )
-            for rank, done in exchange.done.items()
-            if name in done.kept
-        }
-
-    def _bind(
-        self, exchange: Exchange, shipment: Shipment, names: Names, namespace: Namespace
-    ) -> None:
-        answers = exchange.done.values()
-        reads = frozenset(shipment.reads | names.deferred)
-        deleted = set()
-        for rank, done in exchange.done.items():
-            deleted |= done.deleted
-            for name in done.deleted:
-                self.holdings.release(name, exchange.identities[rank])
-            for name in done.defined:
-                self.holdings.define(name, namespace, exchange.identities[rank], reads)
-        assigned = {name for done in answers for name in done.kept}
-        if len(answers) == len(exchange.ranks) and not any(
-            d.failure or d.interrupted for d in answers
-        ):
-            # A name that no worker assigned must not go on showing an older value.
-            assigned |= {
-                name
-                for name in names.assigns - deleted - names.defines
-                if name.strip("_")
-                and name not in self.holdings.held
-                and name not in self.holdings.definitions
-            }
-        for name in (assigned | (deleted & shipment.composites.keys())) - {"spmd"}:
-            ranks, entries = exchange.ranks, self._entries(exchange, name)
-            old = shipment.composites.get(name)
-            if old is not None and (name in names.needs or name in names.wants):
-                # An update, not a new variable: workers outside the block keep their entries.
-                ranks = sorted({*ranks, *old._ranks})
-                entries = {
-                    r: e for r, e in old._entries.items() if r not in exchange.done
-                } | entries
-            if not entries and name in deleted:
-                namespace.pop(name, None)
-                continue
-            inert = all(
-                e.summary.literal or e.summary.dtype not in ("", "object") for e in entries.values()
-            )
-            composite = Composite(self, ranks, entries, name, frozenset() if inert else reads)
-            self.holdings.bind(name, namespace, composite)
-
-    def _raise_trouble(self, exchange: Exchange, shipment: Shipment) -> None:
-        state, ranks = self._link.state, exchange.ranks
-        notes = defaultdict(list)
-        for rank, done in exchange.done.items():
-            for note in done.notes:
-                notes[note].append(rank)
-        for note, members in notes.items():
-            _warn(f"{failures.sentence(name_ranks(members))} {note}.")
-        behind = [failures.left_behind_note(r)] if (r := exchange.left_behind) else []
-        if exchange.interrupted:
-            for note in behind:
-                say(note, error=True)
-            raise interruption("The block was stopped. What it had assigned so far is kept.")
-        if exchange.error is not None:
-            raise exchange.error
-        if exchange.lost:
-            if state["ending"]:
-                raise failures.ended_error(state, self._link.record.line)
-            error = failures.lost_error(exchange.lost, state["workers"])
-            raise WorkerLostError("\n".join([str(error), *behind]), error.reasons)
-        if failed := {rank: done.failure for rank, done in exchange.done.items() if done.failure}:
-            hints = shipment.unsent | {
-                name: f"`{name}` is a Composite with no entry on {name_ranks(missing)}: it was "
-                "never assigned there, or that worker has been replaced since."
-                for name, composite in shipment.composites.items()
-                if (missing := set(ranks) - composite._slots().keys())
-            }
-            raise failures.failure_error(failed, ranks, hints, behind)
-        if exchange.deadlock:
-            raise DeadlockError("\n".join([exchange.deadlock, *behind]))
-        if any(done.interrupted for done in exchange.done.values()):
-            raise failures.ended_error(state, "") if state["ending"] else KeyboardInterrupt
-        left = {ranks.index(rank): done.ledger for rank, done in exchange.done.items()}
-        if mismatch := deadlock.explain_mismatch(left, ranks):
-            raise DeadlockError(mismatch)
-        if unreceived := deadlock.explain_unreceived(left):
-            _warn(unreceived)
-
-
-def _warn(text: str) -> None:
-    # With no registry it shows each time, and with this file name it shows no line of ours.
-    warnings.warn_explicit(text, PoolWarning, "spmd", 0)

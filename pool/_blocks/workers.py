@@ -34,7 +34,8 @@ class Workers:
         self.link = link
         self.between_blocks = self.listener = between_blocks
         self.busy: set[str] = set()
-        self.late_answers: deque[tuple[str, Done]] = deque()
+        # By block. An answer can come long after its block has stopped being the listener.
+        self.awaited: dict[int, Listener] = {}
         self._reached: set[str] = set()
         self._ranks: dict[str, int] = {}
         self._released: deque[tuple[str, Slot]] = deque()
@@ -131,12 +132,10 @@ class Workers:
                 self._reached.add(identity)
                 self.link.notify()
                 continue
+            if listener := self.awaited.get(answer.block):
+                listener.answered(self._ranks[identity], answer)
             if isinstance(answer, Done):
                 self.busy.discard(identity)
-            if answer.block == self.listener.block:
-                self.listener.answered(self._ranks[identity], answer)
-            elif isinstance(answer, Done):
-                self.late_answers.append((identity, answer))
                 self.link.notify()
 
     def _from_mailbox(self) -> None:

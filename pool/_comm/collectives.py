@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from pool._comm import definitions
+from pool._comm.joining import join
 from pool._comm.messages import Collective, Messages
 from pool._comm.pickling import pack, unpack
 
@@ -101,22 +102,8 @@ def gather(link: Messages, value: Any, root: int | None) -> Any:
 def cat(link: Messages, value: Any, axis: int, root: int | None) -> Any:
     subject = link.begin_collective(f"cat(axis={axis}{'' if root is None else f', root={root}'})")
     values = _collect(link, subject, value, root or 0)
-    joined = None if values is None else _join(values, axis)
+    joined = None if values is None else join(values, axis)
     return _spread(link, subject, joined, 0) if root is None else joined
-
-
-def _join(values: list[Any], axis: int) -> Any:
-    first = values[0]
-    if axis == 0 and type(first) in (list, tuple) and all(type(v) is type(first) for v in values):
-        return type(first)(copy.deepcopy(item) for value in values for item in value)
-    if type(first) in (str, bytes):
-        return first[:0].join(values)
-    if type(first).__module__.partition(".")[0] == "pandas":
-        import pandas
-
-        return pandas.concat(values, axis=axis)
-    # NumPy hands CuPy arrays to CuPy, so they stay on the GPU.
-    return np.concatenate([np.atleast_1d(value) for value in values], axis=axis)
 
 
 def scatter(link: Messages, values: Sequence[Any] | None, root: int) -> Any:
@@ -151,6 +138,8 @@ def _add_or_agree(left: Any, right: Any) -> Any:
 
 def plus(link: Messages, value: Any, root: int | None) -> Any:
     subject = _begin(link, "plus", root)
+    if getattr(value, "dtype", None) == np.bool_ and hasattr(value, "astype"):
+        value = value.astype(np.int64)  # NumPy's + would be a logical or, and not a count
     if link.size == 1:
         return copy.deepcopy(value)
     is_large = (

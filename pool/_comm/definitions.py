@@ -11,6 +11,7 @@ import dis
 import functools
 import linecache
 import marshal
+import re
 import secrets
 import sys
 import types
@@ -70,6 +71,8 @@ def names_in(code: types.CodeType) -> tuple[frozenset[str], frozenset[str]]:
             inner_reads, inner_mentions = names_in(constant)
             reads |= inner_reads
             mentions |= inner_mentions
+        elif isinstance(constant, str) and mentions & {"query", "eval"}:
+            reads.update(re.findall(r"@([^\W\d]\w*)", constant))  # pandas: df.query("x > @limit")
     return frozenset(reads), frozenset(mentions)
 
 
@@ -90,27 +93,30 @@ def _load_code(data: bytes, source: str) -> types.CodeType:
 
 
 def reduce_function(function: types.FunctionType) -> tuple[Any, ...]:
-    cells = {}
-    for index, cell in enumerate(function.__closure__ or ()):
-        try:
-            cells[index] = cell.cell_contents
-        except ValueError:
-            continue  # not yet assigned
     attributes = {name: getattr(function, name) for name in _FUNCTION_ATTRIBUTES}
-    return _new_function, (function.__code__,), (attributes, cells), None, None, _fill_function
+    arguments = (function.__code__, function.__closure__)
+    return _new_function, arguments, attributes, None, None, _set_attributes
 
 
-def _new_function(code: types.CodeType) -> types.FunctionType:
-    closure = tuple(types.CellType() for _ in code.co_freevars)
+def _new_function(code: types.CodeType, closure: Any) -> types.FunctionType:
     return types.FunctionType(code, worker_namespace, closure=closure)
 
 
-def _fill_function(function: Any, state: tuple[dict[str, Any], dict[int, Any]]) -> None:
-    attributes, cells = state
+def _set_attributes(thing: object, attributes: dict[str, Any]) -> None:
     for name, value in attributes.items():
-        setattr(function, name, value)
-    for index, value in cells.items():
-        function.__closure__[index].cell_contents = value
+        setattr(thing, name, value)
+
+
+def reduce_cell(cell: types.CellType) -> tuple[Any, ...]:
+    """As an object of its own, so that functions which share a variable go on sharing it."""
+    try:
+        return _new_cell, (), {"cell_contents": cell.cell_contents}, None, None, _set_attributes
+    except ValueError:  # not yet assigned
+        return _new_cell, ()
+
+
+def _new_cell() -> types.CellType:
+    return types.CellType()
 
 
 def _register(cls: type, token: str) -> None:
@@ -120,13 +126,26 @@ def _register(cls: type, token: str) -> None:
 
 def name_cell_classes() -> None:
     """Give the classes that the running cell has defined the same token on every worker."""
-    for value in list(worker_namespace.values()):
-        if isinstance(value, type) and value.__module__ == "__main__" and value not in _tokens:
-            _register(value, f"cell:{running_block}:{value.__qualname__}")
+    classes = {name: cls for name, cls in dict(worker_namespace).items() if isinstance(cls, type)}
+    for name, cls in sorted(classes.items()):
+        if cls.__module__ == "__main__" and cls not in _tokens:
+            token = f"cell:{running_block}:{name}"
+            while token in _classes:  # the cell has bound the name again
+                token += "'"
+            _register(cls, token)
+
+
+def class_token(cls: type) -> str:
+    return _tokens[cls]
 
 
 def reduce_class(
-    cls: type, by_value: tuple[Any, ...], *, from_notebook: bool, home: str | None
+    cls: type,
+    by_value: tuple[Any, ...],
+    *,
+    from_notebook: bool,
+    overwrite: bool,
+    home: str | None = None,
 ) -> tuple[Any, ...]:
     """Wrap cloudpickle's recipe. `home` is the token of a destination that keeps its classes."""
     if cls not in _tokens:
@@ -139,10 +158,11 @@ def reduce_class(
     if home is not None and token.startswith(home):
         return _own_class, (token,)
     make, arguments, state, _, _, fill = by_value
-    # Pickling an instance caches this on its class, which would make the class look changed.
+    # Python adds these to a class as it is used, which would make the class look changed.
     state[0].pop("__slotnames__", None)
-    overwrite = from_notebook and token.startswith(_PROCESS)
-    setter = functools.partial(_fill_class, fill, overwrite)
+    if state[0].get("__annotations__") == {}:
+        del state[0]["__annotations__"]
+    setter = functools.partial(_fill_class, fill, overwrite and token.startswith(_PROCESS))
     return _find_class, (token, make, arguments), state, None, None, setter
 
 

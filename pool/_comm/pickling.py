@@ -13,6 +13,7 @@ import numpy as np
 
 from pool._comm import definitions
 from pool._comm.mailbox import Payload
+from pool._comm.recipes import special_recipe
 
 _PLAIN = frozenset({type(None), bool, int, float, complex, str, bytes})
 
@@ -68,6 +69,10 @@ class Packer(cloudpickle.Pickler):
             return definitions.reduce_function(obj)
         if kind is types.CodeType:
             return definitions.reduce_code(obj)
+        if kind is types.CellType:
+            return definitions.reduce_cell(obj)
+        if special := special_recipe(obj, from_notebook=self._from_notebook):
+            return special
         if is_gpu_array(obj):
             return _on_gpu, (obj.get(order="A"),)
         if self._reduce_dask_array and kind is getattr(
@@ -83,10 +88,14 @@ class Packer(cloudpickle.Pickler):
             raise TypeError("cannot pickle an open or closed file")
         recipe = super().reducer_override(obj)
         if isinstance(obj, type) and recipe is not NotImplemented and len(recipe) == 6:
-            return definitions.reduce_class(
-                obj, recipe, from_notebook=self._from_notebook, home=self._home
-            )
+            return self.reduce_class(obj, recipe)
         return recipe
+
+    def reduce_class(self, cls: type, by_value: tuple[Any, ...]) -> tuple[Any, ...]:
+        own = self._from_notebook
+        return definitions.reduce_class(
+            cls, by_value, from_notebook=own, overwrite=own, home=self._home
+        )
 
 
 class Unpacker(pickle.Unpickler):

@@ -5,10 +5,11 @@ job and it cancels the job, so a kernel killed at any moment leaves nothing behi
 """
 
 import asyncio
+import contextlib
 import signal
 import sys
 import time
-from collections.abc import Coroutine, Iterable
+from collections.abc import Coroutine, Iterable, Sequence
 from concurrent.futures import Future
 from textwrap import indent
 from typing import Any
@@ -48,7 +49,7 @@ class Head:
         self._job = JobWatch(job_request(record), self._changed)
         self._roster = Roster()
         self._logs = LogWriter(record.folder)
-        self._opener = opener
+        self._owning_process = opener
         self._owner: bytes | None = None
         self._owners_so_far = 0
         self._clients: set[bytes] = set()
@@ -87,7 +88,7 @@ class Head:
         self._tasks.add(task)
         task.add_done_callback(self._finished)
 
-    def _finished(self, task: asyncio.Task[None]) -> None:
+    def _finished(self, task: asyncio.Task[object]) -> None:
         self._tasks.discard(task)
         if not task.cancelled():
             task.result()
@@ -154,7 +155,7 @@ class Head:
         answer: Message = {}
         match message["kind"]:
             case "hello":
-                answer = self._greet(identity, owns=message["owns"])
+                answer = self._greet(identity, message["pid"], owns=message["owns"])
             case "busy":
                 self._last_use = time.monotonic()
             case "manifest":
@@ -173,7 +174,7 @@ class Head:
                     if not (node := self._roster.node_of(rank)).gone:
                         self._controller.dismiss(rank)
                         self._roster.reset(rank, node)
-                self._tell_nodes(message["ranks"], "start")
+                self._tell_nodes(message["ranks"], "start", afresh=message["afresh"])
                 self._publish()
             case "leave" if identity == self._owner:
                 self._owner = None
@@ -182,12 +183,14 @@ class Head:
         if "ask" in message:
             self._send(identity, pack("answer", ask=message["ask"], **answer))
 
-    def _greet(self, identity: bytes, *, owns: bool) -> Message:
+    def _greet(self, identity: bytes, pid: int, *, owns: bool) -> Message:
         if owns:
             self._check_owner()
             if self._owner is not None:
                 return {"refused": True}
             self._owner = identity
+            with contextlib.suppress(psutil.NoSuchProcess):
+                self._owning_process = psutil.Process(pid)
             self._owners_so_far += 1
             self._last_use = time.monotonic()
         self._clients.add(identity)
@@ -205,13 +208,14 @@ class Head:
                 self._send(node.identity, pack(kind, ranks=own, **fields))
 
     def _check_owner(self) -> None:
-        left = self._owner is not None and not self._send(self._owner, pack("tick"))
+        # Its connection alone proves nothing, since a child that it forked keeps that open.
+        is_gone = not is_alive(self._owning_process)
+        left = self._owner is not None and (is_gone or not self._send(self._owner, pack("tick")))
         if left:
             self._owner = None
             last_block = ((self._owners_so_far + 1) << 32) - 1
             self._tell_nodes(self._roster.workers, "abort", block=last_block)
-        orphaned = left or not is_alive(self._opener)
-        if orphaned and not self._record.keep:
+        if (left or is_gone) and not self._record.keep:
             self._end("the process that opened it is gone")
 
     # Nodes
@@ -284,9 +288,11 @@ class Head:
         if not self._ending:
             self._spawn(self._lose_unless_job_ended(node.ranks, reason))
 
-    async def _lose_unless_job_ended(self, ranks: Iterable[int], reason: str) -> None:
+    async def _lose_unless_job_ended(self, ranks: Sequence[int], reason: str) -> None:
         """A scheduler's signal arrives before its explanation, which is the better reason."""
         await self._job.await_end(1)
+        if self._job.scheduler.remote and any(self._roster.node_of(rank).gone for rank in ranks):
+            await self._job.await_end(3)
         self._lose(ranks, reason)
         for node in self._roster.nodes.values():
             for rank in node.ranks if node.gone else ():

@@ -162,11 +162,11 @@ class BetweenBlocks:
             self._output.feed(rank, kind, content)
             self._last_heard = time.monotonic()
 
-    def flush(self) -> None:
+    def flush(self, *, at_once: bool = False) -> None:
         """Called on the link's thread. A pause ends a stretch of output, and its limit."""
         output = self._output
         try:
-            if output is not None and time.monotonic() - self._last_heard > 0.1:
+            if output is not None and (at_once or time.monotonic() - self._last_heard > 0.1):
                 self._output = None
                 output.finish()
             elif output is not None:

@@ -77,8 +77,8 @@ class BlockRunner:
                 done.interrupted = True
             else:
                 done.failure = self._describe(error)
-        if block.cell is not None and self._before is not None:
-            self.store.record_changes(block.cell, self._before, done)
+        if self._before is not None:
+            self.store.record_changes(block.cell or Cell("", [], b""), self._before, done)
             definitions.name_cell_classes()
         self._before = None
         self._inner_cells.clear()
@@ -93,6 +93,10 @@ class BlockRunner:
         if not block.fetch:
             self._doing = "reloading an edited module"
             self.surroundings.reload_edited()
+        self._doing = "repeating an earlier cell's import"
+        for statement in block.replays:
+            with contextlib.suppress(ImportError):  # the cell may have tried several
+                exec(statement, self.store.namespace)
         self._doing = "binding Composites"
         self.store.bind(block.composites)
         self.store.namespace["spmd"] = spmd
@@ -102,16 +106,23 @@ class BlockRunner:
                 self._doing = "loading the function and its arguments"
                 call = self.store.load(parcel, payload)
                 continue
-            self._doing = f"loading the notebook's `{parcel.name}`"
-            self.store.namespace[parcel.name] = self.store.load(parcel, payload)
-            done.loaded.append(parcel.name)
+            what = f"`{parcel.name}`" if parcel.name.isidentifier() else "classes"
+            self._doing = f"loading the notebook's {what}"
+            try:
+                self.store.assign(parcel.name, self.store.load(parcel, payload))
+                done.loaded.append(parcel.name)
+            except Exception:
+                self.store.drop(parcel.name)
+                if not parcel.optional:
+                    raise
         del payloads
         for module in block.imports:
             with contextlib.suppress(ImportError):  # only a guess; a real need fails by itself
                 importlib.import_module(module)
         self._doing = ""
-        if block.cell is not None:
+        if not block.fetch:
             self._before = dict(self.store.namespace)
+        if block.cell is not None:
             self._with_cell_events(partial(self._run_cell, block.cell))
             return
         result = self._with_cell_events(partial(self.run_users_code, call))
@@ -141,11 +152,16 @@ class BlockRunner:
 
     def _with_cell_events(self, work: Callable[[], Any]) -> Any:
         """matplotlib shows its figures on these events."""
-        self._shell.events.trigger("pre_execute")
+        self._trigger("pre_execute")
         try:
             return work()
         finally:
-            self._shell.events.trigger("post_execute")
+            self._trigger("post_execute")
+
+    def _trigger(self, event: str) -> None:
+        # IPython's own `trigger` would print an interrupt and go on.
+        for callback in list(self._shell.events.callbacks[event]):
+            callback()
 
     def _run_cell(self, cell: Cell) -> None:
         linecache.cache[cell.filename] = (0, None, cell.lines, cell.filename)

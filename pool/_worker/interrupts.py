@@ -5,9 +5,11 @@ stop the next block, and one that comes early still stops its own.
 """
 
 import signal
+import sys
+import threading
 from collections.abc import Callable
 from types import FrameType
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from pool._worker.orders import Orders
 from pool._worker.pipes import BLOCK_ID
@@ -25,6 +27,7 @@ class Interrupts:
         self._shields = 0
         self.orders_ended = False
         signal.signal(signal.SIGINT, self._signalled)
+        sys.unraisablehook = self._unraisable
 
     def read_orders(self) -> None:
         try:
@@ -63,6 +66,19 @@ class Interrupts:
             if frame.f_code is Interrupts._exposed.__code__:
                 raise KeyboardInterrupt
             frame = frame.f_back
+
+    def _unraisable(self, failure: Any) -> None:
+        """An interrupt that lands in a finalizer goes no further, so it is sent again."""
+        if failure.exc_type is KeyboardInterrupt:
+            threading.Timer(0.01, self._signal_again).start()
+        else:
+            sys.__unraisablehook__(failure)
+
+    def _signal_again(self) -> None:
+        if sys.platform == "win32":
+            signal.raise_signal(signal.SIGINT)
+        else:
+            signal.pthread_kill(threading.main_thread().ident or 0, signal.SIGINT)
 
     def __enter__(self) -> None:
         self._shields += 1

@@ -49,6 +49,7 @@ class Settings:
     folder: str
     gpus: Assignment
     seed: int | None
+    repairs: int = 0  # a replacement must not repeat the random numbers of the worker before it
 
 
 def main(ends: WorkerEnds) -> NoReturn:
@@ -72,7 +73,9 @@ def _prepare_process(ends: WorkerEnds, settings: Settings) -> None:
     remember_visible(settings.gpus.gpus)
     if settings.gpus.gpus:
         pickling.to_gpu = lambda array: spmd.xp.asarray(array)
-    own, legacy = np.random.SeedSequence(settings.seed, spawn_key=(settings.rank,)).spawn(2)
+    own, legacy = np.random.SeedSequence(
+        settings.seed, spawn_key=(settings.rank, settings.repairs)
+    ).spawn(2)
     # Forked workers would otherwise all draw the same numbers from the global generators.
     np.random.seed(legacy.generate_state(8))
     random.seed(legacy.generate_state(8).tobytes())

@@ -50,6 +50,7 @@ class Store:
         self.namespace = namespace
         self._slots = definitions.worker_slots
         self._slot_of: dict[str, Slot] = {}
+        self._classes: dict[str, object] = {}
         self._parts: dict[str, dict[int, object]] = {}
 
     def load(self, parcel: Parcel, payload: Payload) -> Any:
@@ -61,9 +62,12 @@ class Store:
         self._slot_of.pop(parcel.name, None)
         return value
 
+    def assign(self, name: str, value: object) -> None:
+        (self.namespace if name.isidentifier() else self._classes)[name] = value
+
     def bind(self, composites: dict[str, Slot | None]) -> None:
         for name, slot in composites.items():
-            self._drop(name)
+            self.drop(name)
             if slot is not None:
                 if slot not in self._slots:
                     raise MissingEntryError(f"This worker no longer holds its entry of `{name}`.")
@@ -85,30 +89,32 @@ class Store:
             for name in cell.defines & now.keys()
             if name not in cell.assigns or isinstance(now[name], _DEFINITIONS)
         }
-        done.rebound = changed - done.defined
-        finished = done.failure is None and not done.interrupted
+        rebound = changed - done.defined
         # `os.environ[k] = v` and `Model.rate = 2` do not make variables of `os` and `Model`.
         stored_into = {
             name
             for name in (cell.assigns & now.keys()) - done.defined
-            if (finished and not isinstance(now[name], _DEFINITIONS)) or name in self._slot_of
+            if name.strip("_")
+            and (name in self._slot_of or not isinstance(now[name], _DEFINITIONS))
         }
+        # After a failure these are kept too, in case another worker has made a Composite of them.
+        done.assigned = rebound | (stored_into if done.succeeded else set())
         for name in done.deleted | changed:
             self._slot_of.pop(name, None)
             self._parts.pop(name, None)
-        for name in done.rebound | stored_into:
+        for name in rebound | stored_into:
             done.kept[name] = self.keep((done.block, name), now[name])
-            self._slot_of[name] = (done.block, name)
+        self._slot_of |= {name: (done.block, name) for name in done.assigned}
 
     def forget(self, order: Forget) -> None:
         slots = set(order.slots)
         if order.all_other_slots:
             slots = self._slots.keys() - slots
         for name in [*order.names, *(n for n, slot in self._slot_of.items() if slot in slots)]:
-            self._drop(name)
+            self.drop(name)
         for slot in slots:
             self._slots.pop(slot, None)
 
-    def _drop(self, name: str) -> None:
-        for table in (self.namespace, self._slot_of, self._parts):
+    def drop(self, name: str) -> None:
+        for table in (self.namespace, self._slot_of, self._parts, self._classes):
             table.pop(name, None)

@@ -5,7 +5,7 @@ import signal
 import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from typing import Any
 
 import zmq
@@ -145,6 +145,9 @@ class Supervisor:
                     child.kill()
                     self._forget(child)
                 for rank in message["ranks"]:
+                    old = self._settings[rank]
+                    repairs = 0 if message["afresh"] else old.repairs + 1
+                    self._settings[rank] = replace(old, repairs=repairs)
                     self._start(rank)
             case "abort":
                 for child in children:

@@ -1,5 +1,6 @@
 """Following the notebook's folder, module path, environment and edits to local modules."""
 
+import ast
 import contextlib
 import importlib
 import os
@@ -85,14 +86,27 @@ class Surroundings:
         self._block_began = time.time_ns()
         importlib.invalidate_caches()
         # A module finishes loading after those it imports, so this order reloads them first.
+        reloaded: set[str] = set()
         for name, (file, loaded) in self._loaded.items():
             version = _version(file)
-            if version not in (None, loaded) and (module := sys.modules.get(name)):
+            is_stale = version != loaded or (reloaded and reloaded & _imported_by(file))
+            if version is not None and is_stale and (module := sys.modules.get(name)):
+                self._loaded[name] = (file, None)  # so that a failure is met again
                 # Cached bytecode is trusted if an edit keeps the size and falls in the same second.
                 with contextlib.suppress(OSError, AttributeError, TypeError):
                     os.unlink(module.__cached__)
                 reload_in_place(module)
                 self._loaded[name] = (file, version)
+                reloaded.add(name.rpartition(".")[2])
+
+
+def _imported_by(file: str) -> set[str]:
+    """Modules from which this one has taken names, and so may hold their old values."""
+    try:
+        nodes = list(ast.walk(ast.parse(Path(file).read_bytes())))
+    except (OSError, SyntaxError, ValueError):
+        return set()
+    return {(n.module or "").rpartition(".")[2] for n in nodes if isinstance(n, ast.ImportFrom)}
 
 
 def _version(file: str) -> tuple[int, int] | None:

@@ -17,7 +17,8 @@ def test_files_and_their_edits_reach_a_node_without_the_folder(tmp_path, monkeyp
     (work / "shipped.py").write_text("def read(): return open('data/n.txt').read()\n")
     python.write_text(f"""#!/bin/sh
 [ "$SLURMD_NODENAME" = node1 ] && exec {sys.executable} "$@"
-exec unshare --mount sh -c 'mount -t tmpfs none {work} && cd / && exec "$@"' sh {sys.executable} "$@"
+hide='mount -t tmpfs none {work} && cd / && exec "$@"'
+exec unshare --mount sh -c "$hide" sh {sys.executable} "$@"
 """)
     python.chmod(0o755)
     monkeypatch.chdir(work)

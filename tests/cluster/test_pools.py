@@ -3,6 +3,7 @@
 import os
 import re
 import signal
+import time
 
 import numpy as np
 import pytest
@@ -159,3 +160,13 @@ def test_no_job_or_process_outlives_its_notebook(occupy, kernel, how):
 
 def test_terminating_papermill_cancels_the_job(tmp_path):
     terminate_papermill(tmp_path, "%pool open cluster 2")
+
+
+def test_loops_and_futures_across_two_nodes():
+    with pool.open("slurm", 4, nodes=2) as p:
+        names = {"data": np.arange(400_000).reshape(8, -1), "total": 0}
+        p.parfor("for i in range(8):\n    total += data[i].sum()", names)
+        assert names["total"] == names["data"].sum()
+        assert p.submit(np.negative, names["data"]).result().sum() == -names["total"]
+        hosts = p.map(lambda _: time.sleep(0.2) or pool.spmd.host, range(12))
+        assert set(hosts) == {"node1", "node2"}

@@ -63,6 +63,7 @@ def test_a_worker_in_compiled_code_is_shown_named_and_replaced(cells, capsys):
 def test_a_worker_that_stops_late_needs_no_repair(cells, tmp_path):
     cells["release"] = tmp_path / "release"
     cells["x"] = "the notebook's"
+    cells("step = 0")
     with pytest.raises(pool.SpmdError, match="Worker 1 has not stopped"):
         cells("""
             import signal, time
@@ -70,11 +71,44 @@ def test_a_worker_that_stops_late_needs_no_repair(cells, tmp_path):
             spmd.barrier()
             assert spmd.rank == 1
             while not release.exists(): time.sleep(0.01)
-            x = x + ' no more'
+            import json
+            x, step, rebound = x + ' no more', step + 1, 'late'
         """)
+    cells["rebound"] = "since"
     cells["release"].touch()
     until(lambda: cells.pool.state == "open", "the worker to finish")
-    assert cells.values("x") == ["the notebook's"] * 4
+    assert cells.values("x.endswith('more'), rebound") == [
+        (rank == 1, "since") for rank in range(4)
+    ]
+    assert cells["step"] == [0, 1, 0, 0]
+    assert cells.values("json.dumps(step)", ranks=[1]) == ["1"]
+
+
+def test_an_interrupt_that_lands_in_a_finalizer_is_not_lost(cells, capsys):
+    with pytest.raises(ZeroDivisionError) as caught:
+        cells("""
+            import time
+            class Slow:
+                def __del__(self):
+                    spmd.barrier()
+                    time.sleep(100)
+            Slow() if spmd.rank else spmd.barrier()
+            1 / spmd.rank
+            while True: time.sleep(0.01)
+        """)
+    assert "not stopped" not in str(caught.value)
+    assert "Exception ignored" not in capsys.readouterr().err
+
+
+def test_a_replacement_repeats_imports_and_never_runs_other_code(cells):
+    cells.here("def score(): return 'the notebook'")
+    cells("import os.path as paths, os\nfrom math import *\ndef score(): return 'a cell'")
+    with pytest.raises(pool.WorkerLostError):
+        cells("os._exit(3)", ranks=[1])
+    cells.pool.repair()
+    assert cells.values("paths.basename('a/b'), floor(pi)") == [("b", 3)] * 4
+    with pytest.raises(pool.WorkerLostError, match=r"`score` was defined in a %%spmd cell.*again"):
+        cells("score()")
 
 
 def test_a_stopped_worker_that_continues_is_well_again(cells):

@@ -117,6 +117,21 @@ def test_the_stock_ipyparallel_client_shares_the_workers(cells, recwarn):
     assert cells.values("mine") == [0, 2, 4, 6]
 
 
+def test_a_kept_pool_is_free_once_its_owner_dies_even_if_a_forked_child_lives(no_pool):
+    program = """
+import os, pool
+pool.open("local", 1, name="forked", keep=True)
+if os.fork():
+    os._exit(0)
+input()
+"""
+    with subprocess.Popen([sys.executable, "-c", program], stdin=subprocess.PIPE) as script:
+        script.wait()
+        with pool.attach("forked") as p:
+            assert p.spmd(int) == [0]
+        script.stdin.write(b"\n")
+
+
 def test_records_are_private(p):
     folder = pools_folder() / p.name
     assert stat.S_IMODE(folder.stat().st_mode) == 0o700

@@ -151,3 +151,12 @@ def test_reads_leave_no_shared_memory_or_descriptors(cells):
     cells["big"] = np.zeros(100_000)
     cells("spmd.plus(big); spmd.send(big, 0, 1); spmd.rank or [spmd.receive() for _ in range(4)];")
     until(lambda: not any(map(lent_segments, processes)), "segments to be returned")
+
+
+@pytest.mark.parametrize("change", ["data['b'] = 2", "data = {**data, 'b': 2}"])
+def test_a_cell_that_fails_on_one_rank_can_be_run_again(cells, change):
+    cells["data"] = {"a": 1}
+    with pytest.raises(ZeroDivisionError):
+        cells(f"spmd.barrier()\n1 / (spmd.rank - 1)\n{change}")
+    cells(change)
+    assert cells["data"] == [{"a": 1, "b": 2}] * 4

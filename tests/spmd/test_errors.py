@@ -1,3 +1,4 @@
+import json
 import pickle
 
 import pytest
@@ -21,6 +22,9 @@ def test_the_original_type_catches_it(cells):
         cells("raise Mine(spmd.rank)", ranks="2-3")
     assert "Worker 3 (rank 1 of this block) raised Mine: 1" in str(caught.value)
     assert caught.value.errors[1].args == (1,)
+    with pytest.raises(json.JSONDecodeError) as caught:
+        cells("import json; json.loads('[1, ?]')")
+    assert caught.value.pos == 4
     with pytest.raises(FileNotFoundError) as caught:
         cells("open('/no/such/file')")
     assert pickle.loads(pickle.dumps(caught.value)).filename == "/no/such/file"

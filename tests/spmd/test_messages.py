@@ -77,6 +77,7 @@ def test_a_message_never_reaches_a_later_block(cells):
         ("broadcast(1, root=9)", "root=9"),
         ("scatter([1])", "one value for each of the 4 ranks, but got 1"),
         ("all_to_all(None)", "needs a list"),
+        ("cat({'a': 1})", "cannot join dict"),
         ("reduce(1, max)", "function first"),
         ("send(__import__('threading').Lock(), 1 - spmd.rank % 2)", "cannot pickle"),
     ],
@@ -161,3 +162,19 @@ def test_without_shared_memory_nothing_is_lost(no_pool):
 
     with pool.open("local", 2) as p:
         assert np.array_equal(p.spmd(exchange)[1], np.arange(3_000_000.0) * 2)
+
+
+@pytest.mark.parametrize(
+    ("expression", "answer"),
+    [
+        ("spmd.cat(np.ma.masked_equal([1.0, -999], -999)).mean()", 1),
+        ("spmd.cat(np.array([spmd.rank]) if spmd.rank else []).dtype.kind", "i"),
+        ("type(spmd.cat(pd.Series([1]) if spmd.rank else [])).__name__", "Series"),
+        ("spmd.cat(sparse.eye(2, format='csr'), axis=1).shape", (2, 8)),
+        ("spmd.plus(np.float64(spmd.rank) > 0)", 3),
+        ("spmd.plus(np.arange(3) < spmd.rank).tolist()", [3, 2, 1]),
+    ],
+)
+def test_joining_and_adding_keep_the_values_meaning(cells, expression, answer):
+    cells("import numpy as np, pandas as pd\nfrom scipy import sparse")
+    assert cells.values(expression) == [answer] * 4

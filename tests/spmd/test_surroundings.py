@@ -35,6 +35,15 @@ def test_edits_to_a_local_module(cells, tmp_path, monkeypatch):
     assert cells.pool.spmd(cells["answer"]) == [4] * 4
 
 
+def test_an_edit_reaches_the_modules_that_imported_from_it(cells, tmp_path, monkeypatch):
+    monkeypatch.syspath_prepend(tmp_path)
+    (tmp_path / "edited_constants.py").write_text("K = 1\n")
+    (tmp_path / "edited_user.py").write_text("from edited_constants import K\n")
+    cells("import edited_user")
+    (tmp_path / "edited_constants.py").write_text("K = 22\n")
+    assert cells.values("edited_user.K") == [22] * 4
+
+
 def draws():
     import random
 
@@ -48,7 +57,11 @@ def test_random_numbers_differ_by_worker_and_repeat_with_a_seed(no_pool):
         first = p.spmd(draws).gather()
         p.restart()
         assert p.spmd(draws) == first
-    assert len({number for numbers in first for number in numbers}) == 6
+        with pytest.raises(pool.WorkerLostError):
+            p.spmd(os._exit, 1, ranks=[1])
+        p.repair()
+        first.append(p.spmd(draws)[1])
+    assert len({number for numbers in first for number in numbers}) == 9
 
 
 def test_without_a_seed_forked_workers_share_no_random_state(p):

@@ -198,3 +198,129 @@ def test_which_names_a_cell_takes_and_gives(source, needs, wants, assigns):
     names = analyse(source)
     found = [sorted(kind) for kind in (names.needs, names.wants, names.assigns)]
     assert found == [text.split() for text in (needs, wants, assigns)]
+
+
+@pytest.fixture
+def notebook(cells, monkeypatch):
+    """Makes the cells' namespace the main one, whose functions `p.spmd` treats as a cell's."""
+    monkeypatch.setattr("pool._blocks.runner.main_namespace", lambda: cells.namespace)
+    return cells
+
+
+def test_a_functions_arguments_share_parts_with_the_globals_that_it_reads(notebook):
+    notebook.here("""
+        MISSING, weights = object(), [0]
+        def train(optimizer, option=MISSING):
+            optimizer['weights'][0] += 1
+            return weights[0], option is MISSING
+    """)
+    assert (
+        notebook.pool.spmd(notebook["train"], {"weights": notebook["weights"]}) == [(1, True)] * 4
+    )
+
+
+def test_a_global_that_a_function_assigns_becomes_a_composite(notebook):
+    notebook.here("""
+        model = None
+        def load():
+            global model
+            model = 'loaded'
+        def use(): return model
+    """)
+    run = notebook.pool.spmd
+    run(notebook["use"]), run(notebook["load"])
+    assert run(notebook["use"]) == notebook["model"] == ["loaded"] * 4
+    notebook.here("model = None")
+    assert run(notebook["use"]) == [None] * 4
+
+
+def test_a_change_in_a_class_reaches_the_workers_without_resetting_its_instances(cells):
+    cells.here("""
+        class Model:
+            made, rate = 0, 1
+            def __init__(self): Model.made += 1; self.steps = []
+        model = Model()
+    """)
+    cells("model.steps.append(1)")
+    cells.here("Model(); Model.__annotations__")
+    assert cells.values("model.steps, model.made") == [([1], 2)] * 4
+    cells("Model.rate = 5")
+    cells.here("other = Model.__new__(Model)")
+    assert cells.values("other.rate") == [5] * 4
+
+
+def test_loading_a_value_may_use_the_notebooks_other_names(cells):
+    cells.here("""
+        offset = 10
+        class Restored:
+            def __setstate__(self, state): self.v = state['v'] + offset
+        thing = Restored(); thing.v = 1
+    """)
+    assert cells.values("thing.v") == [11] * 4
+
+
+def test_decorated_code_and_shared_closures(cells):
+    cells.here("""
+        import functools
+        @functools.lru_cache
+        def fib(n): return n if n < 2 else fib(n - 1) + fib(n - 2)
+        @functools.singledispatch
+        def kind(v): return 'other'
+        kind.register(int, lambda v: 'int')
+        class Lazy:
+            @functools.cached_property
+            def value(self): return fib(10)
+        def counter():
+            n = 0
+            def step(times):
+                nonlocal n
+                n += 1
+                return times > 1 and step(times - 1)
+            return step, lambda: n
+        step, count = counter()
+    """)
+    assert cells.values("Lazy().value, kind(1), kind('')") == [(55, "int", "other")] * 4
+    assert cells.values("step(3) or count()") == [3] * 4
+
+
+def test_functions_of_the_global_generators_draw_differently_on_each_worker(cells):
+    cells.here("from random import random\nfrom numpy.random import rand")
+    assert len({n for pair in cells.values("random(), rand()") for n in pair}) == 8
+
+
+def test_a_memory_mapped_file_is_opened_and_not_copied(cells, tmp_path):
+    whole = np.lib.format.open_memmap(tmp_path / "a.npy", "w+", float, (4, 3))
+    cells["column"], cells["readable"] = whole[::-1, 1], np.load(tmp_path / "a.npy", mmap_mode="r")
+    cells("column[spmd.rank] = spmd.rank + 1; column.flush(); spmd.barrier(); readable.fill(-1)")
+    assert np.load(tmp_path / "a.npy").tolist() == [[0, n, 0] for n in (4, 3, 2, 1)]
+
+
+def test_an_array_beside_a_frame_is_still_shared(cells):
+    cells["array"] = np.zeros(2)
+    cells["holder"] = {"frame": pd.DataFrame({"a": [1]}), "array": cells["array"]}
+    assert cells.values("holder['array'] is array") == [True] * 4
+
+
+def test_a_cells_function_in_a_notebooks_list_sees_later_values(cells):
+    cells["hooks"], cells["settings"] = [], {"rate": 1}
+    cells("hooks.append(lambda: settings['rate'])")
+    cells["settings"]["rate"] = 2
+    assert cells.values("hooks[0]()") == [2] * 4
+
+
+def test_two_cell_classes_of_one_name_stay_apart(cells):
+    cells("""
+        from collections import namedtuple
+        A, B = namedtuple('Row', 'lat lon'), namedtuple('Row', 'lon lat')
+    """)
+    assert (
+        cells.values("spmd.broadcast(A(lat=1, lon=2)).lat, spmd.broadcast(B(1, 2)).lat")
+        == [(1, 2)] * 4
+    )
+
+
+def test_the_underscore_stays_the_notebooks(cells):
+    cells("x = 1")
+    cells["_"] = last_output = cells["x"]
+    cells("for _ in range(2): pass")
+    assert cells["_"] is last_output
