@@ -69,16 +69,22 @@ def refuse_and_keep_secrets():
         pool.open("htcondor", 1, gpus_per_node=3)
     with pytest.raises(pool.SchedulerError, match="HTCondor refused the job"):
         pool.open("htcondor", 1, scheduler_args="rank=((")
-    os.environ["A_TOKEN"] = "inherited-secret"
-    with pool.open("htcondor", 1, time="2h", env={"ANOTHER": "given-secret"}) as p:
+    unshared = ask("condor_config_val", "MOUNT_UNDER_SCRATCH")
+    os.chdir(unshared)
+    Path("shipped.py").write_text("answer = 42\n")
+    os.environ |= {"A_TOKEN": "inherited-secret", "POOL_STATE_DIR": unshared}
+    env = {"ANOTHER": "given-secret"}
+    with pool.open("htcondor", 1, time="2h", env=env, files="shipped.py") as p:
+        assert p.spmd(lambda: os.listdir(unshared)) == [[]]
+        assert p.spmd(lambda: __import__("shipped").answer) == [42]
         assert p.spmd(lambda: os.environ["A_TOKEN"]) == ["inherited-secret"]
         listing = ask("condor_q", "-long", p.job.id)
-        assert "AllowedExecuteDuration = 7200" in listing
+        assert "PoolSeconds = 7200" in listing
         assert not any(text in listing for text in ("-secret", *p._link.record.keys))
     until(lambda: not SITE.jobs(), "an empty queue", PATIENCE)
 
 
-def test_refusals_and_secrets():
+def test_refusals_secrets_and_a_machine_that_shares_no_files():
     as_user(refuse_and_keep_secrets)
 
 
@@ -104,12 +110,26 @@ def test_a_job_that_runs_once_opens_its_pool_in_its_own_slot():
     as_user(run_once)
 
 
-def evict():
-    options = plan(resolve("htcondor", 1, {}), once=True).options
+def submit_sleeper(**overrides):
+    options = plan(resolve("htcondor", 1, overrides), once=True).options
     command = ("-c", "echo started; exec sleep 300")
     request = JobRequest("once", options, Path.cwd(), Path.cwd(), "/bin/sh", command, True)
     scheduler = get_scheduler("htcondor")
-    job = scheduler.submit(request)
+    return scheduler, request, scheduler.submit(request)
+
+
+def outstay():
+    scheduler, request, job = submit_sleeper(time="1s")
+    until(lambda: not SITE.jobs(), "HTCondor to end the job unasked", PATIENCE)
+    assert scheduler.status(request, job).reason == "time limit"
+
+
+def test_the_time_limit_is_enforced_and_named():
+    as_user(outstay)
+
+
+def evict():
+    scheduler, request, job = submit_sleeper()
     until(lambda: request.log.exists() and request.log.read_text(), "a live log", PATIENCE)
     with pytest.MonkeyPatch.context() as patch, pytest.raises(pool.SchedulerError):
         patch.setenv("_CONDOR_SCHEDD_HOST", "absent@localhost")

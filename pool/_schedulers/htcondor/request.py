@@ -20,6 +20,7 @@ from pool._schedulers.launch import script_path
 from pool._schedulers.priority import Scale
 
 SCALE = Scale("job priority", (-20, -10, 0, 10, 20), range(-(2**31) + 1, 2**31))
+TIME_LIMIT = "time limit"
 EVENTS = "events.log"
 ENVIRONMENT = "environment.sh"
 
@@ -27,6 +28,7 @@ _REPLACED_BY = {"request_cpus": "cores_per_worker", "request_gpus": "gpus_per_no
 _SAME_AS = {
     "request_memory": "memory_per_worker",
     "allowed_execute_duration": "time",
+    "periodic_hold": "time",
     "accounting_group": "account",
     "priority": "priority",
 }
@@ -94,7 +96,7 @@ def description(request: JobRequest) -> list[str]:
         "request_memory": f"{slot.megabytes}M",
         "request_disk": "100M",
         "request_gpus": slot.gpus or None,
-        "allowed_execute_duration": math.ceil(options.time) if options.time else None,
+        **(_time_limit(options.time) if options.time else {}),
         "accounting_group": options.account,
         "priority": checks.priority_number(options, SCALE),
         "should_transfer_files": "YES",
@@ -115,6 +117,15 @@ def description(request: JobRequest) -> list[str]:
         commands[name] = f"({commands[name]}) {joiner} ({value})" if joiner else value
     lines = [f"{name} = {value}" for name, value in commands.items() if value is not None]
     return [*lines, f"queue {count}"]
+
+
+def _time_limit(seconds: float) -> dict[str, object]:
+    # Not allowed_execute_duration: HTCondor 23.9 accepts that, and lets these jobs run past it.
+    return {
+        "+PoolSeconds": math.ceil(seconds),
+        "periodic_hold": "JobStatus == 2 && time() - JobCurrentStartDate > PoolSeconds",
+        "periodic_hold_reason": f'"{TIME_LIMIT}"',
+    }
 
 
 def environment_script() -> str:

@@ -6,15 +6,15 @@ from contextlib import suppress
 
 from pool._schedulers.base import JobRequest, JobStatus
 from pool._schedulers.htcondor import client
-from pool._schedulers.htcondor.request import EVENTS
+from pool._schedulers.htcondor.request import EVENTS, TIME_LIMIT
 from pool._schedulers.sessions import describe_exit
 
 IDLE, RUNNING, REMOVED, COMPLETED, HELD, TRANSFERRING, SUSPENDED = range(1, 8)
 _HELD_ON_REQUEST = (1, 15)
-_HOLD_CODES = {34: "out of memory", 46: "time limit", 47: "time limit"}
+_HOLD_CODES = {34: "out of memory", 46: TIME_LIMIT, 47: TIME_LIMIT}
 _ATTRIBUTES = (
     "JobStatus JobPrio HoldReason HoldReasonCode LastRejMatchReason NumJobStarts "
-    "JobCurrentStartExecutingDate AllowedExecuteDuration"
+    "JobCurrentStartDate PoolSeconds RemoveReason"
 )
 EVICTED = "HTCondor took its machine back (evicted)"
 _UNLISTED = "HTCondor no longer lists the job"
@@ -43,7 +43,8 @@ def job_status(request: JobRequest, job_id: str) -> JobStatus:
 def interpret(ads: list[client.Ad], request: JobRequest) -> JobStatus:
     states = [ad["JobStatus"] for ad in ads]
     if len(ads) < (request.options.nodes or 1) or {REMOVED, COMPLETED} & {*states}:
-        return JobStatus("ended", "cancelled" if REMOVED in states else _UNLISTED)
+        cancelled = any("condor_rm" in ad.get("RemoveReason", "") for ad in ads)
+        return JobStatus("ended", "cancelled" if cancelled else _UNLISTED)
     if held := next((ad for ad in ads if ad["JobStatus"] == HELD), None):
         code = held.get("HoldReasonCode", 0)
         if held.get("NumJobStarts") or code not in _HELD_ON_REQUEST:
@@ -64,14 +65,16 @@ def interpret(ads: list[client.Ad], request: JobRequest) -> JobStatus:
             )
         return JobStatus("queued", reason)
     ends = [
-        ad["JobCurrentStartExecutingDate"] + ad["AllowedExecuteDuration"]
+        ad["JobCurrentStartDate"] + ad["PoolSeconds"]
         for ad in ads
-        if "JobCurrentStartExecutingDate" in ad and "AllowedExecuteDuration" in ad
+        if "JobCurrentStartDate" in ad and "PoolSeconds" in ad
     ]
     return JobStatus("running", seconds_left=max(0.0, min(ends) - time.time()) if ends else None)
 
 
 def _fatal_hold(code: int, reason: str) -> str:
+    if reason == TIME_LIMIT:
+        return reason
     return _HOLD_CODES.get(code, f"HTCondor put it on hold ({reason})")
 
 
