@@ -6,7 +6,7 @@ from contextvars import ContextVar
 from typing import Any
 
 import numpy as np
-from distributed.comm import get_address_host
+from distributed.comm.addressing import get_address_host
 from distributed.protocol.serialize import register_serialization_family
 
 from pool._comm import definitions
