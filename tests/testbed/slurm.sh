@@ -73,7 +73,8 @@ PriorityType=priority/multifactor
 PriorityWeightPartition=10000
 SchedulerParameters=batch_sched_delay=0,sched_min_interval=0,sched_interval=1,bf_interval=2${TESTBED_SLURM_SCHED:+,$TESTBED_SLURM_SCHED}
 KillWait=2
-ReturnToService=2
+# With 2, a node that a test takes down can come back by itself.
+ReturnToService=1
 NodeName=DEFAULT CPUs=8 RealMemory=16000 Gres=gpu:2
 NodeName=node1 NodeHostname=$(hostname -s) NodeAddr=127.0.0.1 Port=$((port + 1))
 NodeName=node2 NodeHostname=$(hostname -s) NodeAddr=127.0.0.1 Port=$((port + 2))
