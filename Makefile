@@ -5,13 +5,14 @@ BIN := $(VENV)/bin
 INSTALLED := $(VENV)/.installed
 TESTBED_PACKAGES := slurmctld slurmd slurm-client munge environment-modules iproute2 gcc libc6-dev
 
-.PHONY: help demo test test-install test-cluster testbed lint bench
+.PHONY: help demo test test-install test-cluster test-gpu testbed lint bench
 
 help:
 	@echo "make demo          run notebooks/quickstart.ipynb and print its results"
 	@echo "make test          run the tests"
 	@echo "make test-install  test the built package in a fresh environment"
 	@echo "make test-cluster  test against real Slurm (as root, on Debian or Ubuntu)"
+	@echo "make test-gpu      test and measure on a real GPU, with CuPy installed"
 	@echo "make lint          check style and types"
 	@echo "make bench         measure beside ipyparallel and Dask"
 
@@ -60,6 +61,10 @@ testbed: $(INSTALLED)
 
 test-cluster: testbed
 	bash tests/testbed/with-slurm.sh $(BIN)/python -m pytest -m cluster $(ARGS)
+
+test-gpu: $(INSTALLED)
+	$(BIN)/python -m pytest tests/gpu $(ARGS)
+	$(BIN)/python -m benchmarks gpu
 
 lint: $(INSTALLED)
 	$(BIN)/ruff check .

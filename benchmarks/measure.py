@@ -26,7 +26,7 @@ def median_seconds(
 
 
 class Comparison(NamedTuple):
-    """With "faster", theirs / ours must reach the target; with "at most", ours / theirs not pass it."""
+    """The target is a floor on theirs / ours ("faster"), or a ceiling on ours / theirs."""
 
     what: str
     ours: float

@@ -58,7 +58,7 @@ def measure(name: str) -> tuple[float, float, float]:
         if magic:
             one = f"lambda: get_ipython().run_cell_magic({magic!r}, '', 'pass')"
             cell = run(
-                f"from benchmarks.measure import median_seconds\nt = median_seconds({one}, {CELLS})",
+                f"from benchmarks import measure\nt = measure.median_seconds({one}, {CELLS})",
                 "t",
             )
         run(closing)

@@ -1,6 +1,5 @@
 """The cell magics."""
 
-
 from IPython.core.magic import Magics, cell_magic, magics_class
 
 import pool

@@ -28,7 +28,7 @@ def log_files(folder: Path, rank: int | None = None) -> dict[str, Path]:
     if rank is not None:
         return {str(rank): worker_log(folder, rank)}
     ranks = sorted(int(path.stem.partition("-")[2]) for path in folder.glob("worker-*.log"))
-    own = {"job": folder / "job.log", "head": folder / "head.log"}
+    own = {name: folder / f"{name}.log" for name in ("job", "head", "dask")}
     return own | {str(rank): worker_log(folder, rank) for rank in ranks}
 
 

@@ -119,6 +119,12 @@ def guard_tasks(guard: Callable[[Any, Any], Any], shown_type: Callable[[Any], An
     distributed.worker._run_task_simple = run
 
 
+def blocking_work(worker: distributed.Worker) -> set[Key]:
+    """Tasks that nobody wants any more, but which run on while others wait for their threads."""
+    state = worker.state
+    return {task.key for task in state.executing if task.state == "cancelled" and state.ready}
+
+
 def drop_cupy_serializers() -> None:
     """Dask would load its own at the sight of a CuPy array, and they need Numba or RMM."""
     dask_serialize._lazy.pop("cupy", None)

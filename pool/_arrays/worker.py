@@ -1,5 +1,6 @@
 """The Dask worker inside an engine. It has its own threads, so tasks run during a cell."""
 
+import asyncio
 import logging
 import pickle
 import sys
@@ -65,6 +66,23 @@ async def _join(address: str, security: Security, threads: int) -> None:
     )
     _current.stream_handlers[FOLLOW] = _follow
     await _current.start()
+    background.start(_report_blocking_work(_current))
+
+
+async def _report_blocking_work(worker: _Worker) -> None:
+    """A thread cannot be interrupted, so the user must learn what new work is waiting for."""
+    seen: set[Key] = set()
+    reported: set[Key] = set()
+    while worker.status not in (Status.closed, Status.failed):
+        await asyncio.sleep(1)
+        seen, lasting = (now := internals.blocking_work(worker)), now & seen
+        if lasting - reported:
+            print(
+                "Dask is waiting for a task of an interrupted computation, which cannot be "
+                "stopped. Wait for it, or run %pool restart, which loses the workers' data.",
+                file=sys.stderr,
+            )
+        reported = lasting
 
 
 def _follow(context: bytes) -> None:

@@ -11,6 +11,7 @@ import itertools
 import json
 import math
 from collections.abc import Mapping, Sequence
+from decimal import Decimal
 
 import nbformat
 from nbformat import NotebookNode
@@ -97,7 +98,7 @@ def _read(name: str, text: str, default: object) -> object:
         if isinstance(value, bool) or not isinstance(value, int | float):
             value = UNKNOWN
         elif isinstance(default, int) and isinstance(value, float) and value.is_integer():
-            value = int(value)  # 1e6, for range()
+            value = int(Decimal(repr(value)))  # 1e6, for range(); 1e23 has no exact float
     elif isinstance(default, list | tuple | dict | set):
         wanted = f"a Python {type(default).__name__} in quotes, like its default"
         value = value if isinstance(value, list | tuple | dict | set) else UNKNOWN

@@ -7,6 +7,7 @@ later variable refers to the ones that the worker has already.
 
 import functools
 import gc
+import sys
 import types
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
@@ -42,6 +43,12 @@ class _BlockPacker(Packer):
         self.classes: list[type] = []
         self._whole_class = whole_class
         self._brief = brief
+
+    def reducer_override(self, obj: Any) -> Any:
+        is_table = str(type(obj).__module__).startswith(("dask.dataframe", "dask.bag"))
+        if is_table and hasattr(type(obj), "__dask_graph__") and _has_futures(obj):
+            raise TypeError("of Dask's collections, only arrays can be split; use its .compute()")
+        return super().reducer_override(obj)
 
     def reduce_class(self, cls: type, by_value: tuple[Any, ...]) -> tuple[Any, ...]:
         is_whole = cls is self._whole_class
@@ -97,6 +104,11 @@ class Packed:
         hidden = _inside_pandas(item for item in own.values() if type(item) in in_pandas)
         parts = (part for part, item in own.items() if type(item) in kinds and part not in hidden)
         return payload, {part: memo[part][0] for part in parts}
+
+
+def _has_futures(collection: object) -> bool:
+    distributed = sys.modules.get("distributed")
+    return bool(distributed and distributed.futures_of(collection))
 
 
 def _is_pandas(kind: type) -> bool:

@@ -87,6 +87,8 @@ def read_memory(value: object) -> int:
     from humanfriendly import parse_size
 
     text = str(value).strip()
+    if text == "0":
+        return 0
     if re.fullmatch(_NUMBER, text):
         raise ValueError(f"needs a unit. Write {text}G for gigabytes or {text}M for megabytes.")
     # parse_size reads only a unit's first letter, and would take "2 goats" for 2G.

@@ -10,7 +10,7 @@ import numpy as np
 import xxhash
 
 from pool._comm.pickling import Packer
-from pool._tasks.packing import methods_of
+from pool._tasks.packing import GENERATORS, methods_of
 
 ATOMS = frozenset(
     {type(None), bool, int, float, complex, str, bytes, range, *np.sctypeDict.values()} - {np.void}
@@ -30,11 +30,19 @@ class _Looker(Packer):
         return dict, (), None, None, (pair for pair in data if pair[0] != "_abc_impl")
 
 
-def fingerprint(value: object, namespace: dict[str, Any] | None = None) -> bytes:
+class _ItemLooker(_Looker):
+    def reducer_override(self, obj: Any) -> Any:
+        # An item's own generator is there to be drawn from.
+        return (tuple, ()) if isinstance(obj, GENERATORS) else super().reducer_override(obj)
+
+
+def fingerprint(
+    value: object, namespace: dict[str, Any] | None = None, *, items: bool = False
+) -> bytes:
     """Functions leave out their globals in `namespace`, so that a change has one name."""
     digest = xxhash.xxh3_128()
     try:
-        for buffer in _Looker(namespace).pack(value):
+        for buffer in (_ItemLooker if items else _Looker)(namespace).pack(value):
             digest.update(buffer)
     except Exception:
         return b"cannot be pickled"

@@ -13,6 +13,7 @@ from pool._errors import DeadlockError, PoolError
 from pool._output import say
 from pool._tasks import faults
 from pool._tasks.dispatcher import Task
+from pool._tasks.items import listed
 from pool._tasks.protocol import Ended
 
 if TYPE_CHECKING:
@@ -158,7 +159,7 @@ class Executor(concurrent.futures.Executor):
             raise ValueError("chunksize must be 1 or more")
         if chunksize == 1:
             return super().map(fn, *iterables, timeout=timeout, **options)
-        rows = list(zip(*iterables, strict=False))
+        rows = list(listed(zip(*iterables, strict=False)))
         chunks = [rows[at : at + chunksize] for at in range(0, len(rows), chunksize)]
         lists = super().map(partial(_call_each, fn), chunks, timeout=timeout, **options)
         return (result for results in lists for result in results)

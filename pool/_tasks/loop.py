@@ -1,7 +1,6 @@
 """Running a loop in chunks, and using their results in the serial loop's order."""
 
 import contextlib
-import itertools
 import queue
 import reprlib
 import time
@@ -13,7 +12,7 @@ import numpy as np
 
 from pool._comm.mailbox import Payload, size_of
 from pool._comm.pickling import unpack
-from pool._errors import ConfigError, PoolError, WorkerLostError
+from pool._errors import PoolError, WorkerLostError
 from pool._output import say
 from pool._protocol import Failure
 from pool._tasks import faults
@@ -30,6 +29,11 @@ from pool._tasks.work import Chunk
 
 # Results that wait for a slow earlier chunk may take this much memory before the rest pause.
 _MOST_WAITING_BYTES = 2**30
+
+REPEATED_NUMBERS = (
+    " It holds a random generator, so the workers may all have drawn the same numbers. Draw from "
+    "`spmd.rng`."
+)
 
 _brief = reprlib.Repr()
 _brief.maxstring = _brief.maxother = 80
@@ -53,14 +57,6 @@ class Plan(Protocol):
     def lost_change(self, name: str) -> str: ...
     def kept(self, count: int) -> list[str]:
         """What to tell the user of a loop that stopped after `count` iterations were used."""
-
-
-def listed(items: Iterable[Any]) -> Sequence[Any]:
-    if isinstance(items, itertools.count | itertools.cycle):
-        raise ConfigError("A parallel loop needs all of its items first, and these never end.")
-    if isinstance(items, range) or (type(items) is np.ndarray and items.ndim):
-        return items  # type: ignore[return-value]
-    return list(items)
 
 
 def brief(item: object) -> str:
@@ -185,10 +181,7 @@ class Loop:
             self._reported.add(name)
             text = self._plan.lost_change(name)
             if holds_generator(self._plan.namespace.get(name.strip("`"))):
-                text += (
-                    " It holds a random generator, so the workers may all have drawn the same "
-                    "numbers. Draw from `spmd.rng`."
-                )
+                text += REPEATED_NUMBERS
             faults.warn(text, self._plan.name)
 
     # Called on the link's thread

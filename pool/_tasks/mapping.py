@@ -7,11 +7,14 @@ from typing import Any
 from pool._errors import ConfigError
 from pool._protocol import Failure
 from pool._tasks.columns import compact
-from pool._tasks.loop import Loop, brief, listed
-from pool._tasks.packing import anchor, pack_for_task
+from pool._tasks.items import listed
+from pool._tasks.loop import REPEATED_NUMBERS, Loop, brief
+from pool._tasks.packing import anchor, holds_generator, pack_for_task
 from pool._tasks.protocol import Seed
 from pool._tasks.service import Service, name_of, namespace_of
 from pool._tasks.work import Common
+
+_CARRIED = "what it carries with it"
 
 
 class _Body:
@@ -36,6 +39,7 @@ class _Plan:
         self.namespace = namespace_of(function)
         self.results: list[Any] = []
         self._function = name_of(function)
+        self._callable = function
 
     def slices(self, start: int, stop: int) -> None:
         return None
@@ -53,7 +57,7 @@ class _Plan:
         return (
             f"`{self._function}` changed the workers' copies of {name}, and the notebook's is as "
             "it was. Return what you need."
-        )
+        ) + (REPEATED_NUMBERS if name == _CARRIED and holds_generator(self._callable) else "")
 
     def kept(self, count: int) -> list[str]:
         return []
@@ -76,8 +80,8 @@ def run_map(
         partial(_Body, function, spreads),
         anchor(plan.namespace),
         seed,
-        watches_items=False,
-        watched={"what it carries with it": function},
+        watches_items=True,
+        watched={_CARRIED: function},
     )
     payload, _ = pack_for_task(common, plan.namespace, "The function")
     Loop(service, plan, payload, workers=workers, progress=progress).run()

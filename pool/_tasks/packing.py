@@ -22,7 +22,7 @@ Namespace = dict[str, Any]
 # A class, its methods in blocks, and its methods in one task or loop.
 Loan = tuple[type, dict[str, Any], dict[str, Any]]
 
-_GENERATORS = (np.random.Generator, np.random.RandomState, np.random.BitGenerator, random.Random)
+GENERATORS = (np.random.Generator, np.random.RandomState, np.random.BitGenerator, random.Random)
 _snapshots: "weakref.WeakValueDictionary[bytes, Any]" = weakref.WeakValueDictionary()
 _loans: list[Loan] = []
 
@@ -43,12 +43,10 @@ class TaskPacker(Packer):
     def reducer_override(self, obj: Any) -> Any:
         if isinstance(obj, np.generic):
             return NotImplemented
-        if isinstance(obj, _GENERATORS):
+        if isinstance(obj, GENERATORS):
             self.has_generator |= not global_generator(obj)
         elif _is_distributed(obj):
-            raise TypeError(
-                "it is held by the pool's Dask workers; pass its .compute(), or use it in %%spmd"
-            )
+            raise TypeError("it is held by the pool's Dask workers; pass its .compute()")
         if type(obj) is types.FunctionType and obj.__globals__ is self._notebook:
             self.readers[obj.__code__] = names_in(obj.__code__)[0]
             self.reads |= self.readers[obj.__code__]
@@ -94,7 +92,7 @@ def pack_for_task(value: object, namespace: Namespace, what: str) -> tuple[Paylo
         ) from None
     for name in sorted(packer.reads):
         found = namespace.get(name)
-        if isinstance(found, _GENERATORS) and not global_generator(found):
+        if isinstance(found, GENERATORS) and not global_generator(found):
             raise ConfigError(
                 f"`{name}` is a random generator. Each worker would get a copy of it and draw the "
                 "same numbers. Use `spmd.rng` in its place, which a seed makes repeatable."

@@ -12,9 +12,11 @@ from pool._blocks.runner import Runner, main_namespace
 from pool._errors import PoolClosedError, PoolError
 from pool._output import LiveLine
 from pool._tasks import faults, queues
+from pool._tasks.changes import fingerprint
 from pool._tasks.courier import Courier
 from pool._tasks.dispatcher import Dispatcher
 from pool._tasks.futures import Future
+from pool._tasks.items import generators_in
 from pool._tasks.packing import Namespace, anchor, pack_for_task, snapshot
 from pool._tasks.protocol import Seed
 from pool._tasks.work import Call
@@ -31,6 +33,7 @@ class Service:
         self.callback_queues: list[queues.Queue] = []
         self._seed = seed
         self._counts = {"loop": itertools.count(), "future": itertools.count()}
+        self._last_generators: set[bytes] = set()
         self._reported: set[tuple[str, str]] = set()
         runner.before_block.append(self._make_way)
 
@@ -44,12 +47,26 @@ class Service:
         return any(facts["state"] not in ("lost", "stopped") for facts in workers)
 
     def submit(self, call: functools.partial[Any], subject: str | None = None) -> Future[Any]:
+        self._check_generators(call)
         namespace = namespace_of(call.func)
         work = Call(call, anchor(namespace), self.next_seed("future"))
         payload, _ = pack_for_task(work, namespace, "The function or one of its arguments")
         future: Future[Any] = Future(self, subject or _describe(call), snapshot(payload))
         self.dispatcher.add(future._errand.task)
         return future
+
+    def _check_generators(self, call: functools.partial[Any]) -> None:
+        owner = getattr(call.func, "__self__", None)
+        holders = (call.args, call.keywords, dict(getattr(owner, "__dict__", {})))
+        states = {fingerprint(found) for holder in holders for found in generators_in(holder)}
+        if states & self._last_generators and (key := ("", "generator")) not in self._reported:
+            self._reported.add(key)
+            faults.warn(
+                "This future gets the same random generator as the last, so both draw the same "
+                "numbers. Use `spmd.rng`, or give each its own with `rng.spawn(n)`.",
+                "submit",
+            )
+        self._last_generators = states
 
     def report_changes(self, names: list[str], subject: str) -> None:
         """Once for each function and variable, however many futures there are."""

@@ -107,7 +107,7 @@ class Chunk:
     def __call__(self, line: "Line", common: Common) -> Harvest:
         common.watch = common.watch or Watch(common.anchor.__globals__, common.watched)
         watches_items = common.watches_items and can_change(self.items)
-        before = fingerprint(self.items) if watches_items else None
+        before = fingerprint(self.items, items=True) if watches_items else None
         body = common.make_body(self.slices)
         with _seeded(common.seed) as reseed:
             steps: Steps = enumerate(self.items)
@@ -117,7 +117,7 @@ class Chunk:
             done = self.run_users_code(line, body.step, steps, began + CHUNK_SECONDS)
             seconds = time.perf_counter() - began
         results, changed = body.results(done)
-        if watches_items and fingerprint(self.items) != before:
+        if watches_items and fingerprint(self.items, items=True) != before:
             changed.append(ITEMS)
         # The loop's end always looks. This is to tell the user early, where it costs little.
         if common.watch.seconds < seconds / 100:

@@ -199,9 +199,11 @@ class BlockRunner:
         if isinstance(error, SyntaxError) and error.filename:
             frames.append(Frame(error.filename, error.lineno or 0, "<module>", error.text or ""))
         cause = error.__cause__ or (None if error.__suppress_context__ else error.__context__)
-        pickled = None
+        pickled, portable = None, error
+        if str(type(error).__module__).startswith("cupy"):  # the notebook may have no CuPy
+            portable = (MemoryError if isinstance(error, MemoryError) else RuntimeError)(str(error))
         with contextlib.suppress(Exception):
-            pickled = inline(pack(error, None, self._context.notebook_token))
+            pickled = inline(pack(portable, None, self._context.notebook_token))
         return Failure(
             doing=self._doing,
             type=type(error).__name__,
@@ -219,6 +221,8 @@ def _message(error: BaseException) -> str:
         text = "\n".join([str(error), *getattr(error, "__notes__", ())])
     except Exception:
         return "(its message could not be made)"
+    if type(error).__name__ == "OutOfMemoryError" and (gpu := spmd.gpu):  # CuPy's or PyTorch's
+        text += f" (on {gpu.name}, {gpu.pci}, {gpu.memory / 2**30:.3g} GiB, of {spmd.host})"
     return text if len(text) <= _LONGEST_MESSAGE else f"{text[:_LONGEST_MESSAGE]} ..."
 
 

@@ -184,3 +184,30 @@ def test_the_dashboard_needs_its_secret(p, monkeypatch):
             fetch(urljoin(link, path))
     monkeypatch.setenv("JUPYTERHUB_SERVICE_PREFIX", "/user/ada/")
     assert client.dashboard_link == link.replace("http://127.0.0.1:", "/user/ada/proxy/")
+
+
+def test_a_worker_says_when_dask_waits_for_an_abandoned_task(p, tmp_path, capsys):
+    client, began, release = p.dask(), tmp_path / "began", tmp_path / "release"
+
+    def linger():
+        began.touch()
+        until(release.exists, "the test to end", 60)
+
+    try:
+        abandoned = client.submit(linger, workers=[0])
+        until(began.exists, "the task to start")
+        abandoned.cancel()
+        waiting = client.submit(abs, -1, workers=[0], pure=False)
+        until(lambda: "[0] Dask is waiting" in capsys.readouterr().err, "the notice", 30)
+    finally:
+        release.touch()
+    assert waiting.result() == 1
+
+
+def test_a_block_refuses_a_frame_that_dask_holds(cells):
+    import dask.dataframe as dd
+
+    cells.pool.dask()
+    cells["frame"] = dd.from_dict({"a": range(6)}, npartitions=3).persist()
+    with pytest.raises(pool.TransferError, match=r"`frame` cannot be sent.*\.compute\(\)"):
+        cells("frame.a.sum().compute()")

@@ -33,6 +33,7 @@ def notebook(project):
     [
         ("n", "007", 7),
         ("n", "1e6", 1_000_000),
+        ("n", "1e23", 10**23),
         ("n", "None", None),
         ("rate", "-inf", float("-inf")),
         ("label", "1.10", "1.10"),

@@ -114,4 +114,6 @@ def test_running_out_of_gpu_memory_names_the_worker_the_gpu_and_the_sizes(gpu_po
         assert fact in str(caught.value)
     with pytest.raises(MemoryError, match=r"(?s)Worker 0 .*TiB piece of a \(2, 137438953472\)"):
         gpu_pool.zeros((2, 2**37), device="gpu")
+    with pytest.raises(MemoryError, match=f"Worker 0 .*1,099,511,627,776 bytes.*{gpu.name}"):
+        gpu_cells("spmd.xp.empty(2**37)", workers=1)
     assert x.sum().compute() == 2

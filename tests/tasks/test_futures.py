@@ -2,6 +2,7 @@
 
 import asyncio
 import concurrent.futures as cf
+import itertools
 import os
 import queue
 import signal
@@ -234,3 +235,33 @@ def test_scikit_learn_uses_the_pool(shared_pool):
     serial = cross_validate(Ridge(), x, x[:, 0] ** 3, scoring=scoring)
     np.testing.assert_allclose(ours["test_r2"], serial["test_r2"])
     assert set(ours["test_pid"]) == {p.spmd(os.getpid)[0]}
+
+
+def test_items_that_their_iterator_reuses(p):
+    def refilled():
+        buffer = np.zeros(2)
+        for value in range(4):
+            buffer[:] = value
+            yield buffer
+
+    with pytest.raises(pool.ConfigError, match="Yield a copy"):
+        p.map(np.sum, refilled())
+    with pytest.raises(pool.ConfigError, match="Yield a copy"):
+        p.executor.map(np.sum, refilled(), chunksize=2)
+    assert p.map(np.sum, (buffer.copy() for buffer in refilled())) == [0, 2, 4, 6]
+    assert p.map(lambda pair: len(list(pair[1])), itertools.groupby("aabbc")) == [2, 2, 1]
+
+
+def test_one_generator_for_several_tasks(p):
+    rng = np.random.default_rng(0)
+    with pytest.raises(pool.ConfigError, match="same random generator"):
+        p.map(lambda _, own: own.random(), range(4), [rng] * 4)
+    assert len(set(p.map(lambda own: own.random(), rng.spawn(4)))) == 4
+    p.submit(lambda own: own.random(), rng).result()
+    with pytest.warns(pool.PoolWarning, match="same random generator"):
+        p.submit(lambda own: own.random(), own=rng).result()
+
+
+def test_map_reports_a_change_to_its_items(p):
+    with pytest.warns(pool.PoolWarning, match="the loop's items"):
+        p.map(lambda row: row.append(0), [[1], [2]])

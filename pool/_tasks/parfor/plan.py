@@ -16,7 +16,8 @@ from pool._protocol import Failure
 from pool._ranks import plural
 from pool._tasks import faults
 from pool._tasks.errors import loop_error
-from pool._tasks.loop import Loop, brief, listed
+from pool._tasks.items import listed
+from pool._tasks.loop import Loop, brief
 from pool._tasks.packing import Namespace, anchor, pack_for_task
 from pool._tasks.parfor import aliases
 from pool._tasks.parfor.body import Record
