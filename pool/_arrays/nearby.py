@@ -1,6 +1,7 @@
 """Large chunks go between the workers of one host through shared memory, and not through TLS."""
 
 import contextlib
+import pickle
 from collections.abc import Iterator, Mapping
 from contextvars import ContextVar
 from typing import Any
@@ -12,7 +13,7 @@ from distributed.protocol.serialize import register_serialization_family
 from pool._comm import definitions
 from pool._comm.mailbox import Peer
 from pool._comm.pickling import pack, unpack
-from pool._comm.shared import Handle, Segment
+from pool._comm.shared import Segment
 
 _FAMILY = "pool-nearby"
 _LEAST_BYTES = 2**17
@@ -52,11 +53,11 @@ def _dumps(value: Any) -> tuple[dict[str, Any], list[Any]]:
     except OSError:
         raise NotImplementedError from None
     _segments.get().append(segment)
-    return {"serializer": _FAMILY, "handle": tuple(segment.handle)}, []
+    return {"serializer": _FAMILY, "handle": pickle.dumps(segment.handle)}, []
 
 
 def _loads(header: dict[str, Any], _: object) -> Any:
-    array = unpack(Handle(*header["handle"]).attach())
+    array = unpack(pickle.loads(header["handle"]).attach())
     return array if array.nbytes >= _MAPPED_BYTES else array.copy("K")
 
 

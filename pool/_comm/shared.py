@@ -5,16 +5,22 @@ arrays arrive writable without a copy, and no reader sees another's writes. A me
 does not count against /dev/shm: it cannot be left behind, whoever is killed.
 """
 
+import contextlib
 import ctypes
+import functools
 import mmap
 import os
 import sys
 import weakref
 from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import NamedTuple
 
 _ALIGNMENT = 64
+_STRIPE_BYTES = 24 * 2**20  # at least
+_MOST_STRIPES = 4
+_MAP_FIXED = 0x10  # which Python's mmap module lacks
 if sys.platform == "linux":
     _libc = ctypes.CDLL(None, use_errno=True)
     _libc.mmap.restype = ctypes.c_void_p
@@ -46,52 +52,90 @@ def _offsets(sizes: Sequence[int]) -> Iterator[int]:
     yield offset
 
 
-def map_file(fd: int, size: int, flags: int) -> memoryview:
-    # Not mmap.mmap, which holds a descriptor for as long as any array uses the mapping.
-    address = _libc.mmap(None, size, mmap.PROT_READ | mmap.PROT_WRITE, flags, fd, 0)
-    if address == ctypes.c_void_p(-1).value:
+def _map(address: int | None, size: int, flags: int, fd: int) -> int:
+    mapped: int = _libc.mmap(address, size, mmap.PROT_READ | mmap.PROT_WRITE, flags, fd, 0)
+    if mapped == ctypes.c_void_p(-1).value:
         raise MemoryError(f"Cannot map {size:,} bytes: {os.strerror(ctypes.get_errno())}")
-    memory = (ctypes.c_ubyte * size).from_address(address)
-    weakref.finalize(memory, _libc.munmap, address, size).atexit = False
-    return memoryview(memory).cast("B")
+    return mapped
+
+
+class Stripe(NamedTuple):
+    """One memfd, which holds `size` bytes of a segment from `start` on."""
+
+    fd: int
+    inode: int
+    start: int
+    size: int
 
 
 class Handle(NamedTuple):
     """How another process finds a segment. Good until the segment is closed."""
 
     pid: int
-    fd: int
-    inode: int
+    stripes: tuple[Stripe, ...]
     sizes: tuple[int, ...]
+
+    @property
+    def inode(self) -> int:
+        return self.stripes[0].inode
 
     def attach(self) -> list[memoryview]:
         """Raises OSError if the writer has closed the segment or died."""
         *offsets, total = _offsets(self.sizes)
-        path = f"/proc/{self.pid}/fd/{self.fd}"
+        # Not mmap.mmap, which holds a descriptor for as long as any array uses the mapping.
+        address = _map(None, total, mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS, -1)
+        whole = (ctypes.c_ubyte * total).from_address(address)
+        weakref.finalize(whole, _libc.munmap, address, total).atexit = False
+        for stripe in self.stripes:
+            self._map_stripe(stripe, address)
+        memory = memoryview(whole).cast("B")
+        return [memory[at : at + size] for at, size in zip(offsets, self.sizes, strict=True)]
+
+    def _map_stripe(self, stripe: Stripe, address: int) -> None:
+        path = f"/proc/{self.pid}/fd/{stripe.fd}"
         # O_PATH opens nothing, in case the number now stands for some other file.
         found = os.open(path, os.O_PATH)
         try:
-            if os.fstat(found).st_ino != self.inode:
+            if os.fstat(found).st_ino != stripe.inode:
                 raise FileNotFoundError(path)
             with open(f"/proc/self/fd/{found}", "rb", buffering=0) as file:
-                memory = map_file(file.fileno(), total, mmap.MAP_PRIVATE)
+                flags = mmap.MAP_PRIVATE | _MAP_FIXED
+                _map(address + stripe.start, stripe.size, flags, file.fileno())
         finally:
             os.close(found)
-        return [memory[at : at + size] for at, size in zip(offsets, self.sizes, strict=True)]
 
 
 class Segment:
-    """A snapshot of some buffers. Raises OSError where the system will not provide one."""
+    """A snapshot of some buffers. Raises OSError where the system will not provide one.
+
+    Most of the time goes to the kernel's finding of pages, which it does for one file at a time.
+    So a large segment is several files, written side by side.
+    """
 
     def __init__(self, buffers: Sequence[memoryview]) -> None:
-        fd = os.memfd_create("pool")
-        self.close = weakref.finalize(self, os.close, fd)
         sizes = tuple(len(buffer) for buffer in buffers)
         *offsets, total = _offsets(sizes)
-        os.fchmod(fd, 0o600)
-        os.ftruncate(fd, total)
-        for offset, buffer in zip(offsets, buffers, strict=True):
-            written = 0
-            while written < len(buffer):  # one write takes 2 GB at most
-                written += os.pwrite(fd, buffer[written:], offset + written)
-        self.handle = Handle(os.getpid(), fd, os.fstat(fd).st_ino, sizes)
+        count = max(1, min(total // _STRIPE_BYTES, _MOST_STRIPES, len(os.sched_getaffinity(0))))
+        width = -(-total // (count * mmap.PAGESIZE)) * mmap.PAGESIZE
+        files = contextlib.ExitStack()
+        self.close = weakref.finalize(self, files.close)
+        stripes = []
+        for start in range(0, total, width):
+            files.callback(os.close, fd := os.memfd_create("pool"))
+            stripes.append(Stripe(fd, os.fstat(fd).st_ino, start, min(width, total - start)))
+        fill = functools.partial(_fill, list(zip(offsets, buffers, strict=True)))
+        if count == 1:
+            fill(stripes[0])
+        else:
+            with ThreadPoolExecutor(count) as writers:
+                list(writers.map(fill, stripes))
+        self.handle = Handle(os.getpid(), tuple(stripes), sizes)
+
+
+def _fill(placed: Sequence[tuple[int, memoryview]], stripe: Stripe) -> None:
+    os.fchmod(stripe.fd, 0o600)
+    os.ftruncate(stripe.fd, stripe.size)
+    for offset, buffer in placed:
+        at, end = max(offset, stripe.start), min(offset + len(buffer), stripe.start + stripe.size)
+        while at < end:  # one write takes 2 GB at most
+            at += os.pwrite(stripe.fd, buffer[at - offset : end - offset], at - stripe.start)
