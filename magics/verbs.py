@@ -91,7 +91,12 @@ def _gpus() -> object:
 
 def _doctor_arguments(parser: Parser) -> None:
     parser.add_argument("topic", nargs="?", default="gpu")
+    parser.add_argument("target", nargs="?", help="with env: a module or program to try")
     parser.add_argument("--deep", action="store_true", help="also make a CUDA context")
+
+
+def _bench_arguments(parser: Parser) -> None:
+    parser.add_argument("--largest", default="4MiB", metavar="SIZE", help="the largest message")
 
 
 def _priority(level: str | None) -> object:
@@ -126,6 +131,8 @@ VERBS: dict[str, tuple[Callable[[Parser], object], Callable[..., object]]] = {
     "stacks": (_plain, lambda: print(_needed().stacks())),
     "gpus": (_plain, _gpus),
     "doctor": (_doctor_arguments, lambda **how: (pool.current() or pool).doctor(**how)),
+    "bench": (_bench_arguments, lambda largest: _needed().bench(largest)),
+    "timeline": (_plain, lambda: _needed().timeline()),
     "priority": (lambda parser: parser.add_argument("level", nargs="?"), _priority),
     "hold": (_plain, lambda: _needed().job.hold()),
     "release": (_plain, lambda: _needed().job.release()),

@@ -14,6 +14,7 @@ from pool._blocks.composite import Composite
 from pool._blocks.failures import ended_error, lost_error
 from pool._blocks.runner import STRAGGLER_SECONDS, Runner, main_namespace
 from pool._config import from_plain
+from pool._crew import Crew
 from pool._errors import ConfigError, PoolWarning, StartError, WorkerLostError, interruption
 from pool._files import FileShipper
 from pool._job_view import Job
@@ -29,8 +30,6 @@ from pool._tables import Table, Text
 
 if TYPE_CHECKING:
     import ipyparallel
-
-    from pool._doctor import Report
 
 Ranks = str | int | Iterable[int] | None
 
@@ -122,6 +121,7 @@ class BasePool:
                 self._await_start()
                 self._has_started = True
                 self._files.ship_changes()
+                self._check_environment()
                 self._check_gpus()
             except BaseException as error:
                 interrupted = isinstance(error, KeyboardInterrupt)
@@ -151,6 +151,13 @@ class BasePool:
             lambda: all(workers.is_free(r) or workers.facts(r)["state"] != "ready" for r in ranks),
             _FIRST_ANSWER_SECONDS,
         )
+
+    def _check_environment(self) -> None:
+        options = self._options
+        if self._is_remote or options.python or options.setup or options.env:
+            from pool import _environment
+
+            _environment.check_at_open(self._crew())
 
     def _check_gpus(self) -> None:
         workers, needed = self._link.state["workers"], self._options.require_gpus or 0
@@ -311,19 +318,49 @@ class BasePool:
         self.wait()
         return _reports.gpu_table(self._link.state["workers"], gpu_count())
 
-    def doctor(self, topic: str = "gpu", *, deep: bool = False) -> "Report":
-        """Account for each GPU that a worker cannot use. `deep` also makes a CUDA context."""
-        from pool._doctor import examine_pool
-
-        check_topic(topic)
-        self.wait()
-        self._runner.require_free(range(self.size))
-        hosts = {rank: facts["host"] for rank, facts in sorted(self._link.state["workers"].items())}
-
+    def _crew(self) -> Crew:
         def call(fn: Callable[..., Any], args: Iterable[Any], ranks: Iterable[int]) -> list[Any]:
             return self._runner.gather(functools.partial(fn, *args), sorted(ranks))
 
-        return examine_pool(call, hosts, self._options, open_line=self._wish.line, deep=deep)
+        self.wait()
+        self._runner.require_free(range(self.size))
+        facts = dict(sorted(self._link.state["workers"].items()))
+        return Crew(call, facts, self._options, self._wish.line)
+
+    def doctor(self, topic: str = "gpu", target: str | None = None, *, deep: bool = False) -> Any:
+        """A report on the workers.
+
+        "gpu" accounts for each GPU that a worker cannot use; `deep` also makes a CUDA context.
+        "env" shows how the workers differ from the notebook, or tries the module or program
+        `target` on each host. "network" shows what carries the workers' messages.
+        """
+        check_topic(topic, target, deep)
+        crew = self._crew()
+        if topic == "env":
+            from pool import _environment
+
+            return _environment.examine(crew, target)
+        if topic == "network":
+            from pool import _network
+
+            return _network.examine(crew)
+        from pool._doctor import examine_pool
+
+        return examine_pool(
+            crew.call, crew.hosts, crew.options, open_line=crew.open_line, deep=deep
+        )
+
+    def bench(self, largest: int | str = "4MiB") -> Any:
+        """Time ping-pong and allreduce between the workers, for messages up to `largest` bytes."""
+        from pool import _network
+
+        return _network.bench(self._crew(), largest)
+
+    def timeline(self) -> Any:
+        """When each rank computed, communicated and waited in the last block."""
+        from pool import _timeline
+
+        return _timeline.of_last_block(self._runner)
 
     def repair(self) -> list[int]:
         """Replace lost and stuck workers, and return their ranks. The rest keep their variables."""

@@ -18,16 +18,20 @@ def gpu_count() -> int:
     return len(visible_gpus())
 
 
-def check_topic(topic: str) -> None:
-    if topic != "gpu":
-        raise ConfigError(f"The doctor has no topic {topic!r}. This version has: gpu.")
+def check_topic(topic: str, target: str | None = None, deep: bool = False) -> None:
+    if topic not in ("gpu", "env", "network"):
+        raise ConfigError(f"The doctor has no topic {topic!r}. It has: gpu, env, network.")
+    if target is not None and topic != "env":
+        raise ConfigError(f"Only `doctor env` takes a module or program, such as {target!r}.")
+    if deep and topic != "gpu":
+        raise ConfigError("Only `doctor gpu` has a deep check.")
 
 
-def doctor(topic: str = "gpu", *, deep: bool = False) -> "Report":
+def doctor(topic: str = "gpu", target: str | None = None, *, deep: bool = False) -> "Report":
     """Account for each GPU of this host, as the calling process sees it."""
     from pool._doctor import examine_here
 
-    check_topic(topic)
+    check_topic(topic, target, deep)
     return examine_here(deep=deep)
 
 

@@ -83,6 +83,7 @@ class Block:
     replays: list[str] = field(default_factory=list)  # earlier cells' import statements
     parcels: list[Parcel] = field(default_factory=list)
     composites: dict[str, Slot | None] = field(default_factory=dict)
+    comm_used_in: int = 0  # the last block that used `spmd.comm`, which is then made anew
 
 
 class Summary(NamedTuple):
@@ -124,6 +125,7 @@ class Done:
     result: Inline = None
     failure: Failure | None = None
     interrupted: bool = False
+    used_comm: bool = False
     notes: list[str] = field(default_factory=list)
 
     @property

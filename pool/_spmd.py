@@ -4,6 +4,7 @@ import contextlib
 import importlib
 import operator
 import socket
+import sys
 import threading
 import warnings
 from collections.abc import Callable, Hashable, Iterable, Iterator
@@ -171,10 +172,17 @@ class Spmd:
 
     @property
     def comm(self) -> Any:
-        """An mpi4py communicator, which needs a pool whose workers were started by MPI."""
+        """An mpi4py communicator of the block's ranks, in a pool opened with `--mpi`."""
+        link = _link()
+        if link.mpi is not None:
+            return link.mpi.communicator()
+        # MPI is never started from here: completion reads every attribute.
+        library = sys.modules.get("mpi4py.MPI")
+        if link.size == 1 and library is not None and library.Is_initialized():
+            return library.COMM_SELF
         raise _NoCommunicator(
-            "spmd.comm needs an MPI pool, which this version cannot open. spmd.send, "
-            "spmd.receive, spmd.broadcast and spmd.plus work without MPI."
+            "spmd.comm needs a block in an MPI pool: %pool close, then add --mpi to %pool open. "
+            "spmd.send, spmd.receive, spmd.plus and the other calls work without it."
         )
 
     def send(self, value: Any, dest: int | Iterable[int], tag: int | str = 0) -> None:

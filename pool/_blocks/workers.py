@@ -36,6 +36,7 @@ class Workers:
         self.busy: set[str] = set()
         # By block. An answer can come long after its block has stopped being the listener.
         self.awaited: dict[int, Listener] = {}
+        self._comm_used_in = 0
         self._reached: set[str] = set()
         self._ranks: dict[str, int] = {}
         self._released: deque[tuple[str, Slot]] = deque()
@@ -84,6 +85,7 @@ class Workers:
         assert self._mux is not None
         if isinstance(request, Block):
             self.busy.add(identity)
+            request.comm_used_in = self._comm_used_in
         self._mux.send_multipart([identity.encode(), POOL_FRAME, pickle.dumps(request, 5)])
 
     def send_releases(self) -> None:
@@ -135,6 +137,8 @@ class Workers:
             if listener := self.awaited.get(answer.block):
                 listener.answered(self._ranks[identity], answer)
             if isinstance(answer, Done):
+                if answer.used_comm:
+                    self._comm_used_in = max(self._comm_used_in, answer.block)
                 self.busy.discard(identity)
                 self.link.notify()
 

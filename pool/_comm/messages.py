@@ -81,6 +81,11 @@ class Messages:
             tuple[int, Hashable], deque[tuple[int, Callable[[], Any] | Payload]]
         ] = {}
 
+    @property
+    def mpi(self) -> Any:
+        """The transport if it is MPI's, which offers more: see `pool._mpi.transport`."""
+        return self._transport if hasattr(self._transport, "communicator") else None
+
     def begin_collective(self, call: str) -> Collective:
         ledger = self.ledger
         subject = Collective(ledger.collectives, call)

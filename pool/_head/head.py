@@ -164,6 +164,10 @@ class Head:
                 self._tell_nodes(message["ranks"], "abort", block=message["block"])
             case "stacks":
                 self._tell_nodes(self._roster.workers, "stacks", client=identity)
+            case "query":
+                question = message["question"]
+                self._tell_nodes(self._roster.workers, "query", client=identity, question=question)
+                answer = {"busy": self._controller.is_busy}
             case "refresh" if self._job.id is not None:
                 self._spawn(self._job.refresh())
             case "files":
@@ -244,7 +248,7 @@ class Head:
                         self._logs.write(rank, content)
                 if self._owner is not None:
                     self._send(self._owner, raw)
-            case "stacks" | "stored":
+            case "stacks" | "stored" | "queried":
                 self._send(message["client"], raw)
             case "worker":
                 self._worker_changed(message["rank"], message["facts"])

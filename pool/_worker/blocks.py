@@ -64,7 +64,7 @@ class BlockRunner:
             self._context = block.context._replace(notebook=notebook)
             peers = [notebook, *block.context.peers.values()]
             done.notes = self.surroundings.follow(block.context)
-        self._transport.begin(block.id, peers)
+        self._transport.begin(block, peers)
         members = [self._context.peers[rank] for rank in block.ranks]
         messages = Messages(block.id, block.ranks.index(self._rank), members, self._transport)
         done.ledger = messages.ledger
@@ -83,7 +83,7 @@ class BlockRunner:
         self._before = None
         self._inner_cells.clear()
         self.surroundings.note_imports()
-        self._transport.finish(block.id)
+        self._transport.finish(done)
         return done
 
     def _perform(self, block: Block, done: Done) -> None:
@@ -139,7 +139,8 @@ class BlockRunner:
         if parcel.forward:
             neighbours = [self._context.peers[rank] for rank in parcel.forward]
             with self._interrupts:
-                self._transport.send(neighbours, (block.id, NOTEBOOK, parcel.name), payload)
+                label = (block.id, NOTEBOOK, parcel.name)
+                self._transport.mailbox.send(neighbours, label, payload)
         return payload
 
     def _send_home(self, block: Block, value: object, done: Done) -> None:
@@ -148,7 +149,8 @@ class BlockRunner:
         done.result = inline(payload)
         if done.result is None:
             with self._interrupts:
-                self._transport.send([self._context.notebook], (block.id, self._rank), payload)
+                label = (block.id, self._rank)
+                self._transport.mailbox.send([self._context.notebook], label, payload)
 
     def _with_cell_events(self, work: Callable[[], Any]) -> Any:
         """matplotlib shows its figures on these events."""

@@ -21,6 +21,7 @@ class Child(ABC):
         self.serial = serial
         self.rank = settings.rank
         self.is_ready = False
+        self.pid = 0  # known once it is ready
         self.stopped_at: float | None = None
         self.reported_stopped = False
         self._dumps = tempfile.TemporaryFile("a+b", buffering=0, dir=settings.folder)  # noqa: SIM115

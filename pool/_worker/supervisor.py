@@ -29,9 +29,11 @@ from pool._wire import (
     waiting,
     watch_disconnect,
 )
+from pool._worker.background import BackgroundQueries
 from pool._worker.child import Child, Starter, Status
 from pool._worker.deaths import explain_exit, is_crash, out_of_memory_kills, read_stack
 from pool._worker.files import FileCopies
+from pool._worker.queries import Worker
 from pool._worker.runtime import Settings
 
 _KNOCK_SECONDS = 5
@@ -64,6 +66,7 @@ class Supervisor:
         self._gpus = gpus
         self._starter = starter
         self._files = FileCopies(folder)
+        self._queries = BackgroundQueries()
         self._folder = folder
         self._keys = Keys(*ticket["keys"])
         self._placement = get_scheduler(options.scheduler).placement(options)
@@ -85,6 +88,7 @@ class Supervisor:
         signal.signal(signal.SIGTERM, self._terminated)
         for source in (self._socket, self._disconnected, self._starter.fileno()):
             self._poller.register(source, zmq.POLLIN)
+        self._poller.register(self._queries.fileno(), zmq.POLLIN)
         versions = [*sys.version_info[:2], __version__]
         self._send("join", versions=versions, **asdict(self._placement))
         next_tick = time.monotonic()
@@ -117,6 +121,9 @@ class Supervisor:
             for serial, status in self._starter.statuses():
                 for child in [c for c in self._children.values() if c.serial == serial]:
                     self._status_changed(child, status)
+        if self._queries.fileno() in ready:
+            for fields in self._queries.answers():
+                self._send("queried", **fields)
         if printed:
             time.sleep(_PAUSE_AFTER_TEXT_SECONDS)
 
@@ -154,6 +161,10 @@ class Supervisor:
                     child.abandon(message["block"])
             case "stacks":
                 self._send("stacks", client=message["client"], stacks=self._stacks(children))
+            case "query":
+                ready = [child for child in children if child.is_ready]
+                workers = {c.rank: Worker(c.pid, self._settings[c.rank].gpus) for c in ready}
+                self._queries.ask(message, workers)
             case "files":
                 error = self._files.update(message["cwd"], message["files"])
                 self._send("stored", client=message["client"], ranks=message["ranks"], error=error)
@@ -206,7 +217,7 @@ class Supervisor:
                 self._stop_reading(fd)
             for event in read or ():
                 if event[1] == "ready":
-                    child.is_ready = True
+                    child.is_ready, child.pid = True, event[2]["pid"]
                     gpus = [asdict(gpu) for gpu in self._settings[child.rank].gpus.gpus]
                     physical = self._gpus.physical
                     self._report(child, state="ready", gpus=gpus, physical=physical, **event[2])

@@ -10,7 +10,7 @@ import zmq
 from pool._comm.mailbox import Mailbox, Payload, Peer
 from pool._comm.messages import Ledger
 from pool._frames import Frame
-from pool._protocol import NOTEBOOK, Waiting
+from pool._protocol import NOTEBOOK, Block, Done, Waiting
 from pool._worker.interrupts import Interrupts
 
 
@@ -19,7 +19,6 @@ class WorkerTransport:
         self, mailbox: Mailbox, interrupts: Interrupts, report: Callable[[Waiting], None]
     ) -> None:
         self.mailbox = mailbox
-        self.send = mailbox.send
         self._interrupts = interrupts
         self._report = report
         self._poller = zmq.Poller()
@@ -32,14 +31,17 @@ class WorkerTransport:
         self._messages: dict[int, list[tuple[Any, Payload]]] = {}
         self._parcels: dict[tuple[int, str], Payload] = {}
 
-    def begin(self, block: int, peers: Sequence[Peer] | None) -> None:
-        self._block = block
-        self.finish(block - 1)
+    def begin(self, block: Block, peers: Sequence[Peer] | None) -> None:
+        self._block = block.id
+        self._drop_up_to(block.id - 1)
         self.mailbox.recall_segments()
         if peers is not None:
             self.mailbox.keep_only(peers)
 
-    def finish(self, block: int) -> None:
+    def finish(self, done: Done) -> None:
+        self._drop_up_to(done.block)
+
+    def _drop_up_to(self, block: int) -> None:
         self._finished = block
         self._messages = {key: kept for key, kept in self._messages.items() if key > block}
         self._parcels = {key: kept for key, kept in self._parcels.items() if key[0] > block}
@@ -64,6 +66,9 @@ class WorkerTransport:
 
     def shielded(self) -> Interrupts:
         return self._interrupts
+
+    def send(self, peers: Sequence[Peer], label: object, payload: Payload) -> None:
+        self.mailbox.send(peers, label, payload)
 
     def take(self, block: int) -> list[tuple[Any, Payload]]:
         self.pump()

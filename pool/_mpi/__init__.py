@@ -1,0 +1,1 @@
+"""Pools whose workers are the ranks of an MPI job."""
