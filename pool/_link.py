@@ -62,6 +62,7 @@ class Link:
         self.stored: dict[int, str] = {}  # by rank: why the last files were not stored, or nothing
         # Hooks, called on the link's thread.
         self.on_output: Callable[[list[Any]], None] = lambda events: None
+        self.on_queried: Callable[[Message], None] = lambda message: None
         self.on_state: list[Callable[[], None]] = []
         self.on_tick: list[Callable[[], None]] = []
 
@@ -69,7 +70,8 @@ class Link:
         self._head = head
         self._waiters: set[Bell] = set()
         self._chores: deque[Callable[[], object]] = deque()
-        self._answers: set[int] = set()
+        self._answers: dict[int, Message] = {}
+        self._declared: Message = {}
         self._questions = itertools.count(1)
         self._patience = SILENT_TICKS if head is None else _FIRST_WORD_TICKS
         self._pid = os.getpid()
@@ -93,6 +95,8 @@ class Link:
         self._wake.close()
 
     def start(self) -> None:
+        if self._head is not None:
+            self.record.claim()  # a new pool cannot refuse, and its greeting takes a while
         self._thread.start()
 
     # For any thread
@@ -135,12 +139,22 @@ class Link:
         data = pack(kind, **fields)
         self.later(lambda: self._socket.send(data))
 
-    def ask(self, kind: str, **fields: object) -> None:
-        """Returns when the head has acted on it."""
+    def ask(self, kind: str, **fields: object) -> Message:
+        """Returns when the head has acted on it. The answer is empty if the pool closed first."""
         question = next(self._questions)
         self.tell(kind, ask=question, **fields)
         self.wait_until(lambda: question in self._answers)
-        self._answers.discard(question)
+        return self._answers.pop(question, {})
+
+    def declare(self, **facts: object) -> None:
+        """Leave with the head, for onlookers, what only the owner knows."""
+
+        def send_if_new() -> None:
+            if self._declared != (declared := self._declared | facts):
+                self._declared = declared
+                self._socket.send(pack("declare", facts=declared))
+
+        self.later(send_if_new)
 
     def wait_until(self, condition: Callable[[], object], seconds: float | None = None) -> bool:
         """Also returns when the pool closes."""
@@ -190,6 +204,8 @@ class Link:
                 socket.close()
             self._chores.clear()
             self._timers.clear()
+            if self._owns:
+                self.record.disclaim()
             if self._head is not None:
                 threading.Thread(target=self._head.wait, daemon=True).start()
 
@@ -225,11 +241,16 @@ class Link:
                         message["ranks"], str(message["error"])
                     )
                     self.notify()
+                case "queried":
+                    self.on_queried(message)
+                    self.notify()
                 case "answer" if message["ask"] == 0:
+                    if self._owns and self._head is None and not message.get("refused"):
+                        self.record.claim()
                     self.greeting = message
                     self._set_state(self.state)
                 case "answer":
-                    self._answers.add(message["ask"])
+                    self._answers[message["ask"]] = message
                     self.notify()
 
     def _set_state(self, state: Message) -> None:

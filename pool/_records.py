@@ -1,20 +1,23 @@
 """Pools on disk: one private folder each, with its record, its ticket and its logs."""
 
+import contextlib
 import json
 import os
 import re
 import secrets
 import shutil
 import socket
+import sys
 import time
 from dataclasses import asdict, dataclass, field, fields
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import platformdirs
 import psutil
 
 from pool._errors import ConfigError, PoolError, StartError
+from pool._processes import is_alive
 
 FORMAT = 1
 _KEEP_CLOSED_SECONDS = 7 * 24 * 3600
@@ -31,6 +34,25 @@ def write_private(path: Path, content: object) -> None:
     with open(draft, "w", opener=lambda name, flags: os.open(name, flags, 0o600)) as file:
         json.dump(content, file)
     draft.replace(path)
+
+
+class Owner(NamedTuple):
+    """The process that uses a pool now."""
+
+    pid: int
+    since: float
+    kernel: str | None  # the id by which a Jupyter server knows it
+
+
+def _own_kernel() -> str | None:
+    if "ipykernel.kernelapp" not in sys.modules:
+        return None
+    from ipykernel.connect import get_connection_file
+
+    try:
+        return Path(get_connection_file()).stem.removeprefix("kernel-")
+    except (RuntimeError, OSError):  # a script that only imported ipykernel
+        return None
 
 
 @dataclass
@@ -80,6 +102,30 @@ class Record:
     def save(self) -> None:
         write_private(self.folder / "record.json", asdict(self))
 
+    # The owner changes while the head keeps the record, so it has a file of its own.
+
+    def claim(self) -> None:
+        owner = Owner(os.getpid(), time.time(), _own_kernel())
+        with contextlib.suppress(OSError):  # only onlookers need it
+            write_private(self.folder / "owner.json", owner._asdict())
+
+    def disclaim(self) -> None:
+        with contextlib.suppress(OSError):
+            if (owner := self.owner()) and owner.pid == os.getpid():
+                (self.folder / "owner.json").unlink()
+
+    def owner(self) -> Owner | None:
+        """None for a pool that nobody uses, and for one on another host."""
+        try:
+            content = json.loads((self.folder / "owner.json").read_text())
+            owner = Owner(*(content[name] for name in Owner._fields))
+            process = psutil.Process(owner.pid)
+            # A younger process has only inherited the number. The margin is for the clock's steps.
+            is_same = process.create_time() < owner.since + 60
+        except (OSError, ValueError, KeyError, TypeError, psutil.Error):
+            return None
+        return owner if self.is_here and is_same and is_alive(process) else None
+
     def create_folder(self) -> None:
         try:
             pools_folder().mkdir(mode=0o700, parents=True, exist_ok=True)
@@ -120,7 +166,7 @@ def read_record(name: str) -> Record:
             raise PoolError(
                 f"The pool {name} was opened by a newer jupyter-pool. Upgrade this one."
             )
-        return Record(**{f.name: content[f.name] for f in fields(Record)})
+        return Record(**{f.name: content[f.name] for f in fields(Record) if f.name in content})
     except FileNotFoundError:
         raise ConfigError(f"There is no pool named {name}. `%pool list` shows yours.") from None
     except (OSError, ValueError, KeyError, TypeError) as error:

@@ -66,20 +66,22 @@ def status_table(link: Link, size: int, remote: bool, stuck: list[int]) -> Table
     return Table(title, ["workers", "host", "GPUs", "state"], rows, footer)
 
 
-def gpu_gap(workers: dict[int, Message]) -> str | None:
-    def count(rank: int) -> tuple[int, int]:
-        return len(workers[rank].get("gpus", ())), workers[rank].get("physical", 0)
-
+def short_of_gpus(workers: dict[int, Message]) -> list[int]:
     # Workers that were each given their own share of a host's GPUs miss nothing.
     given: dict[str, set[str]] = defaultdict(set)
     for worker in workers.values():
         given[worker["host"]].update(gpu["uuid"] for gpu in worker.get("gpus", ()))
-    short = [r for r, worker in workers.items() if len(given[worker["host"]]) < count(r)[1]]
+    return [r for r, own in workers.items() if len(given[own["host"]]) < own.get("physical", 0)]
+
+
+def gpu_gap(workers: dict[int, Message]) -> str | None:
+    def count(rank: int) -> tuple[int, int]:
+        return len(workers[rank].get("gpus", ())), workers[rank].get("physical", 0)
 
     gaps = [
         f"{name_ranks(ranks)} can use {usable} of {'their' if len(ranks) > 1 else 'its'} host's "
         f"{plural(physical, 'GPU')}"
-        for (usable, physical), ranks in _group(short, count).items()
+        for (usable, physical), ranks in _group(short_of_gpus(workers), count).items()
     ]
     text = "; ".join(gaps)
     return f"{text[0].upper()}{text[1:]}. %pool doctor says why." if gaps else None
@@ -100,11 +102,11 @@ def gpu_table(workers: dict[int, Message], own_count: int) -> Table:
     return Table(title, headers, rows, gpu_gap(workers) or "")
 
 
-def stacks(link: Link) -> Text:
-    workers = link.state["workers"]
+def stacks(link: Link, only: int | None = None) -> Text:
+    workers = {rank: own for rank, own in link.state["workers"].items() if only in (None, rank)}
     asked = {rank for rank, worker in workers.items() if worker["state"] == "ready"}
     link.stacks = {}
-    link.tell("stacks")
+    link.tell("stacks", ranks=sorted(asked))
     link.wait_until(lambda: asked <= link.stacks.keys(), _STACKS_SECONDS)
 
     def describe(rank: int) -> str:

@@ -60,6 +60,7 @@ class Cluster:
             background.start(self.scheduler.close())
             self.undo.close()
             raise
+        link.declare(dashboard=self.scheduler.dashboard.address)
 
     async def _start_scheduler(self) -> Scheduler:
         scheduler = Scheduler(self._link, self._security)
@@ -97,6 +98,10 @@ class Cluster:
     def follow_notebook(self) -> None:
         """Tasks see the notebook's folder, path and edited modules, as blocks do."""
         self.raise_if_unusable()
+        workers = self._runner.workers
+        joined = list(self._joined.items())
+        if any(workers.identity(rank) != was and workers.is_free(rank) for rank, was in joined):
+            self.enlist()  # the JupyterLab panel has replaced a worker
         context, now = self._runner.context.now(), time.monotonic()
         if context != self._followed or now > self._followed_at + _FOLLOW_SECONDS:
             self._followed, self._followed_at = context, now

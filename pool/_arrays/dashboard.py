@@ -25,6 +25,11 @@ class Dashboard(routing.Router):
         self._server.add_sockets(sockets)
 
     @property
+    def address(self) -> str:
+        """Where it answers on this host. As secret as the pool's keys."""
+        return f"{LOOPBACK}:{self.port}/{self._secret}"
+
+    @property
     def link(self) -> str:
         hub = os.environ.get("JUPYTERHUB_SERVICE_PREFIX")
         root = f"{hub.rstrip('/')}/proxy/{self.port}" if hub else f"http://{LOOPBACK}:{self.port}"

@@ -7,7 +7,7 @@ keeps a host with 64 workers from starting CUDA 64 times at once.
 import os
 import socket
 from collections import defaultdict
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from typing import TYPE_CHECKING, Any
 
@@ -18,6 +18,7 @@ from pool._doctor import process, survey
 from pool._doctor.case import Case
 from pool._doctor.facts import Cuda, Facts, PoolFacts, Process, Surroundings, Survey, Visit
 from pool._doctor.report import Report
+from pool._gpu.assignment import ASSIGNED_MASK, EARLIER_MASK
 from pool._gpu.device import MASK
 from pool._gpu.probes import mapped_library
 
@@ -52,18 +53,59 @@ def examine_pool(
         workers = _gather(call, hosts, deep)
         if deep:
             workers = _deepen(call, workers, [notebook.result()])
-        pool = PoolFacts(
-            scheduler=options.scheduler,
-            gpus_per_node=options.gpus_per_node,
-            gpus_per_worker=options.gpus_per_worker,
-            hosts=len(set(hosts.values())),
-            has_setup=bool(options.setup),
-            sets_mask=MASK in options.env,
-        )
+        pool = _pool_facts(options, hosts)
         visit = Visit(workers=tuple(workers), notebook=notebook.result(), pool=pool)
     finally:
         background.shutdown(wait=False)  # an interrupt must not wait for a hung probe
     return Report(visit, open_line)
+
+
+def describe_node(envs: Mapping[int, Mapping[str, str]]) -> bytes:
+    """For a supervisor: its workers' facts as they started, by what each had added to its own
+    environment. Busy workers need not answer, so what their code has changed since is not seen.
+    """
+    place, own = process.describe()
+
+    def describe(env: Mapping[str, str]) -> tuple[Surroundings, Process]:
+        masks = {"mask": MASK, "assigned_mask": ASSIGNED_MASK, "earlier_mask": EARLIER_MASK}
+        added = {field: env[name] for field, name in masks.items() if name in env}
+        earlier = {EARLIER_MASK: env[EARLIER_MASK]} if EARLIER_MASK in env else {}
+        return replace(place, env=place.env | earlier), replace(own, **added)
+
+    def call(fn: Callable[..., Any], args: tuple[Any, ...], ranks: list[int]) -> list[Any]:
+        return [describe(envs[rank]) if fn is process.describe else fn(*args) for rank in ranks]
+
+    return msgspec.msgpack.encode(_gather(call, dict.fromkeys(envs, ""), False) if envs else [])
+
+
+def examine_nodes(
+    ask: Callable[[], Iterable[bytes]],
+    hosts: Mapping[int, str],
+    options: "Options",
+    *,
+    open_line: Callable[..., str],
+) -> Report:
+    """Like `examine_pool`, from the nodes' `describe_node`, which `ask` collects."""
+    with ThreadPoolExecutor(1, "pool-doctor") as background:
+        notebook = background.submit(_facts_here, False)
+        found = [
+            facts for node in ask() for facts in msgspec.msgpack.decode(node, type=list[Facts])
+        ]
+    by_rank = {facts.rank: facts for facts in found}
+    workers = tuple(replace(by_rank[r], host=hosts[r]) for r in sorted(hosts) if r in by_rank)
+    visit = Visit(workers=workers, notebook=notebook.result(), pool=_pool_facts(options, hosts))
+    return Report(visit, open_line)
+
+
+def _pool_facts(options: "Options", hosts: Mapping[int, str]) -> PoolFacts:
+    return PoolFacts(
+        scheduler=options.scheduler,
+        gpus_per_node=options.gpus_per_node,
+        gpus_per_worker=options.gpus_per_worker,
+        hosts=len(set(hosts.values())),
+        has_setup=bool(options.setup),
+        sets_mask=MASK in options.env,
+    )
 
 
 def _facts_here(deep: bool) -> Facts:

@@ -1,0 +1,38 @@
+"""The Jupyter Server extension behind the JupyterLab panel. It never needs the kernel.
+
+watching      links to pools' heads, kept only while somebody looks
+pools, runs   what the panel shows and does
+routes        HTTP, and Jupyter's authentication
+dashboard     Dask's dashboard, relayed through the server
+"""
+
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from jupyter_server.serverapp import ServerApp
+
+
+def panel_advice() -> str | None:
+    """How to get the JupyterLab panel, or None if this environment has it."""
+    from jupyter_core.paths import jupyter_path
+
+    folders = jupyter_path("labextensions", "jupyter-pool")
+    if any(Path(folder, "package.json").is_file() for folder in folders):
+        return None
+    return (
+        "The JupyterLab panel is not installed; everything else works without it. Building it "
+        "needs Node.js 20.19 or later, npm and a network. With those, install jupyter-pool again "
+        "where JupyterLab runs, adding `--force-reinstall --no-deps --no-cache-dir` to the pip "
+        "command, and restart JupyterLab. In a checkout, run `make lab`."
+    )
+
+
+def _jupyter_server_extension_points() -> list[dict[str, str]]:
+    return [{"module": __name__}]
+
+
+def _load_jupyter_server_extension(server: "ServerApp") -> None:
+    from pool._lab.routes import add_routes
+
+    add_routes(server.web_app)
