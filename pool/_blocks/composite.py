@@ -4,6 +4,7 @@ import operator
 import pickle
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from itertools import groupby
+from numbers import Number
 from typing import TYPE_CHECKING, Any, NoReturn, Protocol, SupportsIndex
 
 from pool._blocks.workers import Workers
@@ -48,7 +49,9 @@ class Holder(Protocol):
 
 def _describe(summary: Summary) -> str:
     if summary.literal is not None:
-        text = repr(pickle.loads(summary.literal))
+        value = pickle.loads(summary.literal)
+        # NumPy's repr of a number repeats its type, which has a column of its own.
+        text = str(value) if isinstance(value, Number) else repr(value)
         return text if len(text) <= 60 else f"{text[:57]}..."
     shape = "" if summary.shape is None else str(summary.shape)
     return " ".join(filter(None, [shape, summary.dtype, summary.device and f"on {summary.device}"]))

@@ -160,3 +160,9 @@ def test_a_cell_that_fails_on_one_rank_can_be_run_again(cells, change):
         cells(f"spmd.barrier()\n1 / (spmd.rank - 1)\n{change}")
     cells(change)
     assert cells["data"] == [{"a": 1, "b": 2}] * 4
+
+
+def test_the_display_shows_numpys_numbers_plainly(cells):
+    cells("import numpy as np\nloss = np.float32(0.1)\nword = '0.1'")
+    assert repr(cells["loss"]).split()[-2:] == ["float32", "0.1"]
+    assert repr(cells["word"]).split()[-2:] == ["str", "'0.1'"]
