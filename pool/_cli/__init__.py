@@ -11,7 +11,7 @@ from pool._errors import ConfigError, PoolError
 from pool._version import __version__
 
 
-def main(argv: Sequence[str] | None = None) -> int:
+def build_parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(prog="pool", description="Look after your jupyter-pool pools.")
     parser.add_argument("--version", action="version", version=f"jupyter-pool {__version__}")
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
@@ -22,10 +22,14 @@ def main(argv: Sequence[str] | None = None) -> int:
     examine.set_defaults(run=doctor.run)
     for module in (pools, priority, validate, runs, jobs):
         module.add_commands(commands)
+    return parser
+
+
+def main(argv: Sequence[str] | None = None) -> int:
     for stream in (sys.stdout, sys.stderr):  # workers print what a terminal may not encode
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="backslashreplace")
-    arguments = parser.parse_args(argv)
+    arguments = build_parser().parse_args(argv)
     try:
         return int(arguments.run(arguments) or 0)
     except PoolError as error:
