@@ -3,6 +3,7 @@
 This file lists every public name. The modules beneath it are private.
 """
 
+import sys
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
@@ -85,7 +86,12 @@ _HOMES = {
 
 def __getattr__(name: str) -> Any:
     if name not in _HOMES:
-        raise AttributeError(f"module 'pool' has no attribute {name!r}")
+        hint = ""
+        if not name.startswith("_") and (opened := sys.modules.get("pool._pool")):
+            hint = f". For the open pool's, write pool.current().{name}" * hasattr(
+                opened.Pool, name
+            )
+        raise AttributeError(f"module 'pool' has no attribute {name!r}{hint}")
     globals()[name] = getattr(import_module(f"pool.{_HOMES[name]}"), name)
     return globals()[name]
 

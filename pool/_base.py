@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any, Self
 from pool import _reports
 from pool._blocks import manifest
 from pool._blocks.composite import Composite
-from pool._blocks.failures import ended_error, lost_error
+from pool._blocks.failures import RESTART_MPI, ended_error, lost_error, sentence
 from pool._blocks.runner import STRAGGLER_SECONDS, Runner, main_namespace
 from pool._config import from_plain
 from pool._crew import Crew
@@ -66,6 +66,7 @@ class BasePool:
             for event in ("pre_run_cell", "post_run_cell"):
                 shell.events.register(event, self._tidy)
                 self._cleanups.callback(shell.events.unregister, event, self._tidy)
+        link.on_tick.append(lambda: link.declare(stuck=self._stuck()))
         link.start()
 
     # State
@@ -366,6 +367,8 @@ class BasePool:
         """Replace lost and stuck workers, and return their ranks. The rest keep their variables."""
         self.wait()
         self._link.wait_until(lambda: not self._stuck(), STRAGGLER_SECONDS)
+        if self._options.mpi and (hurt := self._hurt()):
+            raise ConfigError(f"{sentence(name_ranks(hurt))} cannot be repaired. {RESTART_MPI}")
         return self._replace(self._hurt())
 
     def restart(self) -> None:
@@ -380,6 +383,8 @@ class BasePool:
             facts = {rank: workers.facts(rank) for rank in ranks}
             return {rank: own["reason"] for rank, own in facts.items() if own["state"] == "lost"}
 
+        if self._options.mpi and any(workers.facts(rank).get("beyond_repair") for rank in ranks):
+            raise lost_error(failed(), link.state["workers"])
         with self._runner.turn():
             link.ask("replace", ranks=ranks, afresh=afresh)
             settled = link.wait_until(

@@ -21,6 +21,10 @@ from pool._ranks import name_ranks
 from pool._wire import Message
 
 _MOST_GROUPS = 4
+RESTART_MPI = (
+    "Run %pool restart. MPI cannot take in a new rank, so that replaces every worker and loses "
+    "their variables: first save what you need from the Composites of workers that are well."
+)
 
 
 def sentence(text: str) -> str:
@@ -53,13 +57,21 @@ def lost_error(reasons: Mapping[int, str], workers: Mapping[int, Message]) -> Wo
             "No replacement can start there. Save what you need from the other workers (Composites "
             "and `%%spmd --ranks` still work), then %pool close and open a new pool."
         )
+    elif any("mpi" in workers[rank] for rank in reasons):
+        lines.append(RESTART_MPI)
     else:
         lines.append("Run %pool repair to replace what was lost. The others keep their variables.")
     return WorkerLostError("\n".join(lines), reasons)
 
 
-def left_behind_note(ranks: Sequence[int]) -> str:
+def left_behind_note(ranks: Sequence[int], *, mpi: bool = False) -> str:
     one = len(ranks) == 1
+    if mpi:
+        return (
+            f"{sentence(name_ranks(ranks))} {'has' if one else 'have'} not stopped: a call on "
+            "spmd.comm, like all compiled code, cannot be interrupted, and waits for ever for a "
+            f"rank that has left. %pool stacks shows where. {RESTART_MPI}"
+        )
     return (
         f"{sentence(name_ranks(ranks))} {'has' if one else 'have'} not stopped: compiled code "
         "cannot be interrupted, and a bare `except:` catches interrupts. "

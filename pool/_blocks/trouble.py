@@ -20,7 +20,8 @@ def raise_trouble(exchange: Exchange, shipment: Shipment, link: Link) -> None:
             notes[note].append(rank)
     for note, members in notes.items():
         _warn(f"{failures.sentence(name_ranks(members))} {note}.")
-    behind = [failures.left_behind_note(r)] if (r := exchange.left_behind) else []
+    mpi = link.record.options.get("mpi", False)
+    behind = [failures.left_behind_note(r, mpi=mpi)] if (r := exchange.left_behind) else []
     if exchange.interrupted:
         for note in behind:
             say(note, error=True)

@@ -157,6 +157,8 @@ def plus(link: Messages, value: Any, root: int | None) -> Any:
         return verdict if root is None else _deliver(link, subject, total, root)
     if verdict.layout is None:
         return _deliver(link, subject, _fold(link, subject, operator.add, value), root)
+    if link.mpi is not None:
+        return link.mpi.add_arrays(link, value, root)
     return _plus_by_slices(link, subject, value, root)
 
 

@@ -40,6 +40,7 @@ class Options:
     hosts: tuple[str, ...] = ()
     idle_timeout: float | None = None  # seconds; infinity turns it off
     mpi: bool = False
+    mpi_launcher: tuple[str, ...] = ()
     seed: int | None = None
     scheduler_args: tuple[str, ...] = ()
     server: str | None = None

@@ -82,7 +82,15 @@ OPTIONS = {
         "close the pool when unused this long, like 30m, or never",
         values.write_duration,
     ),
-    "mpi": Option(values.read_switch, "", "communicate by MPI (not supported yet)", flag="switch"),
+    "mpi": Option(
+        values.read_switch, "", "make the workers the ranks of an MPI job", flag="switch"
+    ),
+    "mpi_launcher": Option(
+        values.read_arguments,
+        "COMMAND",
+        "with mpi: what starts the ranks, like 'srun --mpi=pmix' (default: mpiexec)",
+        shlex.join,
+    ),
     "seed": Option(values.read_seed, "N", "make spmd.rng repeatable"),
     "scheduler_args": Option(
         values.read_arguments,
@@ -110,6 +118,8 @@ _OTHER_NAMES = {
     "cpus_per_task": "cores_per_worker",
     "gres": "gpus_per_node",
     "modules": "setup",
+    "mpiexec": "mpi_launcher",
+    "launcher": "mpi_launcher",
     "qos": "scheduler_args",
     "constraint": "scheduler_args",
 }

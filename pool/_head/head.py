@@ -19,6 +19,7 @@ import zmq
 from zmq.eventloop.zmqstream import ZMQStream
 
 from pool._errors import PoolError
+from pool._head.mpi import MpiLayout
 from pool._head.roster import Node, Roster
 from pool._head.watch import JobWatch
 from pool._ipp.controller import Controller
@@ -48,12 +49,14 @@ class Head:
         self._socket = socket
         self._job = JobWatch(job_request(record), self._changed)
         self._roster = Roster()
+        self._mpi = MpiLayout(self._roster) if self._job.request.options.mpi else None
         self._logs = LogWriter(record.folder)
         self._owning_process = opener
         self._owner: bytes | None = None
         self._owners_so_far = 0
         self._clients: set[bytes] = set()
         self._manifest: object = {}
+        self._declared: Message = {}  # what only the owner knows, for other clients
         self._is_open = False
         self._ending: dict[str, str] | None = None
         self._last_use = time.monotonic()
@@ -163,36 +166,49 @@ class Head:
             case "abort":
                 self._tell_nodes(message["ranks"], "abort", block=message["block"])
             case "stacks":
-                self._tell_nodes(self._roster.workers, "stacks", client=identity)
+                self._tell_nodes(
+                    message.get("ranks", self._roster.workers), "stacks", client=identity
+                )
             case "query":
                 question = message["question"]
                 self._tell_nodes(self._roster.workers, "query", client=identity, question=question)
-                answer = {"busy": self._controller.is_busy}
+            case "declare" if identity == self._owner:
+                self._declared = message["facts"]
+            case "glance":
+                declared = self._declared if self._owner else {}
+                answer = {"idle": time.monotonic() - self._last_use, "declared": declared}
             case "refresh" if self._job.id is not None:
                 self._spawn(self._job.refresh())
             case "files":
                 news = {key: message[key] for key in ("cwd", "files")}
                 self._tell_nodes(self._roster.workers, "files", client=identity, **news)
             case "replace":
-                for rank in message["ranks"]:
-                    if not (node := self._roster.node_of(rank)).gone:
-                        self._controller.dismiss(rank)
-                        self._roster.reset(rank, node)
-                self._tell_nodes(message["ranks"], "start", afresh=message["afresh"])
-                self._publish()
+                self._replace(message["ranks"], afresh=message["afresh"])
             case "leave" if identity == self._owner:
                 self._owner = None
             case "close":
-                self._end("it was closed" if identity == self._owner else "`pool close` ended it")
+                usual = "it was closed" if identity == self._owner else "`pool close` ended it"
+                self._end(message.get("reason") or usual)
         if "ask" in message:
             self._send(identity, pack("answer", ask=message["ask"], **answer))
+
+    def _replace(self, ranks: Sequence[int], *, afresh: bool) -> None:
+        reachable = [rank for rank in ranks if not self._roster.node_of(rank).gone]
+        if self._mpi and len(reachable) < self._roster.size:
+            return  # MPI's ranks start together or not at all
+        for rank in reachable:
+            self._controller.dismiss(rank)
+            self._roster.reset(rank, self._roster.node_of(rank))
+        launch = self._mpi.next_launch() if self._mpi else {}
+        self._tell_nodes(reachable, "start", afresh=afresh, **launch)
+        self._publish()
 
     def _greet(self, identity: bytes, pid: int, *, owns: bool) -> Message:
         if owns:
             self._check_owner()
             if self._owner is not None:
                 return {"refused": True}
-            self._owner = identity
+            self._owner, self._declared = identity, {}
             with contextlib.suppress(psutil.NoSuchProcess):
                 self._owning_process = psutil.Process(pid)
             self._owners_so_far += 1
@@ -252,6 +268,12 @@ class Head:
                 self._send(message["client"], raw)
             case "worker":
                 self._worker_changed(message["rank"], message["facts"])
+            case "launchable" if self._mpi and self._mpi.offer(node, message):
+                self._tell_nodes(
+                    self._roster.workers, "start", afresh=True, **self._mpi.next_launch()
+                )
+            case "relay" if self._mpi and (other := self._mpi.node_named(message.pop("to"))):
+                self._send(other.identity, pack(**message, sender=self._mpi.name_of(node)))
             case "failed":
                 self._end(f"On {node.host}: {message['reason']}", "StartError")
             case "terminated":

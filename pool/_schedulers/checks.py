@@ -3,6 +3,7 @@
 import math
 import os
 import re
+import sys
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from typing import Any
@@ -51,7 +52,14 @@ def refuse(options: Options, who: str, advice: Mapping[str, str]) -> None:
 
 def refuse_foreign(options: Options, scheduler: Scheduler) -> None:
     """What follows from a scheduler's declarations. The registry calls it before `plan`."""
-    advice = {"mpi": "Leave it out: spmd.send, spmd.plus and the other calls work without it."}
+    advice = {}
+    if options.mpi_launcher and not options.mpi:
+        raise ConfigError("--mpi-launcher is for MPI pools. Add --mpi, or leave it out.")
+    if scheduler.name == "hpcpack" or sys.platform == "win32":
+        advice["mpi"] = (
+            "MPI pools are not for Windows. Leave it out: spmd.send, spmd.plus and the other calls "
+            "work without it."
+        )
     for key, owner in SPECIAL.items():
         if key not in scheduler.own_options:
             advice[key] = f"Leave it out: it is for {owner}."

@@ -6,6 +6,7 @@ import sys
 import tempfile
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from typing import Any
 
 from pool._config import from_plain
 from pool._gpu import inventory
@@ -17,6 +18,24 @@ _THREAD_VARIABLES = (
     "NUMEXPR_NUM_THREADS",
     "VECLIB_MAXIMUM_THREADS",
 )
+
+
+def _parts(*, mpi: bool) -> tuple[Any, Any]:
+    """The supervisor's class, and that of its `Starter`."""
+    from pool._worker.supervisor import Supervisor
+
+    if sys.platform == "win32":
+        from pool._worker.spawner import Spawner
+
+        return Supervisor, Spawner
+    if mpi:
+        from pool._mpi.starter import MpiStarter
+        from pool._mpi.supervisor import MpiSupervisor
+
+        return MpiSupervisor, MpiStarter
+    from pool._worker.forker import Forker
+
+    return Supervisor, Forker
 
 
 def main(ticket_path: str) -> None:
@@ -38,18 +57,14 @@ def main(ticket_path: str) -> None:
     with ThreadPoolExecutor(1) as background:
         gpus = background.submit(inventory)
         from pool._worker.runtime import preload
-        from pool._worker.supervisor import Supervisor
 
-        if sys.platform != "win32":
+        supervisor, make_starter = _parts(mpi=options.mpi)
+        if sys.platform != "win32" and not options.mpi:
             preload()
     folder = tempfile.mkdtemp(prefix="pool-")
-    if sys.platform == "win32":
-        from pool._worker.spawner import Spawner as Starter
-    else:
-        from pool._worker.forker import Forker as Starter
-    starter = Starter(folder)
+    starter = make_starter(folder)
     try:
-        Supervisor(ticket, options, gpus.result(), starter, folder).run()
+        supervisor(ticket, options, gpus.result(), starter, folder).run()
     finally:
         starter.close()
 

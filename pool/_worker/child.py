@@ -22,6 +22,7 @@ class Child(ABC):
         self.rank = settings.rank
         self.is_ready = False
         self.pid = 0  # known once it is ready
+        self.last_words = ""  # the end of what it printed while starting
         self.stopped_at: float | None = None
         self.reported_stopped = False
         self._dumps = tempfile.TemporaryFile("a+b", buffering=0, dir=settings.folder)  # noqa: SIM115

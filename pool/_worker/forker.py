@@ -28,35 +28,23 @@ _PR_SET_PDEATHSIG = 1
 _GRACE_SECONDS = 1
 
 
-class Forker:
-    """The supervisor's handle on the forker process."""
+class ParentLink:
+    """The supervisor's end of its line to a `Parent`."""
 
-    def __init__(self, folder: str) -> None:
-        self._socket, far_end = socket.socketpair()
-        gc.freeze()  # else the collector's bookkeeping would copy every shared page
-        self._pid = os.fork()
-        if self._pid == 0:
-            self._socket.close()
-            try:
-                _Parent(far_end).serve()
-            finally:
-                shutil.rmtree(folder, ignore_errors=True)
-                os._exit(0)
-        far_end.close()
-        self._connection = Connection(os.dup(self._socket.fileno()))
+    def __init__(self, link: socket.socket) -> None:
+        self._socket = link
+        self._connection = Connection(os.dup(link.fileno()))
 
     def fileno(self) -> int:
         return self._connection.fileno()
-
-    def start(self, serial: int, settings: runtime.Settings) -> Child:
-        return _ForkedChild(serial, settings, self)
 
     def fork(self, serial: int, ends: WorkerEnds) -> None:
         self._connection.send((serial, None))
         socket.send_fds(self._socket, [b"x"], ends)
 
     def signal(self, serial: int, number: int) -> None:
-        self._connection.send((serial, number))
+        with contextlib.suppress(OSError):  # its death is noticed by `statuses`
+            self._connection.send((serial, number))
 
     def statuses(self) -> Iterator[tuple[int, Status]]:
         """Raises EOFError if the forker died."""
@@ -66,47 +54,88 @@ class Forker:
     def close(self) -> None:
         self._connection.close()
         self._socket.close()
+
+
+class Forker(ParentLink):
+    """Splits off the forker process."""
+
+    def __init__(self, folder: str) -> None:
+        link, far_end = socket.socketpair()
+        self._pid = os.fork()
+        if self._pid == 0:
+            link.close()
+            try:
+                Parent(far_end).serve()
+            finally:
+                shutil.rmtree(folder, ignore_errors=True)
+                os._exit(0)
+        far_end.close()
+        super().__init__(link)
+
+    def start(self, serial: int, settings: runtime.Settings) -> Child:
+        child = ForkedChild(serial, settings)
+        child.fork_from(self)
+        return child
+
+    def close(self) -> None:
+        super().close()
         os.waitpid(self._pid, 0)
 
 
-class _ForkedChild(Child):
-    def __init__(self, serial: int, settings: runtime.Settings, forker: Forker) -> None:
+class ForkedChild(Child):
+    """It has its pipes from the start, and a process after `fork_from`."""
+
+    def __init__(self, serial: int, settings: runtime.Settings) -> None:
         super().__init__(serial, settings)
-        self._forker = forker
+        self._settings = settings
+        self._parent: ParentLink | None = None
         (stdout, far_stdout), (stderr, far_stderr) = os.pipe(), os.pipe()
         far_orders, self._orders = os.pipe()
         self.readers = {stdout: EventReader("stdout"), stderr: EventReader("stderr")}
-        forker.fork(serial, WorkerEnds(far_stdout, far_stderr, far_orders, self._dumps.fileno()))
-        for fd in (far_stdout, far_stderr, far_orders):
-            os.close(fd)
-        write_settings(self._orders, settings)
-        for fd in (stdout, stderr, self._orders):
+        self._far_ends = [far_stdout, far_stderr, far_orders]
+        for fd in self.readers:
             os.set_blocking(fd, False)
+
+    def fork_from(self, parent: ParentLink) -> None:
+        parent.fork(self.serial, WorkerEnds._make([*self._far_ends, self._dumps.fileno()]))
+        self._parent = parent
+        while self._far_ends:
+            os.close(self._far_ends.pop())
+        write_settings(self._orders, self._settings)
+        os.set_blocking(self._orders, False)
+
+    def _signal(self, number: int) -> None:
+        if self._parent is not None:
+            self._parent.signal(self.serial, number)
 
     def _receive(self, fd: int) -> bytes:
         return os.read(fd, 2**16)
 
     def abandon(self, block: int) -> None:
+        if self._parent is None:
+            return
         with contextlib.suppress(OSError):
             os.write(self._orders, BLOCK_ID.pack(block))
         if self.is_ready:
-            self._forker.signal(self.serial, signal.SIGINT)
+            self._signal(signal.SIGINT)
 
     def kill(self) -> None:
-        self._forker.signal(self.serial, signal.SIGKILL)
+        self._signal(signal.SIGKILL)
 
     def ask_for_stack(self) -> None:
         """faulthandler answers from a signal handler written in C, so it needs no GIL."""
         super().ask_for_stack()
-        self._forker.signal(self.serial, runtime.STACK_SIGNAL)
+        self._signal(runtime.STACK_SIGNAL)
 
     def close(self) -> None:
         super().close()
-        for fd in (*self.readers, self._orders):
+        for fd in (*self.readers, self._orders, *self._far_ends):
             os.close(fd)
 
 
-class _Parent:
+class Parent:
+    """Forks workers, signals them and reaps them, until its link closes."""
+
     def __init__(self, link: socket.socket) -> None:
         self._socket = link
         self._connection = Connection(os.dup(link.fileno()))
@@ -114,6 +143,7 @@ class _Parent:
         self._woken, self._wake = os.pipe()
 
     def serve(self) -> None:
+        gc.freeze()  # else the collector's bookkeeping would copy every shared page
         os.set_blocking(self._wake, False)
         signal.set_wakeup_fd(self._wake)
         for number in (signal.SIGCHLD, signal.SIGTERM, signal.SIGINT, signal.SIGHUP):

@@ -11,13 +11,15 @@ import signal
 import sys
 import traceback
 from dataclasses import dataclass
-from typing import Any, NoReturn
+from functools import partial
+from typing import TYPE_CHECKING, Any, NoReturn
 
 import numpy as np
 
 from pool._comm import definitions, pickling
 from pool._comm.mailbox import Mailbox, Peer
 from pool._comm.shared import memory_domain
+from pool._errors import StartError
 from pool._gpu import Assignment, remember_visible
 from pool._ipp import engine as ipp
 from pool._protocol import Block, Forget, Ping
@@ -31,6 +33,9 @@ from pool._worker.orders import Orders
 from pool._worker.pipes import WorkerEnds, read_settings
 from pool._worker.surroundings import Surroundings
 from pool._worker.transport import WorkerTransport
+
+if TYPE_CHECKING:
+    from pool._mpi.world import Launch
 
 # One that neither schedulers nor libraries use, unlike SIGUSR1 and SIGUSR2.
 STACK_SIGNAL = getattr(signal, "SIGRTMAX", None) or getattr(signal, "SIGINFO", 0)
@@ -50,6 +55,7 @@ class Settings:
     gpus: Assignment
     seed: int | None
     repairs: int = 0  # a replacement must not repeat the random numbers of the worker before it
+    mpi: "Launch | None" = None
 
 
 def main(ends: WorkerEnds) -> NoReturn:
@@ -87,6 +93,9 @@ class _Worker:
         self._interrupts = Interrupts(Orders(ends))
         self._console = Console(ends, self._interrupts)
         _prepare_process(ends, settings)
+        facts, kind = {}, WorkerTransport
+        if settings.mpi is not None:
+            facts["mpi"], kind = self._start_mpi(settings.mpi, settings.rank)
         info = {**settings.engine_info, "interface": f"tcp://{settings.head_address}"}
         self._engine = engine = ipp.Engine(
             settings.rank, info, settings.keys, settings.folder, Publisher(self._console)
@@ -97,7 +106,7 @@ class _Worker:
         definitions.own_address = settings.address
         own = Peer(settings.host, settings.address, 0, memory_domain(settings.host))
         mailbox = Mailbox(settings.keys, own, settings.address)
-        transport = WorkerTransport(mailbox, self._interrupts, self._answer)
+        transport = kind(mailbox, self._interrupts, self._answer)
         self._runner = BlockRunner(
             settings.rank, Surroundings(settings.folder), engine.shell, transport, self._interrupts
         )
@@ -105,8 +114,20 @@ class _Worker:
         engine.when_idle_and_readable(mailbox.socket.fileno(), transport.pump)
         engine.when_idle_and_readable(self._interrupts.orders.fileno(), self._check_orders)
         self._console.announce(
-            "ready", {"identity": engine.identity, "pid": os.getpid(), "peer": mailbox.peer}
+            "ready", {"identity": engine.identity, "pid": os.getpid(), "peer": mailbox.peer} | facts
         )
+
+    def _start_mpi(self, launch: "Launch", rank: int) -> tuple[Any, type[WorkerTransport]]:
+        from pool._mpi.world import join_world
+
+        try:
+            facts = join_world(launch, rank, partial(self._console.announce, "mpi-library"))
+        except StartError as error:
+            self._console.announce("mpi-failed", str(error))
+            os._exit(1)
+        from pool._mpi.transport import MpiTransport
+
+        return facts, MpiTransport
 
     def _answer(self, answer: object) -> None:
         self._engine.reply(pickle.dumps(answer, 5))

@@ -114,7 +114,10 @@ class Supervisor:
         printed = self._relay([fd for fd in ready if fd in self._readers])
         for (data,) in waiting(self._socket):
             self._silent_ticks = 0
-            self._obey(unpack(data))
+            try:
+                self._obey(unpack(data))
+            except PoolError as error:
+                self._send("failed", reason=str(error))
         if self._disconnected in ready and self._running:
             sys.exit("The pool's head process is gone, so its workers end too.")
         if self._starter.fileno() in ready:
@@ -172,11 +175,12 @@ class Supervisor:
                 self._running = False
 
     def _begin(self, ranks: list[int], engine_info: Message) -> None:
-        try:
-            shares = assign(self._gpus, len(ranks), self._options.gpus_per_worker)
-        except PoolError as error:
-            self._send("failed", reason=str(error))
-            return
+        self._settle(ranks, engine_info)
+        for rank in ranks:
+            self._start(rank)
+
+    def _settle(self, ranks: list[int], engine_info: Message) -> None:
+        shares = assign(self._gpus, len(ranks), self._options.gpus_per_worker)
         for rank, share in zip(ranks, shares, strict=True):
             self._settings[rank] = Settings(
                 rank=rank,
@@ -189,7 +193,6 @@ class Supervisor:
                 gpus=share,
                 seed=self._options.seed,
             )
-            self._start(rank)
 
     def _start(self, rank: int) -> None:
         child = self._starter.start(next(self._serials), self._settings[rank])
@@ -215,17 +218,20 @@ class Supervisor:
             child = self._readers[fd]
             if (read := child.read(fd)) is None:
                 self._stop_reading(fd)
-            for event in read or ():
-                if event[1] == "ready":
-                    child.is_ready, child.pid = True, event[2]["pid"]
-                    gpus = [asdict(gpu) for gpu in self._settings[child.rank].gpus.gpus]
-                    physical = self._gpus.physical
-                    self._report(child, state="ready", gpus=gpus, physical=physical, **event[2])
-                else:
-                    events.append(event)
+            events += [event for event in read or () if not self._heard(child, *event[1:])]
         if events:
             self._send("output", events=events)
         return any(kind in ("stdout", "stderr") for _, kind, _ in events)
+
+    def _heard(self, child: Child, kind: str, content: Any) -> bool:
+        """True if the event was meant for the supervisor alone."""
+        if kind == "ready":
+            child.is_ready, child.pid = True, content["pid"]
+            gpus = [asdict(gpu) for gpu in self._settings[child.rank].gpus.gpus]
+            self._report(child, state="ready", gpus=gpus, physical=self._gpus.physical, **content)
+        elif not child.is_ready and kind in ("stdout", "stderr"):
+            child.last_words = (child.last_words + content.decode(errors="replace"))[-1500:]
+        return kind == "ready"
 
     def _report(self, child: Child, **facts: object) -> None:
         self._send("worker", rank=child.rank, facts=facts)
@@ -244,9 +250,11 @@ class Supervisor:
                 self._send("output", events=[(child.rank, "log", dump.encode())])
             starved = out_of_memory_kills() > self._kills_seen[0]
             reason = explain_exit(status, dump, out_of_memory=starved)
-            terminated = status == -signal.SIGTERM
-            self._report(child, state="lost", reason=reason, terminated=terminated)
-            self._forget(child)
+            self._lose(child, reason, terminated=status == -signal.SIGTERM)
+
+    def _lose(self, child: Child, reason: str, *, terminated: bool) -> None:
+        self._report(child, state="lost", reason=reason, terminated=terminated)
+        self._forget(child)
 
     def _stacks(self, children: list[Child]) -> dict[int, object]:
         asked = [child for child in children if child.is_ready and child.stopped_at is None]

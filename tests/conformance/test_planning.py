@@ -21,7 +21,7 @@ def only_ssh(tmp_path, monkeypatch):
     ("profile", "options", "message"),
     [
         ("htcondor", {"queue": "gpu"}, "cannot honour --queue"),
-        ("htcondor", {"user": "me", "mpi": True}, "(?s)--mpi.*--user"),
+        ("htcondor", {"user": "me", "server": "x"}, "(?s)--server.*--user"),
         ("htcondor", {"account": "$(x)"}, "not an accounting group"),
         ("htcondor", {"scheduler_args": "-spool"}, "not a submit command"),
         ("htcondor", {"scheduler_args": "Output=x"}, "Remove it"),

@@ -69,7 +69,7 @@ def test_slurm_does_not_fall_back(laptop):
     [
         ({"time": "1h", "nodes": 2}, "cannot honour --nodes, --time"),
         ({"gpus_per_node": 0}, "cannot honour --gpus-per-node"),
-        ({"mpi": True}, "cannot honour --mpi"),
+        ({"mpi_launcher": ("srun",)}, "Add --mpi"),
         ({"hosts": "a,b"}, "cannot honour --hosts"),
         ({"workers": 5000}, "the limit is 512"),
         ({"python": "/no/python"}, "'/no/python' was not found"),

@@ -18,6 +18,7 @@ from pool._schedulers.slurm import client
 
 HOSTS = "POOL_SLURM_HOSTS"  # the nodes' names, separated by spaces
 ROOM = "POOL_SLURM_ROOM"  # how many workers fit on each, as Slurm writes counts
+STEP_FLAGS = "POOL_SLURM_STEP_FLAGS"  # how this node's step asked for its GPUs
 
 
 def script_body(request: JobRequest, start_steps: str, *srun_flags: str) -> str:
@@ -30,6 +31,7 @@ fi
 
 pool_steps=0
 pool_step() {{
+    export {STEP_FLAGS}="${{*:3}}"
     srun --nodes="$1" --ntasks="$1" --ntasks-per-node=1 --nodelist="$2" "${{@:3}}" \\
         --whole --mem=0 --cpu-bind=none --mpi=none --export=ALL --kill-on-bad-exit=1 \\
         {" ".join([f"--job-name={client.job_name(request)}", *srun_flags])} \\

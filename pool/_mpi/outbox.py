@@ -1,0 +1,62 @@
+"""MPI requests that nobody waits for.
+
+MPI moves data only within its calls. So a thread makes some, and a rank that sends and then
+computes for an hour does not hold up its receiver.
+"""
+
+import threading
+import time
+from collections import defaultdict, deque
+from collections.abc import Sequence
+
+from mpi4py import MPI
+
+_SHORTEST_NAP = 0.0001
+_LONGEST_NAP = 0.002
+
+
+class Outbox:
+    def __init__(self) -> None:
+        # By the other rank, so that one that is slow or gone holds on to no other's buffers.
+        self._requests: dict[int, deque[MPI.Request]] = defaultdict(deque)
+        self._lock = threading.Lock()
+        self._has_some = threading.Event()
+        threading.Thread(target=self._push, name="pool mpi", daemon=True).start()
+
+    def add(self, rank: int, requests: Sequence[MPI.Request]) -> None:
+        """Each request keeps its buffer alive."""
+        if unfinished := [request for request in requests if not _has_ended(request)]:
+            with self._lock:
+                self._requests[rank].extend(unfinished)
+                self._has_some.set()
+
+    def discard_messages(self, comm: MPI.Comm) -> None:
+        """Their senders keep their buffers until they are received."""
+        status = MPI.Status()
+        while message := comm.Improbe(status=status):
+            self.add(status.source, [message.Irecv(bytearray(status.count))])
+
+    def _advance(self) -> None:
+        with self._lock:
+            for rank, requests in list(self._requests.items()):
+                while requests and _has_ended(requests[0]):
+                    requests.popleft()
+                if not requests:
+                    del self._requests[rank]
+            if not self._requests:
+                self._has_some.clear()
+
+    def _push(self) -> None:
+        while self._has_some.wait():
+            nap = _SHORTEST_NAP
+            while self._requests:
+                time.sleep(nap)
+                self._advance()
+                nap = min(nap * 1.02, _LONGEST_NAP)
+
+
+def _has_ended(request: MPI.Request) -> bool:
+    try:
+        return request.Test()
+    except MPI.Exception:
+        return True  # the other rank died, which is reported as such

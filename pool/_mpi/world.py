@@ -1,0 +1,77 @@
+"""Starting MPI in a worker, and checking that all workers are in one world."""
+
+import importlib
+import os
+import re
+import shlex
+import sys
+import warnings
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import psutil
+
+from pool._errors import StartError
+from pool._mpi import mismatch
+from pool._mpi.launchers import Launcher, Node, is_rank_variable
+
+
+class Launch(NamedTuple):
+    launcher: Launcher
+    nodes: tuple[Node, ...]
+    hidden: dict[str, str]  # the scheduler's variables, which the launcher was not to see
+
+
+def join_world(launch: Launch, rank: int, announce: Callable[[dict[str, str]], None]) -> Any:
+    """Returns facts about the library, which are announced first: MPI_Init can end the process."""
+    launcher = launch.launcher
+    try:
+        import mpi4py
+
+        mpi4py.rc.initialize = mpi4py.rc.finalize = False
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "suspicious MPI execution")  # judged below
+            mpi = importlib.import_module("mpi4py.MPI")
+    except (ImportError, RuntimeError) as error:
+        raise StartError(mismatch.no_library(error)) from None
+    library = _describe(mpi)
+    announce(library)
+    threads = mpi.Init_thread(mpi.THREAD_MULTIPLE)
+    world, wanted = mpi.COMM_WORLD, sum(node.workers for node in launch.nodes)
+    if (world.rank, world.size) != (rank, wanted):
+        raise StartError(mismatch.separate_worlds(launcher, library, world.size, wanted))
+    if threads < mpi.THREAD_MULTIPLE:
+        raise StartError(mismatch.no_threads(launcher, library))
+    for communicator in (world, mpi.COMM_SELF):
+        communicator.Set_errhandler(mpi.ERRORS_RETURN)
+    world.Barrier()
+    # Only MPI_Finalize would remove these, and a worker that is killed never calls it.
+    for file in _mapped_files():
+        if file.startswith(("/dev/shm/mpich_shm_", "/dev/shm/Intel_MPI_")):
+            Path(file).unlink(missing_ok=True)
+    for name in filter(is_rank_variable, list(os.environ)):
+        del os.environ[name]
+    os.environ.update(launch.hidden)
+    return library | {
+        "launcher": shlex.join(launcher.words),
+        "launcher_kind": launcher.kind,
+        "launcher_version": launcher.version,
+    }
+
+
+def _mapped_files() -> list[str]:
+    if sys.platform != "linux":
+        return []
+    return [mapping.path for mapping in psutil.Process().memory_maps()]
+
+
+def _describe(mpi: Any) -> dict[str, str]:
+    vendor, numbers = mpi.get_vendor()
+    files = _mapped_files()
+    return {
+        "vendor": vendor,
+        "name": f"{vendor} {'.'.join(map(str, numbers))}",
+        "library": mpi.Get_library_version().strip("\0\n "),
+        "file": next((file for file in files if re.search(r"/libmpi(ch|_\w+)?\.so", file)), ""),
+    }
