@@ -9,6 +9,7 @@ from typing import NamedTuple, TypeAlias
 
 from pool._comm.mailbox import SMALL_BYTES, Payload, Peer, size_of
 from pool._comm.messages import Ledger
+from pool._comm.meter import Trace
 from pool._frames import Frame
 
 # A value kept on a worker for a Composite: the block that made it, and its name there.
@@ -83,6 +84,7 @@ class Block:
     replays: list[str] = field(default_factory=list)  # earlier cells' import statements
     parcels: list[Parcel] = field(default_factory=list)
     composites: dict[str, Slot | None] = field(default_factory=dict)
+    is_users: bool = False  # and not one of the pool's own, such as a Composite's read
     comm_used_in: int = 0  # the last block that used `spmd.comm`, which is then made anew
 
 
@@ -126,6 +128,7 @@ class Done:
     failure: Failure | None = None
     interrupted: bool = False
     used_comm: bool = False
+    trace: Trace | None = None  # of a user's block
     notes: list[str] = field(default_factory=list)
 
     @property

@@ -175,6 +175,7 @@ class Spmd:
         """An mpi4py communicator of the block's ranks, in a pool opened with `--mpi`."""
         link = _link()
         if link.mpi is not None:
+            link.meter.unseen = "spmd.comm"
             return link.mpi.communicator()
         # MPI is never started from here: completion reads every attribute.
         library = sys.modules.get("mpi4py.MPI")
@@ -189,19 +190,22 @@ class Spmd:
         """Send a snapshot of `value` to one rank or several. Never waits for the receiver."""
         link = _link()
         ranks = dest if type(dest) is not int and isinstance(dest, Iterable) else [dest]
-        link.send(value, [_rank(link, rank, "dest") for rank in ranks], _tag(tag))
+        with link.meter.communicating:
+            link.send(value, [_rank(link, rank, "dest") for rank in ranks], _tag(tag))
 
     def receive(self, source: int | None = None, tag: int | str | None = None) -> Any:
         """Wait for the oldest matching message. `None` matches any source, or any tag."""
         link = _link()
         subject = None if tag is None else _tag(tag)
-        return link.receive(_optional_rank(link, source, "source"), subject)[0]
+        with link.meter.communicating:
+            return link.receive(_optional_rank(link, source, "source"), subject)[0]
 
     def probe(self, source: int | None = None, tag: int | str | None = None) -> bool:
         """Whether `receive` would return at once."""
         link = _link()
         subject = None if tag is None else _tag(tag)
-        return link.probe(_optional_rank(link, source, "source"), subject)
+        with link.meter.communicating, link.meter.waiting:  # a loop around it is a wait
+            return link.probe(_optional_rank(link, source, "source"), subject)
 
     def send_receive(
         self, value: Any, dest: int | None, source: int | None, tag: int | str = 0
@@ -214,46 +218,55 @@ class Spmd:
 
     def barrier(self) -> None:
         """Wait until every rank has called it."""
-        collectives.barrier(_link())
+        link = _link()
+        with link.meter.communicating:
+            collectives.barrier(link)
 
     def broadcast(self, value: Any = None, root: int = 0) -> Any:
         """The root's value, on every rank."""
         link = _link()
-        return collectives.broadcast(link, value, _rank(link, root, "root"))
+        with link.meter.communicating:
+            return collectives.broadcast(link, value, _rank(link, root, "root"))
 
     def reduce(self, fn: Callable[[Any, Any], Any], value: Any, root: int | None = None) -> Any:
         """Combine the ranks' values in rank order with `fn`, which must be associative."""
         if not callable(fn):
             raise TypeError("spmd.reduce takes the function first, as in spmd.reduce(max, value)")
         link = _link()
-        return collectives.reduce(link, fn, value, _optional_rank(link, root, "root"))
+        with link.meter.communicating:
+            return collectives.reduce(link, fn, value, _optional_rank(link, root, "root"))
 
     def plus(self, value: Any, root: int | None = None) -> Any:
         """The sum of the ranks' values. With `root`, the other ranks get `None`."""
         link = _link()
-        return collectives.plus(link, value, _optional_rank(link, root, "root"))
+        with link.meter.communicating:
+            return collectives.plus(link, value, _optional_rank(link, root, "root"))
 
     def cat(self, value: Any, axis: int = 0, root: int | None = None) -> Any:
         """The ranks' arrays, lists or data frames, joined in rank order."""
         link = _link()
-        return collectives.cat(link, value, axis, _optional_rank(link, root, "root"))
+        with link.meter.communicating:
+            return collectives.cat(link, value, axis, _optional_rank(link, root, "root"))
 
     def scatter(self, values: Iterable[Any] | None = None, root: int = 0) -> Any:
         """Hand out the root's values, one to each rank."""
         link = _link()
         root = _rank(link, root, "root")
         listed = _one_each(link, values, "scatter") if link.rank == root else None
-        return collectives.scatter(link, listed, root)
+        with link.meter.communicating:
+            return collectives.scatter(link, listed, root)
 
     def gather(self, value: Any, root: int | None = None) -> Any:
         """A list of the ranks' values."""
         link = _link()
-        return collectives.gather(link, value, _optional_rank(link, root, "root"))
+        with link.meter.communicating:
+            return collectives.gather(link, value, _optional_rank(link, root, "root"))
 
     def all_to_all(self, values: Iterable[Any]) -> list[Any]:
         """Send `values[r]` to each rank r. Returns what each rank sent to this one."""
         link = _link()
-        return collectives.all_to_all(link, _one_each(link, values, "all_to_all"))
+        with link.meter.communicating:
+            return collectives.all_to_all(link, _one_each(link, values, "all_to_all"))
 
     def local_part(self, array: Any) -> Any:
         """This worker's piece of a distributed array."""

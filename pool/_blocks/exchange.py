@@ -7,6 +7,7 @@ from typing import Any
 
 from pool._bell import Bell
 from pool._blocks.deadlock import explain_deadlock, find_stuck
+from pool._blocks.history import Answer, History
 from pool._blocks.workers import Workers
 from pool._comm.mailbox import Payload
 from pool._output import Output
@@ -22,10 +23,14 @@ _STOP_SECONDS = 1.1
 class Exchange:
     """Ranks here are the pool's. The link's thread records; the caller's thread decides."""
 
-    def __init__(self, workers: Workers, block: int, ranks: Sequence[int], output: Output) -> None:
+    def __init__(
+        self, workers: Workers, block: int, ranks: Sequence[int], output: Output, name: str
+    ) -> None:
         self.block = block
         self.ranks = list(ranks)
         self.identities = {rank: workers.identity(rank) for rank in ranks}
+        hosts = {rank: workers.facts(rank)["host"] for rank in ranks}
+        self.history = History(name, hosts, self.identities)
         self.done: dict[int, Done] = {}
         self.payloads: dict[int, Payload] = {}
         self.lost: dict[int, str] = {}
@@ -126,6 +131,7 @@ class Exchange:
             self._end()
             return
         for rank, request in requests.items():
+            self.history.asked[rank] = time.perf_counter()
             workers.send(self.identities[rank], request)
         self.state_changed()
 
@@ -133,6 +139,7 @@ class Exchange:
         if self._workers.listener is self:
             self._workers.listener = self._workers.between_blocks
             self._workers.mailbox.recall_segments()
+        self.history.ended = time.perf_counter()
         self._is_over = True
         self._bell.ring()
 
@@ -140,6 +147,10 @@ class Exchange:
         if isinstance(answer, Waiting):
             self._waits[rank] = answer
         else:
+            if answer.trace is not None:
+                stopped = "stopped" if answer.interrupted else "finished"
+                outcome = "failed" if answer.failure else stopped
+                self.history.answers[rank] = Answer(time.perf_counter(), outcome, answer.trace)
             self.done[rank] = answer
             if answer.result is not None:
                 self.payloads[rank] = [memoryview(buffer) for buffer in answer.result]

@@ -17,6 +17,7 @@ from pool._blocks.binding import Binding
 from pool._blocks.composite import Composite, Entry
 from pool._blocks.context import ContextWatch
 from pool._blocks.exchange import Exchange
+from pool._blocks.history import History
 from pool._blocks.holdings import Holdings, Namespace
 from pool._blocks.shipment import Shipment
 from pool._blocks.trouble import raise_trouble
@@ -45,6 +46,12 @@ def _same(value: object) -> object:
     return value
 
 
+def _name_of(call: Callable[..., Any]) -> str:
+    while isinstance(call, partial):
+        call = call.func
+    return f"{getattr(call, '__name__', type(call).__name__)}()"
+
+
 def main_namespace() -> Namespace:
     return vars(sys.modules["__main__"])
 
@@ -60,6 +67,7 @@ class Runner:
         self.reduce_dask_array: Callable[[Any, list[int]], Any]
         # Called with a block's workers, before anything is sent to them.
         self.before_block: list[Callable[[list[int]], None]] = []
+        self.history: History | None = None  # of the user's last block
         self._was_used = False
         self.is_running = False
         self._link = link
@@ -116,13 +124,16 @@ class Runner:
             # Composites cost nothing to bind, and a cell that fails early then keeps their values.
             rebound = {name for name in assigns if isinstance(namespace.get(name), Composite)}
             shipment.add_names(names.needs, names.wants | rebound, names.mentions)
-            self._run(shipment, ranks, names, namespace, cell=cell)
+            self._run(shipment, ranks, names, namespace, cell=cell, name=filename.strip("<>"))
 
-    def call(self, call: Callable[[], Any], ranks: list[int], *, follow: bool = True) -> Composite:
+    def call(
+        self, call: Callable[[], Any], ranks: list[int], *, is_users: bool = True
+    ) -> Composite:
         with self.turn():
             shipment = self._prepare(main_namespace(), ranks)
-            shipment.add_call(call, "The function or one of its arguments", follow=follow)
-            return self._run(shipment, ranks, Names(), main_namespace())[1].result()
+            shipment.add_call(call, "The function or one of its arguments", follow=is_users)
+            name = _name_of(call) if is_users else ""
+            return self._run(shipment, ranks, Names(), main_namespace(), name=name)[1].result()
 
     def gather(self, call: Callable[[], Any], ranks: list[int]) -> list[Any]:
         """Like `call`, but the results come back and are not kept."""
@@ -142,7 +153,7 @@ class Runner:
         return self.gather(partial(_same, composite), ranks)
 
     def store(self, value: object, rank: int) -> Entry:
-        return self.call(partial(_same, value), [rank], follow=False)._entries[rank]
+        return self.call(partial(_same, value), [rank], is_users=False)._entries[rank]
 
     def _prepare(self, namespace: Namespace, ranks: list[int]) -> Shipment:
         for hook in self.before_block:
@@ -183,24 +194,31 @@ class Runner:
         *,
         cell: Cell | None = None,
         fetch: bool = False,
+        name: str = "",
     ) -> tuple[Exchange, Binding]:
+        """Only the user's own blocks have a `name`."""
         assert self._link.greeting is not None
         # The epoch keeps the ids of an owner that attaches above those of the last one.
         block = self._last_block = max(self._last_block, self._link.greeting["epoch"] << 32) + 1
         imports = shipment.imports()
-        requests = {rank: Block(block, ranks, cell, fetch, imports=imports) for rank in ranks}
-        for name, composite in shipment.composites.items():
-            slots, definition = composite._slots(), self.holdings.definitions.get(name)
+        requests = {
+            rank: Block(block, ranks, cell, fetch, imports=imports, is_users=bool(name))
+            for rank in ranks
+        }
+        for variable, composite in shipment.composites.items():
+            slots, definition = composite._slots(), self.holdings.definitions.get(variable)
             for rank in ranks:
                 if definition is None or self.workers.identity(rank) not in definition.workers:
-                    requests[rank].composites[name] = slots.get(rank)
+                    requests[rank].composites[variable] = slots.get(rank)
         for rank, statements in shipment.replays.items():
             requests[rank].replays = statements
         large = self._route(shipment, requests)
         self.context.attach(requests)
 
         output = new_output(self._link.record.folder, len(ranks))
-        exchange = Exchange(self.workers, block, ranks, output)
+        exchange = Exchange(self.workers, block, ranks, output, name)
+        if name:
+            self.history = exchange.history
         binding = Binding(self.holdings, exchange, shipment, names, namespace)
         # Noted first, so that however this call is cut short, `tidy` takes the answers in.
         self._unsettled[block] = binding

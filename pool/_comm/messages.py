@@ -15,7 +15,8 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple, Protocol
 
 from pool._comm import definitions
-from pool._comm.mailbox import Payload, Peer
+from pool._comm.mailbox import Payload, Peer, size_of
+from pool._comm.meter import Meter
 from pool._comm.pickling import pack, unpack
 from pool._errors import DeadlockError, PoolError
 
@@ -74,6 +75,7 @@ class Messages:
         self.size = len(peers) or 1
         self.peers = peers
         self.ledger = Ledger()
+        self.meter = Meter()
         self._transport = transport
         self._thread = threading.get_ident()
         self._order = itertools.count()
@@ -118,6 +120,7 @@ class Messages:
             link.send([self.peers[r] for r in ranks], (self.block, self.rank, subject), payload)
             for rank in ranks:
                 self.ledger.sent[rank] += 1
+            self.meter.sent += size_of(payload) * len(ranks)
 
     def _file(self, source: int, subject: Hashable, content: Callable[[], Any] | Payload) -> None:
         self._waiting.setdefault((source, subject), deque()).append((next(self._order), content))
@@ -128,6 +131,7 @@ class Messages:
             with link.shielded():
                 for (_, source, subject), payload in link.take(self.block):
                     self.ledger.arrived[source] += 1
+                    self.meter.received += size_of(payload)
                     self._file(source, subject, payload)
 
     def _match(self, source: int | None, subject: Hashable) -> tuple[int, Hashable] | None:
@@ -160,13 +164,14 @@ class Messages:
                 "and it has sent itself no such message."
             )
         link = self._link()
-        if not link.wait(_REPORT_AFTER_SECONDS):
-            if isinstance(subject, Collective):
-                call = subject.call
-            else:
-                call = "receive()" if subject is None else f"receive(tag={subject!r})"
-            link.report_wait(source, call, self.ledger)
-            link.wait(None)
+        with self.meter.waiting:
+            if not link.wait(_REPORT_AFTER_SECONDS):
+                if isinstance(subject, Collective):
+                    call = subject.call
+                else:
+                    call = "receive()" if subject is None else f"receive(tag={subject!r})"
+                link.report_wait(source, call, self.ledger)
+                link.wait(None)
         self._collect()
 
     def receive(self, source: int | None, subject: Hashable) -> tuple[Any, int, Hashable]:

@@ -15,8 +15,9 @@ from IPython.core.interactiveshell import ExecutionResult, InteractiveShell
 from IPython.display import display
 
 from pool._comm import definitions
-from pool._comm.mailbox import Payload
+from pool._comm.mailbox import Payload, size_of
 from pool._comm.messages import Messages
+from pool._comm.meter import COMPUTE, Meter
 from pool._comm.pickling import pack
 from pool._frames import Frame
 from pool._protocol import NOTEBOOK, RESULT, Block, Cell, Context, Done, Failure, Parcel, inline
@@ -71,7 +72,7 @@ class BlockRunner:
         definitions.running_block = block.id
         try:
             with use_messages(messages):
-                self._interrupts.run(block.id, partial(self._perform, block, done))
+                self._interrupts.run(block.id, partial(self._perform, block, done, messages.meter))
         except BaseException as error:
             if self._interrupts.abandoned(block.id) and _follows_interrupt(error):
                 done.interrupted = True
@@ -83,13 +84,16 @@ class BlockRunner:
         self._before = None
         self._inner_cells.clear()
         self.surroundings.note_imports()
+        if block.is_users:
+            done.trace = messages.meter.trace()
         self._transport.finish(done)
         return done
 
-    def _perform(self, block: Block, done: Done) -> None:
+    def _perform(self, block: Block, done: Done, meter: Meter) -> None:
         self._doing = "receiving variables"
         # All are passed on first: a value that fails to load here must not hold up the others.
         payloads = [self._collect(block, parcel) for parcel in block.parcels]
+        meter.loaded = sum(map(size_of, payloads))
         if not block.fetch:
             self._doing = "reloading an edited module"
             self.surroundings.reload_edited()
@@ -120,6 +124,7 @@ class BlockRunner:
             with contextlib.suppress(ImportError):  # only a guess; a real need fails by itself
                 importlib.import_module(module)
         self._doing = ""
+        meter.turn_to(COMPUTE)
         if not block.fetch:
             self._before = dict(self.store.namespace)
         if block.cell is not None:
