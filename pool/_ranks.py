@@ -2,17 +2,36 @@
 
 import re
 from collections.abc import Iterable
-from itertools import groupby
+from itertools import groupby, pairwise
 from operator import index
 
 from pool._errors import ConfigError
 
+# Up to this length, ranks are listed in the form that `parse_ranks` reads.
+_PLAIN_CHARACTERS = 32
+
 
 def format_ranks(ranks: Iterable[int]) -> str:
-    """`[0, 2, 3]` becomes `0,2-3`."""
-    runs = groupby(enumerate(sorted(set(ranks))), key=lambda pair: pair[1] - pair[0])
+    """`[0, 2, 3]` becomes `0,2-3`. Long lists may become `0,2,...,126` or `0-127 except 5,9`."""
+    ordered = sorted(set(ranks))
+    if len(text := _spans(ordered)) <= _PLAIN_CHARACTERS:
+        return text
+    first, last = ordered[0], ordered[-1]
+    gaps = sorted(set(range(first, last)).difference(ordered))
+    return min(_strides(ordered), f"{first}-{last} except {_strides(gaps)}", key=len)
+
+
+def _spans(ordered: list[int]) -> str:
+    runs = groupby(enumerate(ordered), key=lambda pair: pair[1] - pair[0])
     spans = ([rank for _, rank in run] for _, run in runs)
     return ",".join(str(s[0]) if len(s) == 1 else f"{s[0]}-{s[-1]}" for s in spans)
+
+
+def _strides(ordered: list[int]) -> str:
+    steps = {after - before for before, after in pairwise(ordered)}
+    if len(ordered) > 4 and len(steps) == 1 and steps != {1}:
+        return f"{ordered[0]},{ordered[1]},...,{ordered[-1]}"
+    return _spans(ordered)
 
 
 def name_ranks(ranks: Iterable[int], noun: str = "worker") -> str:

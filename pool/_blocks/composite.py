@@ -175,8 +175,11 @@ class Composite:
                 )
             return entry.summary.type, _describe(entry.summary)
 
-        runs = groupby(range(len(self)), key=row)
-        rows = [[format_ranks(places), *cells] for cells, places in runs]
+        rows = [[format_ranks(places), *cells] for cells, places in groupby(range(len(self)), row)]
+        if len(rows) > _MOST_ROWS:  # then entries that are alike need not be neighbours
+            kinds = groupby(sorted(range(len(self)), key=row), row)
+            alike = sorted((list(places), cells) for cells, places in kinds)
+            rows = [[format_ranks(places), *cells] for places, cells in alike]
         if len(rows) > _MOST_ROWS:
             rows[_MOST_ROWS - 2 : -1] = [["...", "", ""]]
         title = f"Composite on {plural(len(self), 'worker')}"

@@ -10,19 +10,24 @@ import sys
 import threading
 import time
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import lru_cache
+from itertools import groupby
+from operator import itemgetter
 from pathlib import Path
 from typing import Any
 
 from pool._logs import worker_log
 from pool._output.merge import merge
 from pool._output.notices import LiveDisplay, in_notebook, say
-from pool._output.transcript import STREAMS, Display, Item, Transcript
+from pool._output.transcript import LINE_COST, STREAMS, TEXT_LIMIT, Display, Item, Transcript
 from pool._ranks import format_ranks, name_ranks, plural
 
 _LIVE_LINES = 40
 _LIVE_DISPLAYS = 8
+_LONGEST_LABEL = 40
+# A transcript holds more than this only where lines that it took for repeats did not merge.
+_MOST_CHARACTERS = TEXT_LIMIT * 5 // 4
 
 
 @lru_cache(maxsize=1024)
@@ -30,28 +35,44 @@ def _label(ranks: tuple[int, ...]) -> str:
     return f"[{format_ranks(ranks)}]"
 
 
+def _labelled(merged: Iterable[tuple[tuple[int, ...], str]]) -> Iterator[str]:
+    """A long label stands once, above its lines."""
+    for ranks, group in groupby(merged, key=itemgetter(0)):
+        label = _label(ranks)
+        if len(label) > _LONGEST_LABEL:
+            yield label
+            label = " "
+        yield from (f"{label} {line}" for _, line in group)
+
+
 def _write(name: str, outputs: Mapping[int, Sequence[Item]], *, rich: bool) -> None:
-    lines: list[str] = []
+    lines: list[tuple[tuple[int, ...], str]] = []
+    room, cut = _MOST_CHARACTERS, set[int]()
 
     def flush() -> None:
         if lines:
-            print("\n".join(lines), file=getattr(sys, name), flush=True)
+            print("\n".join(_labelled(lines)), file=getattr(sys, name), flush=True)
             lines.clear()
 
     for ranks, item in merge(outputs):
         if not isinstance(item, Display):
-            lines.append(f"{_label(ranks)} {item}")
+            if (room := room - len(item) - LINE_COST) >= 0:
+                lines.append((ranks, item))
+            else:
+                cut.update(ranks)
             continue
         data, metadata = json.loads(item.bundle)
         if rich and data.keys() != {"text/plain"}:
             from IPython.display import publish_display_data
 
-            lines.append(_label(ranks))
             flush()
+            print(_label(ranks), file=getattr(sys, name), flush=True)
             publish_display_data(data, metadata)
         else:
-            lines += [f"{_label(ranks)} {line}" for line in data.get("text/plain", "").splitlines()]
+            lines += [(ranks, line) for line in data.get("text/plain", "").splitlines()]
     flush()
+    if cut:
+        say(f"... too much output: the rest of {name_ranks(cut)} is in %pool logs.", error=True)
 
 
 class Output:
@@ -128,7 +149,7 @@ class NotebookOutput(Output):
             merged = list(merge(texts))
             if len(merged) > _LIVE_LINES:
                 merged = list(merge({rank: own[-share:] for rank, own in texts.items()}))
-            lines += [f"{_label(ranks)} {line[:500]}" for ranks, line in merged[:_LIVE_LINES]]
+            lines += _labelled((ranks, line[:500]) for ranks, line in merged[:_LIVE_LINES])
             latest |= {r: i for r, items in recent.items() for i in items if isinstance(i, Display)}
         if lines:
             self._text.show({"text/plain": "\n".join(lines)})

@@ -2,15 +2,18 @@
 
 import codecs
 import re
-from collections import defaultdict
+from collections import Counter, defaultdict
 from typing import Any, NamedTuple
 
 STREAMS = ("stdout", "stderr")
 # For all ranks together. Jupyter itself stops sending a cell's text at about 3 MB.
 TEXT_LIMIT = 2_000_000
 DISPLAY_LIMIT = 50_000_000
-_LINE_COST = 8  # its label
+# Lines that repeat another rank's will be merged with them, and cost only the notebook's memory.
+_MOST_REPEATS = 1_000_000
+LINE_COST = 8  # its label
 _TAIL_CHARACTERS = 1500
+_ALL_TAILS_CHARACTERS = 24_000
 _CURSOR_MOVES = re.compile(r"\x1b\[\??\d*[ABKhl]")
 
 
@@ -28,14 +31,69 @@ def _overwritten(line: str) -> str:
     return _CURSOR_MOVES.sub("", line).rstrip("\r").rpartition("\r")[2]
 
 
+class Allowance:
+    """Any one rank may use it all. The others then still have a small reserve each."""
+
+    def __init__(self, limit: int, size: int) -> None:
+        self._left = limit
+        self._reserve = limit // 8 // size
+        self._spent: Counter[int] = Counter()
+
+    def room(self, rank: int) -> int:
+        return max(self._left, self._reserve - self._spent[rank])
+
+    def spend(self, rank: int, amount: int) -> None:
+        self._left -= amount
+        self._spent[rank] += amount
+
+    def refund(self, rank: int) -> None:
+        self._left += self._spent.pop(rank, 0)
+
+
+class Lines(Allowance):
+    """One stream's allowance. A line that several ranks print in the same place counts once."""
+
+    def __init__(self, size: int) -> None:
+        super().__init__(TEXT_LIMIT, size)
+        self.tail_characters = min(_TAIL_CHARACTERS, max(200, _ALL_TAILS_CHARACTERS // size))
+        self._repeats = Allowance(_MOST_REPEATS, size)
+        self._counts: Counter[int] = Counter()
+        self._known: dict[tuple[int, str], str] = {}
+        self._brought: dict[int, list[tuple[int, str]]] = defaultdict(list)
+
+    def admit(self, rank: int, line: str) -> str | None:
+        """The string to keep for this line, if there is room."""
+        key = self._counts[rank], line
+        self._counts[rank] += 1
+        if key in self._known:
+            if self._repeats.room(rank) <= 0:
+                return None
+            self._repeats.spend(rank, 1)
+            return self._known[key]
+        if len(line) + LINE_COST > self.room(rank):
+            return None
+        self.spend(rank, len(line) + LINE_COST)
+        self._known[key] = line
+        self._brought[rank].append(key)
+        return line
+
+    def refund(self, rank: int) -> None:
+        super().refund(rank)
+        self._repeats.refund(rank)
+        self._counts[rank] = 0
+        for key in self._brought.pop(rank, ()):
+            del self._known[key]
+
+
 class Stream:
-    def __init__(self, limit: int) -> None:
+    def __init__(self, rank: int, lines: Lines) -> None:
         self.items: list[Item] = []
         self.cut_lines = 0
         self.cut_displays = 0
         self.is_cut = False
         self._decoder = codecs.getincrementaldecoder("utf-8")("replace")
-        self._limit = self._room = limit
+        self._rank = rank
+        self._lines = lines
         self._partial = ""
         self._tail = ""
 
@@ -45,20 +103,18 @@ class Stream:
         if not self.is_cut:
             *lines, text = text.split("\n")
             for index, line in enumerate(lines):
-                line = _overwritten(line)
-                if len(line) + _LINE_COST > self._room:
+                if (kept := self._lines.admit(self._rank, _overwritten(line))) is None:
                     text = "\n".join([*lines[index:], text])
                     self.is_cut = True
                     break
-                self._room -= len(line) + _LINE_COST
-                self.items.append(line)
+                self.items.append(kept)
             else:
                 self._partial = text[max(0, text.rstrip("\r").rfind("\r")) :]
-                if len(self._partial) <= self._room:
+                if len(self._partial) <= self._lines.room(self._rank):
                     return
                 self.is_cut, self._partial = True, ""
         text = self._tail + text
-        self._tail = text[-_TAIL_CHARACTERS:]
+        self._tail = text[-self._lines.tail_characters :]
         self.cut_lines += text.count("\n") - self._tail.count("\n")
 
     def end_line(self) -> None:
@@ -75,18 +131,23 @@ class Stream:
     def clear(self) -> None:
         self.items.clear()
         self._partial = self._tail = ""
-        self._room, self.is_cut, self.cut_lines = self._limit, False, 0
+        self.is_cut, self.cut_lines = False, 0
+        self._lines.refund(self._rank)
+
+
+class _Streams(dict[int, Stream]):
+    def __init__(self, size: int) -> None:
+        self._lines = Lines(size)
+
+    def __missing__(self, rank: int) -> Stream:
+        return self.setdefault(rank, Stream(rank, self._lines))
 
 
 class Transcript:
     def __init__(self, size: int) -> None:
-        share = TEXT_LIMIT // size
-        self.streams: dict[str, dict[int, Stream]] = {
-            name: defaultdict(lambda: Stream(share)) for name in STREAMS
-        }
+        self.streams: dict[str, dict[int, Stream]] = {name: _Streams(size) for name in STREAMS}
         self.version = 0
-        self._display_share = DISPLAY_LIMIT // size
-        self._display_bytes: dict[int, int] = defaultdict(int)
+        self._displays = Allowance(DISPLAY_LIMIT, size)
         self._places: dict[tuple[int, str], int] = {}  # of displays that can be updated
         self._clear_next: set[int] = set()
 
@@ -106,7 +167,7 @@ class Transcript:
 
     def _clear(self, rank: int) -> None:
         self._clear_next.discard(rank)
-        self._display_bytes[rank] = 0
+        self._displays.refund(rank)
         self._places = {key: place for key, place in self._places.items() if key[0] != rank}
         for name in STREAMS:
             self.streams[name][rank].clear()
@@ -115,10 +176,10 @@ class Transcript:
         stream = self.streams["stdout"][rank]
         if update and (place := self._places.get((rank, display_id or ""))) is not None:
             stream.items[place] = Display(bundle)
-        elif self._display_bytes[rank] > self._display_share:
+        elif self._displays.room(rank) < 0:
             stream.cut_displays += 1
         else:
-            self._display_bytes[rank] += max(len(bundle), 5000)
+            self._displays.spend(rank, max(len(bundle), 5000))
             stream.end_line()
             if display_id is not None:
                 self._places[rank, display_id] = len(stream.items)

@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from pool._output.merge import merge
-from pool._output.transcript import Stream
+from pool._output.transcript import Lines, Stream
 from pool._ranks import parse_ranks
 from pool._worker.pipes import EventReader, write_event
 
@@ -83,7 +83,7 @@ def test_text_and_events_survive_any_split(step, tmp_path):
     data, reader, stream, events = (
         (tmp_path / "pipe").read_bytes(),
         EventReader("out"),
-        Stream(999),
+        Stream(0, Lines(1)),
         [],
     )
     for start in range(0, len(data), step):
