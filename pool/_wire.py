@@ -19,6 +19,8 @@ Message: TypeAlias = dict[str, Any]
 LOOPBACK = "127.0.0.1"
 # The first frame of the pool's own messages on an engine's shell channel.
 POOL_FRAME = b"<POOL>"
+# How the ids begin of the pool's own messages to ipyparallel's task scheduler.
+TICKET_PREFIX = "jupyter_pool_ticket_"  # engines make Python names of them
 TICK_SECONDS = 0.25
 # Counted in ticks of the listener's own loop, so that its own pauses accuse nobody.
 SILENCE_SECONDS = 15

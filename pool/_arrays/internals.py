@@ -19,6 +19,14 @@ class Scheduler(distributed.Scheduler):
         self.graphs_taken: Counter[str] = Counter()
         super().__init__(**options)
 
+    async def close(self, *args: Any, **kwargs: Any) -> None:
+        try:
+            await super().close(*args, **kwargs)
+        finally:
+            # These hold its bound methods, and so would keep it and its pool for ever.
+            distributed.core._expects_comm.cache_clear()
+            distributed.utils.has_keyword.cache_clear()
+
     def graph_refused(self, wanted: Collection[Key], missing: Collection[Key]) -> None:
         """A hook: `wanted` cannot be computed."""
 

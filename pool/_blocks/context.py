@@ -21,6 +21,7 @@ class ContextWatch:
         self._first_env = dict(os.environ)
         self._changed_env: set[str] = set()
         self._known: dict[str, Context] = {}
+        self._last: Context | None = None
         self._cwd = workers.link.record.cwd
         # Workers may run another installation, whose libraries must not be mixed with these.
         stdlib = sysconfig.get_path("stdlib")
@@ -46,10 +47,15 @@ class ContextWatch:
         )
 
     def attach(self, requests: Mapping[int, Block]) -> None:
-        context = self.now()
+        # A context lists every worker, so it is compared once, and after that by identity.
+        if (context := self.now()) != self._last:
+            self._last = context
+            present = set(map(self._workers.identity, context.peers))
+            for gone in set(self._known) - present:
+                self._known.pop(gone, None)
         for rank, request in requests.items():
-            if self._known.get(self._workers.identity(rank)) != context:
-                request.context = context
+            if self._known.get(self._workers.identity(rank)) is not self._last:
+                request.context = self._last
 
     def confirm(self, identity: str, request: Block) -> None:
         if request.context is not None:

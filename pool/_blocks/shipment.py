@@ -200,6 +200,8 @@ class Shipment:
                 payload, places = packed.for_sending(
                     [met[part] for part in borrowed], held is not None
                 )
+            except PoolError:
+                raise
             except Exception as error:
                 raise _unsendable(f"A class in `{name}`", error) from None
             if held is not None:

@@ -21,13 +21,41 @@ from jupyter_client.session import Session
 from zmq.devices import monitored_queue
 from zmq.eventloop.zmqstream import ZMQStream
 
-from pool._wire import LOOPBACK, POOL_FRAME, Keys, Socket, listen, new_socket
+from pool._wire import LOOPBACK, POOL_FRAME, TICKET_PREFIX, Keys, Socket, listen, new_socket
+
+_TICKET = TICKET_PREFIX.encode()
 
 
 class _Hub(Hub):
+    """It keeps a note of each message that it sees, for ever. So it sees none of the pool's."""
+
     def dispatch_monitor_traffic(self, msg: list[bytes]) -> None:
-        if POOL_FRAME not in msg[:4]:
+        if POOL_FRAME not in msg[:4] and not any(_TICKET in frame for frame in msg[:8]):
             super().dispatch_monitor_traffic(msg)
+
+    def _handle_stranded_msgs(self, eid: int, uuid: str) -> None:
+        """This comes minutes after a death, when the id is a replacement's. See `dismiss`."""
+
+
+class _TaskScheduler(TaskScheduler):
+    """It remembers each task, for others to depend on. Nothing depends on a ticket."""
+
+    def update_graph(self, dep_id: str | None = None, success: bool = True) -> None:
+        super().update_graph(dep_id, success)
+        if dep_id is not None and dep_id.startswith(TICKET_PREFIX):
+            self.loop.add_callback(self._forget, dep_id)  # the callers have yet to look it up
+
+    def _forget(self, ticket: str) -> None:
+        engine = self.destinations.pop(ticket, None)
+        self.retries.pop(ticket, None)
+        own = [table.get(engine, set()) for table in (self.completed, self.failed)]
+        for tasks in (self.all_ids, self.all_done, self.all_completed, self.all_failed, *own):
+            tasks.discard(ticket)
+
+    def _register_engine(self, uid: bytes) -> None:
+        for gone in self.pending.keys() - self.completed.keys():
+            del self.pending[gone]
+        super()._register_engine(uid)
 
 
 def _relay(function: Callable[..., object], *arguments: object) -> None:
@@ -82,7 +110,7 @@ class Controller:
             )
 
         self._schedulers = [
-            TaskScheduler(**self._scheduler_streams("task"), **shared),
+            _TaskScheduler(**self._scheduler_streams("task"), **shared),
             BroadcastScheduler(**self._scheduler_streams("broadcast"), is_leaf=True, **shared),
         ]
         self.engine_info["broadcast"] = [self.engine_info["broadcast"]]
@@ -128,6 +156,7 @@ class Controller:
 
     def dismiss(self, rank: int) -> None:
         self._hub.unregister_engine(None, {"content": {"id": rank}})
+        self._hub.pending.difference_update(self._hub.queues.get(rank, ()))  # never to be answered
 
     @property
     def is_busy(self) -> bool:

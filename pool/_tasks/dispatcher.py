@@ -81,6 +81,7 @@ class Dispatcher:
         self.releasing: dict[int, Shared] = {}
         self.on_put: Callable[[int, Payload], None] = lambda queue, payload: None
         self._waiting: OrderedDict[int, Task] = OrderedDict()
+        self._claimants: set[Claim] = set()
         self._held: set[int] = set()
         self._unclaimed = 0
         self._quiet_ticks = 0
@@ -224,6 +225,10 @@ class Dispatcher:
                     task.owner.lost(task, workers.facts(rank)["reason"] or "it was replaced")
         for shared in self.releasing.values():
             shared.holders = {r: c for r, c in shared.holders.items() if not is_gone(c)}
+        self._claimants = {c for c in self._claimants if workers.holds(c.rank, c.identity)}
+        self._mailbox.keep_only([claim.peer for claim in self._claimants])
+        if not self.running:
+            self._mailbox.recall_segments()
         self._unclaimed = self._quiet_ticks = 0
         self._post()
 
@@ -263,6 +268,7 @@ class Dispatcher:
                     self.on_put(queue, payload)
 
     def _answer(self, claim: Claim) -> None:
+        self._claimants.add(claim)
         self._quiet_ticks = 0
         self._end_hold()
         while self._waiting and next(iter(self._waiting)) not in self.open:

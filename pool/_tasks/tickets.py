@@ -6,6 +6,7 @@ ever, and takes five seconds to hear that an engine died. The tests of futures g
 
 from collections.abc import Callable
 from functools import partial
+from uuid import uuid4
 
 import zmq
 from ipyparallel.serialize import pack_apply_message
@@ -13,7 +14,7 @@ from jupyter_client.session import Session
 
 from pool._link import Link
 from pool._tasks.protocol import Home
-from pool._wire import LOOPBACK, connect, new_socket, waiting
+from pool._wire import LOOPBACK, TICKET_PREFIX, connect, new_socket, waiting
 
 
 def _serve(home: Home) -> None:
@@ -27,7 +28,8 @@ class Tickets:
 
     def __init__(self, link: Link, home: Home, on_error: Callable[[str], None]) -> None:
         assert link.greeting is not None
-        self._session = Session()  # nobody checks its signatures: CurveZMQ has done that job
+        # Nobody checks its signatures: CurveZMQ has done that job.
+        self._session = Session(session=f"{TICKET_PREFIX}{uuid4().hex}")
         self._on_error = on_error
         self._buffers = pack_apply_message(partial(_serve, home), (), {})
         self._socket = new_socket(zmq.DEALER)

@@ -43,6 +43,10 @@ def test_replaced_functions_are_looked_up_at_each_call():
     assert "_class_setstate" in cloudpickle.cloudpickle._dynamic_class_reduce.__code__.co_names
 
 
+def test_handlers_are_cached_where_a_closing_scheduler_looks():
+    assert distributed.core._expects_comm.cache_clear and distributed.utils.has_keyword.cache_clear
+
+
 def test_cupy_serializers_load_lazily():
     assert "cupy" in dask_serialize._lazy
 
