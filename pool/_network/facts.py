@@ -1,0 +1,131 @@
+"""What was seen, with no conclusions."""
+
+from dataclasses import dataclass, field
+from enum import Enum
+
+Pair = tuple[int, int]
+
+
+class Kind(Enum):
+    """Of a pair of workers."""
+
+    WITHIN = "within a host"
+    BETWEEN = "between hosts"
+
+
+class Transport(Enum):
+    SHARED_MEMORY = "shared memory"
+    TCP = "TCP"
+    UDP = "UDP"
+    RDMA = "RDMA"
+    NETWORK_DIRECT = "Network Direct"
+    UNKNOWN = "an unknown transport"
+
+    @property
+    def id(self) -> str:
+        return self.name.lower().replace("_", "-")
+
+
+@dataclass(frozen=True)
+class Interface:
+    name: str
+    addresses: tuple[str, ...]  # IPv4 ones first, like 10.0.0.1/24
+    megabits: int = 0  # a second; 0 if not known
+    loopback: bool = False
+
+
+@dataclass(frozen=True)
+class Port:
+    """Of an RDMA device."""
+
+    name: str  # like mlx5_0:1
+    state: str
+    link_layer: str = ""
+    rate: str = ""
+    interfaces: tuple[str, ...] = ()  # those that run IP over it
+
+    @property
+    def active(self) -> bool:
+        return self.state == "ACTIVE"
+
+
+@dataclass(frozen=True)
+class Host:
+    name: str
+    machine: str  # equal for hosts that share a kernel
+    system: str = "linux"
+    interfaces: tuple[Interface, ...] = ()
+    ports: tuple[Port, ...] = ()
+    lockable_bytes: int | None = None  # None: no limit
+    settings: dict[str, str] = field(default_factory=dict)  # variables that choose a transport
+
+    @property
+    def active_ports(self) -> list[Port]:
+        return [port for port in self.ports if port.active]
+
+
+@dataclass(frozen=True)
+class Library:
+    vendor: str
+    version: str  # the first line of MPI_Get_library_version
+    file: str = ""
+    launcher: str = ""
+    launcher_kind: str = ""
+    launcher_version: str = ""
+
+
+@dataclass(frozen=True)
+class Worker:
+    rank: int
+    host: str
+    address: str = ""  # where its ZeroMQ socket listens
+    memory_domain: str | None = None
+    library: Library | None = None
+
+
+@dataclass(frozen=True)
+class Received:
+    """The bytes that one end of a transfer saw arrive. The first two count the whole host's."""
+
+    interfaces: dict[str, int] = field(default_factory=dict)
+    ports: dict[str, int] = field(default_factory=dict)
+    # This process's own TCP connections, by interface. None where the system does not tell.
+    sockets: dict[str, int] | None = None
+
+
+@dataclass(frozen=True)
+class Transfer:
+    pair: Pair
+    volume: int  # bytes each way
+    ends: tuple[Received, Received]
+
+
+@dataclass(frozen=True)
+class SideJob:
+    """A short separate MPI job, in which the library was told to describe its choices."""
+
+    vendor: str
+    settings: dict[str, str]
+    status: int | None  # None: it did not start, or did not end
+    output: str
+    hosts: tuple[str, ...] = ()  # by its own ranks, where they differ from the pool's
+
+
+@dataclass(frozen=True)
+class Visit:
+    """With no workers, this describes one host and the MPI installed on it."""
+
+    hosts: dict[str, Host]
+    workers: tuple[Worker, ...] = ()
+    transfers: tuple[Transfer, ...] = ()
+    side_job: SideJob | None = None
+    scheduler: str = "local"
+    installed: Library | None = None
+    why_no_library: str = ""
+
+    @property
+    def uses_mpi(self) -> bool:
+        return any(worker.library for worker in self.workers)
+
+    def hosts_of(self, pair: Pair) -> tuple[Host, Host]:
+        return self.hosts[self.workers[pair[0]].host], self.hosts[self.workers[pair[1]].host]

@@ -1,0 +1,61 @@
+"""Pieces of HTML for a notebook.
+
+Styles are inline and colours translucent, and text keeps the page's colour. So it follows light
+and dark themes, and still reads where a viewer strips style sheets from a saved notebook.
+"""
+
+from collections.abc import Iterable, Sequence
+from html import escape
+
+from pool._doctor.text import printable
+
+GREEN, RED, AMBER, GREY = "46,160,67", "248,81,73", "210,153,34", "128,128,128"
+QUIET = "opacity:.75"
+
+
+def text(words: str) -> str:
+    return escape(printable(words))
+
+
+def page(parts: Iterable[str]) -> str:
+    # Those two classes keep MathJax away from a dollar sign in a path.
+    classes = "pool-network tex2jax_ignore mathjax_ignore"
+    style = "line-height:1.5;overflow-wrap:anywhere"
+    return f'<div class="{classes}" style="{style}">{"".join(parts)}</div>'
+
+
+def with_code(words: str) -> str:
+    style = f"background:rgba({GREY},.2);color:inherit;padding:1px 4px;user-select:all"
+    return "".join(
+        f'<code style="{style}">{text(part)}</code>' if place % 2 else text(part)
+        for place, part in enumerate(words.split("`"))
+    )
+
+
+def item(colour: str, title: str, aside: str, evidence: Iterable[str], fix: str = "") -> str:
+    lines = "".join(f"<li>{text(line)}</li>" for line in evidence)
+    return (
+        f'<div style="border-left:3px solid rgb({colour});padding-left:10px;margin:8px 0">'
+        f'<div><b>{text(title)}</b> <span style="{QUIET}">{text(aside)}</span></div>'
+        f'<ul style="margin:2px 0;padding-left:20px">{lines}</ul>'
+        f"{f'<div><b>Next:</b> {with_code(fix)}</div>' if fix else ''}</div>"
+    )
+
+
+def table(caption: str, headers: Sequence[str], rows: Iterable[Sequence[str]], align: str) -> str:
+    style = f"padding:1px 10px;text-align:{align};border-bottom:1px solid rgba({GREY},.25)"
+    head = "".join(f'<th scope="col" style="{style}">{text(cell)}</th>' for cell in headers)
+    body = "".join(
+        '<tr style="background:none">'
+        + "".join(f'<td style="{style}">{text(cell)}</td>' for cell in row)
+        + "</tr>"
+        for row in rows
+    )
+    title = (
+        f'<caption style="caption-side:top;text-align:left;color:inherit">{text(caption)}</caption>'
+    )
+    return (
+        '<table style="border-collapse:collapse;margin:6px 0;color:inherit;width:auto;'
+        f'table-layout:auto;overflow-wrap:normal">{title if caption else ""}'
+        f"<thead><tr>{head}</tr></thead><tbody>{body}</tbody></table>"
+    )
