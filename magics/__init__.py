@@ -3,13 +3,17 @@
 from IPython.core.interactiveshell import InteractiveShell
 
 import pool
-from magics.cells import CellMagics
+from magics.cells import CellMagics, explain_misplaced
+from magics.completion import enable_completion
 from magics.parfor import ParforMagic
 from magics.verbs import PoolMagic
 
 
 def register(shell: InteractiveShell) -> None:
     shell.register_magics(PoolMagic, CellMagics, ParforMagic)
+    for name in ("spmd", "parfor"):
+        explain_misplaced(shell, name)
+    enable_completion(shell)
     # So that `pool.current()` works, and functions that use `spmd` can be tried serially.
     shell.push(
         {n: v for n, v in {"pool": pool, "spmd": pool.spmd}.items() if n not in shell.user_ns},

@@ -1,5 +1,6 @@
 """The cell magics."""
 
+from IPython.core.interactiveshell import InteractiveShell
 from IPython.core.magic import Magics, cell_magic, magics_class
 
 import pool
@@ -12,26 +13,66 @@ def open_pool() -> "pool.Pool":
     return found
 
 
+def explain_misplaced(shell: InteractiveShell, name: str) -> None:
+    """Below a cell's first line, IPython takes `%%name` for a line magic called `%name`."""
+
+    def refuse(line: str) -> None:
+        """A cell magic. It must be the first line of its cell."""
+        raise pool.ConfigError(
+            f"%%{name} must be the first line of its cell. Move what is above it, comments too, "
+            "below it or to another cell."
+        )
+
+    shell.register_magic_function(refuse, "line", f"%{name}")
+
+
+def spmd_parser() -> Parser:
+    parser = Parser("%%spmd", "[N] [--ranks 0,2-3]", description="Run the cell on every worker.")
+    parser.add_argument("workers", nargs="?", type=int, metavar="N", help="the first N workers")
+    parser.add_argument("--ranks", metavar="0,2-3", help="these workers")
+    return parser
+
+
 @magics_class
 class CellMagics(Magics):
     @cell_magic
     def spmd(self, line: str, cell: str) -> None:
         """Run the cell on every worker.
 
-        %%spmd [N] [--ranks 0,2-3]
+        %%spmd                  on all workers; with no pool, the default one is opened
+        %%spmd N                on the first N
+        %%spmd --ranks 0,2-3    on these
 
         The notebook's variables, functions and imports are sent as the cell needs them. What it
-        assigns stays on the workers and becomes a Composite here: x[rank], x.gather(). In the
-        cell, `spmd` has the worker's rank, its GPUs, and send, receive, plus and the like.
+        assigns stays on the workers and becomes a Composite here: x[rank], x.gather().
+
+            %%spmd
+            part = sum(range(spmd.rank, 1000, spmd.size))
+            total = spmd.plus(part)
+
+        In the cell, `spmd` has:
+
+        rank, size, host                      this worker's place; ranks count from 0
+        rng, xp                               its own random numbers; CuPy with a GPU, else NumPy
+        gpu, gpus(), gpu_count()              its GPUs
+        send(value, dest), receive(source)    messages, each with an optional tag
+        probe(source)                         whether a message has come
+        send_receive(value, dest, source)     a swap or a shift
+        barrier()                             wait for everyone
+        broadcast(value), scatter(values)     from rank 0, or from `root`
+        plus(value), reduce(fn, value)        combine the ranks' values, for all or for `root`
+        gather(value), cat(value)             collect them in a list, or join them
+        all_to_all(values)                    one value from each rank to each
+        local_part(array)                     its piece of a distributed array,
+        global_indices(array)                 and where that lies in the whole
+        comm                                  an mpi4py communicator, after %pool open --mpi
+
+        `spmd.plus?` and the like say more. torch.distributed.init_process_group() needs no set-up.
+        An error on one worker stops them all. Afterwards, %pool timeline shows who waited for whom.
         """
-        parser = Parser(
-            "%%spmd", "[N] [--ranks 0,2-3]", description="Run the cell on every worker."
-        )
-        parser.add_argument("workers", nargs="?", type=int, metavar="N", help="the first N workers")
-        parser.add_argument("--ranks", metavar="0,2-3", help="these workers")
         with as_magic():
             assert self.shell is not None
-            chosen = parser.read(split(line))
+            chosen = spmd_parser().read(split(line))
             # The blank line stands for the magic's own, so that line numbers match the editor's.
             try:
                 open_pool().run_cell(f"\n{cell}", self.shell.user_ns, **chosen)

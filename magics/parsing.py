@@ -30,8 +30,13 @@ class Parser(argparse.ArgumentParser):
     """Raises where argparse would end the kernel."""
 
     def __init__(self, prog: str, takes: str = "[arguments]", **settings: Any) -> None:
+        self.arguments: list[argparse.Action] = []
         # With no usage given, argparse makes one and then takes the magic's % for a format.
         super().__init__(prog, f"%(prog)s {takes}", allow_abbrev=False, **settings)
+
+    def add_argument(self, *args: Any, **kwargs: Any) -> argparse.Action:
+        self.arguments.append(super().add_argument(*args, **kwargs))
+        return self.arguments[-1]
 
     def error(self, message: str) -> NoReturn:
         raise ConfigError(f"{self.prog}: {message}. `{self.prog} --help` lists what it takes.")
@@ -42,7 +47,7 @@ class Parser(argparse.ArgumentParser):
     def read(self, words: list[str]) -> dict[str, Any]:
         known, unknown = self.parse_known_intermixed_args(words)
         if flags := [word.partition("=")[0] for word in unknown if word.startswith("--")]:
-            valid = [word for word in self.format_help().split() if word.startswith("--")]
+            valid = [flag for action in self.arguments for flag in action.option_strings]
             self.error("unknown option " + "; ".join(with_guess(flag, valid) for flag in flags))
         if unknown:
             self.error(f"cannot use {shlex.join(unknown)}")
@@ -50,7 +55,7 @@ class Parser(argparse.ArgumentParser):
 
 
 def with_guess(word: str, valid: list[str]) -> str:
-    guesses = difflib.get_close_matches(word, [choice.rstrip(",") for choice in valid], 1)
+    guesses = difflib.get_close_matches(word, valid, 1)
     return f"{word} (did you mean {guesses[0]}?)" if guesses else word
 
 

@@ -1,8 +1,7 @@
 """`%pool` and its verbs."""
 
-import inspect
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 from IPython.core.magic import Magics, line_magic, magics_class
 from IPython.display import display
@@ -90,7 +89,7 @@ def _gpus() -> object:
 
 
 def _doctor_arguments(parser: Parser) -> None:
-    parser.add_argument("topic", nargs="?", default="gpu")
+    parser.add_argument("topic", nargs="?", default="gpu", help="gpu (the default), env or network")
     parser.add_argument("target", nargs="?", help="with env: a module or program to try")
     parser.add_argument("--deep", action="store_true", help="also make a CUDA context")
 
@@ -112,68 +111,118 @@ def _validate_arguments(parser: Parser) -> None:
     add_option_flags(parser)
 
 
-def _plain(_: Parser) -> None:
-    pass
+class Verb(NamedTuple):
+    act: Callable[..., object]
+    summary: str
+    takes: str = ""
+    add_arguments: Callable[[Parser], object] = lambda _: None
 
 
-# Each verb's arguments, and what it does with them.
-VERBS: dict[str, tuple[Callable[[Parser], object], Callable[..., object]]] = {
-    "open": (_open_arguments, _open),
-    "close": (_plain, _close),
-    "status": (_plain, _status),
-    "size": (_plain, lambda: found.size if (found := pool.current()) else 0),
-    "wait": (_plain, lambda: _needed().wait()),
-    "repair": (_plain, _repair),
-    "restart": (_plain, _restart),
-    "list": (_plain, lambda: pool.pools()),
-    "attach": (lambda parser: parser.add_argument("name"), lambda name: pool.attach(name)),
-    "logs": (_logs_arguments, _logs),
-    "stacks": (_plain, lambda: print(_needed().stacks())),
-    "gpus": (_plain, _gpus),
-    "doctor": (_doctor_arguments, lambda **how: (pool.current() or pool).doctor(**how)),
-    "bench": (_bench_arguments, lambda largest: _needed().bench(largest)),
-    "timeline": (_plain, lambda: _needed().timeline()),
-    "priority": (lambda parser: parser.add_argument("level", nargs="?"), _priority),
-    "hold": (_plain, lambda: _needed().job.hold()),
-    "release": (_plain, lambda: _needed().job.release()),
-    "validate": (_validate_arguments, lambda **what: pool.validate(**what)),
-    "dask": (_plain, lambda: open_pool().dask()),
-    "profiles": (_plain, lambda: pool.profiles()),
+VERBS = {
+    "open": Verb(_open, "start workers", "[PROFILE] [N or MIN:MAX] [options]", _open_arguments),
+    "close": Verb(_close, "end the workers and their job"),
+    "status": Verb(_status, "the pool's state; %pool alone does the same"),
+    "size": Verb(lambda: found.size if (found := pool.current()) else 0, "how many workers it has"),
+    "wait": Verb(lambda: _needed().wait(), "wait for a pool opened with --no-wait"),
+    "timeline": Verb(
+        lambda: _needed().timeline(), "who computed and who waited in the last %%spmd cell"
+    ),
+    "logs": Verb(_logs, "what the workers printed", "[RANK] [-n LINES]", _logs_arguments),
+    "stacks": Verb(lambda: print(_needed().stacks()), "where each worker is now"),
+    "repair": Verb(_repair, "replace lost or stuck workers"),
+    "restart": Verb(_restart, "replace all workers, without queueing again"),
+    "gpus": Verb(_gpus, "which GPUs each worker has"),
+    "doctor": Verb(
+        lambda **how: (pool.current() or pool).doctor(**how),
+        "explain a missing GPU or module, or a slow network",
+        "[gpu, env or network]",
+        _doctor_arguments,
+    ),
+    "bench": Verb(
+        lambda largest: _needed().bench(largest),
+        "time messages between the workers",
+        "[--largest SIZE]",
+        _bench_arguments,
+    ),
+    "dask": Verb(lambda: open_pool().dask(), "a Dask client on the same workers"),
+    "priority": Verb(
+        _priority,
+        "show or change the job's priority",
+        "[LEVEL]",
+        lambda parser: parser.add_argument("level", nargs="?", help="a name or a number"),
+    ),
+    "hold": Verb(lambda: _needed().job.hold(), "keep a queued job from starting"),
+    "release": Verb(lambda: _needed().job.release(), "let a held job start"),
+    "list": Verb(lambda: pool.pools(), "your open pools"),
+    "attach": Verb(
+        lambda kept: pool.attach(kept),
+        "take over a pool opened with --name NAME --keep",
+        "NAME",
+        lambda parser: parser.add_argument("kept", metavar="NAME", help="as in `%%pool list`"),
+    ),
+    "profiles": Verb(lambda: pool.profiles(), "the built-in profiles, and those of pool.toml"),
+    "validate": Verb(
+        lambda **what: pool.validate(**what),
+        "try a profile, step by step",
+        "[PROFILE] [options]",
+        _validate_arguments,
+    ),
 }
+# What people write who know another tool, and no spelling distance would find.
+_OTHER_NAMES = {
+    **dict.fromkeys(["start", "new", "create"], "open"),
+    **dict.fromkeys(["stop", "delete", "shutdown", "kill", "end", "cancel"], "close"),
+}
+
+
+def verb_parser(name: str) -> Parser:
+    if name not in VERBS:
+        meant = _OTHER_NAMES.get(name)
+        guess = f"{name} (did you mean {meant}?)" if meant else with_guess(name, list(VERBS))
+        raise pool.ConfigError(f"%pool has no verb {guess}. It has: {', '.join(VERBS)}.")
+    verb = VERBS[name]
+    parser = Parser(f"%pool {name}", verb.takes, description=verb.summary)
+    verb.add_arguments(parser)
+    return parser
+
+
+def _help() -> str:
+    uses = {
+        f"%pool {name} {verb.takes.removesuffix(' [options]')}": verb
+        for name, verb in VERBS.items()
+    }
+    width = max(map(len, uses))
+    lines = "\n".join(f"{use:{width}}  {verb.summary}" for use, verb in uses.items())
+    return f"""Open and look after the parallel pool.
+
+{lines}
+
+For example:
+
+    %pool open 4                                      four workers on this machine
+    %pool open cluster 8 --gpus-per-node 1 --time 2h  eight in a scheduler's job
+
+`%pool open --help` lists the options, and so for each verb. Tab completes them.
+To run code on the workers, see `%%spmd?` and `%%parfor?`."""
 
 
 @magics_class
 class PoolMagic(Magics):
     @line_magic
     def pool(self, line: str) -> object:
-        """Open and look after the parallel pool.
-
-        %pool                                    its state
-        %pool open [PROFILE] [N or MIN:MAX] ...  start workers; --help lists the options
-        %pool close | size | wait
-        %pool gpus | doctor                      which GPUs the workers have, and why not more
-        %pool dask                               a Dask client on the same workers
-        %pool logs [RANK] | stacks               what the workers printed, and where they are
-        %pool repair | restart                   replace lost or stuck workers, or all of them
-        %pool list | attach NAME                 pools opened with --name NAME --keep
-        %pool priority [LEVEL] | hold | release  for a job that queues
-        %pool profiles | validate PROFILE
-        """
         verb, *words = split(line) or ["status"]
         if verb in ("help", "-h", "--help"):
-            print(inspect.getdoc(PoolMagic.pool))
-            return None
-        if verb not in VERBS:
-            raise pool.ConfigError(
-                f"%pool has no verb {with_guess(verb, list(VERBS))}. It has: {', '.join(VERBS)}."
-            )
-        add_arguments, act = VERBS[verb]
-        parser = Parser(f"%pool {verb}")
-        add_arguments(parser)
+            if not words:
+                print(_help())
+                return None
+            verb, words = words[0], ["--help"]
         with as_magic():
-            result = act(**parser.read(words))
+            given = verb_parser(verb).read(words)
+            result = VERBS[verb].act(**given)
             if isinstance(result, pool.Pool):
                 display(result)  # also from the middle of a cell
                 return None
             return result
         return None
+
+    pool.__doc__ = _help()

@@ -9,7 +9,7 @@ import threading
 import warnings
 from collections.abc import Callable, Hashable, Iterable, Iterator
 from dataclasses import dataclass, field
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -26,6 +26,19 @@ class _Process:
     block: Messages | None = None
     has_cupy: bool | None = None
 
+
+# What people write who know MPI or MATLAB.
+_OTHER_NAMES = {
+    **dict.fromkeys(["sum", "allreduce", "all_reduce"], "plus(value) or spmd.reduce(fn, value)"),
+    **dict.fromkeys(["max", "min"], "reduce(fn, value), as in spmd.reduce(max, value)"),
+    **dict.fromkeys(["index", "labindex", "Get_rank"], "rank"),
+    **dict.fromkeys(["numlabs", "world_size", "Get_size"], "size"),
+    **dict.fromkeys(["allgather", "all_gather"], "gather(value)"),
+    "recv": "receive(source)",
+    "bcast": "broadcast(value)",
+    "sendrecv": "send_receive(value, dest, source)",
+    "alltoall": "all_to_all(values)",
+}
 
 _process = _Process()
 _thread = threading.local()
@@ -115,6 +128,13 @@ class Spmd:
 
     def __repr__(self) -> str:
         return f"<spmd: rank {self.rank} of {self.size} on {self.host}>"
+
+    if not TYPE_CHECKING:  # or every name would pass
+
+        def __getattr__(self, name):
+            if name not in _OTHER_NAMES:
+                return object.__getattribute__(self, name)
+            raise AttributeError(f"spmd has no {name!r}. Use spmd.{_OTHER_NAMES[name]}.")
 
     @property
     def rank(self) -> int:
