@@ -1,16 +1,13 @@
 """What can be asked without a pool."""
 
 import time
-from typing import TYPE_CHECKING
+from typing import Any
 
 from pool._config import from_plain, list_profiles
 from pool._errors import ConfigError
 from pool._gpu import visible_gpus
 from pool._records import all_records
 from pool._tables import Table
-
-if TYPE_CHECKING:
-    from pool._doctor import Report
 
 
 def gpu_count() -> int:
@@ -27,11 +24,19 @@ def check_topic(topic: str, target: str | None = None, deep: bool = False) -> No
         raise ConfigError("Only `doctor gpu` has a deep check.")
 
 
-def doctor(topic: str = "gpu", target: str | None = None, *, deep: bool = False) -> "Report":
-    """Account for each GPU of this host, as the calling process sees it."""
+def doctor(topic: str = "gpu", target: str | None = None, *, deep: bool = False) -> Any:
+    """A report on the calling process, as `Pool.doctor` gives one on the workers."""
+    check_topic(topic, target, deep)
+    if topic == "env":
+        from pool import _environment
+
+        return _environment.examine_here(target)
+    if topic == "network":
+        from pool import _network
+
+        return _network.examine_here()
     from pool._doctor import examine_here
 
-    check_topic(topic, target, deep)
     return examine_here(deep=deep)
 
 

@@ -1,34 +1,36 @@
-"""`pool doctor`: account for the GPUs that this process cannot use."""
+"""`pool doctor`: examine this process's GPUs, environment or network."""
 
 import argparse
 import json
 import sys
+from typing import Any
 
 from pool._errors import ConfigError
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.epilog = (
-        "Exits 0 when every GPU is usable or there is none, 1 when a finding costs a GPU, "
+        "Exits 0 when all is well, 1 when a finding costs a GPU or is another real problem, "
         "and 2 for wrong usage."
     )
-    parser.add_argument("topic", nargs="?", choices=["gpu"], help="what to examine (default: gpu)")
+    parser.add_argument(
+        "topic", nargs="?", choices=["gpu", "env", "network"], help="what to examine (default: gpu)"
+    )
+    parser.add_argument("target", nargs="?", help="env: a module, library or program to try")
     parser.add_argument("--json", action="store_true", help="print the report as JSON")
-    parser.add_argument("--save", metavar="FILE", help="also store the facts, to send to someone")
+    parser.add_argument("--save", metavar="FILE", help="gpu: also store the facts, to send on")
     source = parser.add_mutually_exclusive_group()
-    source.add_argument("--from", dest="source", metavar="FILE", help="diagnose stored facts")
+    source.add_argument("--from", dest="source", metavar="FILE", help="gpu: diagnose stored facts")
     source.add_argument(
         "--deep",
         action="store_true",
-        help="also make a context on each granted GPU, which briefly takes memory on it",
+        help="gpu: also make a context on each granted GPU, which briefly takes memory on it",
     )
 
 
 def run(args: argparse.Namespace) -> int:
-    from pool._doctor import Report, examine_here
-
     try:
-        report = examine_here(args.deep) if args.source is None else Report.load(args.source)
+        report = _examine(args)
         text = json.dumps(report.to_dict(), indent=2) if args.json else str(report)
         encoding = sys.stdout.encoding or "ascii"
         print(text.encode(encoding, "backslashreplace").decode(encoding), flush=True)
@@ -40,4 +42,25 @@ def run(args: argparse.Namespace) -> int:
     except ConfigError as error:
         print(f"pool doctor: {error}", file=sys.stderr)
         return 2
+    if args.topic == "env" and args.target is None:
+        from pool._lab import panel_advice
+
+        if advice := panel_advice():
+            print(advice, file=sys.stderr if args.json else sys.stdout)
     return 0 if report.ok else 1
+
+
+def _examine(args: argparse.Namespace) -> Any:
+    from pool._listings import check_topic, doctor
+
+    topic = args.topic or "gpu"
+    check_topic(topic, args.target, args.deep)
+    if topic != "gpu" and (args.save, args.source) != (None, None):
+        raise ConfigError(f"--save and --from are for `doctor gpu`. For {topic}, use --json.")
+    if args.target is not None:
+        sys.path.append("")  # a notebook finds the modules of its folder
+    if args.source is None:
+        return doctor(topic, args.target, deep=args.deep)
+    from pool._doctor import Report
+
+    return Report.load(args.source)

@@ -36,7 +36,7 @@ class Profile(NamedTuple):
         return settings
 
 
-def _config_files() -> list[Path]:
+def _config_files(folder: Path | None = None) -> list[Path]:
     """The files to read, the one that wins first."""
     if named := os.environ.get("POOL_CONFIG"):
         path = Path(os.path.expanduser(named))
@@ -49,11 +49,11 @@ def _config_files() -> list[Path]:
     import platformdirs
 
     folders = [
-        Path.cwd(),
+        folder or Path.cwd(),
         platformdirs.user_config_path("pool", appauthor=False),
         platformdirs.site_config_path("pool", appauthor=False),
     ]
-    return [folder / FILE_NAME for folder in folders if os.path.isfile(folder / FILE_NAME)]
+    return [place / FILE_NAME for place in folders if os.path.isfile(place / FILE_NAME)]
 
 
 def _read_toml(path: Path) -> dict[str, Any]:
@@ -107,9 +107,9 @@ def _read_profiles(path: Path) -> dict[str, Profile]:
     return profiles
 
 
-def _all_profiles(schedulers: Iterable[str]) -> dict[str, Profile]:
+def _all_profiles(schedulers: Iterable[str], folder: Path | None = None) -> dict[str, Profile]:
     profiles = {normalise(name): Profile(name, BUILT_IN, {}) for name in schedulers}
-    for path in reversed(_config_files()):
+    for path in reversed(_config_files(folder)):
         profiles |= _read_profiles(path)
     return profiles
 
@@ -127,8 +127,9 @@ def find_profile(name: str) -> Profile:
     return profiles[normalise(name)]
 
 
-def list_profiles() -> list[ProfileInfo]:
-    return [_describe(profile) for profile in _all_profiles(scheduler_names()).values()]
+def list_profiles(folder: Path | None = None) -> list[ProfileInfo]:
+    """As a process that works in `folder` would find them."""
+    return [_describe(profile) for profile in _all_profiles(scheduler_names(), folder).values()]
 
 
 def _describe(profile: Profile) -> ProfileInfo:

@@ -1,7 +1,14 @@
-"""How the workers' environment differs from the notebook's."""
+"""How the workers' environment differs from the notebook's, and what a module or program lacks.
 
-from pool._crew import Crew
+describe, packages          read a process's own facts
+targets, trial, child       try a module, library or program in a child process
+elf, pe                     ask Linux's and Windows' loaders what is missing
+differences, failures       turn facts into findings, and touch nothing else
+examine, report, opening    gather from a pool, and present
+"""
 
+from pool._environment.examine import examine, examine_here
+from pool._environment.opening import check_at_open, explain_start
+from pool._environment.report import EnvironmentReport
 
-def check_at_open(crew: Crew) -> None:
-    pass
+__all__ = ["EnvironmentReport", "check_at_open", "examine", "examine_here", "explain_start"]

@@ -1,0 +1,81 @@
+"""What Linux's loader could not find, from its own words and from `ldd`."""
+
+import os
+import re
+import subprocess
+import sys
+from collections.abc import Iterable, Mapping
+
+from pool._environment.facts import Need, Unmet
+
+_LIBRARY = (
+    r"([^\s:'\"]+): cannot open shared object file: No such file"
+    r"|Error loading shared library (\S+): No such file"  # musl
+)
+_VERSION = r"([^:\n]+): version [`']([^']+)' not found \(required by (.+)\)"
+_SYMBOL = r"([^:\n]+): undefined symbol: ([^\s,]+)"
+_LDD_SECONDS = 10
+
+
+def read_complaints(text: str, file: str = "") -> Unmet:
+    libraries = dict.fromkeys(map("".join, re.findall(_LIBRARY, text)))
+    return Unmet(
+        libraries=tuple(Need(name, "" if name == file else file) for name in libraries),
+        versions=tuple(
+            Need(version, user, library.strip())
+            for library, version, user in dict.fromkeys(re.findall(_VERSION, text))
+        ),
+        symbols=tuple(Need(name, user.strip()) for user, name in re.findall(_SYMBOL, text)),
+    )
+
+
+def unmet(text: str, file: str, loaded: Iterable[str], env: Mapping[str, str]) -> Unmet:
+    """The loader stops at the first thing that `file` lacks. `ldd` names the rest."""
+    said = read_complaints(text, file)
+    if not (said.libraries or said.versions):
+        return said
+    listing = ldd(file, env)
+    # ldd does not know what the process had loaded already, nor Python's own library folder.
+    present = [os.path.basename(path) for path in loaded]
+    named = {need.name for need in said.libraries}
+    more = [
+        Need(name, file)
+        for name in dict.fromkeys(re.findall(r"^\s*(\S+) => not found", listing, re.MULTILINE))
+        if name not in named
+        and not any(other.startswith(name) for other in present)
+        and not (present and os.path.exists(os.path.join(sys.base_prefix, "lib", name)))
+    ]
+    glibc = [need for need in read_complaints(listing).versions if need.name.startswith("GLIBC_")]
+    versions = tuple(dict.fromkeys([*said.versions, *glibc]))
+    return Unmet((*said.libraries, *more), versions, said.symbols)
+
+
+def linked_libraries(file: str, env: Mapping[str, str]) -> tuple[str, ...]:
+    return tuple(re.findall(r"=> (/.+) \(0x", ldd(file, env)))
+
+
+def ldd(file: str, env: Mapping[str, str]) -> str:
+    if not os.path.isfile(file):
+        return ""
+    try:
+        listing = subprocess.run(
+            ["ldd", os.path.abspath(file)],
+            env={**env, "LC_ALL": "C"},
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+            timeout=_LDD_SECONDS,
+        )
+    except (OSError, subprocess.TimeoutExpired):
+        return ""
+    return os.fsdecode(listing.stdout)
+
+
+def interpreter_of(script: str) -> str:
+    """With a Windows line ending, the carriage return is part of the name that Linux looks for."""
+    try:
+        with open(script, "rb") as file:
+            match = re.match(rb"#![ \t]*(?:/usr/bin/env[ \t]+)?([^ \t\n]+)", file.readline(1000))
+    except OSError:
+        return ""
+    return os.fsdecode(match[1]) if match else ""

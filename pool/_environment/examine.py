@@ -1,0 +1,162 @@
+"""Gather the facts from a pool's workers, or from this process, and make the report.
+
+Workers of one host that would find the same files share one list of packages and one trial.
+"""
+
+import os
+import socket
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+
+from pool._crew import Crew
+from pool._environment import differences, failures, targets
+from pool._environment.describe import describe, fingerprint, sample_files
+from pool._environment.facts import Environment, Target, Trial
+from pool._environment.findings import listing
+from pool._environment.packages import CORE
+from pool._environment.report import Entry, EnvironmentReport, Story, stories
+from pool._environment.trial import Attempt, find_libraries, try_target
+from pool._gpu.runner import patience
+from pool._ranks import plural
+
+# A first import of a large package from a network disk can take most of this.
+_TRIAL_SECONDS = 60
+_VERBS = {"module": "imported", "library": "loaded", "program": "started"}
+
+
+def examine(crew: Crew, target: str | None = None) -> EnvironmentReport:
+    """Compare the workers with this process, or try `target` on each host and here."""
+    readings = None if target is None else targets.readings(target)
+    ranks = sorted(crew.facts)
+    alike: dict[tuple[str, str], list[int]] = {}
+    for rank, key in zip(ranks, crew.call(fingerprint, (), ranks), strict=True):
+        alike.setdefault((crew.facts[rank]["host"], key), []).append(rank)
+    groups = list(alike.values())
+    return _compare(crew, groups) if readings is None else _try(crew, groups, readings)
+
+
+def examine_here(target: str | None = None) -> EnvironmentReport:
+    """Describe this process, or try `target` as it would."""
+    host = socket.gethostname()
+    if target is None:
+        own = describe()
+        entry = Entry(host, (), own, tuple(differences.inspect(own)))
+        story = Story(f"This process on {host}:", entry.findings, _details(own))
+        return EnvironmentReport([story], [entry])
+    readings = targets.readings(target)
+    chosen = targets.choose(readings, targets.which_exist(readings))
+    trial = _with_nearby(try_target(chosen, patience(_TRIAL_SECONDS)), ())
+    entry = Entry(host, (), trial, tuple(failures.diagnose(chosen, trial, None)))
+    story = Story(f"This process on {host}{_verdict(chosen, entry)}", entry.findings)
+    return EnvironmentReport([story], [entry], target=chosen)
+
+
+def _compare(crew: Crew, groups: list[list[int]]) -> EnvironmentReport:
+    ranks, files, hosts = sorted(crew.facts), sample_files(), crew.hosts
+    own = describe(files)
+    lists = crew.call(describe, (), [group[0] for group in groups])
+    workers: dict[int, Environment] = dict(
+        zip(ranks, crew.call(describe, (files, False), ranks), strict=True)
+    )
+    for group, full in zip(groups, lists, strict=True):
+        for rank in group:
+            absent = [name for name in workers[rank].absent_files if os.path.lexists(name)]
+            workers[rank] = replace(
+                workers[rank], packages=full.packages, absent_files=tuple(absent)
+            )
+
+    entries = []
+    for group in groups:
+        host = hosts[group[0]]
+        neighbours = [workers[rank] for rank in ranks if hosts[rank] == host]
+        while group:
+            facts = workers[group[0]]
+            same = [rank for rank in group if workers[rank] == facts]
+            group = sorted(set(group) - set(same))
+            findings = differences.compare(facts, own, neighbours, crew.options)
+            entries.append(Entry(host, tuple(same), facts, tuple(findings)))
+
+    notebook = Entry(socket.gethostname(), (), own, tuple(differences.inspect(own)))
+    told = stories(entries, _likeness)
+    if notebook.findings:
+        told += stories([notebook], lambda _: ":")
+    return EnvironmentReport(told, entries, notebook)
+
+
+def _likeness(entry: Entry) -> str:
+    facts = entry.facts
+    assert isinstance(facts, Environment)
+    if entry.findings:
+        return f": {plural(len(entry.findings), 'difference')} from this notebook."
+    threads = plural(differences.thread_count(facts), "thread")
+    return (
+        f": the same Python {facts.python}, {plural(len(facts.packages), 'package')} and folder as "
+        f"this notebook, no lower limits, and {threads} each."
+    )
+
+
+def _details(own: Environment) -> tuple[str, ...]:
+    versions = own.packages | own.loaded
+    core = ", ".join(f"{name} {versions[name]}" for name in CORE if name in versions)
+    settings = ", ".join(f"{name}={value}" for name, value in own.threads.items())
+    limits = [
+        f"{name.replace('_', ' ')} {differences.show_limit(name, value)}"
+        for name, value in own.limits.items()
+        if value is not None
+    ]
+    return (
+        f"Python {own.python} at {own.executable}",
+        f"System: {own.system}" + (f", glibc {own.glibc}" if own.glibc else ""),
+        f"{plural(len(own.packages), 'package')}, with {core}",
+        f"Folder: {own.folder or 'deleted'}" + ("" if own.writable else " (read-only)"),
+        f"CPUs: {len(own.cpus)} of {own.host_cpus}; {settings or 'no thread variable is set'}",
+        f"Limits: {listing(limits, len(limits)) or 'none'}",
+    )
+
+
+def _try(crew: Crew, groups: list[list[int]], readings: list[Target]) -> EnvironmentReport:
+    leaders = [group[0] for group in groups]
+    existing = [
+        targets.which_exist(readings),
+        *crew.call(targets.which_exist, (readings,), leaders),
+    ]
+    target = targets.choose(readings, [reading for found in existing for reading in found])
+    seconds = patience(_TRIAL_SECONDS)
+    with Attempt(target, seconds) as attempt:
+        trials: list[Trial] = crew.call(try_target, (target, seconds), leaders)
+        own = attempt.finish()
+
+    # Where the library is for those who have it is the best guess for those who do not.
+    hints = sorted(
+        {os.path.dirname(path) for trial in (own, *trials) for path in trial.libraries}
+        | {*own.library_path}
+    )
+    if missing := _missing(trials):
+        found = crew.call(find_libraries, (missing, hints), leaders)
+        trials = [replace(t, nearby=nearby) for t, nearby in zip(trials, found, strict=True)]
+    entries = [
+        Entry(
+            crew.facts[group[0]]["host"], tuple(group), t, tuple(failures.diagnose(target, t, own))
+        )
+        for group, t in zip(groups, trials, strict=True)
+    ]
+    own = _with_nearby(own, hints)
+    notebook = Entry(socket.gethostname(), (), own, tuple(failures.diagnose(target, own, None)))
+    told = stories([*entries, notebook], lambda entry: _verdict(target, entry))
+    return EnvironmentReport(told, entries, notebook, target)
+
+
+def _missing(trials: Sequence[Trial]) -> list[str]:
+    return sorted({need.name for trial in trials for need in trial.unmet.libraries})
+
+
+def _with_nearby(trial: Trial, hints: Iterable[str]) -> Trial:
+    return replace(trial, nearby=find_libraries(_missing([trial]), hints))
+
+
+def _verdict(target: Target, entry: Entry) -> str:
+    assert isinstance(entry.facts, Trial)
+    if any(found.is_problem for found in entry.findings):
+        return f": {target.name} fails."
+    name = " ".join(filter(None, [target.name, entry.facts.version]))
+    return f": the {target.kind} {name} can be {_VERBS[target.kind]}."
