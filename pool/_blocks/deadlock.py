@@ -32,8 +32,13 @@ def find_stuck(waits: Mapping[int, Waiting], left: Mapping[int, Ledger], size: i
             for other in (range(size) if source is None else [source])
         )
 
-    while hopeful := {rank for rank in stuck if may_wake(rank)}:
-        stuck -= hopeful
+    waiting_for = defaultdict(list)  # under None, for any rank
+    for rank in stuck:
+        waiting_for[waits[rank].source].append(rank)
+    hopeful = [rank for rank in stuck if may_wake(rank)]
+    while hopeful:
+        stuck.discard(rank := hopeful.pop())
+        hopeful += waiting_for.pop(rank, []) + waiting_for.pop(None, [])
     return stuck
 
 

@@ -4,6 +4,7 @@ import pickle
 import socket
 from collections import defaultdict, deque
 from collections.abc import Iterable
+from dataclasses import replace
 from functools import partial
 from typing import Any, Protocol
 
@@ -27,6 +28,17 @@ class Listener(Protocol):
     def state_changed(self) -> None: ...
 
 
+class _Pickled:
+    """Arrives as `value`, which is pickled once however many workers get it."""
+
+    def __init__(self, value: object) -> None:
+        self.value = value
+        self._data = pickle.dumps(value, 5)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return pickle.loads, (self._data,)
+
+
 class Workers:
     """A worker is known by its engine's identity, so its replacement is a stranger."""
 
@@ -37,6 +49,8 @@ class Workers:
         # By block. An answer can come long after its block has stopped being the listener.
         self.awaited: dict[int, Listener] = {}
         self._comm_used_in = 0
+        self._peers: tuple[object, dict[int, Peer]] = (None, {})
+        self._context: _Pickled | None = None
         self._reached: set[str] = set()
         self._ranks: dict[str, int] = {}
         self._released: deque[tuple[str, Slot]] = deque()
@@ -65,8 +79,17 @@ class Workers:
         return ready and identity in self._reached and identity not in self.busy
 
     def peers(self) -> dict[int, Peer]:
-        workers = self.link.state["workers"]
-        return {rank: Peer(*facts["peer"]) for rank, facts in workers.items() if "peer" in facts}
+        """Not to be changed."""
+        workers, (read_from, peers) = self.link.state["workers"], self._peers
+        if workers is not read_from:
+            once: dict[object, Any] = {}  # a pickle then holds each host's strings once
+            peers = {
+                rank: Peer(*(once.setdefault(field, field) for field in facts["peer"]))
+                for rank, facts in workers.items()
+                if "peer" in facts
+            }
+            self._peers = workers, peers
+        return peers
 
     def forget(self, identities: Iterable[str], order: Forget) -> None:
         for identity in identities:
@@ -86,6 +109,10 @@ class Workers:
         if isinstance(request, Block):
             self.busy.add(identity)
             request.comm_used_in = self._comm_used_in
+            if request.context is not None:
+                if self._context is None or self._context.value is not request.context:
+                    self._context = _Pickled(request.context)
+                request = replace(request, context=self._context)  # type: ignore[arg-type]
         self._mux.send_multipart([identity.encode(), POOL_FRAME, pickle.dumps(request, 5)])
 
     def send_releases(self) -> None:
@@ -115,6 +142,8 @@ class Workers:
             )
             self._reached &= self._ranks.keys()
             self.busy &= self._ranks.keys()
+            if known.keys() - self._ranks.keys():
+                self.mailbox.keep_only(list(self.peers().values()))
             for identity in self._ranks.keys() - known.keys():
                 self._ping(identity, 0.005)
         self.listener.state_changed()

@@ -4,7 +4,9 @@ import copy
 import operator
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from itertools import islice
 from typing import Any
+from weakref import WeakKeyDictionary
 
 import numpy as np
 
@@ -15,6 +17,10 @@ from pool._comm.pickling import pack, unpack
 
 # From here on, spreading the additions over all ranks repays the extra round.
 _LARGE_BYTES = 2**20
+# In a larger block, a connection between every two ranks would take gigabytes.
+_MOST_FULLY_CONNECTED = 32
+# Working one out takes a pass over all ranks, so it is done once for each block and root.
+_routes: WeakKeyDictionary[Messages, dict[int, tuple[int | None, list[int]]]] = WeakKeyDictionary()
 
 
 def _begin(link: Messages, name: str, root: int | None) -> Collective:
@@ -34,26 +40,36 @@ def _fold(link: Messages, subject: Collective, fn: Callable[[Any, Any], Any], va
     return value
 
 
-def _spread(link: Messages, subject: Collective, value: Any, root: int) -> Any:
-    """A binomial tree over hosts, then one shared copy within each. The root keeps `value`."""
-    if link.size == 1:
-        return value
+def _route(link: Messages, root: int) -> tuple[int | None, list[int]]:
+    """From whom this rank hears, and whom it tells: a binomial tree over hosts, then each host."""
     hosts: dict[object, list[int]] = {}
     for rank in [root, *(rank for rank in range(link.size) if rank != root)]:
         hosts.setdefault(link.peers[rank].domain or rank, []).append(rank)
     leaders = [ranks[0] for ranks in hosts.values()]
     leader, *neighbours = hosts[link.peers[link.rank].domain or link.rank]
     if link.rank != leader:
-        return link.receive(leader, subject)[0]
+        return leader, []
     place = leaders.index(leader)
-    if place == 0:
-        payload = pack(value, definitions.worker_namespace)
-    else:
-        payload = link.receive_payload(leaders[place - (1 << (place.bit_length() - 1))], subject)
     steps = (1 << power for power in range(place.bit_length(), len(leaders).bit_length()))
     onward = [leaders[place + step] for step in steps if place + step < len(leaders)]
-    link.forward(payload, onward + neighbours, subject)
-    return value if place == 0 else unpack(payload)
+    return leaders[place - (1 << (place.bit_length() - 1))] if place else None, onward + neighbours
+
+
+def _spread(link: Messages, subject: Collective, value: Any, root: int) -> Any:
+    """One copy goes to each host, and is shared there. The root keeps `value`."""
+    if link.size == 1:
+        return value
+    routes = _routes.setdefault(link, {})
+    if root not in routes:
+        routes[root] = _route(link, root)
+    source, onward = routes[root]
+    if source is None:
+        payload = pack(value, definitions.worker_namespace)
+    else:
+        payload = link.receive_payload(source, subject)
+    if onward:
+        link.forward(payload, onward, subject)
+    return value if source is None else unpack(payload)
 
 
 def _deliver(link: Messages, subject: Collective, result: Any, root: int | None) -> Any:
@@ -117,10 +133,30 @@ def scatter(link: Messages, values: Sequence[Any] | None, root: int) -> Any:
 
 def all_to_all(link: Messages, values: Sequence[Any]) -> list[Any]:
     subject = _begin(link, "all_to_all", None)
+    if link.size > _MOST_FULLY_CONNECTED and link.mpi is None:
+        return _all_to_all_in_hops(link, subject, values)
     for offset in range(link.size):  # staggered, so that no rank is everyone's first target
         rank = (link.rank + offset) % link.size
         link.send(values[rank], [rank], subject)
     return [link.receive(rank, subject)[0] for rank in range(link.size)]
+
+
+def _all_to_all_in_hops(link: Messages, subject: Collective, values: Sequence[Any]) -> list[Any]:
+    """Bruck's method: a value makes one hop for each bit of the distance that it has to go."""
+    rank, size, namespace = link.rank, link.size, definitions.worker_namespace
+    held = {far: pack(values[(rank + far) % size], namespace) for far in range(1, size)}
+    for hop in (1 << bit for bit in range((size - 1).bit_length())):
+        moving = [far for far in held if far & hop]
+        lengths = pack([len(held[far]) for far in moving], None)
+        buffers = [buffer for far in moving for buffer in held[far]]
+        link.forward([*lengths, *buffers], [(rank + hop) % size], subject)
+        arrived = iter(link.receive_payload((rank - hop) % size, subject))
+        for far, length in zip(moving, unpack([next(arrived)]), strict=True):
+            held[far] = list(islice(arrived, length))
+    return [
+        copy.deepcopy(values[rank]) if source == rank else unpack(held[(rank - source) % size])
+        for source in range(size)
+    ]
 
 
 @dataclass(frozen=True)
@@ -147,6 +183,7 @@ def plus(link: Messages, value: Any, root: int | None) -> Any:
         and value.nbytes >= _LARGE_BYTES
         and value.dtype.kind in "iufc"
         and value.dtype.isnative
+        and (link.size <= _MOST_FULLY_CONNECTED or link.mpi is not None)
     )
     offer = _Large((value.shape, value.dtype.str)) if is_large else value
     total = _fold(link, subject, _add_or_agree, offer)

@@ -41,6 +41,8 @@ from pool._wire import (
 
 DEFAULT_IDLE_SECONDS = 30 * 60
 START_SECONDS = 10 * 60
+# The state lists every worker, so a large pool's changes are gathered before it is sent.
+_GATHER_SECONDS_PER_WORKER = 1e-4
 
 
 class Head:
@@ -128,7 +130,7 @@ class Head:
         self._judge_job()
         if not self._publishing:
             self._publishing = True
-            self._loop.call_soon(self._publish)
+            self._loop.call_later(self._roster.size * _GATHER_SECONDS_PER_WORKER, self._publish)
 
     def _publish(self, *, closed: bool = False) -> None:
         self._publishing = False
