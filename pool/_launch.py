@@ -14,6 +14,7 @@ from pool._config import Options, add_option_flags, format_flags, from_plain, re
 from pool._errors import ConfigError, StartError
 from pool._files import list_files
 from pool._job import end_without_head, job_request
+from pool._limits import require_room
 from pool._link import Link
 from pool._logs import tail
 from pool._processes import APART
@@ -98,6 +99,8 @@ def start_head(record: Record) -> Link:
     """The link is not started yet."""
     allow_many_files()
     options = from_plain(record.options)
+    assert options.workers is not None
+    require_room(options.workers.minimum, local=options.scheduler == "local")
     credentials = get_scheduler(options.scheduler).credentials(options)
     record.create_folder()
     log = record.folder / "head.log"
