@@ -139,11 +139,11 @@ class Link:
         data = pack(kind, **fields)
         self.later(lambda: self._socket.send(data))
 
-    def ask(self, kind: str, **fields: object) -> Message:
-        """Returns when the head has acted on it. The answer is empty if the pool closed first."""
+    def ask(self, kind: str, *, within: float | None = None, **fields: object) -> Message:
+        """Returns when the head has acted on it. Empty if the pool closed or the time ran out."""
         question = next(self._questions)
         self.tell(kind, ask=question, **fields)
-        self.wait_until(lambda: question in self._answers)
+        self.wait_until(lambda: question in self._answers, within)
         return self._answers.pop(question, {})
 
     def declare(self, **facts: object) -> None:

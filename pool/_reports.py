@@ -62,8 +62,10 @@ def status_table(link: Link, size: int, remote: bool, stuck: list[int]) -> Table
         title += f", {time_left(state)} left"
     rows = [[format_ranks(ranks), *cells] for cells, ranks in _group(workers, row).items()]
     hurt = stuck or any(worker["state"] in ("lost", "stopped") for worker in workers.values())
-    footer = "%pool repair replaces the workers that are not ready." if hurt else ""
-    return Table(title, ["workers", "host", "GPUs", "state"], rows, footer)
+    advice = "%pool repair replaces the workers that are not ready."
+    if link.record.options.get("mpi"):
+        advice = "%pool restart replaces all workers: MPI cannot take in new ones."
+    return Table(title, ["workers", "host", "GPUs", "state"], rows, advice if hurt else "")
 
 
 def short_of_gpus(workers: dict[int, Message]) -> list[int]:

@@ -1,24 +1,19 @@
 """Commands about pools that some other process has opened."""
 
 import argparse
-import contextlib
 import time
-from collections.abc import Iterator
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from pool._batch.records import Run, all_runs, runs_named
 from pool._cli.jobs import show_logs
 from pool._config import from_plain
-from pool._errors import ConfigError, PoolClosedError, PoolError
+from pool._errors import ConfigError, PoolClosedError
 from pool._following import Follower
-from pool._job import end_without_head
 from pool._listings import pools, profiles
 from pool._logs import log_files
+from pool._onlooker import close, connect
 from pool._ranks import parse_ranks
 from pool._records import Record, all_records, choose_name, pools_folder, read_record
-
-if TYPE_CHECKING:
-    from pool._link import Link
 
 
 def add_commands(commands: Any) -> None:
@@ -49,23 +44,6 @@ def _find(name: str | None, *, or_latest: bool = False) -> Record:
     if not running and not (or_latest and records):
         raise PoolClosedError("No pool is open.")
     return (running or records)[-1]
-
-
-@contextlib.contextmanager
-def _connect(record: Record) -> Iterator["Link"]:
-    from pool._link import Link
-
-    if not record.is_open:
-        raise PoolClosedError(f"The pool {record.name} is closed.")
-    if not record.is_here:
-        raise PoolError(f"The pool {record.name} was opened on {record.host}. Run this there.")
-    link = Link(record, owns=False)
-    link.start()
-    try:
-        link.wait_until(lambda: link.greeting)
-        yield link
-    finally:
-        link.hang_up("done")
 
 
 def _logs(arguments: argparse.Namespace) -> int:
@@ -125,7 +103,7 @@ def _print(label: str, lines: list[str]) -> None:
 def _stacks(arguments: argparse.Namespace) -> None:
     from pool._reports import stacks
 
-    with _connect(_find(arguments.name)) as link:
+    with connect(_find(arguments.name)) as link:
         if link.is_closed:
             raise PoolClosedError(f"The pool is closed: {link.state['ending']['reason']}")
         print(stacks(link))
@@ -133,14 +111,5 @@ def _stacks(arguments: argparse.Namespace) -> None:
 
 def _close(arguments: argparse.Namespace) -> None:
     record = _find(arguments.name)
-    if record.is_open and record.is_here:
-        with _connect(record) as link:
-            link.tell("close")
-            link.join()
-        if leftover := link.state["ending"].get("leftover"):
-            raise PoolError(leftover)
-    elif not record.is_here and from_plain(record.options).scheduler == "local" and record.is_open:
-        raise PoolError(f"The pool {record.name} runs on {record.host}. Close it there.")
-    if not read_record(record.name).closed:
-        end_without_head(record.name)
+    close(record, "`pool close` ended it")
     print(f"The pool {record.name} is closed.")

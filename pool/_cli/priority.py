@@ -6,10 +6,8 @@ from typing import Any
 from pool._cli.pools import _find
 from pool._config import read_level
 from pool._config.values import read_priority
-from pool._errors import PoolClosedError, PoolError
-from pool._job import job_request
+from pool._onlooker import job_of
 from pool._records import all_records
-from pool._schedulers import JobRequest, Scheduler, get_scheduler
 
 
 def add_commands(commands: Any) -> None:
@@ -27,19 +25,6 @@ def add_commands(commands: Any) -> None:
             )
 
 
-def _job(name: str | None) -> tuple[Scheduler, JobRequest, str]:
-    record = _find(name)
-    if record.closed:
-        raise PoolClosedError(f"The pool {record.name} is closed. `pool list` shows the open ones.")
-    request = job_request(record)
-    scheduler = get_scheduler(request.options.scheduler)
-    if not record.is_here and not scheduler.remote:
-        raise PoolError(f"The pool {record.name} was opened on {record.host}. Run this there.")
-    if record.job_id is None:
-        raise PoolError(f"The pool {record.name} has no job yet. Try again in a moment.")
-    return scheduler, request, record.job_id
-
-
 def _is_level(word: str) -> bool:
     try:
         read_priority(word)
@@ -52,7 +37,7 @@ def _priority(arguments: argparse.Namespace) -> None:
     name, level = arguments.name, arguments.level
     if name and level is None and _is_level(name):
         name, level = None, name
-    scheduler, request, job_id = _job(name)
+    scheduler, request, job_id = job_of(_find(name))
     if level is None:
         print(scheduler.priorities(request, job_id))
     else:
@@ -60,12 +45,12 @@ def _priority(arguments: argparse.Namespace) -> None:
 
 
 def _hold(arguments: argparse.Namespace) -> None:
-    scheduler, request, job_id = _job(arguments.name)
+    scheduler, request, job_id = job_of(_find(arguments.name))
     scheduler.hold(request, job_id)
     print(f"{scheduler.title} job {job_id} is held. `pool release {request.name}` frees it.")
 
 
 def _release(arguments: argparse.Namespace) -> None:
-    scheduler, request, job_id = _job(arguments.name)
+    scheduler, request, job_id = job_of(_find(arguments.name))
     scheduler.release(request, job_id)
     print(f"{scheduler.title} job {job_id} is {scheduler.status(request, job_id).state}.")

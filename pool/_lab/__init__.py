@@ -1,7 +1,9 @@
 """The Jupyter Server extension behind the JupyterLab panel. It never needs the kernel.
 
 watching      links to pools' heads, kept only while somebody looks
-pools, runs   what the panel shows and does
+pools         what the panel shows of pools
+steering      what it does to them
+runs, logs    the same for batch runs; the ends of logs
 routes        HTTP, and Jupyter's authentication
 dashboard     Dask's dashboard, relayed through the server
 """
@@ -11,6 +13,9 @@ from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from jupyter_server.serverapp import ServerApp
+
+# The first part of every route, and the resource that a server's authorizer is asked about.
+RESOURCE = "jupyter-pool"
 
 
 def panel_advice() -> str | None:

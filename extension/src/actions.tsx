@@ -1,0 +1,140 @@
+/** Everything that a button or a command in the palette does. */
+
+import type { JupyterFrontEnd } from '@jupyterlab/application';
+import { Dialog, MainAreaWidget, Notification, showDialog } from '@jupyterlab/apputils';
+import { Signal } from '@lumino/signaling';
+import React from 'react';
+
+import { type Api, messageOf, type Pool, type Run } from './api';
+import type { Notebooks } from './notebooks';
+import { DoctorView, LiveText } from './views';
+import { poolIcon, WatchedWidget } from './widget';
+
+export class Actions {
+  /** Something was done that may have changed a pool or a run. */
+  readonly done = new Signal<this, void>(this);
+  private readonly views = new Map<string, MainAreaWidget>();
+
+  constructor(
+    private readonly app: JupyterFrontEnd,
+    readonly api: Api,
+    readonly notebooks: Notebooks
+  ) {}
+
+  /** A failure is shown, and never thrown. */
+  async attempt(failure: string, work: () => Promise<unknown>): Promise<void> {
+    try {
+      await work();
+    } catch (error) {
+      const body = <div className="jp-Pool-message">{messageOf(error)}</div>;
+      void showDialog({ title: failure, body, buttons: [Dialog.okButton()] });
+    }
+    this.done.emit();
+  }
+
+  open(words: string): Promise<void> {
+    return this.attempt('No pool was opened', () => this.notebooks.run(`%pool open ${words}`));
+  }
+
+  attach(pool: Pool): Promise<void> {
+    const line = `%pool attach ${pool.name}`;
+    return this.attempt(`${pool.name} was not attached`, () => this.notebooks.run(line));
+  }
+
+  async close(pool: Pool): Promise<void> {
+    const body = pool.ready
+      ? 'Its workers end, and the variables on them are lost.'
+      : 'Its job is cancelled.';
+    if (await confirm(`Close ${pool.name}?`, body, 'Close Pool')) {
+      await this.post(`${pool.name} was not closed`, ['pools', pool.name, 'close']);
+    }
+  }
+
+  repair(pool: Pool): Promise<void> {
+    return this.post(`${pool.name} was not repaired`, ['pools', pool.name, 'repair']);
+  }
+
+  async restart(pool: Pool): Promise<void> {
+    const body = 'Every worker is replaced, and the variables on them are lost. The job is kept.';
+    if (await confirm(`Restart ${pool.name}?`, body, 'Restart Pool')) {
+      await this.post(`${pool.name} was not restarted`, ['pools', pool.name, 'restart']);
+    }
+  }
+
+  hold(pool: Pool): Promise<void> {
+    return this.post('The job was not held', ['pools', pool.name, 'hold']);
+  }
+
+  release(pool: Pool): Promise<void> {
+    return this.post('The job was not released', ['pools', pool.name, 'release']);
+  }
+
+  setPriority(pool: Pool, level: string): Promise<void> {
+    const route = ['pools', pool.name, 'priority'];
+    return this.attempt('The priority was not changed', () => this.api.post(route, { level }));
+  }
+
+  async cancel(run: Run): Promise<void> {
+    if (await confirm(`Stop ${run.name}?`, 'What it has saved so far is kept.', 'Stop Run')) {
+      await this.post(`${run.name} was not stopped`, ['runs', run.name, 'cancel']);
+    }
+  }
+
+  openDocument(path: string): Promise<void> {
+    const open = () => this.app.commands.execute('docmanager:open', { path });
+    return this.attempt(`${path} was not opened`, open);
+  }
+
+  dashboardUrl(pool: Pool): string {
+    return this.api.url('dashboard', pool.name, 'status');
+  }
+
+  showText(pool: Pool, subject: 'log' | 'stacks', rank?: number): void {
+    const [all, one] = subject === 'log' ? ['Logs', 'Log'] : ['Stacks', 'Stack'];
+    const title = `${rank === undefined ? all : `${one} of worker ${rank}`} · ${pool.name}`;
+    const query: Record<string, string> = rank === undefined ? {} : { rank: String(rank) };
+    const ask = () => this.api.get<string>(['pools', pool.name, subject], query);
+    this.show(title, visible => <LiveText {...{ ask, visible }} follow={subject === 'log'} />);
+  }
+
+  showRunLog(run: Run): void {
+    const ask = () => this.api.get<string>(['runs', run.name, 'log']);
+    this.show(`Log · ${run.name}`, visible => <LiveText {...{ ask, visible }} follow />);
+  }
+
+  showDoctor(pool: Pool): void {
+    const title = `GPU doctor · ${pool.name}`;
+    this.views.get(title)?.dispose(); // its report may be of an earlier pool with this name
+    const ask = () => this.api.get<string>(['pools', pool.name, 'doctor']);
+    this.show(title, () => <DoctorView ask={ask} />);
+  }
+
+  private post(failure: string, route: string[]): Promise<void> {
+    return this.attempt(failure, async () => {
+      Notification.success(await this.api.post(route), { autoClose: 4000 });
+    });
+  }
+
+  /** Views gather as tabs beneath the notebook. */
+  private show(title: string, render: (visible: boolean) => JSX.Element): void {
+    let view = this.views.get(title);
+    if (!view) {
+      const [sibling] = this.views.values();
+      view = new MainAreaWidget({ content: new WatchedWidget(render) });
+      view.content.addClass('jp-Pool-view');
+      view.toolbar.hide();
+      view.title.label = title;
+      view.title.icon = poolIcon;
+      view.disposed.connect(() => this.views.delete(title));
+      this.views.set(title, view);
+      const mode = sibling ? 'tab-after' : 'split-bottom';
+      this.app.shell.add(view, 'main', { mode, ref: sibling?.id });
+    }
+    this.app.shell.activateById(view.id);
+  }
+}
+
+async function confirm(title: string, body: string, label: string): Promise<boolean> {
+  const buttons = [Dialog.cancelButton(), Dialog.warnButton({ label })];
+  return (await showDialog({ title, body, buttons, defaultButton: 0 })).button.accept;
+}

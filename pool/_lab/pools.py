@@ -1,0 +1,170 @@
+"""What the panel shows of pools. Fields are picked one by one, so that no key can slip out."""
+
+import time
+from collections.abc import Collection
+from concurrent.futures import ThreadPoolExecutor
+
+from pool._config import from_plain
+from pool._errors import PoolError
+from pool._lab.watching import Watch, watch
+from pool._ranks import plural
+from pool._records import Record, all_records, pools_folder, read_record
+from pool._reports import short_of_gpus
+from pool._schedulers import get_scheduler
+from pool._wire import TICK_SECONDS, Message
+
+_RECENTLY_CLOSED = 5
+_SILENT_SECONDS = 4.0
+# A pool in use says so at every tick.
+_BUSY_SECONDS = 3 * TICK_SECONDS
+
+
+def of_kernel(kernel: str) -> Message | None:
+    """For the status bar. It asks no node and no scheduler."""
+    for path in pools_folder().glob("*/owner.json"):
+        try:
+            record = read_record(path.parent.name)
+        except PoolError:
+            continue
+        if (owner := record.owner()) and owner.kernel == kernel and record.is_open:
+            return _describe(record, False)
+    return None
+
+
+def overview(expanded: Collection[str]) -> list[Message]:
+    """Newest first. Only the `expanded` ones come with their workers."""
+    records = all_records()[::-1]
+    closed = [record for record in records if record.closed][:_RECENTLY_CLOSED]
+    shown = [record for record in records if not record.closed] + closed
+    with ThreadPoolExecutor(8) as threads:  # so that a frozen pool does not hold up the rest
+        return list(threads.map(lambda record: _describe(record, record.name in expanded), shown))
+
+
+def hurt_ranks(workers: dict[int, Message], glance: Message) -> list[int]:
+    stuck = glance["declared"].get("stuck", ())
+    return [r for r, own in workers.items() if own["state"] in ("lost", "stopped") or r in stuck]
+
+
+def _describe(record: Record, expanded: bool) -> Message:
+    owner = None if record.closed else record.owner()
+    pool: Message = {
+        "name": record.name,
+        "opened": record.opened,
+        "keep": record.keep,
+        "mpi": bool(record.options.get("mpi")),
+        "owner": owner and {"pid": owner.pid, "kernel": owner.kernel},
+        "profile": "",
+        "size": 0,
+        "job": None,
+        "reason": "",
+        "hosts": [],
+        "ready": 0,
+        "hurt": 0,
+        "secondsLeft": None,
+        "gpuGap": "",
+        "dashboard": False,
+    }
+    try:
+        options = from_plain(record.options)
+        scheduler = get_scheduler(options.scheduler)
+        pool |= {"profile": options.profile, "size": options.workers and options.workers.minimum}
+        if scheduler.remote and record.job_id:
+            pool["job"] = {
+                "title": f"{scheduler.title} job {record.job_id}",
+                "hasPriority": scheduler.scale is not None,
+                "canHold": scheduler.can_hold,
+            }
+        return pool | _condition(record, expanded)
+    except PoolError as error:  # such as a scheduler's package that only the kernel has
+        return pool | {"state": "closed" if record.closed else "unknown", "reason": str(error)}
+
+
+def _condition(record: Record, expanded: bool) -> Message:
+    if record.closed:
+        return {"state": "closed"}
+    if not record.is_here:
+        return {"state": "elsewhere", "reason": f"Only {record.host} can see its workers."}
+    if not record.is_open:
+        if not record.pid and time.time() - record.opened < 60:
+            return {"state": "starting"}
+        return {"state": "abandoned", "reason": "Its controller is gone. Close it to end its job."}
+    watched = watch(record)
+    glance, state = watched.glance(), watched.link.state
+    if state["ending"]:
+        return {"state": "closing", "reason": _sentence(state["ending"]["reason"])}
+    if not glance and not record.job_id:
+        return {"state": "starting"}
+    if not glance or watched.silent_seconds > _SILENT_SECONDS:
+        return {"state": "connecting", "reason": "Waiting for its controller to answer."}
+
+    workers, job = state["workers"], state["job"]
+    hurt = hurt_ranks(workers, glance)
+    word = "degraded" if hurt else "busy" if glance["idle"] < _BUSY_SECONDS else "idle"
+    if state["state"] != "open":
+        word = job["state"] if state["state"] == "queued" else "starting"
+    elif job["state"] == "suspended":
+        word = "suspended"
+    return {
+        "state": word,
+        "reason": _sentence(job["reason"]) if word in ("queued", "held", "suspended") else "",
+        "ready": len(set(watched.ready()).difference(hurt)),
+        "hurt": len(hurt),
+        "secondsLeft": job["ends"] and max(0, round(job["ends"] - time.time())),
+        "gpuGap": _gpu_gap(workers),
+        "dashboard": "dashboard" in glance["declared"],
+        "hosts": _hosts(watched, workers, hurt) if expanded else [],
+    }
+
+
+def _sentence(text: str) -> str:
+    return text and f"{text[0].upper()}{text[1:].rstrip('.')}."
+
+
+def _gpu_gap(workers: dict[int, Message]) -> str:
+    """Like "1 of 2 GPUs", over the hosts where the pool lacks some."""
+    given: dict[str, set[str]] = {}
+    physical = {}
+    for worker in map(workers.__getitem__, short_of_gpus(workers)):
+        given.setdefault(worker["host"], set()).update(gpu["uuid"] for gpu in worker["gpus"])
+        physical[worker["host"]] = worker["physical"]
+    usable, total = sum(map(len, given.values())), sum(physical.values())
+    return f"{usable} of {plural(total, 'GPU')}" if given else ""
+
+
+def _hosts(watched: Watch, workers: dict[int, Message], hurt: list[int]) -> list[Message]:
+    nodes = watched.usage() if watched.ready() else []
+    usage = {rank: (own, node) for node in nodes for rank, own in node["workers"].items()}
+    by_host: dict[str, dict[int, Message]] = {}
+    for rank, worker in sorted(workers.items()):
+        by_host.setdefault(worker["host"], {})[rank] = worker
+
+    def describe_host(name: str, own: dict[int, Message]) -> Message:
+        node: Message = next((usage[rank][1] for rank in own if rank in usage), {})
+        loads = {load["uuid"]: load for load in node.get("gpus", ())}
+        gpus = {gpu["uuid"]: gpu for worker in own.values() for gpu in worker.get("gpus", ())}
+        return {
+            "name": name,
+            "gpuGap": _gpu_gap(own),
+            "gpuTrouble": node.get("gpu_trouble", ""),
+            "gpus": [
+                {"use": None, "used": None} | gpu | loads.get(gpu["uuid"], {})
+                for gpu in sorted(gpus.values(), key=lambda gpu: (gpu["pci"], gpu["uuid"]))
+            ],
+            "workers": [describe_worker(rank, worker) for rank, worker in own.items()],
+        }
+
+    def describe_worker(rank: int, worker: Message) -> Message:
+        state, reason = worker["state"], worker["reason"]
+        figures = usage[rank][0] if rank in usage and state != "lost" else {}
+        if state == "ready" and rank in hurt:
+            state, reason = "stuck", "it is still running an earlier block"
+        return {
+            "rank": rank,
+            "state": state,
+            "reason": _sentence(reason),
+            "cpu": figures.get("cpu"),
+            "memory": figures.get("memory"),
+            "gpu": next((gpu["uuid"] for gpu in worker.get("gpus", ())), None),
+        }
+
+    return [describe_host(name, own) for name, own in by_host.items()]

@@ -1,0 +1,157 @@
+"""What the panel does to a pool, and asks of it. Each function blocks until it is done."""
+
+import shlex
+from pathlib import Path
+
+from pool import _onlooker, _reports
+from pool._config import from_plain, list_profiles, read_level
+from pool._config.profiles import BUILT_IN
+from pool._errors import ConfigError, PoolClosedError, PoolError
+from pool._lab.logs import read_logs
+from pool._lab.pools import hurt_ranks
+from pool._lab.watching import Watch, watch
+from pool._launch import Wish
+from pool._logs import log_files
+from pool._ranks import name_ranks, parse_ranks
+from pool._records import Record
+from pool._wire import SILENCE_SECONDS, Message
+
+_REPLACEMENT_SECONDS = 300
+
+
+def profiles(folder: Path) -> list[Message]:
+    """Those that a kernel in `folder` can open: the user's own first."""
+    found = sorted(list_profiles(folder), key=lambda profile: profile.source == BUILT_IN)
+    return [
+        {"name": profile.name, "word": shlex.quote(profile.name), "summary": profile.summary}
+        for profile in found
+        if profile.name.isprintable()  # it becomes part of one line in a cell
+    ]
+
+
+def close(record: Record) -> str:
+    _onlooker.close(record, "it was closed from the JupyterLab panel")
+    return f"The pool {record.name} is closed."
+
+
+def repair(record: Record) -> str:
+    watched = _open(record)
+    workers = watched.link.state["workers"]
+    if not (hurt := hurt_ranks(workers, watched.glance())):
+        return "No worker needs repair."
+    if from_plain(record.options).mpi:
+        raise PoolError(
+            "MPI cannot take in new workers. Restart the pool, which replaces them all."
+        )
+    _replace(watched, hurt, afresh=False)
+    return f"Replaced {name_ranks(hurt)}. The others keep their variables."
+
+
+def restart(record: Record) -> str:
+    watched = _open(record)
+    _replace(watched, sorted(watched.link.state["workers"]), afresh=True)
+    return f"Replaced every worker of {record.name}."
+
+
+def _replace(watched: Watch, wanted: list[int], *, afresh: bool) -> None:
+    link = watched.link
+    gone = [rank for rank in wanted if link.state["workers"][rank].get("beyond_repair")]
+    ranks = [rank for rank in wanted if rank not in gone]
+
+    def are(state: str) -> list[int]:
+        return [rank for rank in ranks if link.state["workers"][rank]["state"] == state]
+
+    if ranks:
+        link.ask("replace", ranks=ranks, afresh=afresh)
+        watched.wait(lambda: not are("starting"), _REPLACEMENT_SECONDS)
+    _raise_if_ended(watched)
+    if gone:
+        raise PoolError(
+            f"The node of {name_ranks(gone)} is gone, so nothing can start there. "
+            "Close the pool and open it again."
+        )
+    if failed := are("lost") + are("starting"):
+        raise PoolError(f"No replacement came for {name_ranks(failed)}. The logs may say why.")
+
+
+def priorities(record: Record) -> Message:
+    scheduler, request, job_id = _onlooker.job_of(record)
+    found = scheduler.priorities(request, job_id)
+    return {"level": str(found.level), "choices": found.choices, "text": repr(found)}
+
+
+def set_priority(record: Record, level: str) -> Message:
+    scheduler, request, job_id = _onlooker.job_of(record)
+    scheduler.set_priority(request, job_id, read_level(level))
+    return priorities(record)
+
+
+def hold(record: Record, *, held: bool) -> str:
+    scheduler, request, job_id = _onlooker.job_of(record)
+    (scheduler.hold if held else scheduler.release)(request, job_id)
+    if record.is_here and record.is_open:
+        link = (watched := watch(record)).link
+        link.tell("refresh")  # the head may be between two polls
+        watched.wait(lambda: (link.state["job"]["state"] == "held") == held, SILENCE_SECONDS)
+    return f"{scheduler.title} job {job_id} is {'held' if held else 'released'}."
+
+
+def log(record: Record, rank: str | None) -> str:
+    files = log_files(record.folder, _rank(record, rank))
+    return read_logs({f"[{label}] " if rank is None else "": path for label, path in files.items()})
+
+
+def stacks(record: Record, rank: str | None) -> str:
+    only, watched = _rank(record, rank), _answering(record)
+    with watched.stacks_turn:
+        return _reports.stacks(watched.link, only)
+
+
+def doctor(record: Record) -> str:
+    """The report as HTML."""
+    from pool._doctor.examine import examine_nodes
+
+    watched, options = _open(record), from_plain(record.options)
+    workers = watched.link.state["workers"]
+    if not (hosts := {rank: workers[rank]["host"] for rank in watched.ready()}):
+        raise PoolError("No worker is left to examine. Repair the pool first.")
+    is_named = f"--name {record.name}" in record.line
+    wish = Wish(options, record.name if is_named else None, record.keep, record.given)
+    return examine_nodes(watched.gpu_facts, hosts, options, open_line=wish.line)._repr_html_()
+
+
+def dashboard_address(record: Record) -> str:
+    address: str | None = _open(record).glance()["declared"].get("dashboard")
+    if address is None:
+        raise ConfigError(f"Dask has not started on {record.name}. Run %pool dask in its notebook.")
+    return address
+
+
+def _rank(record: Record, word: str | None) -> int | None:
+    if word is None:
+        return None
+    size = from_plain(record.options).workers
+    rank, *others = parse_ranks(word, size.minimum if size else 0)
+    if others:
+        raise ConfigError("Name one worker, or none for all of them.")
+    return rank
+
+
+def _answering(record: Record) -> Watch:
+    watched = watch(record)
+    if not watched.wait(watched.glance, SILENCE_SECONDS):
+        raise PoolError(f"The controller of {record.name} does not answer. Close the pool.")
+    _raise_if_ended(watched)
+    return watched
+
+
+def _open(record: Record) -> Watch:
+    watched = _answering(record)
+    if watched.link.state["state"] != "open":
+        raise PoolError(f"The workers of {record.name} have not started yet. Try again then.")
+    return watched
+
+
+def _raise_if_ended(watched: Watch) -> None:
+    if ending := watched.link.state["ending"]:
+        raise PoolClosedError(f"The pool is closed: {ending['reason']}")
