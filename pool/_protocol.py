@@ -85,6 +85,7 @@ class Block:
     parcels: list[Parcel] = field(default_factory=list)
     composites: dict[str, Slot | None] = field(default_factory=dict)
     is_users: bool = False  # and not one of the pool's own, such as a Composite's read
+    last_stopped: int = 0  # the last of the user's blocks that was stopped part-way
     comm_used_in: int = 0  # the last block that used `spmd.comm`, which is then made anew
 
 

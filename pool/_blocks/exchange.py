@@ -36,6 +36,7 @@ class Exchange:
         self.lost: dict[int, str] = {}
         self.deadlock: str | None = None
         self.interrupted = False
+        self.was_cut_short = False
         self.error: Exception | None = None
         self._workers = workers
         self._output = output
@@ -110,6 +111,7 @@ class Exchange:
     def _abort(self) -> None:
         self._aborted_at = time.monotonic()
         running = [rank for rank in self.ranks if rank not in self.done]
+        self.was_cut_short = bool(running)
         self._workers.link.tell("abort", ranks=running, block=self.block)
 
     # For the link's thread

@@ -73,6 +73,7 @@ class Runner:
         self._link = link
         self.context = ContextWatch(self.workers)
         self._last_block = 0
+        self._last_stopped = 0
         self._lock = threading.RLock()
         self._unsettled: dict[int, Binding] = {}
         link.on_tick.append(self._between_blocks.flush)
@@ -183,7 +184,8 @@ class Runner:
             raise failures.lost_error(reasons, link.state["workers"])
         if stuck := [rank for rank in ranks if not workers.is_free(rank)]:
             reasons = dict.fromkeys(stuck, "it is still running an earlier block")
-            raise WorkerLostError(f"Nothing was run. {failures.left_behind_note(stuck)}", reasons)
+            note = failures.left_behind_note(stuck, mpi=link.record.options.get("mpi", False))
+            raise WorkerLostError(f"Nothing was run. {note}", reasons)
 
     def _run(
         self,
@@ -202,7 +204,15 @@ class Runner:
         block = self._last_block = max(self._last_block, self._link.greeting["epoch"] << 32) + 1
         imports = shipment.imports()
         requests = {
-            rank: Block(block, ranks, cell, fetch, imports=imports, is_users=bool(name))
+            rank: Block(
+                block,
+                ranks,
+                cell,
+                fetch,
+                imports=imports,
+                is_users=bool(name),
+                last_stopped=self._last_stopped,
+            )
             for rank in ranks
         }
         for variable, composite in shipment.composites.items():
@@ -225,6 +235,8 @@ class Runner:
         try:
             exchange.run(requests, large)
         finally:
+            if name and exchange.was_cut_short:
+                self._last_stopped = block
             large.clear()
             shipment.parcels.clear()
             for rank in list(exchange.done):

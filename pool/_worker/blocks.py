@@ -22,6 +22,7 @@ from pool._comm.pickling import pack
 from pool._frames import Frame
 from pool._protocol import NOTEBOOK, RESULT, Block, Cell, Context, Done, Failure, Parcel, inline
 from pool._spmd import spmd, use_messages
+from pool._torch import ProcessGroup
 from pool._worker.interrupts import Interrupts
 from pool._worker.store import Store
 from pool._worker.surroundings import Surroundings
@@ -44,6 +45,7 @@ class BlockRunner:
         self._shell = shell
         self._transport = transport
         self._interrupts = interrupts
+        self._torch = ProcessGroup(interrupts)
         self.surroundings = surroundings
         self._context: Context
         self._loop: asyncio.AbstractEventLoop | None = None
@@ -71,10 +73,14 @@ class BlockRunner:
         done.ledger = messages.ledger
         definitions.running_block = block.id
         try:
-            with use_messages(messages):
+            with (
+                use_messages(messages),
+                self._torch.during(block, messages, self._context.peers, done),
+            ):
                 self._interrupts.run(block.id, partial(self._perform, block, done, messages.meter))
         except BaseException as error:
-            if self._interrupts.abandoned(block.id) and _follows_interrupt(error):
+            is_effect = _follows_interrupt(error) or self._torch.may_have_broken(error)
+            if is_effect and self._interrupts.abandoned(block.id):
                 done.interrupted = True
             else:
                 done.failure = self._describe(error)
