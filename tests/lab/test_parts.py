@@ -1,0 +1,79 @@
+"""The parts behind the panel that need no server."""
+
+import json
+import os
+import subprocess
+from pathlib import Path
+
+import pytest
+
+from pool._gpu import Assignment, Gpu
+from pool._lab import panel_advice, watching
+from pool._records import pools_folder, read_record
+from pool._worker.queries import Queries, Worker
+from tests.support import until
+
+UUID = "GPU-aaaa0000-0000-4000-8000-000000000000"
+
+
+def test_a_record_of_the_first_release_opens(tmp_path, monkeypatch):
+    monkeypatch.setenv("POOL_STATE_DIR", str(tmp_path))
+    (folder := pools_folder() / "old").mkdir(parents=True)
+    (folder / "record.json").write_text(
+        """{"name": "old", "line": "%pool open local", "given": {}, "options": {}, "keep": true,
+        "cwd": "/", "python": "python", "keys": [], "listen": "127.0.0.1", "addresses": [],
+        "host": "login1", "opened": 1.0, "pid": 1, "port": 1, "job_id": "1", "closed": false,
+        "format": 1}"""
+    )
+    assert (read_record("old").job_id, read_record("old").owner()) == ("1", None)
+    (folder / "owner.json").write_text(json.dumps({"pid": "damaged"}))
+    assert read_record("old").owner() is None
+
+
+def test_a_watch_hangs_up_when_nobody_looks(p, monkeypatch):
+    watch = watching.watch(record := read_record(p.name))
+    assert watching.watch(record) is watch
+    with monkeypatch.context() as patch:
+        patch.setattr(watching, "LINGER_SECONDS", 0)
+        until(lambda: watch.link.is_closed, "it to hang up")
+    assert until(watching.watch(record).glance, "a new watch")["declared"] is not None
+    assert p.state == "open"
+
+
+def test_advice_is_given_only_without_the_bundle(tmp_path, monkeypatch):
+    monkeypatch.setattr("jupyter_core.paths.jupyter_path", lambda *p: [tmp_path.joinpath(*p)])
+    assert "Node.js" in panel_advice()
+    (bundle := tmp_path / "labextensions" / "jupyter-pool").mkdir(parents=True)
+    (bundle / "package.json").touch()
+    assert panel_advice() is None
+
+
+@pytest.fixture(scope="module")
+def driver(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("driver")
+    script = Path(__file__).parents[1] / "testbed" / "fakedriver" / "build.sh"
+    subprocess.run(["sh", script, folder], check=True)
+    return folder
+
+
+@pytest.mark.cluster  # for the compiler that builds the stand-in driver
+@pytest.mark.parametrize(
+    ("fault", "gpus", "trouble"),
+    [
+        ("", [{"uuid": UUID, "use": 35, "used": 100 << 20}], ""),
+        ("error=3", [{"uuid": UUID, "use": None, "used": 100 << 20}], ""),
+        ("segv", [], "crashed with SIGSEGV in nvmlDeviceGetUtilizationRates"),
+        ("hang", [], "hung for 4 s in nvmlDeviceGetUtilizationRates"),
+    ],
+)
+def test_gpu_figures_come_from_a_child(driver, tmp_path, monkeypatch, fault, gpus, trouble):
+    (machine := tmp_path / "machine").write_text(
+        f"gpu uuid={UUID} used=100 util=35\n"
+        + (fault and f"fault call=nvmlDeviceGetUtilizationRates {fault}\n")
+    )
+    monkeypatch.setenv("FAKEGPU_MACHINE", str(machine))
+    monkeypatch.setenv("LD_LIBRARY_PATH", str(driver))
+    workers = {0: Worker(os.getpid(), Assignment((Gpu(UUID, "", "", 1),), {}))}
+    answer = Queries().answer({"about": "usage"}, workers)
+    assert (answer["gpus"], answer["gpu_trouble"]) == (gpus, trouble)
+    assert answer["workers"][0]["memory"] > 0
