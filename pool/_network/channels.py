@@ -76,7 +76,7 @@ class _Plain:
             return int(spmd.broadcast(number))
         if spmd.rank < other:
             return int(spmd.send_receive(number, other, other))
-        number = spmd.receive(other)
+        number = int(spmd.receive(other))
         spmd.send(number, other)
         return number
 

@@ -16,8 +16,9 @@ _MARKER = "pool library: "
 def library_from(facts: Mapping[str, str]) -> Library:
     """From a worker's `mpi` facts."""
     first_line = " ".join(facts["library"].strip().partition("\n")[0].split())
+    version = first_line.partition(", package:")[0].replace(" Version:", "")
     launcher = (facts.get(f"launcher{part}", "") for part in ("", "_kind", "_version"))
-    return Library(facts["vendor"], first_line, facts["file"], *launcher)
+    return Library(facts["vendor"], version, facts["file"], *launcher)
 
 
 def look() -> tuple[Library, str]:

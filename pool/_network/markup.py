@@ -56,6 +56,6 @@ def table(caption: str, headers: Sequence[str], rows: Iterable[Sequence[str]], a
     )
     return (
         '<table style="border-collapse:collapse;margin:6px 0;color:inherit;width:auto;'
-        f'table-layout:auto;overflow-wrap:normal">{title if caption else ""}'
+        f'font-size:12px;table-layout:auto;overflow-wrap:normal">{title if caption else ""}'
         f"<thead><tr>{head}</tr></thead><tbody>{body}</tbody></table>"
     )

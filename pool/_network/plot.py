@@ -85,7 +85,7 @@ def chart(title: str, lines: Sequence[Line], styles: Mapping[str, int]) -> str:
 
 
 def _size_ticks(doublings: int) -> Iterator[tuple[int, str]]:
-    for power in range(0, doublings + 1, 5 if doublings > 24 else 2 if doublings > 6 else 1):
+    for power in range(0, doublings + 1, max(1, -(-doublings // 6))):
         yield 2**power, f"{2 ** (power % 10)}{('', 'K', 'M', 'G')[power // 10]}"
 
 

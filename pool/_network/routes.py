@@ -158,17 +158,19 @@ def _judge(
         )
     # Some adapters have no port counters.
     direct = [t for t in claimed if t in (Transport.RDMA, Transport.NETWORK_DIRECT)]
-    return (direct[0] if direct else Transport.UNKNOWN), (), False
+    if direct:
+        return direct[0], (), False
+    return Transport.UNKNOWN, sharing(interfaces) if carried(interfaces) else (), False
 
 
 def _counted(transfer: Transfer, hosts: tuple[Host, Host]) -> Iterator[str]:
     for rank, host, end in zip(transfer.pair, hosts, transfer.ends, strict=True):
-        yield f"worker {rank} on {host.name} got {size(transfer.volume)}; counted: {_counts(end)}"
+        yield f"worker {rank} on {host.name} got {size(transfer.volume)}; counted {_counts(end)}"
 
 
 def _counts(end: Received) -> str:
-    parts = [] if end.sockets is None else [f"its TCP sockets {size(sum(end.sockets.values()))}"]
-    for noun, counts in (("interface", end.interfaces), ("RDMA port", end.ports)):
+    parts = [] if end.sockets is None else [f"{size(sum(end.sockets.values()))} on its TCP sockets"]
+    for noun, counts in (("", end.interfaces), ("RDMA port ", end.ports)):
         busiest = sorted(counts, key=lambda name: -counts[name])[:3]
-        parts += [f"{noun} {name} {size(counts[name])}" for name in busiest]
+        parts += [f"{size(counts[name])} on {noun}{name}" for name in busiest]
     return ", ".join(parts) or "nothing, for want of counters"

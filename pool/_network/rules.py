@@ -187,7 +187,7 @@ def _rdma_port_idle(case: Case) -> Iterator[Finding]:
             "rdma-port-idle",
             f"RDMA is in use, but another active port went unused on {name_hosts(names)}",
             _few(f"{name} has {describe_port(port)}, which carried none" for name, port in idle),
-            "none is needed if that port serves storage, or other workers nearer to it. To choose "
+            "nothing, if that port serves storage, or other workers nearer to it. To choose "
             f"it: {case.reopen(choice)}",
             names,
             is_problem=False,
@@ -221,9 +221,9 @@ def _rdma_missing(case: Case) -> Iterator[Finding]:
     else:
         yield Finding(
             "no-rdma",
-            f"There is no RDMA device on {where}, so no faster transport is to be had",
+            f"There is no RDMA device on {where}, so RDMA was not an option",
             evidence,
-            "none is needed. If the cluster has hosts with RDMA, ask for them with --queue",
+            "nothing. If the cluster has hosts with RDMA, ask for them with --queue",
             _names(bare),
             is_problem=False,
         )
@@ -300,7 +300,7 @@ def _no_shared_memory(case: Case) -> Iterator[Finding]:
     elif can_share:
         fix = "let the workers use memfd and read each other's /proc entries, or add --mpi"
     else:
-        fix = "none is possible: the pool shares memory only on Linux"
+        fix = "nothing: the pool shares memory only on Linux"
     yield Finding(
         "no-shared-memory",
         f"Workers on the same host do not share memory on {name_hosts(_names(hosts))}",
@@ -318,7 +318,7 @@ def _unknown(case: Case) -> Iterator[Finding]:
         yield Finding(
             "transport-unknown",
             f"Nothing shows what carried the data on {name_hosts(names)}",
-            ("some adapters bypass the kernel and have no counters in /sys/class/infiniband",),
+            ("some adapters have no counters in /sys/class/infiniband",),
             "compare `%pool bench` with the figures that the cluster gives for its network",
             names,
             is_problem=False,
@@ -350,7 +350,7 @@ def _installed(case: Case) -> Iterator[Finding]:
             "no-library",
             "This Python cannot load an MPI library, which only pools with --mpi need",
             (case.visit.why_no_library,),
-            "none is needed: pools on Windows do not use MPI"
+            "nothing: pools on Windows do not use MPI"
             if on_windows
             else "`pip install mpi4py`, and load the cluster's MPI module or `pip install mpich`",
             hosts,
@@ -386,7 +386,7 @@ def _ms_mpi_sockets(case: Case) -> Iterator[Finding]:
                 "network-direct-unused",
                 f"MS-MPI used sockets, not Network Direct, between {name_hosts(route.hosts)}",
                 (*route.evidence, *_settings(hosts)),
-                "none is needed if the hosts have no RDMA adapter, which `Get-NetAdapterRdma` "
+                "nothing, if the hosts have no RDMA adapter, which `Get-NetAdapterRdma` "
                 "shows. Otherwise install its Network Direct provider, and remove "
                 "MSMPI_DISABLE_ND. `mpiexec -env MSMPI_DISABLE_SOCK 1` makes a job fail, with the "
                 "reason, rather than use sockets",
@@ -439,7 +439,7 @@ def _side_job(case: Case) -> Iterator[Finding]:
     else:
         if job.status == 0 and statements.read(job.output):
             return
-        fix = "none is needed: the transports above rest on the workers' counters"
+        fix = "nothing: the transports above rest on the workers' counters"
     ending = "did not finish" if job.status is None else f"exited with code {job.status}"
     asked = " ".join(f"{key}={value}" for key, value in job.settings.items())
     yield Finding(

@@ -5,8 +5,8 @@ size takes the place of their limit of 10 s, so the whole takes seconds even on 
 """
 
 import functools
-import time
 from collections.abc import Callable
+from time import perf_counter
 from typing import NamedTuple
 
 from pool._network.channels import Channel, open_channel
@@ -35,11 +35,11 @@ def _batches(
 ) -> list[tuple[int, float]]:
     """Counts and seconds. Batches grow, so that no bad guess of the speed can take long."""
     batches: list[tuple[int, float]] = []
-    done, count, began = 0, 1, time.perf_counter()
+    done, count, began = 0, 1, perf_counter()
     while count := agree(count):
         batches.append((count, run(count)))
         done += count
-        spent = time.perf_counter() - began
+        spent = perf_counter() - began
         affordable = int((budget - spent) / spent * done) if spent else done
         count = max(0, min(most - done, 4 * done, affordable))
     return batches
