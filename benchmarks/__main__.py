@@ -3,7 +3,7 @@ import os
 import subprocess
 import sys
 
-SUITES = ["start", "transfer", "messages", "faults", "doctor", "arrays", "loops"]
+SUITES = ["start", "transfer", "messages", "faults", "doctor", "arrays", "loops", "scale", "mpi"]
 
 parser = argparse.ArgumentParser(prog="python -m benchmarks")
 parser.add_argument("suites", nargs="*", metavar="SUITE", help=f"of {', '.join(SUITES)} and gpu")
