@@ -36,6 +36,13 @@ class Profile(NamedTuple):
         return settings
 
 
+def _working_folder() -> Path:
+    try:
+        return Path.cwd()
+    except FileNotFoundError:
+        raise ConfigError("The working folder has been deleted. Change to another one.") from None
+
+
 def _config_files(folder: Path | None = None) -> list[Path]:
     """The files to read, the one that wins first."""
     if named := os.environ.get("POOL_CONFIG"):
@@ -49,7 +56,7 @@ def _config_files(folder: Path | None = None) -> list[Path]:
     import platformdirs
 
     folders = [
-        folder or Path.cwd(),
+        folder or _working_folder(),
         platformdirs.user_config_path("pool", appauthor=False),
         platformdirs.site_config_path("pool", appauthor=False),
     ]
@@ -122,9 +129,22 @@ def find_profile(name: str) -> Profile:
         names = [profile.name for profile in _all_profiles(scheduler_names()).values()]
         raise ConfigError(
             f"There is no profile {name!r}.{suggest(name, names)} Choose from: {', '.join(names)}; "
-            f"or add your own to {os.environ.get('POOL_CONFIG') or FILE_NAME}."
+            f"or add your own to {os.environ.get('POOL_CONFIG') or FILE_NAME}.{_where_read()}"
         )
     return profiles[normalise(name)]
+
+
+def _where_read() -> str:
+    """A profile that the user has just written is most often in a file that was not read."""
+    files = _config_files()
+    if os.environ.get("POOL_CONFIG"):
+        return " While POOL_CONFIG is set, no other file is read."
+    here = Path.cwd()
+    if here / FILE_NAME in files:
+        return f" Read: {', '.join(map(str, files))}."
+    if near := sorted(path.name for path in here.glob("*[Pp][Oo][Oo][Ll]*.[Tt][Oo][Mm][Ll]*")):
+        return f" {here} has {near[0]}, which is not read: rename it to {FILE_NAME}."
+    return f" The working folder, {here}, has no such file."
 
 
 def list_profiles(folder: Path | None = None) -> list[ProfileInfo]:

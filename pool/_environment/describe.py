@@ -10,12 +10,12 @@ import platform
 import sys
 import time
 from collections.abc import Iterable
-from pathlib import Path
 
 import psutil
 
 from pool._environment import packages
 from pool._environment.facts import Environment
+from pool._limits import cgroup_limit
 
 THREAD_VARIABLES = (
     "OMP_NUM_THREADS",
@@ -38,10 +38,14 @@ _LIMITS = {
 _SAMPLED_FILES = 20
 
 
-def describe(files: Iterable[str] = (), with_packages: bool = True) -> Environment:
-    """`files` are names to look for in the working folder."""
+def describe(
+    expected: str = "", files: Iterable[str] = (), with_packages: bool = True
+) -> Environment:
+    """`expected` is the notebook's folder, and `files` are some names that it sees there."""
     installed = packages.installed() if with_packages else {}
     folder = working_folder()
+    with contextlib.suppress(OSError):  # here that path may lead through a link
+        folder = expected if os.path.samefile(expected, folder) else folder
     return Environment(
         python=platform.python_version(),
         executable=sys.executable,
@@ -50,6 +54,7 @@ def describe(files: Iterable[str] = (), with_packages: bool = True) -> Environme
         packages=installed,
         loaded=packages.loaded(),
         imported=tuple(filter(packages.is_imported, installed)),
+        from_source=packages.from_source() if with_packages else (),
         folder=folder,
         writable=os.access(folder, os.W_OK),
         absent_files=tuple(name for name in files if not os.path.lexists(name)),
@@ -119,22 +124,6 @@ def _limits() -> dict[str, int | None]:
 
     soft = {name: resource.getrlimit(getattr(resource, key))[0] for name, key in _LIMITS.items()}
     limits = {name: None if n == resource.RLIM_INFINITY else n for name, n in soft.items()}
-    return {"memory": _cgroup_memory(), **limits}
-
-
-def _cgroup_memory() -> int | None:
-    """The tightest limit on this process's cgroup or above it, in either version of cgroups."""
-    try:
-        memberships = Path("/proc/self/cgroup").read_text().splitlines()
-    except OSError:
-        return None
-    files = {
-        "": "/sys/fs/cgroup{}/memory.max",
-        "memory": "/sys/fs/cgroup/memory{}/memory.limit_in_bytes",
-    }
-    found = []
-    for _, controller, group in (line.split(":", 2) for line in memberships):
-        for level in (Path(group), *Path(group).parents) if controller in files else ():
-            with contextlib.suppress(OSError, ValueError):
-                found.append(int(Path(files[controller].format(level)).read_text()))
-    return min((limit for limit in found if limit < psutil.virtual_memory().total), default=None)
+    memory = cgroup_limit("memory")
+    is_a_limit = memory is not None and memory < psutil.virtual_memory().total
+    return {"memory": memory if is_a_limit else None, **limits}

@@ -3,8 +3,6 @@
 import re
 from collections.abc import Iterator, Mapping, Sequence
 
-from humanfriendly import format_size
-
 from pool._config import Options
 from pool._environment.facts import Environment
 from pool._environment.findings import REOPEN, Finding, command, listing, note, open_with, problem
@@ -63,6 +61,8 @@ def thread_count(env: Environment) -> int:
 
 
 def show_limit(name: str, value: int | None) -> str:
+    from humanfriendly import format_size
+
     if value is None:
         return "unlimited"
     return f"{value:,}" if _LIMITS[name][2] == 1 else str(format_size(value, binary=True))
@@ -93,10 +93,12 @@ def _packages(worker: Environment, notebook: Environment) -> Iterator[Finding]:
     theirs, ours = worker.packages | worker.loaded, notebook.packages | notebook.loaded
 
     def install(names: Sequence[str]) -> str:
-        pins = (f"{name}=={release(ours[name])}" for name in names[:_MOST_LINES])
-        return (
-            f"run {command(worker.executable, '-m', 'pip', 'install', *pins)} there, then {REOPEN}"
-        )
+        own = [name for name in names if name in notebook.from_source]
+        pins = [f"{name}=={release(ours[name])}" for name in names if name not in own]
+        pip = command(worker.executable, "-m", "pip", "install", *pins[: len(CORE)])
+        steps = [f"run {pip} there"] if pins else []
+        steps += [f"install {listing(own)} there from the same source as here"] if own else []
+        return f"{' and '.join(steps)}, then {REOPEN}"
 
     def versions(names: Sequence[str]) -> list[str]:
         lines = [f"{name} {theirs[name]}; the notebook has {ours[name]}" for name in names]

@@ -13,7 +13,7 @@ from pool._environment import differences, failures, targets
 from pool._environment.describe import describe, fingerprint, sample_files
 from pool._environment.facts import Environment, Target, Trial
 from pool._environment.findings import listing
-from pool._environment.packages import CORE
+from pool._environment.packages import CORE, requirements
 from pool._environment.report import Entry, EnvironmentReport, Story, stories
 from pool._environment.trial import Attempt, find_libraries, try_target
 from pool._gpu.runner import patience
@@ -53,16 +53,20 @@ def examine_here(target: str | None = None) -> EnvironmentReport:
 
 def _compare(crew: Crew, groups: list[list[int]]) -> EnvironmentReport:
     ranks, files, hosts = sorted(crew.facts), sample_files(), crew.hosts
-    own = describe(files)
+    own = describe()
     lists = crew.call(describe, (), [group[0] for group in groups])
     workers: dict[int, Environment] = dict(
-        zip(ranks, crew.call(describe, (files, False), ranks), strict=True)
+        zip(ranks, crew.call(describe, (own.folder, files, False), ranks), strict=True)
     )
     for group, full in zip(groups, lists, strict=True):
         for rank in group:
             absent = [name for name in workers[rank].absent_files if os.path.lexists(name)]
             workers[rank] = replace(
-                workers[rank], packages=full.packages, absent_files=tuple(absent)
+                workers[rank],
+                packages=full.packages,
+                imported=full.imported,
+                from_source=full.from_source,
+                absent_files=tuple(absent),
             )
 
     entries = []
@@ -134,6 +138,8 @@ def _try(crew: Crew, groups: list[list[int]], readings: list[Target]) -> Environ
     if missing := _missing(trials):
         found = crew.call(find_libraries, (missing, hints), leaders)
         trials = [replace(t, nearby=nearby) for t, nearby in zip(trials, found, strict=True)]
+    if modules := {trial.missing_module for trial in trials} - {""}:
+        own = replace(own, requirements=requirements(modules))
     entries = [
         Entry(
             crew.facts[group[0]]["host"], tuple(group), t, tuple(failures.diagnose(target, t, own))

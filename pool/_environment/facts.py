@@ -19,6 +19,7 @@ class Environment:
     packages: dict[str, str]  # as installed
     loaded: dict[str, str]  # core packages that are imported, and the version that runs
     imported: tuple[str, ...]  # packages known to be in use
+    from_source: tuple[str, ...]  # packages that came from a folder or a URL, not from an index
     folder: str  # empty if it was deleted
     writable: bool
     absent_files: tuple[str, ...]  # of those that the notebook sees in its own folder
@@ -82,5 +83,7 @@ class Trial:
     libraries: tuple[str, ...] = ()  # the files that it did load
     library_path: tuple[str, ...] = ()
     late_library_path: bool = False
+    # For modules that other hosts lack, what to ask pip for, such as "scikit-learn==1.5.0".
+    requirements: dict[str, str] = field(default_factory=dict)
     # For each missing library, a folder on the same host that has it and is not searched.
     nearby: dict[str, str] = field(default_factory=dict)

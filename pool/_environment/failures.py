@@ -37,7 +37,11 @@ def diagnose(target: Target, trial: Trial, notebook: Trial | None) -> list[Findi
         *_symbols(trial),
         *_interpreter(trial),
     ]
-    return specific or [_otherwise(target, trial, notebook)]
+    # A target may complain of an optional library, and then hang or crash for another reason.
+    went_on = trial.outcome == "hung" or (trial.outcome == "crashed" and not trial.windows)
+    return (
+        specific if specific and not went_on else [_otherwise(target, trial, notebook), *specific]
+    )
 
 
 def _name(path: str) -> str:
@@ -108,8 +112,13 @@ def _libraries(target: Target, trial: Trial, notebook: Trial | None) -> Iterator
     if trial.unmet.assemblies:  # an assembly's DLLs are missing with it
         needs = tuple(need for need in needs if not _redistributable(need.name))
     elif not needs and _has_code(trial, MISSING_DLL):
-        asked = trial.loading if not ntpath.isabs(trial.loading) else ""
-        needs = (Need(asked or "a DLL that it loads"),)
+        if not trial.loading or ntpath.isabs(trial.loading):
+            fix = "run it under Process Monitor on that host, which shows each file that it seeks"
+            yield problem(
+                "missing-dll", "a DLL that it loads cannot be found", *_said(trial), fix=fix
+            )
+            return
+        needs = (Need(trial.loading),)
     if not needs:
         return
     names = [need.name for need in needs]
@@ -126,7 +135,7 @@ def _libraries(target: Target, trial: Trial, notebook: Trial | None) -> Iterator
     summary = f"the {plural if names[1:] else noun} {listing(names)} cannot be found"
     yield problem(
         "missing-dll" if trial.windows else "missing-library",
-        summary.replace("the DLL a DLL", "a DLL"),
+        summary,
         *_needed_by(needs),
         *elsewhere,
         *(
@@ -158,7 +167,8 @@ def _library_cure(target: Target, trial: Trial, names: list[str], nearby: dict[s
         )
     if found:
         path = ":".join([*found, *trial.library_path])
-        cures.append(open_with("--env", f"LD_LIBRARY_PATH={path}"))
+        option = open_with("--env", f"LD_LIBRARY_PATH={path}")
+        cures.append(f"{option}; with no pool, export that before Python starts")
     return "; ".join(cures)
 
 
@@ -228,7 +238,7 @@ def _otherwise(target: Target, trial: Trial, notebook: Trial | None) -> Finding:
     if trial.error == "EOFError" or (trial.outcome != "crashed" and re.search(r"[?:\]>]$", last)):
         return problem(
             "prompts",
-            "it asks a question, and a worker has nobody to answer",
+            "it seems to ask a question, and a worker has nobody to answer",
             last and f"it printed: {last[-300:]}",
             trial.place and f"at {trial.place}",
             fix="answer it once in a terminal on that host, or give the answer with `--env`",
@@ -305,19 +315,22 @@ def _crash(trial: Trial) -> Finding:
 
 def _missing_module(target: Target, trial: Trial, notebook: Trial | None) -> Finding:
     top = trial.missing_module.partition(".")[0]
-    package = {module: name for name, module in CORE.items()}.get(top)
+    known = {module: name for name, module in CORE.items()}.get(top)
+    package = (notebook.requirements if notebook else {}).get(trial.missing_module, known)
     is_itself = f"{target.name}.".startswith(f"{trial.missing_module}.")
     there = notebook.file if notebook and _works(notebook) else ""
     if is_itself and there and "-packages" not in there:
-        fix = f"keep it in a folder that the hosts share, or {open_with('--files', there)}"
+        source = re.sub(r"[/\\]__init__\.py$", "", there)
+        fix = f"keep it in a folder that the hosts share, or {open_with('--files', source)}"
     else:
         # A module's name need not be its package's, and a guess could install a stranger's code.
         install = command(trial.python, "-m", "pip", "install", package or "PACKAGE")
-        fix = f"{'' if there else 'check the spelling, or '}install it on that host: {install}"
+        doubt = "" if there or package else "check the spelling, or "
+        fix = f"{doubt}install it on that host: {install}"
     summary = f"there is no module {trial.missing_module}"
     if not is_itself:
         summary = f"it imports {trial.missing_module}, which is not installed"
-    elif not there and "." not in target.name:
+    elif not (there or package) and "." not in target.name:
         summary = f"there is no module or program {target.name}"
     return problem(
         "missing-module",

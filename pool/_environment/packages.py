@@ -2,6 +2,7 @@
 
 import re
 import sys
+from collections.abc import Iterable
 from importlib import metadata
 
 # By distribution, its module. Workers cannot do without these.
@@ -32,8 +33,35 @@ def installed() -> dict[str, str]:
         except (OSError, ValueError):  # half removed, or not UTF-8
             continue
         if "Name" in about and "Version" in about:
-            found.setdefault(re.sub(r"[-_.]+", "-", about["Name"]).lower(), about["Version"])
+            found.setdefault(_normal(about["Name"]), about["Version"])
     return dict(sorted(found.items()))
+
+
+def _normal(name: str) -> str:
+    return re.sub(r"[-_.]+", "-", name).lower()
+
+
+def from_source() -> tuple[str, ...]:
+    """Asking pip for one of these by its name could install a stranger's package."""
+    return tuple(
+        sorted(
+            _normal(distribution.name or "")
+            for distribution in metadata.distributions()
+            if distribution.read_text("direct_url.json")
+            and (distribution.read_text("INSTALLER") or "").strip() != "conda"
+        )
+    )
+
+
+def requirements(modules: Iterable[str]) -> dict[str, str]:
+    """By module, the package that provides it here, with its version."""
+    providers, versions, own = metadata.packages_distributions(), installed(), from_source()
+    found = {}
+    for module in modules:
+        names = {_normal(name) for name in providers.get(module.partition(".")[0], ()) if name}
+        if len(names) == 1 and (name := names.pop()) in versions and name not in own:
+            found[module] = f"{name}=={release(versions[name])}"
+    return found
 
 
 def loaded() -> dict[str, str]:

@@ -19,7 +19,7 @@ def redact(text: str, env: Mapping[str, str]) -> str:
         piece: name
         for name, value in env.items()
         for piece in (value, *value.splitlines())
-        if _may_be_secret(name, piece) and piece in text
+        if piece in text and _may_be_secret(name, piece)
     }
     if names:
         pattern = "|".join(map(re.escape, sorted(names, key=len, reverse=True)))

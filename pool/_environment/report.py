@@ -35,7 +35,8 @@ def stories(entries: Iterable[Entry], says: Callable[[Entry], str]) -> list[Stor
     """One story for all who fare alike, the worst first. `says` gives what follows their names."""
     groups: dict[tuple[str, tuple[Finding, ...]], list[Entry]] = {}
     for entry in entries:
-        groups.setdefault((says(entry), entry.findings), []).append(entry)
+        findings = tuple(sorted(entry.findings, key=lambda found: not found.is_problem))
+        groups.setdefault((says(entry), findings), []).append(entry)
     told = [Story(f"{_subject(group)}{words}", found) for (words, found), group in groups.items()]
     return sorted(told, key=lambda story: not any(f.is_problem for f in story.findings))
 

@@ -178,6 +178,8 @@ class Attempt:
                 return dataclasses.replace(unmet, interpreter=interpreter)
             return unmet
         if is_program:
+            if trial.outcome != "raised" and (trial.status or 0) <= 255:  # it did start
+                return Unmet()
             return pe.unmet(file, [os.getcwd(), *folders(os.environ.get("PATH"))])
         if trial.winerror is None:
             return Unmet()

@@ -99,6 +99,22 @@ def test_mistakes_name_their_cause(text, message):
         resolve("big-gpu", None, {})
 
 
+@pytest.mark.parametrize("name", ["pool.toml.txt", "Pool.TOML", "pools.toml", ".pool.toml"])
+def test_a_misnamed_file_is_pointed_out(name):
+    Path(name).write_text(PROFILE)
+    if not Path("pool.toml").exists():  # as it does where names ignore letter case
+        with pytest.raises(ConfigError, match=f"has {name}, which is not read: rename it"):
+            resolve("big-gpu", None, {})
+
+
+def test_a_deleted_working_folder_is_named(tmp_path, monkeypatch):
+    (gone := tmp_path / "gone").mkdir()
+    monkeypatch.chdir(gone)
+    gone.rmdir()
+    with pytest.raises(ConfigError, match="working folder has been deleted"):
+        resolve(None, None, {})
+
+
 def test_another_encoding_is_named():
     save(PROFILE, "utf-16")
     with pytest.raises(ConfigError, match="Save it again as UTF-8"):

@@ -42,10 +42,12 @@ exec unshare --mount sh -c '{hide} && exec "$@"' sh {sys.executable} "$@"
 """,
     )
     p = pool.open("slurm", 4, nodes=2, python=python, env={"LD_LIBRARY_PATH": spare})
+    warnings = capfd.readouterr().err
+    assert "node1" not in warnings
     assert re.search(
         rf"Workers 2-3 on node2 have numpy [\d.]+ \(this notebook: {np.__version__}\) and "
         rf"cloudpickle 3\.0\.0 \(this notebook: {cloudpickle.__version__}\)",
-        capfd.readouterr().err,
+        warnings,
     )
     found = causes(p.doctor("env"))
     assert set(found[2, 3]) - set(found[0, 1]) == {"core-package-differs", "folder-not-shared"}
@@ -72,6 +74,7 @@ exec unshare --mount sh -c '{hide} && exec "$@"' sh {sys.executable} "$@"
         ("too-old", rf"is older than 3\.11, and this notebook runs {OURS}\. Set `python`"),
         ("other", rf"run Python 3\.\d+ with .* this notebook runs Python {OURS} .*Set `python`"),
     ],
+    ids=["too-old", "other"],
 )
 def test_another_python_is_refused_with_the_cause(name, message):
     with pytest.raises(pool.StartError, match=message):

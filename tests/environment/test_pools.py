@@ -8,27 +8,16 @@ import sys
 from importlib.metadata import version
 from pathlib import Path
 
+import psutil
 import pytest
 
 import pool
 from pool._environment import explain_start
 from tests.environment import builds
 from tests.environment.builds import causes, only_finding
+from tests.support import is_running, until
 
 HOST = socket.gethostname()
-
-
-def test_one_calm_line_when_nothing_differs(no_pool, capfd):
-    with pool.open("local", 1, env={"API_TOKEN": "hunter2"}) as p:
-        assert capfd.readouterr().err == ""
-        report = p.doctor("env")
-        trial = p.doctor("env", "json")
-    assert str(report).startswith(f"Worker 0 on {HOST}: the same Python 3.")
-    assert "\n" not in str(report)
-    assert report.ok
-    assert "hunter2" not in str(report.to_dict())
-    assert str(pickle.loads(pickle.dumps(report))) == str(report)
-    assert str(trial).startswith(f"Worker 0 on {HOST}, and this notebook: the module json")
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="uses ulimit and gcc")
@@ -41,7 +30,7 @@ def test_each_difference_is_found(no_pool, tmp_path, monkeypatch, capfd):
         about.mkdir(parents=True)
         (about / "METADATA").write_text(f"Name: {name}\nVersion: {number}\n")
     threads = os.cpu_count() + 1
-    env = {"PYTHONPATH": site, "TZ": "XYZ-5:30", "OMP_NUM_THREADS": threads}
+    env = {"PYTHONPATH": site, "TZ": "XYZ-5:30", "OMP_NUM_THREADS": threads, "TOKEN": "hunter2"}
     p = pool.open("local", 2, env=env, setup="ulimit -t 9000")
     assert (
         f"Workers 0-1 on {HOST} have dask 2025.1.0 (this notebook: {version('dask')})"
@@ -59,6 +48,8 @@ def test_each_difference_is_found(no_pool, tmp_path, monkeypatch, capfd):
         (1,): [*before, "folder-differs", "too-many-threads", *after],
     }
     assert not report.ok
+    assert "hunter2" not in str(report.to_dict())
+    assert str(pickle.loads(pickle.dumps(report))) == str(report)
     for words in (
         f"-m pip install dask=={version('dask')}`",
         "only on the workers: extra-thing",
@@ -73,6 +64,25 @@ def test_each_difference_is_found(no_pool, tmp_path, monkeypatch, capfd):
     builds.library(tmp_path / "libhere.so", "here")
     assert causes(p.doctor("env", "./libhere.so")) == {(0,): [], (1,): ["missing-library"]}
     assert p.spmd(abs, -1).gather() == [1, 1]
+
+
+def test_the_magic_and_an_interrupt(kernel, tmp_path):
+    (tmp_path / "stuck.py").write_text(
+        "import os, time\nopen(f'{os.getpid()}.pid', 'w').close()\ntime.sleep(300)"
+    )
+    kernel.run("%pool open local 2")
+    kernel.start("%pool doctor env stuck")
+    until(lambda: len(list(tmp_path.glob("*.pid"))) == 2, "the host's and the notebook's trial", 60)
+    children = [psutil.Process(int(file.stem)) for file in tmp_path.glob("*.pid")]
+    kernel.manager.interrupt_kernel()
+    assert kernel.read().error == "KeyboardInterrupt"
+    until(lambda: not any(map(is_running, children)), "both trials to end", 30)
+
+    shown = kernel.run("%pool doctor env").outputs[-1]["data"]
+    assert shown["text/plain"].startswith(f"Workers 0-1 on {HOST}: the same Python 3.")
+    assert "\n" not in shown["text/plain"]
+    assert shown["text/plain"] in shown["text/html"]
+    assert "fails" in kernel.run("%pool doctor env 'ls --absent-flag'").text
 
 
 def test_a_package_upgraded_under_a_running_process(monkeypatch):

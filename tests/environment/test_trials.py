@@ -87,6 +87,7 @@ def test_a_cxx_library_that_is_too_old_and_a_missing_symbol(folder):
         ("raise SystemExit(0)", "raises", "SystemExit"),
         ("import os\nos._exit(0)", "exits", "status 0"),
         ("import ctypes\n\nctypes.string_at(0)", "crashes", "odd.py, line 3"),
+        ("from os import absent_name", "raises", "absent_name"),
         ("import os\nos.kill(os.getpid(), 4)", "cpu-too-old", "SIGILL"),
         ("input('Accept the licence? ')", "prompts", "Accept the licence?"),
         ("import getpass\ngetpass.getpass()", "prompts", "odd.py, line 2"),
