@@ -16,16 +16,15 @@ from pool._errors import ConfigError
 def read_notebook(path: Path) -> NotebookNode:
     """In the current format, with the metadata that papermill expects."""
     try:
-        content = json.loads(path.read_bytes())
+        content = json.loads(path.read_bytes() or b"null")
         with warnings.catch_warnings(action="ignore"):  # about cell ids, which it repairs
             _, notebook = nbformat.validator.normalize(_convert(content))
             nbformat.validate(notebook, relax_add_props=True)
     except OSError as error:
         raise ConfigError(f"Cannot read {path}: {error.strerror}. Check the path.") from None
     except Exception as error:  # nbformat raises all kinds for a file that it cannot make out
-        why = str(error).partition("\n")[0][:200] or "its structure is wrong"
         raise ConfigError(
-            f"{path} is not a valid notebook: {why}. "
+            f"{path} is not a valid notebook: {_why(error)}. "
             "Give an .ipynb file that Jupyter opens, and save it there again."
         ) from None
     notebook.metadata.setdefault("papermill", NotebookNode(parameters={}))
@@ -34,11 +33,28 @@ def read_notebook(path: Path) -> NotebookNode:
     return notebook  # type: ignore[no-any-return]
 
 
+def _why(error: Exception) -> str:
+    if isinstance(error, json.JSONDecodeError):
+        return f"its JSON is broken at line {error.lineno} ({error.msg})"
+    why = str(error).partition("\n")[0]
+    if isinstance(error, nbformat.ValidationError):
+        match list(error.absolute_path):
+            case ["cells", number] if error.validator == "oneOf":  # nbformat would print the cell
+                return f"cell {number + 1} has the unknown type {error.instance.get('cell_type')!r}"
+    return why[:200] or "its structure is wrong"
+
+
 def _convert(content: Any) -> Any:
+    if content is None:
+        raise ValueError("it is empty")
     if not isinstance(content, dict) or content.get("nbformat") not in nbformat.versions:
         raise ValueError("it names no known notebook format")
     old = nbformat.versions[content["nbformat"]].to_notebook_json(content)
-    return nbformat.v4.upgrade(nbformat.convert(old, 4))
+    notebook = nbformat.v4.upgrade(nbformat.convert(old, 4))
+    # Programs that write notebooks often leave this label out, and Jupyter does not mind.
+    if kernel := notebook.metadata.get("kernelspec"):
+        kernel.setdefault("display_name", kernel.get("name"))
+    return notebook
 
 
 def write_notebook(notebook: NotebookNode, path: Path) -> None:

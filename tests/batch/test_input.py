@@ -114,11 +114,27 @@ def test_a_sweep_cannot_swamp_a_machine_without_a_scheduler(project, notebook, c
 def test_old_and_windows_saved_notebooks_are_read(project):
     content = json.loads(write_notebook(project / "in.ipynb", "x = 'é'").read_text("utf-8"))
     del content["cells"][0]["id"]
+    content["metadata"]["kernelspec"] = {"name": "python3"}
     text = json.dumps({**content, "nbformat_minor": 2}, ensure_ascii=False, indent=1)
     (project / "in.ipynb").write_text(text, "utf-8-sig", newline="\r\n")
     notebook = read_notebook(project / "in.ipynb")
     nbformat.validate(notebook)
     assert notebook.cells[0].source == "x = 'é'"
+
+
+@pytest.mark.parametrize(
+    ("change", "cause"),
+    [
+        (lambda text: "", "it is empty"),
+        (lambda text: f"<<<<<<< HEAD\n{text}", "its JSON is broken at line 1"),
+        (lambda text: text.replace('"code"', '"Code"'), "cell 1 has the unknown type 'Code'"),
+    ],
+)
+def test_a_damaged_notebook_is_refused_with_the_cause(project, change, cause):
+    path = write_notebook(project / "in.ipynb", "x = 1")
+    path.write_text(change(path.read_text()))
+    with pytest.raises(ConfigError, match=cause):
+        read_notebook(path)
 
 
 def size_job(project, source, profile=None, **flags):
