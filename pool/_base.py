@@ -155,7 +155,8 @@ class BasePool:
 
     def _check_environment(self) -> None:
         options = self._options
-        if self._is_remote or options.python or options.setup or options.env:
+        is_new = self._link.greeting is not None and self._link.greeting["epoch"] == 1
+        if is_new and (self._is_remote or options.python or options.setup or options.env):
             from pool import _environment
 
             _environment.check_at_open(self._crew())
@@ -263,7 +264,7 @@ class BasePool:
             raise TypeError(f"spmd() runs a function, not {fn!r}. For source text, use run_cell().")
         call = functools.partial(fn, *args, **kwargs)
         chosen = self._choose(workers, ranks)
-        with self._around_block():
+        with self._runner.turn(), self._around_block():
             return self._runner.call(call, chosen)
 
     def run_cell(
@@ -281,7 +282,7 @@ class BasePool:
         self._namespace = main_namespace() if namespace is None else namespace
         chosen = self._choose(workers, ranks)
         try:
-            with self._around_block():
+            with self._runner.turn(), self._around_block():
                 self._runner.run_cell(source, self._namespace, chosen)
         finally:
             self._tidy()

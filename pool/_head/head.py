@@ -375,9 +375,13 @@ class Head:
             self._fail_start(f"ended before its workers started: {status.reason}")
 
     def _fail_start(self, what: str) -> None:
+        from pool._environment import explain_start
+
         log = tail(self._job.request.log, 15)
         evidence = f"Its log ends:\n{indent(log, '    ')}" if log else "It wrote no log."
-        self._end(f"{self._job.title} {what.rstrip('.')}. {evidence}", "StartError")
+        cause = explain_start(f"{what}\n{log}", self._record.python)
+        text = f"{self._job.title} {what.rstrip('.')}. {evidence}\n{cause}"
+        self._end(text.rstrip(), "StartError")
 
     # The end
 

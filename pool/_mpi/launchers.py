@@ -72,7 +72,7 @@ class Launcher:
         if self.kind not in ("other", "srun"):
             hidden = {*hidden, *_FOR_SRUN}
         kept = {k: v for k, v in os.environ.items() if k not in hidden and not is_rank_variable(k)}
-        # The launchers would give each rank a share of the host, and not of the job.
+        # Pinned, the ranks of two pools on one host would share the same cores.
         defaults = {"I_MPI_PIN": "0"} if self.kind == "intel" else {}
         path = os.pathsep.join([*os.get_exec_path(), str(Path(__file__).with_name("bin"))])
         own = {"PATH": path, "POOL_MPI_PYTHON": sys.executable, "POOL_MPI_FOLDER": folder}

@@ -4,7 +4,7 @@ import itertools
 import os
 import time
 from collections.abc import Callable, Mapping, Sequence
-from concurrent.futures import Future
+from concurrent.futures import Future, wait
 from typing import Any
 
 import numpy as np
@@ -25,6 +25,7 @@ _SPIN_SECONDS_IN_TRANSFER = 1
 _NAP_SHARE = 0.02
 _LONGEST_NAP = 0.01
 _LONGEST_NAP_IN_TRANSFER = 0.0005
+_LOOK_SECONDS = 0.05
 
 
 class MpiTransport(WorkerTransport):
@@ -49,6 +50,11 @@ class MpiTransport(WorkerTransport):
         super().begin(block, peers)
         # No rank can swap in this block before this one has agreed to, so these are abandoned.
         self._outbox.discard_messages(self._direct)
+        # Open MPI can hang if the block makes a communicator of its own meanwhile.
+        while wait([self._communicator], _LOOK_SECONDS).not_done:
+            self._interrupts.read_orders()
+            if self._interrupts.abandoned(block.id):
+                break
 
     def finish(self, done: Done) -> None:
         done.used_comm = self._used_comm

@@ -15,6 +15,7 @@ import psutil
 from pool._errors import StartError
 from pool._mpi import mismatch
 from pool._mpi.launchers import Launcher, Node, is_rank_variable
+from pool._schedulers.sizing import usable_cores
 
 
 class Launch(NamedTuple):
@@ -35,8 +36,9 @@ def join_world(launch: Launch, rank: int, announce: Callable[[dict[str, str]], N
             mpi = importlib.import_module("mpi4py.MPI")
     except (ImportError, RuntimeError) as error:
         raise StartError(mismatch.no_library(error)) from None
-    library = _describe(mpi)
+    library = describe_library(mpi)
     announce(library)
+    _set_defaults(library, launch, rank)
     threads = mpi.Init_thread(mpi.THREAD_MULTIPLE)
     world, wanted = mpi.COMM_WORLD, sum(node.workers for node in launch.nodes)
     if (world.rank, world.size) != (rank, wanted):
@@ -60,13 +62,22 @@ def join_world(launch: Launch, rank: int, announce: Callable[[dict[str, str]], N
     }
 
 
+def _set_defaults(library: dict[str, str], launch: Launch, rank: int) -> None:
+    neighbours = [node.workers for node in launch.nodes for _ in range(node.workers)][rank]
+    if neighbours > usable_cores():  # a rank that spins would keep the awaited one off its core
+        os.environ.setdefault("OMPI_MCA_mpi_yield_when_idle", "1")
+    # From pip or conda, Intel MPI finds no network unless its environment was activated.
+    if library["file"] and (providers := Path(library["file"]).with_name("libfabric")).is_dir():
+        os.environ.setdefault("FI_PROVIDER_PATH", str(providers))
+
+
 def _mapped_files() -> list[str]:
     if sys.platform != "linux":
         return []
     return [mapping.path for mapping in psutil.Process().memory_maps()]
 
 
-def _describe(mpi: Any) -> dict[str, str]:
+def describe_library(mpi: Any) -> dict[str, str]:
     vendor, numbers = mpi.get_vendor()
     files = _mapped_files()
     return {

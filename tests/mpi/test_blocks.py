@@ -49,13 +49,14 @@ def test_arrays_travel_by_mpi_as_buffers(cells):
         import numpy as np
         got = spmd.send_receive(np.ones(500_000), (spmd.rank + 1) % 4, (spmd.rank - 1) % 4)
         shared = any('memfd:pool' in line for line in open('/proc/self/maps'))
-        while isinstance(got, np.ndarray) and got.base is not None:
-            got = got.base
-        landed_in = type(got).__name__
-        del got
+        owner = got
+        while (base := getattr(owner, 'base', getattr(owner, 'obj', None))) is not None:
+            owner = base
+        landed_in = type(owner).__name__, str(owner.dtype), owner.nbytes
+        del got, owner
     """)
     assert cells["shared"] == [False] * 4
-    assert cells["landed_in"] == ["memoryview"] * 4
+    assert cells["landed_in"] == [("ndarray", "uint8", 4_000_000)] * 4  # no pickle held a copy
 
 
 def test_messages_of_any_make_keep_their_order(cells):
