@@ -1,19 +1,28 @@
-# Every target needs only Python 3.11+ and make. ARGS goes to pytest or the benchmarks.
+# Python 3.11+ and make are enough, but for the panel, which needs Node 20.19+.
+# ARGS goes to pytest, JupyterLab, the soak or the benchmarks.
 PYTHON ?= python3
 VENV := .venv
 BIN := $(VENV)/bin
 INSTALLED := $(VENV)/.installed
 TESTBED_PACKAGES := slurmctld slurmd slurm-client munge environment-modules iproute2 gcc libc6-dev
+APT_INSTALL := DEBIAN_FRONTEND=noninteractive sh -c 'apt-get update -qq && \
+	apt-get install -qqy --no-install-recommends -o DPkg::Lock::Timeout=300 "$$@"' sh
+BUNDLE := extension/data/share/jupyter/labextensions/jupyter-pool/package.json
+NODE_MODULES := extension/node_modules/.installed
 
-.PHONY: help demo test test-install test-cluster test-gpu testbed lint bench
+.PHONY: help demo lab test test-install test-cluster test-browser test-gpu testbed soak lint \
+	lint-extension bench
 
 help:
 	@echo "make demo          run notebooks/quickstart.ipynb and print its results"
+	@echo "make lab           open JupyterLab on the example notebooks, with the panel"
 	@echo "make test          run the tests"
 	@echo "make test-install  test the built package in a fresh environment"
-	@echo "make test-cluster  test against real Slurm (as root, on Debian or Ubuntu)"
+	@echo "make test-cluster  test against real schedulers and MPI (as root, on Debian or Ubuntu)"
+	@echo "make test-browser  test the panel in Chromium (likewise)"
 	@echo "make test-gpu      test and measure on a real GPU, with CuPy installed"
-	@echo "make lint          check style and types"
+	@echo "make soak          5,000 cells and 100 pools under random kills and interrupts"
+	@echo "make lint          check Python's style and types; lint-extension, TypeScript's"
 	@echo "make bench         measure beside ipyparallel and Dask"
 
 $(BIN)/pip:
@@ -24,6 +33,18 @@ $(BIN)/pip:
 $(INSTALLED): pyproject.toml | $(BIN)/pip
 	$(BIN)/python -m pip install --quiet --disable-pip-version-check -e '.[test]'
 	@touch $@
+
+$(VENV)/.lab: $(INSTALLED)
+	$(BIN)/python -m pip install --quiet --disable-pip-version-check -e '.[browser]'
+	@touch $@
+
+$(NODE_MODULES): extension/package.json
+	@command -v npm >/dev/null || { echo "The panel is built with Node 20.19 or later, and npm." >&2; exit 1; }
+	cd extension && npm install --no-legacy-peer-deps
+	@touch $@
+
+$(BUNDLE): $(NODE_MODULES) $(wildcard extension/src/* extension/style/*)
+	cd extension && npm run build
 
 define PRINT_NOTEBOOK
 import sys, textwrap, nbformat
@@ -43,10 +64,14 @@ demo: $(INSTALLED)
 		--log-level WARNING --cwd notebooks notebooks/quickstart.ipynb "$(CURDIR)/build/quickstart.ipynb"
 	@$(BIN)/python -c "$$PRINT_NOTEBOOK" build/quickstart.ipynb
 
+lab: $(VENV)/.lab $(BUNDLE)
+	JUPYTER_PATH="$(CURDIR)/extension/data/share/jupyter:$(CURDIR)/$(VENV)/share/jupyter" \
+		$(BIN)/jupyter lab notebooks $(ARGS)
+
 test: $(INSTALLED)
 	$(BIN)/python -m pytest $(ARGS)
 
-test-install: $(INSTALLED)
+test-install: $(INSTALLED) $(BUNDLE)
 	$(BIN)/python -m pytest -m install $(ARGS)
 
 # Everything that downloads happens here, because the tests' namespace has no network.
@@ -55,12 +80,18 @@ testbed: $(INSTALLED)
 	@for package in $(TESTBED_PACKAGES); do \
 		dpkg-query -Wf '$${Status}' $$package 2>/dev/null | grep -q 'ok installed' || missing=1; \
 	done; \
-	[ -z "$$missing" ] || { apt-get update -qq && DEBIAN_FRONTEND=noninteractive apt-get install \
-		-qqy --no-install-recommends -o DPkg::Lock::Timeout=300 $(TESTBED_PACKAGES); }
+	[ -z "$$missing" ] || $(APT_INSTALL) $(TESTBED_PACKAGES)
 	@for script in $(wildcard tests/testbed/prepare-*.sh); do bash $$script || exit; done
 
 test-cluster: testbed
 	bash tests/testbed/with-slurm.sh $(BIN)/python -m pytest -m cluster $(ARGS)
+
+test-browser: $(VENV)/.lab $(BUNDLE) testbed
+	@command -v chromium >/dev/null || $(APT_INSTALL) chromium
+	bash tests/testbed/with-slurm.sh $(BIN)/python -m pytest -m browser tests/lab $(ARGS)
+
+soak: $(INSTALLED)
+	$(BIN)/python -m tests.soak $(ARGS)
 
 test-gpu: $(INSTALLED)
 	$(BIN)/python -m pytest tests/gpu $(ARGS)
@@ -70,6 +101,9 @@ lint: $(INSTALLED)
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+
+lint-extension: $(NODE_MODULES)
+	cd extension && npm run lint
 
 bench: $(INSTALLED)
 	$(BIN)/python -m benchmarks $(ARGS)

@@ -1,7 +1,7 @@
 """`spmd.comm`: a communicator of a block's ranks that no earlier block has used.
 
-Making one is collective, and only some ranks may ever ask for it, so it is made as the block begins.
-That cannot be interrupted, so a thread does it.
+Making one is collective, and only some ranks may ever ask for it, so it is made as the block
+begins. That cannot be interrupted, so a thread does it.
 """
 
 import sys
