@@ -35,6 +35,7 @@ class Exchange:
         self.payloads: dict[int, Payload] = {}
         self.lost: dict[int, str] = {}
         self.deadlock: str | None = None
+        self.has_begun = False
         self.interrupted = False
         self.was_cut_short = False
         self.error: Exception | None = None
@@ -65,6 +66,9 @@ class Exchange:
             link.later(lambda: self._begin(requests, parcels))
             self._wait()
         except KeyboardInterrupt:
+            link.call(lambda: None)  # if the requests were queued, they have now gone out
+            if not self.has_begun:
+                raise
             self.interrupted = True
             self._abort()
             self._wait()
@@ -119,6 +123,7 @@ class Exchange:
     def _begin(
         self, requests: Mapping[int, Block], parcels: Sequence[tuple[list[int], str, Payload]]
     ) -> None:
+        self.has_begun = True
         workers = self._workers
         workers.listener = workers.awaited[self.block] = self
         workers.send_releases()

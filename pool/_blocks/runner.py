@@ -7,7 +7,7 @@ import marshal
 import sys
 import threading
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
@@ -69,7 +69,6 @@ class Runner:
         self.before_block: list[Callable[[list[int]], None]] = []
         self.history: History | None = None  # of the user's last block
         self._was_used = False
-        self.is_running = False
         self._link = link
         self.context = ContextWatch(self.workers)
         self._last_block = 0
@@ -79,16 +78,16 @@ class Runner:
         link.on_tick.append(self._between_blocks.flush)
         link.on_state.append(lambda: self._between_blocks.flush(at_once=link.is_closed))
 
-    @contextlib.contextmanager
-    def turn(self) -> Iterator[None]:
+    def turn(self) -> contextlib.AbstractContextManager[object]:
+        """The lock itself: an interrupt could skip an `__exit__` that is written in Python."""
         if self._link.is_inherited:
             raise PoolError("A forked process cannot use its parent's pool. Open its own.")
-        with self._lock:
-            was_running, self.is_running = self.is_running, True
-            try:
-                yield
-            finally:
-                self.is_running, self._was_used = was_running, True
+        self._was_used = True
+        return self._lock
+
+    @property
+    def is_running(self) -> bool:
+        return "unlocked" not in repr(self._lock)  # RLock.locked() comes with Python 3.14
 
     def was_used(self) -> bool:
         """Since the last call."""
@@ -235,13 +234,13 @@ class Runner:
         try:
             exchange.run(requests, large)
         finally:
-            if name and exchange.was_cut_short:
+            if name and exchange.has_begun and exchange.was_cut_short:
                 self._last_stopped = block
             large.clear()
             shipment.parcels.clear()
             for rank in list(exchange.done):
                 self.context.confirm(exchange.identities[rank], requests[rank])
-            if exchange.error is not None:
+            if exchange.error is not None or not exchange.has_begun:
                 del self._unsettled[block]
             self._settle()
             output.finish()
