@@ -75,6 +75,7 @@ class Record:
     port: int = 0
     job_id: str | None = None
     closed: bool = False
+    ending: str = ""  # why it closed, if its head lived to say
     format: int = FORMAT
 
     @property

@@ -81,7 +81,7 @@ def _describe(record: Record, expanded: bool) -> Message:
 
 def _condition(record: Record, expanded: bool) -> Message:
     if record.closed:
-        return {"state": "closed"}
+        return {"state": "closed", "reason": _sentence(record.ending)}
     if not record.is_here:
         return {"state": "elsewhere", "reason": f"Only {record.host} can see its workers."}
     if not record.is_open:
