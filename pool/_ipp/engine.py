@@ -6,12 +6,14 @@ history, no `Out` cache, no aborted queue.
 """
 
 import asyncio
+import contextlib
 import json
 import logging
+import os
 import signal
 import sys
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from types import ModuleType
 from typing import Any
 
@@ -53,6 +55,19 @@ def reload_in_place(module: ModuleType) -> None:
     superreload(module, old_objects=_reloaded)
 
 
+@contextlib.contextmanager
+def _ipython_folder(folder: str) -> Iterator[None]:
+    """The shell ignores its configured folder, and would go to a home that may be read-only."""
+    before = os.environ.get("IPYTHONDIR")
+    os.environ["IPYTHONDIR"] = folder
+    try:
+        yield
+    finally:
+        del os.environ["IPYTHONDIR"]
+        if before is not None:
+            os.environ["IPYTHONDIR"] = before
+
+
 class _App(IPEngine):
     """The supervisor stands in for the nanny and the heart, and owns signals and output."""
 
@@ -80,8 +95,6 @@ class Engine:
 
         config = Config()
         config.BaseIPythonApplication.ipython_dir = folder
-        config.ProfileDir.location = folder
-        config.InteractiveShell.ipython_dir = folder
         config.HistoryManager.enabled = False
         config.InteractiveShellApp.exec_PYTHONSTARTUP = False
         util._disable_session_extract_dates()
@@ -96,7 +109,8 @@ class Engine:
             curve_secretkey=keys.secret.encode(),
         )
         app.load_connection_file()
-        self._loop.run_until_complete(app.register())
+        with _ipython_folder(folder):
+            self._loop.run_until_complete(app.register())
         self.identity: str = app.ident
         self.shell = app.kernel.shell
         # tqdm takes this key to mean that widgets work, which they do not on a worker.
