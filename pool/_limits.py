@@ -87,6 +87,8 @@ def _file_limits() -> Iterator[_Limit]:
 
 def _local_limits(workers: int) -> Iterator[_Limit]:
     elsewhere = "use a scheduler: %pool open cluster"
+    if sys.platform != "linux":  # elsewhere swap grows on demand, and there are no cgroups
+        return
     free = psutil.virtual_memory().available + psutil.swap_memory().free
     yield _Limit(_MEMORY, free // 10**6, "what runs on this machine", elsewhere)
     if (memory := cgroup_limit("memory")) is not None:
@@ -95,7 +97,7 @@ def _local_limits(workers: int) -> Iterator[_Limit]:
         room = most - int(path.with_name("pids.current").read_text())
         yield _Limit(_THREADS, room, f"the limit in {path}", elsewhere)
     # Linux counts threads against this limit, and lets root pass.
-    if sys.platform == "linux" and os.getuid() and (tasks := _soft_limit("RLIMIT_NPROC")):
+    if os.getuid() and (tasks := _soft_limit("RLIMIT_NPROC")):
         everyones = int(Path("/proc/loadavg").read_text().split()[3].partition("/")[2])
         if tasks - everyones < _THREADS.fixed + _THREADS.each * workers:  # else, why count?
             remedy = "raise that limit before Jupyter starts"
