@@ -25,13 +25,10 @@ class Entry:
     """One worker's value. The worker frees it when this object goes."""
 
     def __init__(self, workers: Workers, identity: str, slot: Slot, summary: Summary) -> None:
-        self._workers = workers
         self.identity = identity
         self.slot = slot
         self.summary = summary
-
-    def __del__(self) -> None:
-        self._workers.release(self.identity, self.slot)
+        workers.free_with(self, identity, slot)
 
 
 class Holder(Protocol):

@@ -2,6 +2,7 @@
 
 import pickle
 import socket
+import weakref
 from collections import defaultdict, deque
 from collections.abc import Iterable
 from dataclasses import replace
@@ -53,13 +54,17 @@ class Workers:
         self._context: _Pickled | None = None
         self._reached: set[str] = set()
         self._ranks: dict[str, int] = {}
-        self._released: deque[tuple[str, Slot]] = deque()
+        self._slots: dict[weakref.ref[object], tuple[str, Slot]] = {}
+        self._released: deque[weakref.ref[object]] = deque()
         self._mux: Socket | None = None
         own = Peer("the notebook", link.address, 0, memory_domain(socket.gethostname()))
         self.mailbox = Mailbox(link.keys, own, link.record.listen)
         link.read(self.mailbox.socket, self._from_mailbox)
         link.on_output = self._printed
         link.on_state.append(self._state_changed)
+        # A kernel that exits clears its variables, and a kept pool must not follow suit.
+        if not link.record.keep:
+            link.on_tick.append(self.send_releases)
 
     def facts(self, rank: int) -> dict[str, Any]:
         facts: dict[str, Any] = self.link.state["workers"].get(rank, {})
@@ -95,12 +100,9 @@ class Workers:
         for identity in identities:
             self.link.later(partial(self.send, identity, order))
 
-    def release(self, identity: str, slot: Slot) -> None:
-        """Called by finalizers."""
-        self._released.append((identity, slot))
-        # A kernel that exits clears its variables, and a kept pool must not follow suit.
-        if not self.link.record.keep:
-            self.link.later(self.send_releases)
+    def free_with(self, entry: object, identity: str, slot: Slot) -> None:
+        """The callback runs no Python code, where an interrupt would be printed and lost."""
+        self._slots[weakref.ref(entry, self._released.append)] = identity, slot
 
     # For the link's thread
 
@@ -118,9 +120,9 @@ class Workers:
     def send_releases(self) -> None:
         slots = defaultdict(list)
         while self._released:
-            identity, slot = self._released.popleft()
+            identity, slot = self._slots.pop(self._released.popleft())
             slots[identity].append(slot)
-        for identity, own in slots.items():
+        for identity, own in slots.items() if not self.link.is_closed else ():
             self.send(identity, Forget([], own))
 
     def _state_changed(self) -> None:

@@ -97,8 +97,12 @@ class Dispatcher:
         return self.runner.context.now()._replace(peers={})
 
     def add(self, task: Task, *, first: bool = False) -> None:
-        self.open[task.id] = task
-        self.link.later(lambda: self._enqueue(task, first))
+        try:
+            self.open[task.id] = task
+            self.link.later(lambda: self._enqueue(task, first))
+        except KeyboardInterrupt:
+            self.cancel([task])
+            raise
         if self.link.state["ending"]:
             self.fail_all(self.ended_error())
 

@@ -5,6 +5,7 @@ import contextlib
 import threading
 from collections.abc import Callable, Iterable, Iterator
 from functools import partial
+from operator import attrgetter
 from typing import TYPE_CHECKING, Any, ParamSpec, TypeVar
 
 from pool._comm.mailbox import Payload
@@ -23,11 +24,19 @@ P = ParamSpec("P")
 T = TypeVar("T")
 
 
+class _Condition(threading.Condition):
+    """Entered and left in C. An interrupt could leave Python's held, and all futures stuck."""
+
+    __enter__ = property(attrgetter("_lock.__enter__"))  # type: ignore[assignment]
+    __exit__ = property(attrgetter("_lock.__exit__"))  # type: ignore[assignment]
+
+
 class Future(concurrent.futures.Future[T]):
     """`cancel` stops it even while it runs. So its base stays pending to the end."""
 
     def __init__(self, service: "Service", subject: str, payload: Payload) -> None:
         super().__init__()
+        self._condition = _Condition()
         self._service = service
         self._errand = _Errand(self, service, subject, payload)
         self.add_done_callback(self._wind_up)
