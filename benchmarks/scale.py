@@ -1,0 +1,79 @@
+"""8, 32 and 128 local workers, against growth in proportion to their number.
+
+`python -m benchmarks.scale 8 256` takes other sizes.
+"""
+
+import sys
+import time
+from functools import partial
+
+import numpy as np
+import psutil
+
+import pool
+from benchmarks.measure import Comparison, median_seconds, report, seconds
+
+SIZES = [8, 32, 128]
+CELLS = 30
+CALLS = 20
+ROUNDS = 5
+MEMORY = "idle memory (PSS)"
+
+
+def each_call(call) -> float:
+    """On a worker. The last barrier keeps a root that never waits from finishing early."""
+    pool.spmd.barrier()
+    began = time.perf_counter()
+    for _ in range(CALLS):
+        call()
+    pool.spmd.barrier()
+    return (time.perf_counter() - began) / CALLS
+
+
+def barrier() -> None:
+    pool.spmd.barrier()
+
+
+def broadcast(size: int) -> None:
+    """Each worker reads from every page, so memory that is only mapped is paid for too."""
+    pool.spmd.broadcast(np.ones(size // 8) if pool.spmd.rank == 0 else None)[::512].sum()
+
+
+def measure(size: int) -> dict[str, float]:
+    figures = {"open": seconds(lambda: pool.open("local", size).spmd(int))}
+    with pool.current() as p:
+        processes = psutil.Process().children(recursive=True)
+        figures[MEMORY] = sum(process.memory_full_info().pss for process in processes) / 1e6
+        figures["empty cell"] = median_seconds(lambda: p.run_cell("pass", {}), CELLS)
+        calls = {
+            "barrier": barrier,
+            "broadcast, 8 bytes": partial(broadcast, 8),
+            "broadcast, 8 MB": partial(broadcast, 8 * 10**6),
+        }
+        for what, call in calls.items():
+            rounds = [p.spmd(each_call, call)[0] for _ in range(ROUNDS + 1)]
+            figures[what] = float(np.median(rounds[1:]))
+    return figures
+
+
+def main(sizes: list[int]) -> None:
+    pool.open("local", 1).close()  # so that the first size does not pay for this process's imports
+    (least, base), *larger = ((size, measure(size)) for size in sizes)
+    comparisons = [
+        Comparison(
+            f"{what}, {size} workers",
+            figures[what],
+            f"{size / least:g} times that of {least}",
+            base[what] * size / least,
+            "at most",
+            1,
+            "MB" if what == MEMORY else "s",
+        )
+        for what in base
+        for size, figures in larger
+    ]
+    report("Local workers, against growth in proportion", comparisons)
+
+
+if __name__ == "__main__":
+    main([int(word) for word in sys.argv[1:]] or SIZES)
