@@ -33,16 +33,15 @@ class ArrayMethods(BasePool):
 
     @contextlib.contextmanager
     def _noticing_writes(self) -> Iterator[None]:
-        with self._runner.turn():
+        if self._made_arrays:
+            self._made_arrays.views.before_block()
+        try:
+            yield
+        finally:
             if self._made_arrays:
-                self._made_arrays.views.before_block()
-            try:
-                yield
-            finally:
-                if self._made_arrays:
-                    # Workers that cannot answer are asked after the next block, and it says why.
-                    with contextlib.suppress(WorkerLostError, PoolClosedError):
-                        self._made_arrays.views.after_block()
+                # Workers that cannot answer are asked after the next block, and it says why.
+                with contextlib.suppress(WorkerLostError, PoolClosedError):
+                    self._made_arrays.views.after_block()
 
     def _start_dask(self) -> "Cluster":
         self.wait()

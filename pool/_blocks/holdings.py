@@ -22,6 +22,7 @@ class Held:
     workers: set[str] = field(default_factory=set)
     parts: dict[int, object] = field(default_factory=dict)
     reads: frozenset[str] = frozenset()  # by functions that cells may have put into it
+    known_as: str = ""  # its name in `namespace`, if it is held under another
 
 
 @dataclass
@@ -53,7 +54,11 @@ class Holdings:
 
     def drop_stale(self) -> None:
         """Workers forget each name that the notebook has rebound or deleted."""
-        stale = [n for n, h in self.held.items() if h.namespace.get(n, ABSENT) is not h.value]
+        stale = [
+            n
+            for n, h in self.held.items()
+            if h.namespace.get(h.known_as or n, ABSENT) is not h.value
+        ]
         stale += [
             n for n, d in self.definitions.items() if d.namespace.get(n, d.hidden) is not d.hidden
         ]

@@ -139,6 +139,9 @@ class Shipment:
                 self._seen.add(name)
                 own = self._pack(cls, f"The class `{cls.__name__}`", whole_class=cls)
                 self._update(name, {name: cls}, own, list(self._identities), user)
+                if self._namespace.get(cls.__name__) is cls:  # so a new definition frees the old
+                    held = self.variables[name]
+                    held.namespace, held.known_as = self._namespace, cls.__name__
 
     def _admit(self, composite: Composite, what: str) -> None:
         if composite._holder is not self._holdings.holder:

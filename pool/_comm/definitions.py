@@ -60,7 +60,7 @@ def own_entry(slots: dict[int, tuple[int, str]]) -> Any:
     return worker_slots[slots[worker_rank]]
 
 
-@functools.lru_cache(maxsize=4096)
+@functools.lru_cache(maxsize=512)
 def names_in(code: types.CodeType) -> tuple[frozenset[str], frozenset[str]]:
     """The globals that `code` may read, and all the names that it mentions."""
     loads = ("LOAD_GLOBAL", "LOAD_NAME", "LOAD_FROM_DICT_OR_GLOBALS")
