@@ -34,7 +34,10 @@ class Progress:
         filled = _WIDTH * done // self._count
         plain = f"[{'#' * filled}{'.' * (_WIDTH - filled)}] {text}"
         if self._display is not None:
-            html = f'<progress value="{done}" max="{self._count}"></progress> {text}'
+            style = "vertical-align: middle; margin-right: 6px"
+            html = (
+                f'<progress value="{done}" max="{self._count}" style="{style}"></progress> {text}'
+            )
             self._display.show({"text/plain": plain, "text/html": html})
         elif self._on_terminal:
             print(f"\x1b[K{plain}\r", end="", file=sys.stderr, flush=True)
