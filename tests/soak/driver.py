@@ -1,0 +1,243 @@
+"""A user at a real kernel, whose workers get killed and whose cells get interrupted.
+
+The seed fixes the steps, the victims, and each fault's moment as a fraction of the time that its
+cell last took. The first pool lives for most of the cells, so that its processes can age.
+"""
+
+import random
+import signal
+import time
+from collections import Counter, defaultdict
+
+import psutil
+
+from tests.soak import gauges
+from tests.soak.steps import PRELUDE, STEPS, VARIABLES, dask
+from tests.support import descendants, is_running, until
+
+WORKERS = 4
+# The first pool's workers below this rank are never killed.
+SURVIVORS = 2
+_FIRST_POOL_SHARE = 0.7
+_READINGS = 12
+# The rest of a cell's time goes to its reply.
+_LATEST_STRIKE = 0.8
+_OPEN = f"%pool open local {WORKERS}\np = pool.current()"
+# What is garbage, or free in the allocator, is not held.
+_TRIM = "__import__('gc').collect(), __import__('ctypes').CDLL(None).malloc_trim(0);"
+# An interrupt in ipykernel's own code makes it skip the cell without a word, or garble its reply.
+_SPARE_THE_KERNEL = """
+import signal, traceback
+
+def interrupt(number, frame):
+    for caller, _ in traceback.walk_stack(frame):
+        if caller.f_code.co_name == "run_code" or caller.f_globals.get("__package__") == "pool":
+            raise KeyboardInterrupt
+
+def before_each_cell(kernel=get_ipython().kernel):
+    kernel.saved_sigint_handler = signal.signal(signal.SIGINT, interrupt)
+
+get_ipython().kernel.pre_handler_hook = before_each_cell
+"""
+ALLOWED = gauges.Reading(memory=2, threads=0, descriptors=0, shared_memory=0, processes=0)
+# IPython keeps each cell's source and history, with or without a pool.
+KERNEL_MB_PER_CELL = 0.004
+
+
+class SoakFailure(AssertionError):
+    pass
+
+
+class Soak:
+    def __init__(self, kernel, seed, *, fault_rate=0.15, hang_seconds=120, say=lambda text: None):
+        self.kernel = kernel
+        self.hang_seconds = hang_seconds
+        self.counts = Counter()
+        self.series = defaultdict(list)
+        self._random = random.Random(seed)
+        self._fault_rate = fault_rate
+        self._say = say
+        self._cells_at = defaultdict(list)  # each reading
+        self._durations = {}
+        self._pids = []
+        self._kept = []
+        self.must(_SPARE_THE_KERNEL)
+        self.must(PRELUDE)
+
+    def run(self, cells, cycles):
+        self.open()
+        for make in STEPS:  # whatever starts on first use is there before the first reading
+            self.step(make)
+        for reading in range(1, _READINGS + 1):
+            self._work_until(cells * _FIRST_POOL_SHARE * reading / _READINGS, STEPS, SURVIVORS)
+            self.measure_open_pool()
+        self.close()
+        for left in range(cycles - 1, 0, -1):
+            self.open(self._fault())
+            steps = {m: w for m, w in STEPS.items() if m is not dask or left % 10 == 0}
+            done = self.counts["cells"]
+            self._work_until(done + (cells - done) / left, steps, 0)
+            self.close(self._fault())
+            self.must(_TRIM)
+            self._measure({"kernel, between pools": self.kernel.pid})
+        self.check_growth()
+
+    def _work_until(self, cells, steps, spared):
+        while self.counts["cells"] < cells:
+            (make,) = self._random.choices(list(steps), list(steps.values()))
+            self.step(make, self._fault(range(spared, WORKERS)))
+
+    def _fault(self, victims=()):
+        """None, or a moment and the rank to kill. With no rank, it is an interrupt."""
+        if self._random.random() >= self._fault_rate:
+            return None
+        kills = victims and self._random.random() < 0.4
+        return self._random.random() * _LATEST_STRIKE, self._random.choice(
+            victims
+        ) if kills else None
+
+    # Cells
+
+    def attempt(self, source, strike=None, key=None):
+        kernel, began = self.kernel, time.monotonic()
+        self.counts["cells, with the soak's own"] += 1
+        kernel.start(source)
+        try:
+            if strike is not None:
+                kernel.read(lambda reply: reply.messages, self.hang_seconds)  # it has begun
+                self._strike(strike[0] * self._durations.get(key, 0), strike[1])
+            deadline = time.monotonic() + self.hang_seconds
+            reply = kernel.read(lambda _: time.monotonic() > deadline, self.hang_seconds)
+            assert time.monotonic() <= deadline
+        except AssertionError:
+            raise SoakFailure(f"A hang of {self.hang_seconds} s in:\n{source}") from None
+        while kernel.client.shell_channel.msg_ready():
+            kernel.client.get_shell_msg()
+        if strike is None:
+            self._durations[key] = time.monotonic() - began
+        return reply
+
+    def _strike(self, delay, victim):
+        time.sleep(delay)
+        if victim is None:
+            self.kernel.manager.interrupt_kernel()
+        else:
+            psutil.Process(self._pids[victim]).send_signal(signal.SIGKILL)
+        self.counts["interrupts" if victim is None else "kills"] += 1
+
+    def must(self, source, key=None):
+        """A cell of the soak's own. Returns what it printed."""
+        reply = self.attempt(source, key=key)
+        if reply.error:
+            raise SoakFailure(f"{source}\nraised:\n{reply.traceback}")
+        return reply.stream("stdout")
+
+    def _value(self, expression):
+        return eval(self.must(f"print(repr(({expression})))"))
+
+    def step(self, make, fault=None):
+        """A fault may end a step with its own error. Any answer must be right, then and after."""
+        step = make(self._random, WORKERS)
+        if fault is not None:
+            self._say(f"{make.__name__}: fault {fault}")
+            self._play(make, step, fault, self._random.randrange(len(step.cells)))
+            self._recover(fault[1])
+        self._play(make, step)
+        self.counts[f"steps: {make.__name__}"] += 1
+
+    def _play(self, make, step, fault=None, struck=None):
+        printed, excuse = "", None
+        for index, source in enumerate(step.cells):
+            if index == struck:
+                excuse = "KeyboardInterrupt" if fault[1] is None else "WorkerLostError"
+            reply = self.attempt(source, fault if index == struck else None, (make, index))
+            self.counts["cells"] += 1
+            if excuse and reply.error == excuse:
+                self.counts[f"cells ended by {excuse}"] += 1
+                return
+            if reply.error != (step.raises if index == 0 else None):
+                raise SoakFailure(f"{source}\nraised {reply.error}:\n{reply.traceback}")
+            if "Traceback" in reply.stream("stderr"):
+                self.counts["cells with a traceback on stderr"] += 1
+                self._say(reply.stream("stderr"))
+            printed += reply.stream("stdout")
+        if printed != step.printed:
+            cells = "\n---\n".join(step.cells)
+            raise SoakFailure(f"A wrong answer from:\n{cells}\ngot  {printed}want {step.printed}")
+        self.counts["answers checked"] += 1
+
+    def _recover(self, victim):
+        def await_state(state):
+            until(lambda: self._value("p.state") == state, f"a pool {state}", self.hang_seconds)
+
+        if victim is not None:
+            until(lambda: self._value(f"not kept.exists({victim})"), "a loss", self.hang_seconds)
+            self.must("%pool repair")
+            self._kept[victim] = self._random.randrange(10**6)
+            self.must(f"kept[{victim}] = [{self._kept[victim]}]")
+        await_state("open")  # after an interrupt, with no repair
+        self._check_kept()
+
+    def _check_kept(self):
+        """What a fault did not touch is still on the workers."""
+        self.must("%%spmd\nkept[0] += 1\npid = os.getpid()")
+        self._kept = [value + 1 for value in self._kept]
+        kept, self._pids = self._value("[own[0] for own in kept], pid.gather()")
+        if kept != self._kept:
+            raise SoakFailure(f"A wrong answer: the workers kept {kept}, not {self._kept}")
+
+    # Pools
+
+    def _struck(self, source, fault):
+        if fault is not None:
+            self._say(f"{source.splitlines()[0]}: fault {fault}")
+            reply = self.attempt(source, fault, source)
+            if reply.error not in (None, "KeyboardInterrupt"):
+                raise SoakFailure(f"{source}\nraised {reply.error}:\n{reply.traceback}")
+        self.must(source, None if fault else source)
+
+    def open(self, fault=None):
+        self._struck(_OPEN, fault)
+        self.must("%%spmd\nkept = [spmd.rank]")
+        self._kept = list(range(WORKERS))
+        self._check_kept()
+
+    def close(self, fault=None):
+        self._check_kept()
+        started = descendants(self.kernel.pid)
+        self._struck("%pool close", fault)
+        until(lambda: not any(map(is_running, started)), "the pool to end", self.hang_seconds)
+        self._drop(f"{VARIABLES} kept pid turn p")
+        self.counts["cycles"] += 1
+
+    # Growth
+
+    def _drop(self, names):
+        self.must(f"for name in {names.split()}: globals().pop(name, None)")
+        self.attempt("1 / 0")  # IPython holds the last error, and all that its frames held
+
+    def measure_open_pool(self):
+        self._drop(VARIABLES)
+        self.must(_TRIM)
+        self.must(f"%%spmd\n{_TRIM}")
+        forker = psutil.Process(self._pids[0]).parent()
+        supervisor = forker.parent()
+        pids = {"kernel": self.kernel.pid, "head": supervisor.ppid(), "supervisor": supervisor.pid}
+        survivors = {f"worker {rank}": self._pids[rank] for rank in range(SURVIVORS)}
+        self._measure({**pids, "forker": forker.pid, **survivors})
+
+    def _measure(self, pids):
+        for name, pid in pids.items():
+            self.series[name].append(gauges.read(pid))
+            self._cells_at[name].append(self.counts["cells, with the soak's own"])
+            self._say(f"{self.counts['cells']} cells, {name}: {self.series[name][-1]}")
+
+    def check_growth(self):
+        found = []
+        for name, series in self.series.items():
+            before, after = gauges.thirds(self._cells_at[name])
+            history = KERNEL_MB_PER_CELL * (after[0] - before[-1]) * name.startswith("kernel")
+            grown = gauges.growth(series, ALLOWED._replace(memory=ALLOWED.memory + history))
+            found += [f"{name}: {gauge} grew from {a} to {b}" for gauge, (a, b) in grown.items()]
+        if found:
+            raise SoakFailure("\n".join(found))
