@@ -5,7 +5,7 @@ import time
 from typing import Any
 
 from pool._batch.records import Run, all_runs, runs_named
-from pool._cli.jobs import show_logs
+from pool._cli.jobs import report, show_logs
 from pool._config import from_plain
 from pool._errors import ConfigError, PoolClosedError
 from pool._following import Follower
@@ -52,8 +52,10 @@ def _logs(arguments: argparse.Namespace) -> int:
     is_pool = name in (record.name for record in records)
     if name and name.isdigit() and rank is None and not is_pool:
         name, rank = None, name
-    runs = [] if is_pool else _runs_meant(name, records)
+    runs = [] if is_pool else _runs_meant(name, rank, records)
     if runs and rank is None:
+        if name is None:
+            _mention_open_pools(runs, records)
         return show_logs(runs, lines, follow=arguments.follow)
     if runs:
         if len(runs) > 1 or not runs[0].pools():
@@ -67,17 +69,27 @@ def _logs(arguments: argparse.Namespace) -> int:
     return 0
 
 
-def _runs_meant(name: str | None, records: list[Record]) -> list[Run]:
-    """With no name, the latest run is meant, unless a pool other than its own is open or newer."""
+def _apart_from(runs: list[Run], records: list[Record]) -> list[Record]:
+    own = {pool for run in runs for pool in run.pools()}
+    return [record for record in records if record.name not in own]
+
+
+def _runs_meant(name: str | None, rank: str | None, records: list[Record]) -> list[Run]:
+    """With no name, the run or pool that started last is meant. A rank alone means an open pool."""
     if name is not None:
         return runs_named(name)
     for run in all_runs()[-1:]:
         runs = runs_named(run.sweep or run.name)
-        own = {pool for run in runs for pool in run.pools()}
-        others = [record for record in records if record.name not in own]
-        if not any(record.is_open or record.opened > run.created for record in others):
+        others = _apart_from(runs, records)
+        if not any(other.opened > run.created or (rank and other.is_open) for other in others):
             return runs
     return []
+
+
+def _mention_open_pools(runs: list[Run], records: list[Record]) -> None:
+    for record in _apart_from(runs, records):
+        if record.is_open:
+            report(f"This is the latest run. For your open pool: pool logs {record.name}")
 
 
 def _pool_logs(record: Record, word: str | None, lines: int, *, follow: bool) -> None:

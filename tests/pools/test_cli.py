@@ -3,12 +3,14 @@
 # ruff: noqa: F401, F811  (fixtures are imported)
 
 import threading
+import time
 
 import pytest
 
 import pool
 from tests.batch.commands import PATIENCE, started
 from tests.batch.fixtures import cli, project
+from tests.batch.test_records import record
 from tests.support import until
 
 pytestmark = pytest.mark.usefixtures("project")
@@ -37,6 +39,11 @@ def test_list_logs_stacks_and_close_while_a_block_runs(project, no_pool, cli):
         assert "wait_at_gate" in cli("stacks").out
         assert "[1] at the gate 1" in cli("logs", 1).out
         assert "There is no worker 2" in cli("logs", "watched", 2).err
+        # Right after `pool submit`, the run is meant, although the notebook's pool is still open.
+        (record(project, created=time.time()) / "job.log").write_text("from the run\n")
+        assert cli("logs").out == "[job] from the run\n"
+        assert "pool logs watched" in cli("logs").err
+        assert "[1] at the gate 1" in cli("logs", 1).out
         (project / "go").touch()
         block.join(PATIENCE)
         assert cli("close", "watched") == (0, "The pool watched is closed.\n", "")
