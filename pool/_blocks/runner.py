@@ -96,11 +96,15 @@ class Runner:
 
     def tidy(self) -> None:
         """Take in late answers, and free on the workers what the notebook has let go of."""
-        if self._lock.acquire(blocking=False):
-            try:
+        acquired: list[bool] = []
+        try:
+            # One call in C, so that no interrupt comes between taking the lock and noting it.
+            acquired.extend(map(self._lock.acquire, [False]))
+            if acquired == [True]:
                 self._settle()
                 self.holdings.drop_stale()
-            finally:
+        finally:
+            if acquired == [True]:
                 self._lock.release()
 
     def _settle(self) -> None:
