@@ -7,13 +7,13 @@ import React from 'react';
 
 import { type Api, messageOf, type Pool, type Run } from './api';
 import type { Notebooks } from './notebooks';
-import { DoctorView, LiveText } from './views';
+import { DoctorView, LogView, StacksView } from './views';
 import { poolIcon, WatchedWidget } from './widget';
 
 export class Actions {
   /** Something was done that may have changed a pool or a run. */
   readonly done = new Signal<this, void>(this);
-  private readonly views = new Map<string, MainAreaWidget>();
+  private readonly views = new Map<string, MainAreaWidget<WatchedWidget>>();
 
   constructor(
     private readonly app: JupyterFrontEnd,
@@ -94,19 +94,18 @@ export class Actions {
     const title = `${rank === undefined ? all : `${one} of worker ${rank}`} · ${pool.name}`;
     const query: Record<string, string> = rank === undefined ? {} : { rank: String(rank) };
     const ask = () => this.api.get<string>(['pools', pool.name, subject], query);
-    this.show(title, visible => <LiveText {...{ ask, visible }} follow={subject === 'log'} />);
+    const View = subject === 'log' ? LogView : StacksView;
+    this.show(title, visible => <View {...{ ask, visible }} />);
   }
 
   showRunLog(run: Run): void {
     const ask = () => this.api.get<string>(['runs', run.name, 'log']);
-    this.show(`Log · ${run.name}`, visible => <LiveText {...{ ask, visible }} follow />);
+    this.show(`Log · ${run.name}`, visible => <LogView {...{ ask, visible }} />);
   }
 
   showDoctor(pool: Pool): void {
-    const title = `GPU doctor · ${pool.name}`;
-    this.views.get(title)?.dispose(); // its report may be of an earlier pool with this name
     const ask = () => this.api.get<string>(['pools', pool.name, 'doctor']);
-    this.show(title, () => <DoctorView ask={ask} />);
+    this.show(`GPU doctor · ${pool.name}`, () => <DoctorView ask={ask} />);
   }
 
   private post(failure: string, route: string[]): Promise<void> {
@@ -115,10 +114,12 @@ export class Actions {
     });
   }
 
-  /** Views gather as tabs beneath the notebook. */
+  /** Views gather as tabs beneath the notebook. Showing one again asks again. */
   private show(title: string, render: (visible: boolean) => JSX.Element): void {
     let view = this.views.get(title);
-    if (!view) {
+    if (view) {
+      view.content.startAfresh();
+    } else {
       const [sibling] = this.views.values();
       view = new MainAreaWidget({ content: new WatchedWidget(render) });
       view.content.addClass('jp-Pool-view');

@@ -24,8 +24,7 @@ export function PoolView(props: Props): JSX.Element {
   const { actions, pool, visible, isOpen, toggle } = props;
   const mayWait = ['queued', 'held', 'elsewhere'].includes(pool.state);
   const facts = [
-    pool.profile,
-    pool.job?.title,
+    pool.job?.title ?? pool.profile,
     pool.secondsLeft !== null && timeLeft(pool.secondsLeft),
     pool.state === 'closed' && `opened ${Time.formatHuman(new Date(pool.opened * 1000))}`
   ];
@@ -39,9 +38,11 @@ export function PoolView(props: Props): JSX.Element {
         <Dot state={pool.state} />
       </Fold>
       <div className="jp-Pool-body">
-        <p className="jp-Pool-quiet">{facts.filter(Boolean).join(' · ')}</p>
+        <p className="jp-Pool-facts jp-Pool-quiet">
+          {facts.map((fact, place) => fact && <span key={place}>{fact}</span>)}
+        </p>
         <Owner {...props} />
-        {pool.reason && <p>{pool.reason}</p>}
+        {pool.reason && <p className={isOpen ? undefined : 'jp-Pool-name'}>{pool.reason}</p>}
         {isOpen && mayWait && pool.job?.hasPriority && <Priority {...{ actions, pool, visible }} />}
         {isOpen && <Buttons {...props} />}
         {isOpen && <Hosts actions={actions} pool={pool} />}

@@ -41,6 +41,16 @@ export function Sidebar({ actions, visible }: { actions: Actions; visible: boole
     refresh();
   }, [names, refresh]);
 
+  // A pool that ends by itself, as at its time limit, must not just vanish.
+  const [lastOwn, setLastOwn] = useState<{ kernel: string | null; opened: number }>();
+  const opened = own?.opened;
+  useEffect(() => {
+    if (opened) {
+      setLastOwn({ kernel, opened });
+    }
+  }, [kernel, opened]);
+  const ended = closed.find(pool => lastOwn?.kernel === kernel && lastOwn.opened === pool.opened);
+
   const show = (pool: Pool) => (
     <PoolView
       key={`${pool.name} ${pool.opened}`}
@@ -56,6 +66,11 @@ export function Sidebar({ actions, visible }: { actions: Actions; visible: boole
   return (
     <>
       <Section title="This notebook">
+        {!own && ended && (
+          <p className="jp-Pool-note jp-Pool-ended" title={ended.reason}>
+            <b>{ended.name}</b> has closed. {ended.reason}
+          </p>
+        )}
         {own ? (
           show(own)
         ) : kernel && path ? (

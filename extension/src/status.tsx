@@ -56,10 +56,12 @@ function Summary({ pool }: { pool: Pool }): JSX.Element {
   const left = pool.secondsLeft;
   return (
     <>
-      <span>Pool: {condition(pool)}</span>
       <Dot state={pool.state} />
+      <span>Pool: {condition(pool)}</span>
       {left !== null && (
-        <span className={left < SOON_SECONDS ? 'jp-Pool-urgent' : undefined}>{timeLeft(left)}</span>
+        <span className={left < SOON_SECONDS ? 'jp-Pool-urgent' : undefined}>
+          · {timeLeft(left)}
+        </span>
       )}
     </>
   );

@@ -9,25 +9,20 @@ import { usePolled } from './polling';
 
 const sanitizer = new Sanitizer();
 
-interface LiveTextProps {
-  ask: () => Promise<string>;
-  visible: boolean;
-  /** Stay at the end as the text grows, unless the reader has scrolled away. */
-  follow: boolean;
-}
+type Ask = () => Promise<string>;
 
-export function LiveText({ ask, visible, follow }: LiveTextProps): JSX.Element {
-  const pause = () => (follow ? 1000 : 3000);
-  const { answer, error } = usePolled({ subject: '', active: visible, ask, pause });
+/** Stays at the end as the log grows, unless the reader has scrolled away. */
+export function LogView({ ask, visible }: { ask: Ask; visible: boolean }): JSX.Element {
+  const { answer, error } = usePolled({ subject: '', active: visible, ask, pause: () => 1000 });
   const element = useRef<HTMLPreElement>(null);
-  const isAtEnd = useRef(follow);
+  const isAtEnd = useRef(true);
   useLayoutEffect(() => {
     if (isAtEnd.current && element.current) {
       element.current.scrollTop = element.current.scrollHeight;
     }
   }, [answer]);
   const scrolled = ({ currentTarget: own }: React.UIEvent) => {
-    isAtEnd.current = follow && own.scrollHeight - own.scrollTop - own.clientHeight < 8;
+    isAtEnd.current = own.scrollHeight - own.scrollTop - own.clientHeight < 8;
   };
   return (
     <>
@@ -40,34 +35,49 @@ export function LiveText({ ask, visible, follow }: LiveTextProps): JSX.Element {
   );
 }
 
-export function DoctorView({ ask }: { ask: () => Promise<string> }): JSX.Element {
-  const [outcome, setOutcome] = useState<{ html?: string; error?: string }>();
+export function StacksView({ ask }: { ask: Ask }): JSX.Element {
+  return <Snapshot ask={ask} waiting="Asking the workers…" show={text => <pre>{text}</pre>} />;
+}
+
+export function DoctorView({ ask }: { ask: Ask }): JSX.Element {
+  // The server has escaped every text in the report. The sanitizer is a second guard.
+  const show = (html: string) => (
+    <div className="jp-Pool-report">
+      <div dangerouslySetInnerHTML={{ __html: sanitizer.sanitize(html) }} />
+      <p className="jp-Pool-quiet">
+        This is how the workers started, beside the Jupyter server. <code>%pool doctor</code> also
+        sees what your code has changed since.
+      </p>
+    </div>
+  );
+  return <Snapshot ask={ask} waiting="Examining each host…" show={show} />;
+}
+
+interface SnapshotProps {
+  ask: Ask;
+  waiting: string;
+  show: (answer: string) => JSX.Element;
+}
+
+/** For questions that signal workers or probe GPUs, and so are never repeated unasked. */
+function Snapshot({ ask, waiting, show }: SnapshotProps): JSX.Element {
+  const [outcome, setOutcome] = useState<{ time: Date; answer?: string; error?: string }>();
   useEffect(() => {
     if (!outcome) {
       ask().then(
-        html => setOutcome({ html }),
-        error => setOutcome({ error: messageOf(error) })
+        answer => setOutcome({ time: new Date(), answer }),
+        error => setOutcome({ time: new Date(), error: messageOf(error) })
       );
     }
   }, [ask, outcome]);
-  if (!outcome) {
-    return <p className="jp-Pool-note">Examining each host…</p>;
-  }
-  // The server has escaped every text in the report. The sanitizer is a second guard.
-  const report = { __html: sanitizer.sanitize(outcome.html ?? '') };
   return (
-    <div className="jp-Pool-report">
-      <Problem text={outcome.error} />
-      <div dangerouslySetInnerHTML={report} />
-      <p className="jp-Pool-quiet">
-        This is how the workers started. <code>%pool doctor</code> also sees what your code has
-        changed in them since.
-      </p>
-      <Action
-        label="Examine Again"
-        title="Probe each host again"
-        run={() => setOutcome(undefined)}
-      />
-    </div>
+    <>
+      <header className="jp-Pool-line jp-Pool-quiet">
+        <Action label="Refresh" title="Ask again" run={() => setOutcome(undefined)} />
+        {outcome ? `As of ${outcome.time.toLocaleTimeString()}` : waiting}
+      </header>
+      <Problem text={outcome?.error} />
+      {outcome?.answer !== undefined && show(outcome.answer)}
+    </>
   );
 }

@@ -1,6 +1,6 @@
 import { LabIcon, ReactWidget } from '@jupyterlab/ui-components';
 import type { ISignal } from '@lumino/signaling';
-import { useEffect } from 'react';
+import { cloneElement, useEffect } from 'react';
 
 export const poolIcon = new LabIcon({
   name: 'jupyter-pool:pool',
@@ -12,12 +12,20 @@ export const poolIcon = new LabIcon({
 
 /** Tells its content whether it can be seen, so that hidden content asks nothing. */
 export class WatchedWidget extends ReactWidget {
+  private round = 0;
+
   constructor(private readonly content: (visible: boolean) => JSX.Element) {
     super();
   }
 
+  /** The content forgets its state. */
+  startAfresh(): void {
+    this.round += 1;
+    this.update();
+  }
+
   protected render(): JSX.Element {
-    return this.content(this.isVisible);
+    return cloneElement(this.content(this.isVisible), { key: this.round });
   }
 
   protected onAfterShow(): void {

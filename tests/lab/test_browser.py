@@ -5,6 +5,7 @@ import re
 import subprocess
 import sys
 
+import nbformat
 import pytest
 
 import pool
@@ -71,6 +72,7 @@ def test_open_run_lose_a_worker_repair_and_close(lab):
     lab.from_palette("Close Pool…")
     lab.press("Close Pool", lab.dialog)
     expect(lab.status).to_have_text("No pool")
+    expect(lab.own).to_contain_text("has closed. It was closed from the JupyterLab panel.")
     expect(lab.run("'again'")).to_contain_text("closed from the JupyterLab panel")
 
 
@@ -120,7 +122,7 @@ def test_a_queued_job_is_steered_while_the_kernel_waits(occupy, lab):  # noqa: F
     expect(lab.cell("%pool open slurm")).to_contain_text("[*]")
 
     lab.press("Release")
-    expect(lab.status).to_contain_text(re.compile(r"2 workers idle(1 h 5\d|2 h 0) min left"))
+    expect(lab.status).to_contain_text(re.compile(r"2 workers idle· (1 h 5\d|2 h 0) min left"))
     lab.press("1 of 2 GPUs", lab.status)
     expect(lab.view).to_contain_text(f"Slurm job {job} was granted 1 GPU")
     expect(lab.view).to_contain_text("%pool open slurm 2 --gpus-per-node 2 --time 2h")
@@ -145,7 +147,9 @@ def test_attaching_and_the_dask_dashboard(lab):
 
 def test_a_batch_run_is_followed_and_stopped(lab):
     source = "import time\nprint(label, flush=True)\ntime.sleep(300)"
-    write_notebook(lab.server.root / "job.ipynb", source)
+    notebook = nbformat.read(write_notebook(lab.server.root / "job.ipynb", "label = ''", source), 4)
+    notebook.cells[0].metadata.tags = ["parameters"]
+    nbformat.write(notebook, lab.server.root / "job.ipynb")
     command = [sys.executable, "-m", "pool", "submit", "job.ipynb", "out.ipynb"]
     subprocess.run([*command, "-p", "label", MARKUP], cwd=lab.server.root, check=True)
     (run,) = lab.server.get("runs")["runs"]
@@ -184,7 +188,7 @@ def test_nothing_is_asked_for_what_is_hidden(lab):
     expect(lab.view).to_be_visible()
     lab.from_palette("Show Pool Stacks")  # its tab covers the logs
     expect(lab.view).to_contain_text("[0] idle")
-    assert asked_during(lab, 3) - {"pools/quiet/stacks"} == {"status"}
+    assert asked_during(lab, 3) == {"status"}
 
     # Headless Chromium has no background tabs, so the page is told that it is in one.
     hide = """hidden => {
@@ -213,4 +217,4 @@ def test_256_workers(lab):
     expect(lab.sidebar).to_contain_text("256 workers idle")
     tiles.nth(200).click()
     lab.press("Stack")
-    expect(lab.view).to_have_text("[200] idle")
+    expect(lab.view).to_contain_text("[200] idle")
