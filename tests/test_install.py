@@ -1,5 +1,6 @@
 """The main job, from an installation outside the checkout."""
 
+import json
 import os
 import shutil
 import subprocess
@@ -26,20 +27,55 @@ def python(tmp_path_factory):
     return home / "bin" / "python"
 
 
-@pytest.mark.parametrize("source", ["wheel", "git"])
-def test_the_quickstart_runs_once_installed(python, tmp_path, source):
-    if source == "wheel":
-        run(sys.executable, "-m", "build", "--outdir", tmp_path / "dist", ROOT)
-        (target,) = (tmp_path / "dist").glob("*.whl")
-    else:
-        target = f"git+{ROOT.as_uri()}"
+def install(python, target, **variables):
     run(python, "-m", "pip", "uninstall", "--quiet", "--yes", "jupyter-pool")
-    run(python, "-m", "pip", "install", "--quiet", target)
+    run(python, "-m", "pip", "install", "--quiet", target, env=os.environ | variables)
 
-    # With no other programs on the path, `cluster` finds no scheduler.
-    env = {**os.environ, "PATH": str(python.parent), "JUPYTER_PATH": ""}
-    where = run(python, "-c", "import pool; print(pool.__file__)", cwd=tmp_path, env=env)
+
+def alone(python):
+    """With no other programs on the path, `cluster` finds no scheduler."""
+    return {**os.environ, "PATH": str(python.parent), "JUPYTER_PATH": ""}
+
+
+def advice(python):
+    program = "from pool._lab import panel_advice; print(panel_advice())"
+    return run(python, "-c", program, cwd=python.parent, env=alone(python)).strip()
+
+
+def check_the_quickstart(python, folder):
+    env = alone(python)
+    where = run(python, "-c", "import pool; print(pool.__file__)", cwd=folder, env=env)
     assert Path(where.strip()).is_relative_to(python.parents[1])
-    cells = run_notebook(shutil.copy(QUICKSTART, tmp_path), tmp_path, python, env)
+    cells = run_notebook(shutil.copy(QUICKSTART, folder), folder, python, env)
     check_quickstart(cells, local_gpus=pool.gpu_count(), cluster_gpus=pool.gpu_count())
     assert pool.__version__ in run(python.with_name("pool"), "--version", env=env)
+
+
+def test_a_wheel_carries_the_panel(python, tmp_path):
+    run(sys.executable, "-m", "build", "--outdir", tmp_path / "dist", ROOT)
+    install(python, *(tmp_path / "dist").glob("*.whl"))
+    check_the_quickstart(python, tmp_path)
+
+    prefix = python.parents[1]
+    bundle = prefix / "share" / "jupyter" / "labextensions" / "jupyter-pool"
+    package = json.loads((bundle / "package.json").read_text())
+    assert (bundle / package["jupyterlab"]["_build"]["load"]).is_file()
+    assert package["version"] == pool.__version__
+    config = prefix / "etc" / "jupyter" / "jupyter_server_config.d" / "jupyter-pool.json"
+    assert json.loads(config.read_text())["ServerApp"]["jpserver_extensions"]["pool._lab"]
+    assert advice(python) == "None"
+
+
+def test_a_git_url_installs_without_node(python, tmp_path):
+    (programs := tmp_path / "bin").mkdir()
+    (programs / "git").symlink_to(shutil.which("git"))
+    install(python, f"git+{ROOT.as_uri()}", PATH=str(programs))
+    check_the_quickstart(python, tmp_path)
+    assert "Node.js" in advice(python)
+
+
+def test_a_git_url_installs_when_npm_has_no_network(python, tmp_path):
+    offline = {"npm_config_offline": "true", "npm_config_cache": str(tmp_path)}
+    install(python, f"git+{ROOT.as_uri()}", **offline)
+    assert "ENOTCACHED" in "".join(log.read_text() for log in tmp_path.glob("_logs/*"))
+    assert "Node.js" in advice(python)
