@@ -34,7 +34,8 @@ def enable_completion(shell: InteractiveShell) -> None:
     # Above IPython's own, which are then not even run.
     @context_matcher(identifier="pool", priority=10)
     def matcher(context: CompletionContext) -> SimpleMatcherResult:
-        typed, offers = "", []
+        typed = ""
+        offers: list[SimpleCompletion] = []
         before = context.text_until_cursor
         if magic := _MAGIC.fullmatch(before):
             # With a broken pool.toml or an open quote, running the line will say what is wrong.

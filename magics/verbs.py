@@ -125,7 +125,8 @@ VERBS = {
     "size": Verb(lambda: found.size if (found := pool.current()) else 0, "how many workers it has"),
     "wait": Verb(lambda: _needed().wait(), "wait for a pool opened with --no-wait"),
     "timeline": Verb(
-        lambda: _needed().timeline(), "who computed and who waited in the last %%spmd cell"
+        lambda: (pool.current(closed=True) or _needed()).timeline(),
+        "who computed and who waited in the last %%spmd cell",
     ),
     "logs": Verb(_logs, "what the workers printed", "[RANK] [-n LINES]", _logs_arguments),
     "stacks": Verb(lambda: print(_needed().stacks()), "where each worker is now"),
@@ -179,7 +180,7 @@ def verb_parser(name: str) -> Parser:
     if name not in VERBS:
         meant = _OTHER_NAMES.get(name)
         guess = f"{name} (did you mean {meant}?)" if meant else with_guess(name, list(VERBS))
-        raise pool.ConfigError(f"%pool has no verb {guess}. It has: {', '.join(VERBS)}.")
+        raise pool.ConfigError(f"%pool has no verb {guess}.\nIt has: {', '.join(VERBS)}.")
     verb = VERBS[name]
     parser = Parser(f"%pool {name}", verb.takes, description=verb.summary)
     verb.add_arguments(parser)

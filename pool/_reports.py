@@ -65,7 +65,8 @@ def status_table(link: Link, size: int, remote: bool, stuck: list[int]) -> Table
     advice = "%pool repair replaces the workers that are not ready."
     if link.record.options.get("mpi"):
         advice = "%pool restart replaces all workers: MPI cannot take in new ones."
-    return Table(title, ["workers", "host", "GPUs", "state"], rows, advice if hurt else "")
+    alerts = [place for place, cells in enumerate(rows) if cells[-1] != "ready"] if hurt else []
+    return Table(title, ["workers", "host", "GPUs", "state"], rows, advice if hurt else "", alerts)
 
 
 def short_of_gpus(workers: dict[int, Message]) -> list[int]:
@@ -100,6 +101,8 @@ def gpu_table(workers: dict[int, Message], own_count: int) -> Table:
 
     rows = [[format_ranks(ranks), *cells] for cells, ranks in _group(workers, row).items()]
     headers = ["workers", "host", "usable", "default GPU", "other GPUs"]
+    if not any(cells[-1] for cells in rows):
+        headers, rows = headers[:-1], [cells[:-1] for cells in rows]
     title = f"This process can use {plural(own_count, 'GPU')}."
     return Table(title, headers, rows, gpu_gap(workers) or "")
 

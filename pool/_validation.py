@@ -58,8 +58,9 @@ class Validation:
             if row[1] == "failed":  # a cause can be many lines long
                 causes.append(f"Failed: {row[0]}.\n{indent(row[3], '    ')}")
                 row[3] = "see below"
+        alerts = [place for place, stage in enumerate(self.stages) if stage.status == "failed"]
         title = f"The profile {self.profile} {'works' if self.ok else 'does not work'}."
-        return Table(title, ["stage", "result", "time", "detail"], rows, "\n".join(causes))
+        return Table(title, ["stage", "result", "time", "detail"], rows, "\n".join(causes), alerts)
 
     def __repr__(self) -> str:
         return repr(self._table())

@@ -13,6 +13,7 @@ from itertools import groupby
 import numpy as np
 
 from pool._comm.meter import COMMUNICATION, COMPUTE, LOADING, WAITING
+from pool._tables import ALERT_STYLE
 from pool._timeline.lanes import Lane
 from pool._timeline.rows import GROUPED, HEADERS, Row
 from pool._timeline.units import duration, size
@@ -79,7 +80,7 @@ def _row(row: Row, seconds: float, with_hosts: bool) -> str:
         *(_cell(figure, "right") for figure in row.figures),
         _cell(row.remark, "left"),
     ]
-    look = "background-color:rgba(248,81,73,0.18);font-weight:bold"
+    look = f"{ALERT_STYLE};font-weight:bold"
     return f'<tr style="{look if row.is_straggler else "background:none"}">{"".join(cells)}</tr>'
 
 

@@ -117,10 +117,10 @@ def test_kept_pools_and_ranks(notebook):
         assert complete(notebook, "%pool attach for-c") == ["%pool attach for-completion"]
         assert last_words(notebook, "%pool logs ") == ["0", "1"]
         notebook.run("%%spmd\nspmd.barrier()")
-        shown = notebook.run("%pool timeline").outputs[0]["data"]
-        assert "on 2 workers" in shown["text/plain"] and "<img" in shown["text/html"]
     finally:
         notebook.run("%pool close")
+    shown = notebook.run("%pool timeline").outputs[0]["data"]
+    assert "on 2 workers" in shown["text/plain"] and "<img" in shown["text/html"]
 
 
 def page(notebook, source):
