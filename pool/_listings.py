@@ -4,6 +4,7 @@ import time
 from typing import Any
 
 from pool._config import from_plain, list_profiles
+from pool._config.profiles import BUILT_IN
 from pool._errors import ConfigError
 from pool._gpu import visible_gpus
 from pool._records import all_records
@@ -17,7 +18,10 @@ def gpu_count() -> int:
 
 def check_topic(topic: str, target: str | None = None, deep: bool = False) -> None:
     if topic not in ("gpu", "env", "network"):
-        raise ConfigError(f"The doctor has no topic {topic!r}. It has: gpu, env, network.")
+        raise ConfigError(
+            f"The doctor has no topic {topic!r}. It has: gpu, env, network. To try a module or "
+            "program, put `env` before its name."
+        )
     if target is not None and topic != "env":
         raise ConfigError(f"Only `doctor env` takes a module or program, such as {target!r}.")
     if deep and topic != "gpu":
@@ -42,7 +46,8 @@ def doctor(topic: str = "gpu", target: str | None = None, *, deep: bool = False)
 
 def profiles() -> Table:
     """The profiles that `open` accepts."""
-    rows = [[p.name, p.scheduler, p.summary, p.source] for p in list_profiles()]
+    own_first = sorted(list_profiles(), key=lambda profile: profile.source == BUILT_IN)
+    rows = [[p.name, p.scheduler, p.summary, p.source] for p in own_first]
     return Table("", ["profile", "scheduler", "settings", "from"], rows)
 
 

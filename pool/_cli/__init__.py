@@ -16,7 +16,7 @@ def build_parser() -> argparse.ArgumentParser:
     parser.add_argument("--version", action="version", version=f"jupyter-pool {__version__}")
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
     examine = commands.add_parser(
-        "doctor", help="account for each GPU that this process cannot use"
+        "doctor", help="examine this process's GPUs, environment or network"
     )
     doctor.add_arguments(examine)
     examine.set_defaults(run=doctor.run)

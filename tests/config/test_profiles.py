@@ -2,6 +2,7 @@ from pathlib import Path
 
 import pytest
 
+import pool
 from pool._config import Options, Size, list_profiles, resolve
 from pool._errors import ConfigError
 
@@ -127,5 +128,6 @@ def test_the_listing_hides_variables_and_survives_a_bad_profile():
     assert listed["big-gpu"].scheduler == "slurm"
     assert "--workers 8 --gpus-per-node 2 --time 90m" in listed["big-gpu"].summary
     assert "hunter2" not in repr(listed)
+    assert [row[0] for row in pool.profiles().rows[:3]] == ["big-gpu", "bad", "local"]
     assert "needs a unit" in listed["bad"].summary
     assert resolve("big-gpu", None, {}) == EXPECTED

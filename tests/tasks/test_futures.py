@@ -49,7 +49,7 @@ def test_map_is_the_builtin_as_a_list(p):
     assert p.map(lambda x: x * 2, (str(i) for i in range(500))) == [str(i) * 2 for i in range(500)]
     assert p.map(pow, [2, 3, 4], range(2)) == [1, 3]
     assert p.map(abs, []) == []
-    halves = p.map(lambda x: x / 2, np.arange(200, dtype="f4"))
+    halves = p.map(lambda x: x / np.float32(2), np.arange(200, dtype="f4"))
     assert [(type(x), x) for x in halves] == [(np.float32, i / 2) for i in range(200)]
     assert os.getpid() not in p.map(lambda _: os.getpid(), range(8))
 
