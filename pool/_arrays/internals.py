@@ -7,6 +7,7 @@ from typing import Any
 
 import cloudpickle
 import distributed
+import distributed.gc
 import distributed.worker
 from dask._task_spec import GraphNode, Task, _execute_subgraph
 from dask.typing import Key
@@ -18,6 +19,12 @@ class Scheduler(distributed.Scheduler):
     def __init__(self, **options: Any) -> None:
         self.graphs_taken: Counter[str] = Counter()
         super().__init__(**options)
+
+    async def start_unsafe(self) -> Any:
+        started = await super().start_unsafe()
+        # It runs Python in each garbage collection, where an interrupt is printed and lost.
+        distributed.gc.disable_gc_diagnosis()
+        return started
 
     async def close(self, *args: Any, **kwargs: Any) -> None:
         try:

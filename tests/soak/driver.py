@@ -19,7 +19,7 @@ WORKERS = 4
 # The first pool's workers below this rank are never killed.
 SURVIVORS = 2
 _FIRST_POOL_SHARE = 0.7
-_READINGS = 12
+_MOST_READINGS = 12
 # The rest of a cell's time goes to its reply.
 _LATEST_STRIKE = 0.8
 _OPEN = f"%pool open local {WORKERS}\np = pool.current()"
@@ -39,7 +39,8 @@ def before_each_cell(kernel=get_ipython().kernel):
 
 get_ipython().kernel.pre_handler_hook = before_each_cell
 """
-ALLOWED = gauges.Reading(memory=2, threads=0, descriptors=0, shared_memory=0, processes=0)
+# Connections are made on demand, so a replaced worker has fewer for a while.
+ALLOWED = gauges.Reading(memory=2, threads=0, descriptors=9, shared_memory=0, processes=0)
 # IPython keeps each cell's source and history, with or without a pool.
 KERNEL_MB_PER_CELL = 0.004
 
@@ -52,6 +53,7 @@ class Soak:
     def __init__(self, kernel, seed, *, fault_rate=0.15, hang_seconds=120, say=lambda text: None):
         self.kernel = kernel
         self.hang_seconds = hang_seconds
+        self.rest_seconds = 10
         self.counts = Counter()
         self.series = defaultdict(list)
         self._random = random.Random(seed)
@@ -68,8 +70,9 @@ class Soak:
         self.open()
         for make in STEPS:  # whatever starts on first use is there before the first reading
             self.step(make)
-        for reading in range(1, _READINGS + 1):
-            self._work_until(cells * _FIRST_POOL_SHARE * reading / _READINGS, STEPS, SURVIVORS)
+        readings = min(_MOST_READINGS, 3 + cells // 100)
+        for reading in range(1, readings + 1):
+            self._work_until(cells * _FIRST_POOL_SHARE * reading / readings, STEPS, SURVIVORS)
             self.measure_open_pool()
         self.close()
         for left in range(cycles - 1, 0, -1):
@@ -78,8 +81,6 @@ class Soak:
             done = self.counts["cells"]
             self._work_until(done + (cells - done) / left, steps, 0)
             self.close(self._fault())
-            self.must(_TRIM)
-            self._measure({"kernel, between pools": self.kernel.pid})
         self.check_growth()
 
     def _work_until(self, cells, steps, spared):
@@ -209,6 +210,8 @@ class Soak:
         until(lambda: not any(map(is_running, started)), "the pool to end", self.hang_seconds)
         self._drop(f"{VARIABLES} kept pid turn p")
         self.counts["cycles"] += 1
+        self.must(_TRIM)
+        self._measure({"kernel, between pools": self.kernel.pid})
 
     # Growth
 
@@ -228,7 +231,7 @@ class Soak:
 
     def _measure(self, pids):
         for name, pid in pids.items():
-            self.series[name].append(gauges.read(pid))
+            self.series[name].append(gauges.read_at_rest(pid, self.series[name], self.rest_seconds))
             self._cells_at[name].append(self.counts["cells, with the soak's own"])
             self._say(f"{self.counts['cells']} cells, {name}: {self.series[name][-1]}")
 

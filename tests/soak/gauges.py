@@ -3,6 +3,7 @@
 import contextlib
 import os
 import re
+import time
 from pathlib import Path
 from typing import NamedTuple
 
@@ -34,6 +35,20 @@ def read(pid):
         shared_memory=sum(bool(_SHARED.search(name)) for name in [*files, *mapped]),
         processes=len(psutil.Process(pid).children(recursive=True)),
     )
+
+
+def read_at_rest(pid, series, seconds):
+    """Threads, segments and processes that are on their way out get that long to go."""
+    deadline = time.monotonic() + seconds
+    while True:
+        now = read(pid)
+        is_usual = all(
+            getattr(now, gauge) <= max(getattr(earlier, gauge) for earlier in series or [now])
+            for gauge in ("threads", "shared_memory", "processes")
+        )
+        if is_usual or time.monotonic() > deadline:
+            return now
+        time.sleep(0.05)
 
 
 def thirds(series):

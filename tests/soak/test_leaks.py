@@ -17,6 +17,7 @@ def test_workers_free_a_class_that_the_notebook_has_redefined(cells):
 def test_a_closed_pool_that_used_dask_is_freed(no_pool):
     with pool.open("local", 1) as p:
         p.dask().submit(abs, 1).result()
+        assert not any(hook.__module__.startswith("distributed") for hook in gc.callbacks)
         link = weakref.ref(p._link)
     del p
     pool.open("local", 1, wait=False).close()  # the last pool is kept, for its logs
