@@ -26,6 +26,7 @@ def page(parts: Iterable[str]) -> str:
 
 def with_code(words: str) -> str:
     style = f"background:rgba({GREY},.2);color:inherit;padding:1px 4px;user-select:all"
+    style += ";display:inline-block"  # so that a command is not broken between lines
     return "".join(
         f'<code style="{style}">{text(part)}</code>' if place % 2 else text(part)
         for place, part in enumerate(words.split("`"))
@@ -51,9 +52,8 @@ def table(caption: str, headers: Sequence[str], rows: Iterable[Sequence[str]], a
         + "</tr>"
         for row in rows
     )
-    title = (
-        f'<caption style="caption-side:top;text-align:left;color:inherit">{text(caption)}</caption>'
-    )
+    above = "caption-side:top;text-align:left;color:inherit;white-space:nowrap"
+    title = f'<caption style="{above}">{text(caption)}</caption>'
     return (
         '<table style="border-collapse:collapse;margin:6px 0;color:inherit;width:auto;'
         f'font-size:12px;table-layout:auto;overflow-wrap:normal">{title if caption else ""}'

@@ -14,7 +14,7 @@ from pool._network import markup
 _COLOURS = ("#2f81d6", "#d9730d", "#1f9d6b", "#b05cc7", "#d1495b")
 _DASHES = ("none", "7 3", "2 3", "9 3 2 3", "4 4")
 _SYMBOLS = "●■▲◆▼"
-_INK = "#7c7c7c"
+_INK = "#888888"
 _WIDTH, _HEIGHT = 400, 250
 _LEFT, _RIGHT, _TOP, _BOTTOM = 56, 20, 26, 40
 
