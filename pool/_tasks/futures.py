@@ -27,8 +27,8 @@ T = TypeVar("T")
 class _Condition(threading.Condition):
     """Entered and left in C. An interrupt could leave Python's held, and all futures stuck."""
 
-    __enter__ = property(attrgetter("_lock.__enter__"))  # type: ignore[assignment]
-    __exit__ = property(attrgetter("_lock.__exit__"))  # type: ignore[assignment]
+    __enter__ = property(attrgetter("_lock.__enter__"))
+    __exit__ = property(attrgetter("_lock.__exit__"))
 
 
 class Future(concurrent.futures.Future[T]):
