@@ -4,6 +4,7 @@ import itertools
 import signal
 import sys
 import time
+from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import asdict, replace
 from typing import Any
@@ -15,6 +16,7 @@ from pool._config import Options
 from pool._errors import PoolError
 from pool._gpu import Inventory, assign
 from pool._schedulers import get_scheduler
+from pool._schedulers.sizing import usable_cores
 from pool._version import __version__
 from pool._wire import (
     SILENT_TICKS,
@@ -37,6 +39,7 @@ from pool._worker.queries import Worker
 from pool._worker.runtime import Settings
 
 _KNOCK_SECONDS = 5
+_STARTING_AT_ONCE = 16
 # A stop that is undone sooner, as by a profiler, is no fault.
 _STOP_GRACE_SECONDS = 0.75
 # Pausing after text batches small writes, and bounds a flood to what the notebook can swallow.
@@ -78,6 +81,7 @@ class Supervisor:
         self._settings: dict[int, Settings] = {}
         self._children: dict[int, Child] = {}  # by rank
         self._readers: dict[int, Child] = {}  # by pipe
+        self._unstarted: set[int] = set()
         self._serials = itertools.count()
         self._silent_ticks = 0
         self._kills_seen = [out_of_memory_kills()]
@@ -127,6 +131,7 @@ class Supervisor:
         if self._queries.fileno() in ready:
             for fields in self._queries.answers():
                 self._send("queried", **fields)
+        self._start_in_turn()
         if printed:
             time.sleep(_PAUSE_AFTER_TEXT_SECONDS)
 
@@ -158,7 +163,7 @@ class Supervisor:
                     old = self._settings[rank]
                     repairs = 0 if message["afresh"] else old.repairs + 1
                     self._settings[rank] = replace(old, repairs=repairs)
-                    self._start(rank)
+                self._start_in_turn(message["ranks"])
             case "abort":
                 for child in children:
                     child.abandon(message["block"])
@@ -176,8 +181,7 @@ class Supervisor:
 
     def _begin(self, ranks: list[int], engine_info: Message) -> None:
         self._settle(ranks, engine_info)
-        for rank in ranks:
-            self._start(rank)
+        self._start_in_turn(ranks)
 
     def _settle(self, ranks: list[int], engine_info: Message) -> None:
         shares = assign(self._gpus, len(ranks), self._options.gpus_per_worker)
@@ -193,6 +197,17 @@ class Supervisor:
                 gpus=share,
                 seed=self._options.seed,
             )
+
+    def _start_in_turn(self, ranks: Iterable[int] = ()) -> None:
+        """Hundreds at once would starve each other, and this loop, past every deadline."""
+        self._unstarted.update(ranks)
+        if self._unstarted:
+            starting = sum(not child.is_ready for child in self._children.values())
+            room = max(0, max(_STARTING_AT_ONCE, 2 * usable_cores()) - starting)
+            # MPI's ranks start together or not at all.
+            for rank in sorted(self._unstarted)[: None if self._options.mpi else room]:
+                self._unstarted.remove(rank)
+                self._start(rank)
 
     def _start(self, rank: int) -> None:
         child = self._starter.start(next(self._serials), self._settings[rank])
