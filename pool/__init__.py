@@ -33,6 +33,7 @@ if TYPE_CHECKING:
     from pool._spmd import spmd
     from pool._tasks.errors import LoopError
     from pool._tasks.queues import Queue
+    from pool._timeline import Timeline
     from pool._validation import Validation, validate
 
 __all__ = [
@@ -52,6 +53,7 @@ __all__ = [
     "SchedulerError",
     "SpmdError",
     "StartError",
+    "Timeline",
     "TransferError",
     "Validation",
     "WorkerLostError",
@@ -76,6 +78,7 @@ _HOMES = {
     "Priorities": "_schedulers",
     "Queue": "_tasks.queues",
     "spmd": "_spmd",
+    "Timeline": "_timeline",
     **dict.fromkeys(["Validation", "validate"], "_validation"),
     "Job": "_job_view",
     "Pool": "_pool",

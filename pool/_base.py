@@ -31,6 +31,9 @@ from pool._tables import Table, Text
 if TYPE_CHECKING:
     import ipyparallel
 
+    from pool._network.results import Benchmark
+    from pool._timeline import Timeline
+
 Ranks = str | int | Iterable[int] | None
 
 # How long workers that the controller knows may take to answer, before they count as stuck.
@@ -352,13 +355,13 @@ class BasePool:
             crew.call, crew.hosts, crew.options, open_line=crew.open_line, deep=deep
         )
 
-    def bench(self, largest: int | str = "4MiB") -> Any:
+    def bench(self, largest: int | str = "4MiB") -> "Benchmark":
         """Time ping-pong and allreduce between the workers, for messages up to `largest` bytes."""
         from pool import _network
 
         return _network.bench(self._crew(), largest)
 
-    def timeline(self) -> Any:
+    def timeline(self) -> "Timeline":
         """When each rank computed, communicated and waited in the last block."""
         from pool import _timeline
 

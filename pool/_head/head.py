@@ -405,6 +405,7 @@ class Head:
             await self._job.cancel()
         except PoolError as error:
             self._ending["leftover"] = f"{self._job.title} could not be cancelled: {error}"
+        self._record.ending = self._ending["reason"]
         mark_closed(self._record)
         self._publish(closed=True)
         # Clients hang up when they have read that.

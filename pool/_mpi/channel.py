@@ -19,7 +19,7 @@ from pool._mpi.outbox import Outbox
 # Every MPI has this many.
 TAGS = 32767
 _HEADER_TAG = 0
-_HEADER_BYTES = 32 * 1024
+_SMALL_BYTES = 16 * 1024
 # MPI counts in 32 bits.
 _PIECE_BYTES = 2**30
 
@@ -40,9 +40,7 @@ class Channel:
         self._outbox = outbox
         # A message has a tag of its own, so one that could not be received spoils no other.
         self._tags = itertools.cycle(range(1, TAGS))
-        self._header = bytearray(_HEADER_BYTES)
         self._status = MPI.Status()
-        self._next_header = comm.Irecv(self._header, MPI.ANY_SOURCE, _HEADER_TAG)
         # By source, in the order sent: a small message must not overtake a large one.
         self._arrivals: dict[int, deque[_Arrival]] = defaultdict(deque)
 
@@ -53,13 +51,11 @@ class Channel:
     def send(self, ranks: Sequence[int], label: object, payload: Payload) -> None:
         tag = next(self._tags)
         parts: list[Any] = []
-        if size_of(payload) < _HEADER_BYTES // 2:
-            header = pickle.dumps((tag, (label, [bytearray(buffer) for buffer in payload])), 5)
+        if size_of(payload) < _SMALL_BYTES:
+            header = pickle.dumps((label, None, [bytearray(buffer) for buffer in payload]), 5)
         else:
-            header = pickle.dumps((tag, (label, [len(buffer) for buffer in payload])), 5)
+            header = pickle.dumps((label, tag, [len(buffer) for buffer in payload]), 5)
             parts = [np.frombuffer(buffer, np.uint8).copy() for buffer in payload]
-        if len(header) > _HEADER_BYTES:  # a value of very many arrays
-            header, parts = pickle.dumps((tag, len(header)), 5), [header, *parts]
         for rank in ranks:
             requests = [self._comm.Isend(header, rank, _HEADER_TAG)]
             for part in parts:
@@ -68,10 +64,10 @@ class Channel:
 
     def receive(self) -> Iterator[tuple[Any, Payload]]:
         """What has arrived, without blocking."""
-        while self._next_header.Test(self._status):
-            source, (tag, contents) = self._status.source, pickle.loads(self._header)
-            self._next_header = self._comm.Irecv(self._header, MPI.ANY_SOURCE, _HEADER_TAG)
-            self._arrivals[source].append(self._arrive(source, tag, contents))
+        # Not a posted receive from any source: MPICH can then lose a message from another host.
+        while message := self._comm.Improbe(MPI.ANY_SOURCE, _HEADER_TAG, self._status):
+            source, header = self._status.source, bytearray(self._status.count)
+            self._arrivals[source].append(self._arrive(source, header, message.Irecv(header)))
         for source in list(self._arrivals):
             arrivals = self._arrivals[source]
             while arrivals:
@@ -86,19 +82,13 @@ class Channel:
             else:
                 del self._arrivals[source]
 
-    def _arrive(self, source: int, tag: int, contents: Any) -> _Arrival:
-        if isinstance(contents, int):
-            (header,) = yield from self._fetch(source, tag, [contents])
-            contents = pickle.loads(header)[1]
-        label, parts = contents
-        if parts and isinstance(parts[0], int):
-            parts = yield from self._fetch(source, tag, parts)
+    def _arrive(self, source: int, header: bytearray, request: MPI.Request) -> _Arrival:
+        while not request.Test():
+            yield
+        label, tag, parts = pickle.loads(header)
+        if tag is not None:
+            parts = [np.empty(size, np.uint8) for size in parts]
+            for request in [self._comm.Irecv(p, source, tag) for own in parts for p in pieces(own)]:
+                while not request.Test():
+                    yield
         return label, [memoryview(part) for part in parts]
-
-    def _fetch(self, source: int, tag: int, sizes: list[int]) -> Generator[None, None, list[Any]]:
-        buffers = [np.empty(size, np.uint8) for size in sizes]
-        requests = [self._comm.Irecv(p, source, tag) for buffer in buffers for p in pieces(buffer)]
-        for request in requests:
-            while not request.Test():
-                yield
-        return buffers

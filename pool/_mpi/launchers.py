@@ -131,6 +131,8 @@ def find_launcher(wanted: Sequence[str]) -> Launcher:
     path = os.pathsep.join([os.path.dirname(sys.executable), *os.get_exec_path()])
     in_slurm = "SLURM_JOB_ID" in os.environ
     names = wanted[:1] or ["mpiexec", "mpirun", *["srun"] * in_slurm]
+    if os.path.basename(names[0]) == "srun" and not in_slurm:
+        raise StartError("srun starts MPI ranks only in a Slurm pool. Use --mpi-launcher mpiexec.")
     found = next(filter(None, (shutil.which(name, path=path) for name in names)), None)
     if found is None and wanted:
         raise StartError(
@@ -161,8 +163,6 @@ def _identify(words: tuple[str, ...]) -> Launcher:
             f"The MPI launcher {words[0]} does not run ({error}). Name another with --mpi-launcher."
         ) from None
     kind = next((kind for sign, kind in _KINDS.items() if sign in answer), "other")
-    if kind == "srun" and "SLURM_JOB_ID" not in os.environ:
-        raise StartError("srun starts MPI ranks only in a Slurm pool. Use --mpi-launcher mpiexec.")
     lines = [" ".join(line.split()) for line in answer.splitlines()] or ["no version"]
     hydra = "MPICH's Hydra " + "".join(lines[1:2]).removeprefix("Version: ")
     return Launcher(words, kind, hydra if kind == "hydra" else lines[0][:200])

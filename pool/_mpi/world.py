@@ -68,7 +68,9 @@ def _set_defaults(library: dict[str, str], launch: Launch, rank: int) -> None:
         os.environ.setdefault("OMPI_MCA_mpi_yield_when_idle", "1")
     # From pip or conda, Intel MPI finds no network unless its environment was activated.
     if library["file"] and (providers := Path(library["file"]).with_name("libfabric")).is_dir():
-        os.environ.setdefault("FI_PROVIDER_PATH", str(providers))
+        guess = str(providers.parent)  # mpi4py's
+        if os.environ.get("FI_PROVIDER_PATH", guess) == guess:
+            os.environ["FI_PROVIDER_PATH"] = str(providers)
 
 
 def _mapped_files() -> list[str]:
