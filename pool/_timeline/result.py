@@ -20,6 +20,8 @@ class Timeline:
     `workers` has a dict of figures for each worker, as `pandas.DataFrame` takes them.
     """
 
+    __module__ = "pool"
+
     def __init__(self, name: str, seconds: float, lanes: Sequence[Lane]) -> None:
         self._name = name
         self._lanes = lanes

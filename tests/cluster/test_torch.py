@@ -11,7 +11,7 @@ import pytest
 import pool
 from tests.support import Cells
 
-pytestmark = pytest.mark.cluster
+pytestmark = [pytest.mark.cluster, pytest.mark.timeout(300)]
 
 LIBRARY = Path(__file__).parents[2] / ".venv-torch" / "lib"
 TRAINING = """

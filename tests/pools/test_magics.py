@@ -53,7 +53,7 @@ def test_verbs(notebook):
         ("%pool open local 'two", "no closing quotation"),
         ("%pool open local 5", "open already"),
         ("%pool logs 7", "no worker 7"),
-        ("%pool attach", "name"),
+        ("%pool attach", "NAME"),
         ("%pool doctor gpus", "no topic"),
         ("%%spmd 4\n1", "pool has 3"),
         ("%%spmd two\n1", "two"),
