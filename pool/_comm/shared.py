@@ -25,7 +25,6 @@ if sys.platform == "linux":
     _libc = ctypes.CDLL(None, use_errno=True)
     _libc.mmap.restype = ctypes.c_void_p
     _libc.mmap.argtypes = [ctypes.c_void_p, ctypes.c_size_t, *[ctypes.c_int] * 3, ctypes.c_long]
-    _libc.munmap.argtypes = [ctypes.c_void_p, ctypes.c_size_t]
 
 
 def memory_domain(node: str) -> str | None:
@@ -52,11 +51,11 @@ def _offsets(sizes: Sequence[int]) -> Iterator[int]:
     yield offset
 
 
-def _map(address: int | None, size: int, flags: int, fd: int) -> int:
-    mapped: int = _libc.mmap(address, size, mmap.PROT_READ | mmap.PROT_WRITE, flags, fd, 0)
+def _map_at(address: int, size: int, fd: int) -> None:
+    flags = mmap.MAP_PRIVATE | _MAP_FIXED
+    mapped = _libc.mmap(address, size, mmap.PROT_READ | mmap.PROT_WRITE, flags, fd, 0)
     if mapped == ctypes.c_void_p(-1).value:
         raise MemoryError(f"Cannot map {size:,} bytes: {os.strerror(ctypes.get_errno())}")
-    return mapped
 
 
 class Stripe(NamedTuple):
@@ -82,12 +81,14 @@ class Handle(NamedTuple):
     def attach(self) -> list[memoryview]:
         """Raises OSError if the writer has closed the segment or died."""
         *offsets, total = _offsets(self.sizes)
-        # Not mmap.mmap, which holds a descriptor for as long as any array uses the mapping.
-        address = _map(None, total, mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS, -1)
-        whole = (ctypes.c_ubyte * total).from_address(address)
-        weakref.finalize(whole, _libc.munmap, address, total).atexit = False
+        # mmap.mmap would hold a file's descriptor for as long as any array used it. So it only
+        # owns the range, which it frees with no Python code that could swallow an interrupt.
+        try:
+            whole = (ctypes.c_ubyte * total).from_buffer(mmap.mmap(-1, total, mmap.MAP_PRIVATE))
+        except OSError as error:
+            raise MemoryError(f"Cannot map {total:,} bytes: {error.strerror}") from None
         for stripe in self.stripes:
-            self._map_stripe(stripe, address)
+            self._map_stripe(stripe, ctypes.addressof(whole))
         memory = memoryview(whole).cast("B")
         return [memory[at : at + size] for at, size in zip(offsets, self.sizes, strict=True)]
 
@@ -99,8 +100,7 @@ class Handle(NamedTuple):
             if os.fstat(found).st_ino != stripe.inode:
                 raise FileNotFoundError(path)
             with open(f"/proc/self/fd/{found}", "rb", buffering=0) as file:
-                flags = mmap.MAP_PRIVATE | _MAP_FIXED
-                _map(address + stripe.start, stripe.size, flags, file.fileno())
+                _map_at(address + stripe.start, stripe.size, file.fileno())
         finally:
             os.close(found)
 

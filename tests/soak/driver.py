@@ -25,12 +25,14 @@ _LATEST_STRIKE = 0.8
 _OPEN = f"%pool open local {WORKERS}\np = pool.current()"
 # What is garbage, or free in the allocator, is not held.
 _TRIM = "__import__('gc').collect(), __import__('ctypes').CDLL(None).malloc_trim(0);"
-# An interrupt in ipykernel's own code makes it skip the cell without a word, or garble its reply.
+# An interrupt in the kernel's own code can make it skip a cell, or an error, without a word.
 _SPARE_THE_KERNEL = """
 import signal, traceback
 
 def interrupt(number, frame):
     for caller, _ in traceback.walk_stack(frame):
+        if caller.f_code.co_name == "showtraceback":
+            return
         if caller.f_code.co_name == "run_code" or caller.f_globals.get("__package__") == "pool":
             raise KeyboardInterrupt
 
@@ -157,7 +159,7 @@ class Soak:
                 self.counts[f"cells ended by {excuse}"] += 1
                 return
             if reply.error != (step.raises if index == 0 else None):
-                raise SoakFailure(f"{source}\nraised {reply.error}:\n{reply.traceback}")
+                raise SoakFailure(f"{source}\nraised {reply.error}:\n{reply.text}{reply.traceback}")
             if "Traceback" in reply.stream("stderr"):
                 self.counts["cells with a traceback on stderr"] += 1
                 self._say(reply.stream("stderr"))
