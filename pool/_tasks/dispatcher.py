@@ -183,11 +183,12 @@ class Dispatcher:
 
     def _tick(self) -> None:
         self._quiet_ticks = self._quiet_ticks + 1 if self._waiting else 0
-        workers = self.link.state["workers"]
-        # Tickets are lost with an engine, or wait behind other work there. Spare ones do no harm,
-        # and come ever more slowly.
-        if self._quiet_ticks.bit_count() == 1 and len(self.running) < len(workers):
-            self._unclaimed = 0
+        # Tickets are lost with an engine, or wait behind other work there. Spare ones pile up in
+        # the scheduler, so they come only while no worker claims, and ever more slowly.
+        if self._quiet_ticks > 1 and self._quiet_ticks.bit_count() == 1:
+            workers = self.link.state["workers"]
+            idle = sum(self.runner.workers.is_free(r) for r in workers if r not in self.running)
+            self._unclaimed = max(0, min(self._unclaimed, len(self._waiting)) - idle)
         if self._waiting and not self.runner.is_running:  # a repair is over before this holds
             self.fail_if_stranded()
         self._post()
