@@ -42,6 +42,8 @@ def check_at_open(crew: Crew) -> None:
 
 def explain_start(text: str, python: str) -> str:
     """The cause and the fix, if the log or the status of a job that ended at once shows them."""
+    if "this setup line failed" in text:  # then the complaints are not Python's
+        return ""
     version = "{}.{}".format(*sys.version_info)
     wanted = f"a Python {version} that has jupyter-pool {__version__}"
     unmet = read_complaints(text)

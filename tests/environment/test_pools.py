@@ -128,3 +128,5 @@ def test_a_failed_start_is_explained(text, words):
 
 def test_an_unknown_failure_gets_no_guess():
     assert explain_start("job 14001 was cancelled with exit code 126", "python") == ""
+    broken_setup = "No module named 'conda'\npool: this setup line failed (exit code 1): conda init"
+    assert explain_start(broken_setup, "python") == ""

@@ -140,13 +140,13 @@ def test_how_a_target_is_read(folder):
 
 
 def test_a_target_that_hangs_and_floods_is_ended_with_its_children(folder, monkeypatch):
-    monkeypatch.setenv("POOL_PROBE_TIMEOUT", "0.5")
     builds.script(folder / "tool", "#!/bin/sh\nsleep 300 & echo $! > pid; exec yes")
     pid = folder / "pid"
-    # On a loaded machine the limit can pass before the script has begun.
-    found = until(
-        lambda: (f := finding("./tool")) and pid.exists() and pid.read_text() and f, "it", 60
-    )
+    for seconds in (0.5, 2, 8, 32):  # on a loaded machine, the limit can pass before it has begun
+        monkeypatch.setenv("POOL_PROBE_TIMEOUT", str(seconds))
+        found = finding("./tool")
+        if pid.exists() and pid.read_text():
+            break
     assert found["cause"] == "hangs"
     sleeper = int(pid.read_text())
     left = [process for process in psutil.process_iter() if process.pid == sleeper]
