@@ -3,7 +3,8 @@
 import React, { useEffect, useState } from 'react';
 
 import type { Gpu } from './api';
-import { bytes } from './words';
+import { Fold } from './controls';
+import { bytes, plural } from './words';
 
 const WINDOW_SECONDS = 120;
 // Nothing is measured while the panel is hidden, and no line pretends otherwise.
@@ -16,7 +17,34 @@ interface Sample {
   full: number | null;
 }
 
-export function GpuLoad({ gpu, label }: { gpu: Gpu; label: string }): JSX.Element {
+/** Not a number: CUDA, nvidia-smi and the doctor each count a host's GPUs in their own way. */
+export function gpuLabel(place: number): string {
+  return place < 26 ? String.fromCharCode(65 + place) : `Z${place - 25}`;
+}
+
+/** One host's. Folded charts go on collecting samples. */
+export function Gpus({ gpus, folds }: { gpus: Gpu[]; folds: boolean }): JSX.Element {
+  const [isOpen, setOpen] = useState(false);
+  const uses = gpus.flatMap(gpu => gpu.use ?? []);
+  const mean = Math.round(uses.reduce((sum, use) => sum + use, 0) / uses.length);
+  return (
+    <>
+      {folds && gpus.length > 0 && (
+        <Fold isOpen={isOpen} toggle={() => setOpen(!isOpen)}>
+          {plural(gpus.length, 'GPU')}
+          {uses.length > 0 && `, mean use ${mean}%`}
+        </Fold>
+      )}
+      <div hidden={folds && !isOpen}>
+        {gpus.map((gpu, place) => (
+          <GpuLoad key={gpu.uuid} gpu={gpu} label={gpuLabel(place)} />
+        ))}
+      </div>
+    </>
+  );
+}
+
+function GpuLoad({ gpu, label }: { gpu: Gpu; label: string }): JSX.Element {
   const [samples, setSamples] = useState<Sample[]>([]);
   useEffect(() => {
     const time = Date.now() / 1000;

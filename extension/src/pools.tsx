@@ -25,6 +25,7 @@ export function PoolView(props: Props): JSX.Element {
   const mayWait = ['queued', 'held', 'elsewhere'].includes(pool.state);
   const facts = [
     pool.job?.title ?? pool.profile,
+    pool.state === 'degraded' && `${pool.ready} of ${pool.size} up`,
     pool.secondsLeft !== null && timeLeft(pool.secondsLeft),
     pool.state === 'closed' && `opened ${Time.formatHuman(new Date(pool.opened * 1000))}`
   ];
@@ -34,7 +35,9 @@ export function PoolView(props: Props): JSX.Element {
         <b className="jp-Pool-name" title={pool.name}>
           {pool.name}
         </b>
-        <span className="jp-Pool-aside">{condition(pool)}</span>
+        <span className="jp-Pool-aside">
+          {pool.state === 'degraded' ? pool.state : condition(pool)}
+        </span>
         <Dot state={pool.state} />
       </Fold>
       <div className="jp-Pool-body">

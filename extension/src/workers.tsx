@@ -5,10 +5,11 @@ import React, { useState } from 'react';
 import type { Actions } from './actions';
 import type { Host, Pool, Worker } from './api';
 import { Action, Dot, GpuBadge } from './controls';
-import { GpuLoad } from './gpus';
+import { gpuLabel, Gpus } from './gpus';
 import { bytes, plural, toneOf } from './words';
 
 const MOST_ROWS = 16;
+const MOST_CHARTS = 8;
 
 interface Props {
   actions: Actions;
@@ -24,19 +25,26 @@ interface HostProps extends Props {
 export function Hosts({ actions, pool }: Props): JSX.Element {
   const [picked, setPicked] = useState<number | null>(null);
   const pick = (rank: number) => setPicked(rank === picked ? null : rank);
+  // Among many hosts, one with a failure would be out of sight.
+  const place = (host: Host) => (pool.size > MOST_ROWS && host.workers.some(isHurt) ? 0 : 1);
+  const hosts = [...pool.hosts].sort((one, other) => place(one) - place(other));
   return (
     <>
-      {pool.hosts.map(host => (
+      {hosts.map(host => (
         <HostView key={host.name} {...{ actions, pool, host, picked, pick }} />
       ))}
     </>
   );
 }
 
+function isHurt(worker: Worker): boolean {
+  return toneOf(worker.state) === 'bad';
+}
+
 function HostView(props: HostProps): JSX.Element {
   const { actions, pool, host, picked } = props;
   const hasTiles = pool.size > MOST_ROWS;
-  const hurt = host.workers.filter(worker => toneOf(worker.state) === 'bad').slice(0, 3);
+  const hurt = host.workers.filter(isHurt).slice(0, 3);
   const rows = host.workers.filter(own => !hasTiles || own.rank === picked || hurt.includes(own));
   return (
     <div className="jp-Pool-host">
@@ -47,9 +55,7 @@ function HostView(props: HostProps): JSX.Element {
         <GpuBadge gap={host.gpuGap} open={() => actions.showDoctor(pool)} />
         <span className="jp-Pool-aside">{plural(host.workers.length, 'worker')}</span>
       </div>
-      {host.gpus.map((gpu, place) => (
-        <GpuLoad key={gpu.uuid} gpu={gpu} label={gpuLabel(place)} />
-      ))}
+      <Gpus gpus={host.gpus} folds={pool.hosts.flatMap(own => own.gpus).length > MOST_CHARTS} />
       {host.gpuTrouble && <p className="jp-Pool-quiet">Reading the GPUs {host.gpuTrouble}.</p>}
       {hasTiles && <Tiles {...props} />}
       {rows.length > 0 && (
@@ -65,11 +71,6 @@ function HostView(props: HostProps): JSX.Element {
       ))}
     </div>
   );
-}
-
-/** Not a number: CUDA, nvidia-smi and the doctor each count a host's GPUs in their own way. */
-function gpuLabel(place: number): string {
-  return place < 26 ? String.fromCharCode(65 + place) : `Z${place - 25}`;
 }
 
 function describe(worker: Worker): string {

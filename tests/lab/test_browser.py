@@ -4,6 +4,7 @@ import os
 import re
 import subprocess
 import sys
+from pathlib import Path
 
 import nbformat
 import pytest
@@ -206,15 +207,30 @@ def test_nothing_is_asked_for_what_is_hidden(lab):
 
 
 def test_256_workers(lab):
-    p = pool.open("local", 256)
+    command = [sys.executable, "-m", "tests.lab.large_head", "pool._head", "large"]
+    with subprocess.Popen(command, cwd=Path(__file__).parents[2]) as head:
+        try:
+            check_the_large_pool(lab)
+        finally:
+            head.terminate()
+
+
+def check_the_large_pool(lab):
     tiles = lab.sidebar.locator(".jp-Pool-tiles > button")
     expect(tiles).to_have_count(256)
-    expect(tiles.last).to_have_attribute("title", re.compile(r"Worker 255: ready, CPU \d+%"))
-    expect(tiles.last).to_be_in_viewport()
-    os.kill(p._link.state["workers"][200]["pid"], 9)
+    expect(lab.worker(200)).to_be_in_viewport()
+    expect(tiles.last).to_have_attribute("title", re.compile(r"Worker 255: ready, CPU \d+%, 1 GiB"))
+    expect(lab.sidebar.locator("button.jp-Pool-worker")).to_have_count(1)
     expect(lab.worker(200)).to_contain_text("lost")
+    lab.sidebar.get_by_role("button", name="2 GPUs, mean use").last.click()
+    gpu = lab.sidebar.locator(".jp-Pool-gpu:visible").last
+    expect(gpu).to_contain_text(re.compile("<b>A100</b>.*16 GiB of 32 GiB"))
+    expect(gpu.locator("path").first).to_have_attribute("d", re.compile("M.*L.*L"))
+
     lab.press("Repair")
-    expect(lab.sidebar).to_contain_text("256 workers idle")
-    tiles.nth(200).click()
-    lab.press("Stack")
-    expect(lab.view).to_contain_text("[200] idle")
+    expect(lab.sidebar).to_contain_text("256 workers busy")
+    tiles.nth(254).click()
+    lab.page.keyboard.press("ArrowRight")
+    lab.page.keyboard.press("Enter")
+    expect(lab.worker(255)).to_have_attribute("aria-expanded", "true")
+    assert asked_during(lab, 2) <= {"pools", "runs"}  # nothing is asked worker by worker
