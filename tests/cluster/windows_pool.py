@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 
 import pool
+from tests.network import on_windows
 from tests.spmd import conformance
 from tests.spmd.examples import EXAMPLES
 from tests.support import Cells, descendants, is_running, until
@@ -31,6 +32,9 @@ cells["big"] = np.arange(2_000_000)
 cells("big += spmd.rank; print('é', 'from a worker')")
 assert cells["big"][3][-1] == 2_000_002
 print("values cross")
+
+on_windows.check(p)
+print("the network is told")
 
 
 def interrupt_once_running():
