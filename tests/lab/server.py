@@ -4,6 +4,7 @@ import contextlib
 import json
 import os
 import secrets
+import socket
 import subprocess
 import sys
 from dataclasses import dataclass
@@ -84,8 +85,10 @@ def serve(application, home, *flags):
 
     def address():
         assert process.poll() is None, log.read_text()
-        with contextlib.suppress(FileNotFoundError, ValueError):
-            return json.loads((home / "runtime" / f"jpserver-{process.pid}.json").read_text())
+        with contextlib.suppress(OSError, ValueError):
+            found = json.loads((home / "runtime" / f"jpserver-{process.pid}.json").read_text())
+            socket.create_connection(("127.0.0.1", found["port"])).close()  # the file comes first
+            return found
 
     with (
         log.open("w") as output,
