@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any, Self
 from pool import _reports
 from pool._blocks import manifest
 from pool._blocks.composite import Composite
-from pool._blocks.failures import RESTART_MPI, ended_error, lost_error, sentence
+from pool._blocks.failures import RESTART_MPI, ended_error, lost_error
 from pool._blocks.runner import STRAGGLER_SECONDS, Runner, main_namespace
 from pool._config import from_plain
 from pool._crew import Crew
@@ -23,7 +23,7 @@ from pool._link import Link
 from pool._listings import check_topic, gpu_count
 from pool._logs import read_logs
 from pool._output import LiveLine, say
-from pool._ranks import name_ranks, parse_ranks, plural
+from pool._ranks import name_ranks, parse_ranks, plural, sentence
 from pool._reminders import Reminders
 from pool._schedulers import get_scheduler
 from pool._tables import Table, Text

@@ -110,6 +110,10 @@ class Link:
         """True in a forked child, which has the link's data but not its thread."""
         return os.getpid() != self._pid
 
+    def refuse_if_inherited(self) -> None:
+        if self.is_inherited:
+            raise PoolError("A forked process cannot use its parent's pool. Open its own.")
+
     def later(self, chore: Callable[[], object]) -> None:
         """Takes no lock, so a finalizer may call it."""
         if not self.is_closed and not self.is_inherited:

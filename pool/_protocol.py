@@ -10,7 +10,7 @@ from typing import NamedTuple, TypeAlias
 from pool._comm.mailbox import SMALL_BYTES, Payload, Peer, size_of
 from pool._comm.messages import Ledger
 from pool._comm.meter import Trace
-from pool._frames import Frame
+from pool._frames import Frame, format_frames
 
 # A value kept on a worker for a Composite: the block that made it, and its name there.
 Slot: TypeAlias = tuple[int, str]
@@ -106,6 +106,15 @@ class Failure(NamedTuple):
     frames: list[Frame]
     cause: str
     pickled: Inline
+
+    @property
+    def summary(self) -> str:
+        return f"{self.type}: {self.message}" if self.message else self.type
+
+    def details(self) -> list[str]:
+        """The lines that go beneath the summary."""
+        lines = format_frames(self.frames)
+        return [*lines, f"  after {self.cause}"] if self.cause else lines
 
 
 class Waiting(NamedTuple):

@@ -1,11 +1,15 @@
-"""Sets of ranks as people write them: `0,2-3`."""
+"""Sets of ranks as people write them, `0,2-3`, and the words around them."""
 
 import re
-from collections.abc import Iterable
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Iterable
 from itertools import groupby, pairwise
 from operator import index
+from typing import TypeVar
 
 from pool._errors import ConfigError
+
+K = TypeVar("K", bound=Hashable)
 
 # Up to this length, ranks are listed in the form that `parse_ranks` reads.
 _PLAIN_CHARACTERS = 32
@@ -42,6 +46,18 @@ def name_ranks(ranks: Iterable[int], noun: str = "worker") -> str:
 
 def plural(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def sentence(text: str) -> str:
+    return text[:1].upper() + text[1:]
+
+
+def group_ranks(ranks: Iterable[int], key: Callable[[int], K]) -> dict[K, list[int]]:
+    """The ranks that have each key, in order."""
+    groups = defaultdict(list)
+    for rank in sorted(ranks):
+        groups[key(rank)].append(rank)
+    return dict(groups)
 
 
 def parse_ranks(ranks: str | int | Iterable[int], size: int) -> list[int]:

@@ -2,26 +2,16 @@
 
 import time
 from collections import defaultdict
-from collections.abc import Callable, Hashable, Iterable
-from typing import TypeVar
 
 from humanfriendly import format_timespan
 
 from pool._frames import Frame, format_frames
 from pool._link import Link
-from pool._ranks import format_ranks, name_ranks, plural
+from pool._ranks import format_ranks, group_ranks, name_ranks, plural, sentence
 from pool._tables import Table, Text
 from pool._wire import Message
 
-K = TypeVar("K", bound=Hashable)
 _STACKS_SECONDS = 3
-
-
-def _group(ranks: Iterable[int], key: Callable[[int], K]) -> dict[K, list[int]]:
-    groups = defaultdict(list)
-    for rank in sorted(ranks):
-        groups[key(rank)].append(rank)
-    return groups
 
 
 def time_left(state: Message) -> str:
@@ -60,7 +50,7 @@ def status_table(link: Link, size: int, remote: bool, stuck: list[int]) -> Table
     title += f"in {state['job']['title']}" if remote else "on this machine"
     if state["job"]["ends"]:
         title += f", {time_left(state)} left"
-    rows = [[format_ranks(ranks), *cells] for cells, ranks in _group(workers, row).items()]
+    rows = [[format_ranks(ranks), *cells] for cells, ranks in group_ranks(workers, row).items()]
     hurt = stuck or any(worker["state"] in ("lost", "stopped") for worker in workers.values())
     advice = "%pool repair replaces the workers that are not ready."
     if link.record.options.get("mpi"):
@@ -84,10 +74,9 @@ def gpu_gap(workers: dict[int, Message]) -> str | None:
     gaps = [
         f"{name_ranks(ranks)} can use {usable} of {'their' if len(ranks) > 1 else 'its'} host's "
         f"{plural(physical, 'GPU')}"
-        for (usable, physical), ranks in _group(short_of_gpus(workers), count).items()
+        for (usable, physical), ranks in group_ranks(short_of_gpus(workers), count).items()
     ]
-    text = "; ".join(gaps)
-    return f"{text[0].upper()}{text[1:]}. %pool doctor says why." if gaps else None
+    return f"{sentence('; '.join(gaps))}. %pool doctor says why." if gaps else None
 
 
 def gpu_table(workers: dict[int, Message], own_count: int) -> Table:
@@ -99,7 +88,7 @@ def gpu_table(workers: dict[int, Message], own_count: int) -> Table:
         usable = f"{len(names)} of {worker['physical']}"
         return worker["host"], usable, ", ".join(names[:1]) or "none", ", ".join(names[1:])
 
-    rows = [[format_ranks(ranks), *cells] for cells, ranks in _group(workers, row).items()]
+    rows = [[format_ranks(ranks), *cells] for cells, ranks in group_ranks(workers, row).items()]
     headers = ["workers", "host", "usable", "default GPU", "other GPUs"]
     if not any(cells[-1] for cells in rows):
         headers, rows = headers[:-1], [cells[:-1] for cells in rows]
@@ -127,7 +116,7 @@ def stacks(link: Link, only: int | None = None) -> Text:
             return "idle"
         return "\n".join(["busy", *format_frames(frames, whole=True)])
 
-    groups = _group(workers, describe)
+    groups = group_ranks(workers, describe)
     return Text(
         "\n".join(f"[{format_ranks(r)}] {text}" for text, r in groups.items()) or "No workers yet."
     )

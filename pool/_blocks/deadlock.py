@@ -17,6 +17,7 @@ from pool._protocol import Waiting
 from pool._ranks import name_ranks, plural
 
 _MOST_LINES = 12
+_SAME_CALLS = "Every rank must make the same collective calls, in the same order."
 
 
 def find_stuck(waits: Mapping[int, Waiting], left: Mapping[int, Ledger], size: int) -> set[int]:
@@ -80,7 +81,7 @@ def explain_deadlock(
     if gone := sorted(awaited & left.keys()):
         lines.append(f"  {_names(gone, members)} had already left the block")
     if any(_collective(waits[rank]) for rank in stuck):
-        advice = "Every rank must make the same collective calls, in the same order."
+        advice = _SAME_CALLS
     else:
         advice = "Every receive needs a send with the same tag. To swap values, use send_receive."
     return "\n".join(["These waits could never end:", *lines, advice])
@@ -101,8 +102,7 @@ def explain_mismatch(left: Mapping[int, Ledger], members: Sequence[int]) -> str 
         if len(calls) > 1:
             lines = [f"  {_names(ranks, members)} {did}" for did, ranks in calls.items()]
             break
-    advice = "Every rank must make the same collective calls, in the same order."
-    return "\n".join(["The ranks' collective calls do not match:", *lines, advice])
+    return "\n".join(["The ranks' collective calls do not match:", *lines, _SAME_CALLS])
 
 
 def explain_unreceived(left: Mapping[int, Ledger]) -> str | None:

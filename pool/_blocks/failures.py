@@ -2,22 +2,15 @@
 
 import contextlib
 import re
-from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 from pool import _errors
 from pool._comm.pickling import unpack
-from pool._errors import (
-    MissingEntryError,
-    PoolError,
-    SpmdError,
-    TransferError,
-    WorkerLostError,
-)
-from pool._frames import format_frames, with_cell_source
+from pool._errors import MissingEntryError, PoolError, SpmdError, TransferError, WorkerLostError
+from pool._frames import with_cell_source
 from pool._protocol import Failure
-from pool._ranks import name_ranks
+from pool._ranks import group_ranks, name_ranks, sentence
 from pool._wire import Message
 
 _MOST_GROUPS = 4
@@ -25,10 +18,6 @@ RESTART_MPI = (
     "Run %pool restart. MPI cannot take in a new rank, so that replaces every worker and loses "
     "their variables: first save what you need from the Composites of workers that are well."
 )
-
-
-def sentence(text: str) -> str:
-    return text[:1].upper() + text[1:]
 
 
 def ended_error(state: Message, line: str) -> PoolError:
@@ -48,9 +37,7 @@ def ended_error(state: Message, line: str) -> PoolError:
 
 
 def lost_error(reasons: Mapping[int, str], workers: Mapping[int, Message]) -> WorkerLostError:
-    groups = defaultdict(list)
-    for rank, reason in sorted(reasons.items()):
-        groups[workers[rank]["host"], with_cell_source(reason)].append(rank)
+    groups = group_ranks(reasons, lambda r: (workers[r]["host"], with_cell_source(reasons[r])))
     lines = [f"Lost {name_ranks(r)} on {host}: {reason}." for (host, reason), r in groups.items()]
     if any(workers[rank].get("beyond_repair") for rank in reasons):
         lines.append(
@@ -98,22 +85,18 @@ def failure_error(
     notes: list[str],
 ) -> PoolError:
     """`hints` explain, by name, why a variable may be missing on a worker."""
-    groups = defaultdict(list)
-    for rank, failure in sorted(failures.items()):
-        groups[failure.doing, failure.type, failure.message, tuple(failure.frames)].append(rank)
-    lines = []
-    for members in list(groups.values())[:_MOST_GROUPS]:
+
+    def likeness(rank: int) -> tuple[object, ...]:
+        return failures[rank].doing, failures[rank].summary, *failures[rank].frames
+
+    groups, lines = list(group_ranks(failures, likeness).values()), []
+    for members in groups[:_MOST_GROUPS]:
         failure = failures[members[0]]
         who = sentence(name_ranks(members))
         if not failure.doing and (places := [ranks.index(rank) for rank in members]) != members:
             who += f" ({name_ranks(places, 'rank')} of this block)"
-        what = failure.type + (f": {failure.message}" if failure.message else "")
-        lines.append(
-            f"{who} failed {failure.doing}: {what}" if failure.doing else f"{who} raised {what}"
-        )
-        lines += format_frames(failure.frames)
-        if failure.cause:
-            lines.append(f"  after {failure.cause}")
+        did = f"failed {failure.doing}:" if failure.doing else "raised"
+        lines += [f"{who} {did} {failure.summary}", *failure.details()]
         missing = re.match(r"name '(\w+)' is not defined", failure.message)
         if missing and missing[1] in hints:
             lines.append(hints[missing[1]])
@@ -123,7 +106,7 @@ def failure_error(
             )
         elif failure.doing.startswith("sending"):
             lines.append("Use it in a %%spmd cell, and fetch only the data that you need.")
-    if rest := [rank for members in list(groups.values())[_MOST_GROUPS:] for rank in members]:
+    if rest := [rank for members in groups[_MOST_GROUPS:] for rank in members]:
         lines.append(f"{sentence(name_ranks(rest))} failed too; the error's .errors has them all.")
     text = "\n".join([*lines, *notes])
     if all(f.doing and not f.doing.startswith("reloading") for f in failures.values()):

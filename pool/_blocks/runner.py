@@ -24,11 +24,7 @@ from pool._blocks.trouble import raise_trouble
 from pool._blocks.workers import Workers
 from pool._comm.mailbox import Payload
 from pool._comm.pickling import unpack
-from pool._errors import (
-    PoolError,
-    TransferError,
-    WorkerLostError,
-)
+from pool._errors import TransferError, WorkerLostError
 from pool._frames import CELL_PREFIX
 from pool._link import Link
 from pool._output import BetweenBlocks, new_output
@@ -80,8 +76,7 @@ class Runner:
 
     def turn(self) -> contextlib.AbstractContextManager[object]:
         """The lock itself: an interrupt could skip an `__exit__` that is written in Python."""
-        if self._link.is_inherited:
-            raise PoolError("A forked process cannot use its parent's pool. Open its own.")
+        self._link.refuse_if_inherited()
         self._was_used = True
         return self._lock
 

@@ -9,7 +9,7 @@ from pool._blocks.shipment import Shipment
 from pool._errors import DeadlockError, PoolWarning, WorkerLostError, interruption
 from pool._link import Link
 from pool._output import say
-from pool._ranks import name_ranks
+from pool._ranks import name_ranks, sentence
 
 
 def raise_trouble(exchange: Exchange, shipment: Shipment, link: Link) -> None:
@@ -19,7 +19,7 @@ def raise_trouble(exchange: Exchange, shipment: Shipment, link: Link) -> None:
         for note in done.notes:
             notes[note].append(rank)
     for note, members in notes.items():
-        _warn(f"{failures.sentence(name_ranks(members))} {note}.")
+        _warn(f"{sentence(name_ranks(members))} {note}.")
     mpi = link.record.options.get("mpi", False)
     behind = [failures.left_behind_note(r, mpi=mpi)] if (r := exchange.left_behind) else []
     if exchange.interrupted:
@@ -44,7 +44,9 @@ def raise_trouble(exchange: Exchange, shipment: Shipment, link: Link) -> None:
     if exchange.deadlock:
         raise DeadlockError("\n".join([exchange.deadlock, *behind]))
     if any(done.interrupted for done in answers.values()):
-        raise failures.ended_error(state, "") if state["ending"] else KeyboardInterrupt
+        raise (
+            failures.ended_error(state, link.record.line) if state["ending"] else KeyboardInterrupt
+        )
     left = {ranks.index(rank): done.ledger for rank, done in answers.items()}
     if mismatch := deadlock.explain_mismatch(left, ranks):
         raise DeadlockError(mismatch)

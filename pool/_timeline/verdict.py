@@ -3,9 +3,8 @@
 from collections.abc import Sequence
 from statistics import median_low
 
-from pool._blocks.failures import sentence
 from pool._comm.meter import COMMUNICATION, COMPUTE, LOADING, WAITING
-from pool._ranks import name_ranks
+from pool._ranks import name_ranks, sentence
 from pool._timeline.lanes import Lane
 from pool._timeline.units import duration
 
