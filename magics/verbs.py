@@ -22,6 +22,11 @@ def _needed() -> "pool.Pool":
     return found
 
 
+def _latest() -> "pool.Pool":
+    """For what outlasts a pool."""
+    return pool.current(closed=True) or _needed()
+
+
 def _open_arguments(parser: Parser) -> None:
     parser.add_argument("words", nargs="*", metavar="PROFILE, then N or MIN:MAX")
     parser.add_argument("--no-wait", action="store_true", help="return while the job queues")
@@ -47,7 +52,7 @@ def _open(words: list[str], no_wait: bool, dry_run: bool, **options: Any) -> obj
 
 
 def _status() -> object:
-    found = pool.current() or pool.current(closed=True)
+    found = pool.current(closed=True)
     if found is None or found.state == "closed":
         print(NO_POOL if found is None else f"{found!r}\n{NO_POOL}")
         return None
@@ -73,7 +78,7 @@ def _restart() -> object:
 
 
 def _logs(rank: str | None, lines: int) -> None:
-    print((pool.current(closed=True) or _needed()).logs(rank, lines))  # type: ignore[arg-type]
+    print(_latest().logs(rank, lines))
 
 
 def _logs_arguments(parser: Parser) -> None:
@@ -125,8 +130,7 @@ VERBS = {
     "size": Verb(lambda: found.size if (found := pool.current()) else 0, "how many workers it has"),
     "wait": Verb(lambda: _needed().wait(), "wait for a pool opened with --no-wait"),
     "timeline": Verb(
-        lambda: (pool.current(closed=True) or _needed()).timeline(),
-        "who computed and who waited in the last %%spmd cell",
+        lambda: _latest().timeline(), "who computed and who waited in the last %%spmd cell"
     ),
     "logs": Verb(_logs, "what the workers printed", "[RANK] [-n LINES]", _logs_arguments),
     "stacks": Verb(lambda: print(_needed().stacks()), "where each worker is now"),

@@ -24,9 +24,10 @@ from pool._version import __version__
 
 if TYPE_CHECKING:
     from pool._blocks.composite import Composite
+    from pool._doctors import doctor
     from pool._gpu import Gpu
     from pool._job_view import Job
-    from pool._listings import doctor, gpu_count, pools, profiles
+    from pool._listings import gpu_count, pools, profiles
     from pool._opening import attach, current, job_script, open
     from pool._pool import Pool
     from pool._schedulers import Priorities
@@ -73,6 +74,7 @@ __all__ = [
 # Loaded on first use. A worker must set its thread counts before anything imports NumPy.
 _HOMES = {
     "Composite": "_blocks.composite",
+    "doctor": "_doctors",
     "Gpu": "_gpu",
     "LoopError": "_tasks.errors",
     "Priorities": "_schedulers",
@@ -83,17 +85,15 @@ _HOMES = {
     "Job": "_job_view",
     "Pool": "_pool",
     **dict.fromkeys(["attach", "current", "job_script", "open"], "_opening"),
-    **dict.fromkeys(["doctor", "gpu_count", "pools", "profiles"], "_listings"),
+    **dict.fromkeys(["gpu_count", "pools", "profiles"], "_listings"),
 }
 
 
 def __getattr__(name: str) -> Any:
     if name not in _HOMES:
-        hint = ""
-        if not name.startswith("_") and (opened := sys.modules.get("pool._pool")):
-            hint = f". For the open pool's, write pool.current().{name}" * hasattr(
-                opened.Pool, name
-            )
+        hint, opened = "", sys.modules.get("pool._pool")
+        if not name.startswith("_") and opened and hasattr(opened.Pool, name):
+            hint = f". For the open pool's, write pool.current().{name}"
         raise AttributeError(f"module 'pool' has no attribute {name!r}{hint}")
     globals()[name] = getattr(import_module(f"pool.{_HOMES[name]}"), name)
     return globals()[name]

@@ -1,4 +1,4 @@
-"""The part of `Pool` that the rest builds on: its life, its blocks, and mending it."""
+"""The part of `Pool` that the rest builds on: its life and its blocks."""
 
 import contextlib
 import functools
@@ -11,34 +11,29 @@ from typing import TYPE_CHECKING, Any, Self
 from pool import _reports
 from pool._blocks import manifest
 from pool._blocks.composite import Composite
-from pool._blocks.failures import RESTART_MPI, ended_error, lost_error
-from pool._blocks.runner import STRAGGLER_SECONDS, Runner, main_namespace
+from pool._blocks.failures import ended_error
+from pool._blocks.runner import Runner, main_namespace
 from pool._config import from_plain
 from pool._crew import Crew
-from pool._errors import ConfigError, PoolWarning, StartError, WorkerLostError, interruption
+from pool._doctors import examine
+from pool._errors import ConfigError, PoolWarning, StartError, interruption
 from pool._files import FileShipper
 from pool._job_view import Job
 from pool._launch import Wish
 from pool._link import Link
-from pool._listings import check_topic, gpu_count
-from pool._logs import read_logs
 from pool._output import LiveLine, say
-from pool._ranks import name_ranks, parse_ranks, plural, sentence
+from pool._ranks import name_ranks, parse_ranks, plural
 from pool._reminders import Reminders
 from pool._schedulers import get_scheduler
-from pool._tables import Table, Text
+from pool._tables import Table
 
 if TYPE_CHECKING:
     import ipyparallel
-
-    from pool._network.results import Benchmark
-    from pool._timeline import Timeline
 
 Ranks = str | int | Iterable[int] | None
 
 # How long workers that the controller knows may take to answer, before they count as stuck.
 _FIRST_ANSWER_SECONDS = 10
-_REPLACEMENT_SECONDS = 300
 
 
 class BasePool:
@@ -46,6 +41,8 @@ class BasePool:
         self._link = link
         self._wish = wish
         self._options = from_plain(link.record.options)
+        assert self._options.workers is not None
+        self._workers_asked = self._options.workers.minimum
         self._is_remote = get_scheduler(self._options.scheduler).remote
         self._runner = Runner(link)
         self._reminders = Reminders(link)
@@ -81,8 +78,7 @@ class BasePool:
     @property
     def size(self) -> int:
         """How many workers the pool has, or will have once its job starts. 0 when closed."""
-        assert self._options.workers is not None
-        return 0 if self.state == "closed" else self._options.workers.minimum
+        return 0 if self.state == "closed" else self._workers_asked
 
     @property
     def state(self) -> str:
@@ -169,7 +165,7 @@ class BasePool:
         if short := [r for r, facts in workers.items() if len(facts.get("gpus", ())) < needed]:
             raise StartError(
                 f"--require-gpus {needed} is not met on {name_ranks(short)}, so the pool was "
-                f"closed.\n{self.doctor()}"
+                f"closed.\n{examine(self._crew(), 'gpu')}"
             )
         if gap := _reports.gpu_gap(workers):
             say(gap)
@@ -290,6 +286,15 @@ class BasePool:
         finally:
             self._tidy()
 
+    def _crew(self) -> Crew:
+        def call(fn: Callable[..., Any], args: Iterable[Any], ranks: Iterable[int]) -> list[Any]:
+            return self._runner.gather(functools.partial(fn, *args), sorted(ranks))
+
+        self.wait()
+        self._runner.require_free(range(self.size))
+        facts = dict(sorted(self._link.state["workers"].items()))
+        return Crew(call, facts, self._options, self._wish.line)
+
     @property
     def client(self) -> "ipyparallel.Client":
         """An ipyparallel client on the same workers. Engine ids are the workers' ranks."""
@@ -301,109 +306,3 @@ class BasePool:
             self._client = connect_client(self._link.greeting["client_info"])
             self._cleanups.callback(self._client.close)
         return self._client
-
-    # Looking and mending
-
-    def logs(self, rank: int | None = None, lines: int = 50) -> str:
-        """The last lines of one worker's log, or of all the pool's logs. Works after closing."""
-        assert self._options.workers is not None
-        if rank is not None:
-            rank, *others = parse_ranks(rank, self._options.workers.minimum)
-            if others:
-                raise ConfigError("Name one worker's log, or none for all of them.")
-        return Text(read_logs(self._link.record.folder, rank, lines) or "The logs are empty.")
-
-    def stacks(self) -> str:
-        """Where each worker is right now, even inside compiled code."""
-        self._raise_if_ended()
-        return _reports.stacks(self._link)
-
-    def gpus(self) -> Table:
-        """Which GPUs each worker was given."""
-        self.wait()
-        return _reports.gpu_table(self._link.state["workers"], gpu_count())
-
-    def _crew(self) -> Crew:
-        def call(fn: Callable[..., Any], args: Iterable[Any], ranks: Iterable[int]) -> list[Any]:
-            return self._runner.gather(functools.partial(fn, *args), sorted(ranks))
-
-        self.wait()
-        self._runner.require_free(range(self.size))
-        facts = dict(sorted(self._link.state["workers"].items()))
-        return Crew(call, facts, self._options, self._wish.line)
-
-    def doctor(self, topic: str = "gpu", target: str | None = None, *, deep: bool = False) -> Any:
-        """A report on the workers.
-
-        "gpu" accounts for each GPU that a worker cannot use; `deep` also makes a CUDA context.
-        "env" shows how the workers differ from the notebook, or tries the module or program
-        `target` on each host. "network" shows what carries the workers' messages.
-        """
-        check_topic(topic, target, deep)
-        crew = self._crew()
-        if topic == "env":
-            from pool import _environment
-
-            return _environment.examine(crew, target)
-        if topic == "network":
-            from pool import _network
-
-            return _network.examine(crew)
-        from pool._doctor import examine_pool
-
-        return examine_pool(
-            crew.call, crew.hosts, crew.options, open_line=crew.open_line, deep=deep
-        )
-
-    def bench(self, largest: int | str = "4MiB") -> "Benchmark":
-        """Time ping-pong and allreduce between the workers, for messages up to `largest` bytes."""
-        from pool import _network
-
-        return _network.bench(self._crew(), largest)
-
-    def timeline(self) -> "Timeline":
-        """When each rank computed, communicated and waited in the last block."""
-        from pool import _timeline
-
-        return _timeline.of_last_block(self._runner)
-
-    def repair(self) -> list[int]:
-        """Replace lost and stuck workers, and return their ranks. The rest keep their variables."""
-        self.wait()
-        self._link.wait_until(lambda: not self._stuck(), STRAGGLER_SECONDS)
-        if self._options.mpi and (hurt := self._hurt()):
-            raise ConfigError(f"{sentence(name_ranks(hurt))} cannot be repaired. {RESTART_MPI}")
-        return self._replace(self._hurt())
-
-    def restart(self) -> None:
-        """Replace every worker, inside the same job. All variables on the workers are lost."""
-        self.wait()
-        self._replace(list(range(self.size)), afresh=True)
-
-    def _replace(self, ranks: list[int], *, afresh: bool = False) -> list[int]:
-        link, workers = self._link, self._runner.workers
-
-        def failed() -> dict[int, str]:
-            facts = {rank: workers.facts(rank) for rank in ranks}
-            return {rank: own["reason"] for rank, own in facts.items() if own["state"] == "lost"}
-
-        if self._options.mpi and any(workers.facts(rank).get("beyond_repair") for rank in ranks):
-            raise lost_error(failed(), link.state["workers"])
-        with self._runner.turn():
-            link.ask("replace", ranks=ranks, afresh=afresh)
-            settled = link.wait_until(
-                lambda: all(workers.is_free(rank) or rank in failed() for rank in ranks),
-                _REPLACEMENT_SECONDS,
-            )
-            self._raise_if_ended()
-            if replaced := [rank for rank in ranks if workers.is_free(rank)]:
-                for hook in self._after_replacement:
-                    hook(replaced)
-        if reasons := failed():
-            raise lost_error(reasons, link.state["workers"])
-        if not settled:
-            late = dict.fromkeys(set(ranks) - set(replaced), "its replacement has not started")
-            raise WorkerLostError(
-                f"No replacement came for {name_ranks(late)}. See %pool logs.", late
-            )
-        return replaced

@@ -4,10 +4,10 @@ import contextlib
 from collections.abc import Callable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any, Literal
 
-from pool._base import BasePool
 from pool._errors import PoolClosedError, WorkerLostError
 from pool._launch import Wish
 from pool._link import Link
+from pool._upkeep import UpkeepMethods
 
 if TYPE_CHECKING:
     import distributed
@@ -21,7 +21,7 @@ Device = Literal["auto", "gpu", "cpu"]
 Shape = int | Sequence[int]
 
 
-class ArrayMethods(BasePool):
+class ArrayMethods(UpkeepMethods):
     def __init__(self, link: Link, wish: Wish) -> None:
         self._cluster: Cluster | None = None
         self._made_arrays: Arrays | None = None
@@ -50,7 +50,7 @@ class ArrayMethods(BasePool):
 
             with self._runner.turn():
                 if self._cluster is None:
-                    cluster = Cluster(self._link, self._runner, self._options.cores_per_worker or 1)
+                    cluster = Cluster(self._link, self._runner, self._options.cores_per_worker)
                     self._cluster = cluster
                     self._cleanups.callback(cluster.close)
                     self._after_replacement.append(lambda _: cluster.enlist())

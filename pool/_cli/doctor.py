@@ -51,7 +51,7 @@ def run(args: argparse.Namespace) -> int:
 
 
 def _examine(args: argparse.Namespace) -> Any:
-    from pool._listings import check_topic, doctor
+    from pool._doctors import check_topic, doctor
 
     topic = args.topic or "gpu"
     check_topic(topic, args.target, args.deep)

@@ -1,0 +1,58 @@
+"""Choosing among the three doctors, each of which is imported when it is asked."""
+
+from typing import TYPE_CHECKING, Literal, TypeAlias, overload
+
+from pool._errors import ConfigError
+
+if TYPE_CHECKING:
+    from pool._crew import Crew
+    from pool._doctor import Report
+    from pool._environment import EnvironmentReport
+    from pool._network.report import NetworkReport
+
+AnyReport: TypeAlias = "Report | EnvironmentReport | NetworkReport"
+
+
+def check_topic(topic: str, target: str | None = None, deep: bool = False) -> None:
+    if topic not in ("gpu", "env", "network"):
+        raise ConfigError(
+            f"The doctor has no topic {topic!r}. It has: gpu, env, network. To try a module or "
+            "program, put `env` before its name."
+        )
+    if target is not None and topic != "env":
+        raise ConfigError(f"Only `doctor env` takes a module or program, such as {target!r}.")
+    if deep and topic != "gpu":
+        raise ConfigError("Only `doctor gpu` has a deep check.")
+
+
+@overload
+def doctor(topic: Literal["gpu"] = "gpu", *, deep: bool = False) -> "Report": ...
+@overload
+def doctor(topic: Literal["env"], target: str | None = None) -> "EnvironmentReport": ...
+@overload
+def doctor(topic: Literal["network"]) -> "NetworkReport": ...
+@overload
+def doctor(topic: str, target: str | None = None, *, deep: bool = False) -> AnyReport: ...
+def doctor(topic: str = "gpu", target: str | None = None, *, deep: bool = False) -> AnyReport:
+    """A report on the calling process, as `Pool.doctor` gives one on the workers."""
+    check_topic(topic, target, deep)
+    return examine(None, topic, target, deep)
+
+
+def examine(
+    crew: "Crew | None", topic: str, target: str | None = None, deep: bool = False
+) -> AnyReport:
+    """With no crew, the calling process is examined."""
+    if topic == "env":
+        from pool import _environment
+
+        return _environment.examine(crew, target) if crew else _environment.examine_here(target)
+    if topic == "network":
+        from pool import _network
+
+        return _network.examine(crew) if crew else _network.examine_here()
+    from pool._doctor import examine_here, examine_pool
+
+    if crew is None:
+        return examine_here(deep=deep)
+    return examine_pool(crew.call, crew.hosts, crew.options, open_line=crew.open_line, deep=deep)
