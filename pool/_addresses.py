@@ -8,6 +8,8 @@ import psutil
 from pool._errors import ConfigError
 from pool._wire import LOOPBACK
 
+# What a supervisor logs when none of the notebook's addresses answers.
+UNREACHABLE = "cannot reach the notebook's host"
 # Bridges for containers and virtual machines lead nowhere from another host.
 _VIRTUAL = ("docker", "br-", "virbr", "veth", "cni", "podman")
 

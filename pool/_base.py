@@ -3,7 +3,6 @@
 import contextlib
 import functools
 import operator
-import sys
 import time
 from collections.abc import Callable, Iterable
 from typing import TYPE_CHECKING, Any, Self
@@ -21,7 +20,7 @@ from pool._files import FileShipper
 from pool._job_view import Job
 from pool._launch import Wish
 from pool._link import Link
-from pool._output import LiveLine, say
+from pool._output import LiveLine, running_shell, say
 from pool._ranks import name_ranks, parse_ranks, plural
 from pool._reminders import Reminders
 from pool._schedulers import get_scheduler
@@ -62,7 +61,7 @@ class BasePool:
             contextlib.nullcontext
         )
         self.job: Job = Job(link)
-        if (ipython := sys.modules.get("IPython")) and (shell := ipython.get_ipython()):
+        if shell := running_shell():
             for event in ("pre_run_cell", "post_run_cell"):
                 shell.events.register(event, self._tidy)
                 self._cleanups.callback(shell.events.unregister, event, self._tidy)
@@ -119,7 +118,6 @@ class BasePool:
         if not self._has_started:
             try:
                 self._await_start()
-                self._has_started = True
                 self._files.ship_changes()
                 self._check_environment()
                 self._check_gpus()
@@ -151,6 +149,7 @@ class BasePool:
             lambda: all(workers.is_free(r) or workers.facts(r)["state"] != "ready" for r in ranks),
             _FIRST_ANSWER_SECONDS,
         )
+        self._has_started = True
 
     def _check_environment(self) -> None:
         options = self._options

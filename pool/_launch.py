@@ -1,11 +1,12 @@
 """From the user's request to a running head process."""
 
 import argparse
+import contextlib
 import os
 import shlex
 import subprocess
 import sys
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from textwrap import indent
 
@@ -95,8 +96,19 @@ def draft_record(wish: Wish) -> tuple[Record, list[str], str]:
     return record, planned.notes, scheduler.script(job_request(record))
 
 
-def start_head(record: Record) -> Link:
-    """The link is not started yet."""
+@contextlib.contextmanager
+def new_head(record: Record) -> Iterator[Link]:
+    """The link is not started yet. If the `with` block fails, the head ends, and its job too."""
+    link = _start_head(record)
+    try:
+        yield link
+    except BaseException:
+        if head := record.head():
+            head.terminate()
+        raise
+
+
+def _start_head(record: Record) -> Link:
     allow_many_files()
     options = from_plain(record.options)
     assert options.workers is not None

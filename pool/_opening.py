@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 from pool._config import from_plain
 from pool._errors import ConfigError, PoolClosedError, PoolError
-from pool._launch import Wish, Workers, draft_record, start_head
+from pool._launch import Wish, Workers, draft_record, new_head
 from pool._link import Link
 from pool._output import say
 from pool._ranks import plural
@@ -117,13 +117,8 @@ def _start(wish: Wish) -> "Pool":
     record, notes, _ = draft_record(wish)
     for note in notes:
         say(note)
-    link = start_head(record)
-    try:
+    with new_head(record) as link:
         return _adopt(link, wish)
-    except BaseException:
-        if head := record.head():
-            head.terminate()
-        raise
 
 
 def _adopt(link: Link, wish: Wish) -> "Pool":

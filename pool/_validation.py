@@ -7,22 +7,19 @@ from textwrap import indent
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 from pool import _reports
+from pool._addresses import UNREACHABLE
 from pool._config import Size
 from pool._config.values import read_duration, write_duration
 from pool._errors import ConfigError, PoolError, StartError, interruption
-from pool._launch import Wish, Workers, draft_record, start_head
+from pool._launch import Wish, Workers, draft_record, new_head
 from pool._logs import tail
-from pool._output import LiveLine
-from pool._output.notices import in_notebook
+from pool._output import LiveLine, in_notebook
 from pool._ranks import name_ranks, plural
 from pool._schedulers import check
 from pool._tables import Table
 
 if TYPE_CHECKING:
     from pool._pool import Pool
-
-# What a supervisor logs when none of the notebook's addresses answers.
-_UNREACHABLE = "cannot reach the notebook's host"
 
 
 class Stage(NamedTuple):
@@ -180,13 +177,8 @@ class _Trial:
         from pool._pool import Pool
 
         record, notes, _ = draft_record(self._wish)
-        link = start_head(record)
-        try:
+        with new_head(record) as link:
             self._pool = Pool(link, self._wish)
-        except BaseException:
-            if head := record.head():
-                head.terminate()
-            raise
         self._await(lambda state: state["job"]["id"])
         if not link.state["job"]["id"]:
             self._pool._raise_if_ended()
@@ -201,7 +193,7 @@ class _Trial:
 
     def _unreachable(self) -> str:
         log = tail(self._opened._link.record.folder / "job.log", 200)
-        return next((line for line in log.splitlines() if _UNREACHABLE in line), "")
+        return next((line for line in log.splitlines() if UNREACHABLE in line), "")
 
     def _reaches(self) -> str:
         workers = self._opened._link.state["workers"]
@@ -214,7 +206,6 @@ class _Trial:
         self._await(lambda state: state["state"] == "open")
         # Not `wait`, which would also judge the GPUs.
         pool._await_start()
-        pool._has_started = True
         hosts = {facts["host"] for facts in pool._link.state["workers"].values()}
         return f"{plural(pool.size, 'worker')} on {', '.join(sorted(hosts))}"
 

@@ -1,6 +1,5 @@
 """What one block must send, so that its workers have the names that it uses."""
 
-import sys
 import types
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
@@ -12,6 +11,7 @@ from pool._blocks.packing import Packed
 from pool._comm.definitions import class_token, imported_submodules
 from pool._comm.mailbox import Payload
 from pool._errors import PoolClosedError, PoolError, TransferError, WorkerLostError
+from pool._output import running_shell
 from pool._protocol import RESULT, Forget, Parcel, inline
 from pool._ranks import name_ranks
 
@@ -230,7 +230,6 @@ def _belongs_to_the_shell(name: str, value: object) -> bool:
     """Each worker has its own `spmd`, `open`, `exit` and `get_ipython`."""
     if name == "spmd" or (name.startswith("__") and name.endswith("__")):
         return True
-    ipython = sys.modules.get("IPython")
-    shell = ipython.get_ipython() if ipython else None
+    shell = running_shell()
     own = name in ("open", "exit", "quit", "get_ipython")
     return own and shell is not None and shell.user_ns_hidden.get(name) is value

@@ -5,11 +5,16 @@ import threading
 from typing import Any
 
 
+def running_shell() -> Any:
+    """IPython's shell or None, found without importing IPython."""
+    ipython = sys.modules.get("IPython")
+    return ipython and ipython.get_ipython()
+
+
 def in_notebook() -> bool:
     """Whether what is displayed now can be updated later."""
-    ipython = sys.modules.get("IPython")
     on_main = threading.current_thread() is threading.main_thread()
-    return on_main and ipython is not None and hasattr(ipython.get_ipython(), "kernel")
+    return on_main and hasattr(running_shell(), "kernel")
 
 
 def say(text: str, *, error: bool = False) -> None:

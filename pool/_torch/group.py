@@ -12,7 +12,7 @@ import os
 import threading
 import time
 from collections.abc import Callable, Iterator, Mapping
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import zmq
 
@@ -23,7 +23,9 @@ from pool._torch.connections import Connections
 from pool._torch.environment import SWITCH, Environment, describe
 from pool._torch.importing import AfterImport
 from pool._torch.meeting import meeting
-from pool._worker.interrupts import Interrupts
+
+if TYPE_CHECKING:
+    from pool._worker.interrupts import Interrupts
 
 _LOOK_SECONDS = 0.1
 _LEFT_NOTE = (
@@ -33,7 +35,7 @@ _LEFT_NOTE = (
 
 
 class ProcessGroup:
-    def __init__(self, interrupts: Interrupts) -> None:
+    def __init__(self, interrupts: "Interrupts") -> None:
         self._interrupts = interrupts
         self._environment = Environment()
         self._connections = Connections()

@@ -11,7 +11,7 @@ from typing import Any
 
 import zmq
 
-from pool._addresses import knock
+from pool._addresses import UNREACHABLE, knock
 from pool._config import Options
 from pool._errors import PoolError
 from pool._gpu import Inventory, assign
@@ -56,8 +56,8 @@ def _find_head(addresses: list[str], port: int) -> tuple[str, str]:
             return address, attempt.result()
     tried = "; ".join(f"{a}: {t.exception()}" for a, t in zip(addresses, attempts, strict=True))
     sys.exit(
-        f"This node cannot reach the notebook's host on port {port} ({tried}). Set `interface` to "
-        "a network that the compute nodes share with it, or run the notebook inside a job."
+        f"This node {UNREACHABLE} on port {port} ({tried}). Set `interface` to a network that the "
+        "compute nodes share with it, or run the notebook inside a job."
     )
 
 
