@@ -42,10 +42,10 @@ def main(name: str) -> None:
     try:
         import asyncio
 
-        from pool._head.head import Head
+        from pool._head.head import run_pool
 
         with asyncio.Runner(loop_factory=asyncio.SelectorEventLoop) as runner:
-            runner.run(Head(record, socket, owner).run(submission))
+            runner.run(run_pool(record, socket, owner, submission))
     finally:
         if not record.closed and submission.exception() is None:
             scheduler.cancel(request, submission.result())
