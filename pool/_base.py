@@ -123,7 +123,10 @@ class BasePool:
                 self._check_gpus()
             except BaseException as error:
                 interrupted = isinstance(error, KeyboardInterrupt)
-                if interrupted and self._link.state["state"] == "open" and self._link.record.keep:
+                is_kept = self._link.record.keep and self._link.state["state"] == "open"
+                # An earlier owner may have left days of work on the workers.
+                is_spared = interrupted or not (self._is_new or isinstance(error, StartError))
+                if is_kept and is_spared:
                     raise
                 self.close()
                 if interrupted:
@@ -151,17 +154,22 @@ class BasePool:
         )
         self._has_started = True
 
+    @property
+    def _is_new(self) -> bool:
+        """Whether this is its first owner."""
+        return self._link.greeting is not None and self._link.greeting["epoch"] == 1
+
     def _check_environment(self) -> None:
         options = self._options
-        is_new = self._link.greeting is not None and self._link.greeting["epoch"] == 1
-        if is_new and (self._is_remote or options.python or options.setup or options.env):
+        if self._is_new and (self._is_remote or options.python or options.setup or options.env):
             from pool import _environment
 
             _environment.check_at_open(self._crew())
 
     def _check_gpus(self) -> None:
         workers, needed = self._link.state["workers"], self._options.require_gpus or 0
-        if short := [r for r, facts in workers.items() if len(facts.get("gpus", ())) < needed]:
+        counts = {rank: len(facts["gpus"]) for rank, facts in workers.items() if "gpus" in facts}
+        if short := [rank for rank, count in counts.items() if count < needed]:
             raise StartError(
                 f"--require-gpus {needed} is not met on {name_ranks(short)}, so the pool was "
                 f"closed.\n{examine(self._crew(), 'gpu')}"
@@ -195,8 +203,11 @@ class BasePool:
         """Let go of a pool opened with `keep`, and leave it running."""
         if not self._link.record.keep:
             raise ConfigError("Only a pool opened with --keep can be left running. Use close().")
-        self._was_closed_here = True
         self._tidy()
+        self._let_go()
+
+    def _let_go(self) -> None:
+        self._was_closed_here = True
         self._cleanups.close()
         self._link.ask("leave")
         self._link.hang_up(f"this process detached from it; `%pool attach {self.name}` finds it")

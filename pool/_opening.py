@@ -149,15 +149,20 @@ def _attach(record: Record, wish: Wish | None) -> "Pool":
     wish = wish or Wish(from_plain(record.options), record.name, True, record.given)
     link = Link(record, owns=True)
     pool = _adopt(link, wish)
-    link.wait_until(lambda: link.greeting)
-    if link.greeting and link.greeting.get("refused"):
-        link.hang_up("it is in use elsewhere")
-        _latest = None
-        raise ConfigError(
-            f"Another notebook or script is using the pool {record.name}. Shut its kernel down, or "
-            "run pool.current().detach() there."
-        )
-    pool._restore()
+    try:
+        link.wait_until(lambda: link.greeting)
+        if link.greeting and link.greeting.get("refused"):
+            raise ConfigError(
+                f"Another notebook or script is using the pool {record.name}. Shut its kernel "
+                "down, or run pool.current().detach() there."
+            )
+        pool._restore()
+    except BaseException:
+        # An owner that has not taken the Composites over would report that there are none.
+        if not link.is_closed:
+            _latest = None
+            pool._let_go()
+        raise
     return pool
 
 

@@ -3,12 +3,16 @@ import signal
 import stat
 import subprocess
 import sys
+from types import ModuleType
+from unittest.mock import Mock
 
 import psutil
 import pytest
 
 import pool
-from pool._records import pools_folder
+from pool._files import FileShipper
+from pool._onlooker import close
+from pool._records import pools_folder, read_record
 from tests.support import Cells, descendants, is_running, until
 
 
@@ -130,6 +134,24 @@ input()
         with pool.attach("forked") as p:
             assert p.spmd(int) == [0]
         script.stdin.write(b"\n")
+
+
+def test_an_attach_that_goes_wrong_costs_a_kept_pool_nothing(no_pool, monkeypatch):
+    monkeypatch.setitem(sys.modules, "__main__", notebook := ModuleType("__main__"))
+    p = pool.open("local", 1, name="precious", keep=True)
+    try:
+        p.run_cell("work = ['of days']")
+        p.detach()
+        del notebook.work
+        for trouble in (KeyboardInterrupt, pool.ConfigError):
+            with monkeypatch.context() as patch, pytest.raises(trouble):
+                patch.setattr(FileShipper, "ship_changes", Mock(side_effect=trouble))
+                pool.attach("precious")
+            assert pool.current() is None
+        pool.attach("precious")
+        assert notebook.work == [["of days"]]
+    finally:
+        close(read_record("precious"), "the test is over")
 
 
 def test_records_are_private(p):
