@@ -167,6 +167,7 @@ class Link:
         try:
             self._waiters.add(bell)
             while not (condition() or self.is_closed) and (left := deadline - time.monotonic()) > 0:
+                self.refuse_if_inherited()  # or no news would ever come
                 bell.wait(min(left, TICK_SECONDS))  # on Windows, an interrupt does not end a wait
         finally:
             self._waiters.discard(bell)

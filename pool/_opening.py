@@ -85,12 +85,18 @@ def job_script(
 def attach(name: str) -> "Pool":
     """Take over a pool that was opened with `keep`. Its Composites come back as variables."""
     with _lock:
-        if (pool := current()) is None:
+        if (pool := _own()) is None:
             return _attach(read_record(name), None).wait()
     if pool.name != name:
         raise _one_at_a_time(pool)
     say(f"Already attached to {name}.")
     return pool
+
+
+def _own() -> "Pool | None":
+    """A forked child sees its parent's pool, which is not in the way of one of its own."""
+    pool = current()
+    return None if pool is None or pool._link.is_inherited else pool
 
 
 def _one_at_a_time(pool: "Pool") -> PoolError:
@@ -101,7 +107,7 @@ def _one_at_a_time(pool: "Pool") -> PoolError:
 
 
 def _reuse(wish: Wish) -> "Pool | None":
-    if (pool := current()) is not None:
+    if (pool := _own()) is not None:
         if wish != pool._wish and wish.line() != pool._link.record.line:
             raise _one_at_a_time(pool)
         say("This pool is open already, and is kept as it is. %pool restart gives fresh workers.")
@@ -167,5 +173,5 @@ def _attach(record: Record, wish: Wish | None) -> "Pool":
 
 
 def _leave() -> None:
-    if (pool := current()) is not None and not pool._link.is_inherited:
+    if (pool := _own()) is not None:
         (pool.detach if pool._link.record.keep else pool.close)()

@@ -136,6 +136,25 @@ input()
         script.stdin.write(b"\n")
 
 
+def test_a_forked_child_is_told_to_open_its_own_pool_and_can(no_pool):
+    program = """
+import os, pool
+with pool.open("local", 1, wait=False) as parents:
+    if (child := os.fork()) == 0:
+        try:
+            parents.wait()
+        except pool.PoolError as error:
+            print(error, flush=True)
+        with pool.open("local", 1) as own:
+            print(own.spmd(os.getpid)[0] > 0, flush=True)
+        os._exit(0)
+    os.waitpid(child, 0)
+    print(parents.spmd(int)[0])
+"""
+    said = subprocess.check_output([sys.executable, "-c", program], text=True, timeout=60)
+    assert said == "A forked process cannot use its parent's pool. Open its own.\nTrue\n0\n"
+
+
 def test_an_attach_that_goes_wrong_costs_a_kept_pool_nothing(no_pool, monkeypatch):
     monkeypatch.setitem(sys.modules, "__main__", notebook := ModuleType("__main__"))
     p = pool.open("local", 1, name="precious", keep=True)
