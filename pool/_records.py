@@ -131,9 +131,10 @@ class Record:
         try:
             pools_folder().mkdir(mode=0o700, parents=True, exist_ok=True)
             for old in all_records():
-                expired = time.time() - old.folder.stat().st_mtime > _KEEP_CLOSED_SECONDS
-                if (expired or old.name == self.name) and not old.is_open:
-                    shutil.rmtree(old.folder, ignore_errors=True)
+                with contextlib.suppress(FileNotFoundError):  # another `open` has just removed it
+                    expired = time.time() - old.folder.stat().st_mtime > _KEEP_CLOSED_SECONDS
+                    if (expired or old.name == self.name) and not old.is_open:
+                        shutil.rmtree(old.folder, ignore_errors=True)
             self.folder.mkdir(mode=0o700)
             self.save()
         except FileExistsError:

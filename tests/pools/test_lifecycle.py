@@ -11,6 +11,7 @@ import pytest
 
 import pool
 from pool._files import FileShipper
+from pool._launch import Wish, draft_record
 from pool._onlooker import close
 from pool._records import pools_folder, read_record
 from tests.support import Cells, descendants, is_running, until
@@ -80,6 +81,14 @@ def test_an_unwritable_state_folder_is_explained(no_pool, monkeypatch):
     monkeypatch.setenv("POOL_STATE_DIR", "/proc/nowhere")
     with pytest.raises(pool.StartError, match="Set POOL_STATE_DIR"):
         pool.open()
+
+
+def test_two_opens_may_clear_away_the_same_old_record(tmp_path, monkeypatch):
+    monkeypatch.setenv("POOL_STATE_DIR", str(tmp_path))
+    removed, new = (draft_record(Wish.read("local", 1, None, False, {}))[0] for _ in range(2))
+    monkeypatch.setattr("pool._records.all_records", lambda: [removed])
+    new.create_folder()
+    assert read_record(new.name).keys == new.keys
 
 
 def test_a_dry_run_starts_nothing(no_pool):
