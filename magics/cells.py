@@ -1,5 +1,7 @@
 """The cell magics."""
 
+from typing import Literal
+
 from IPython.core.interactiveshell import InteractiveShell
 from IPython.core.magic import Magics, cell_magic, magics_class
 
@@ -11,6 +13,24 @@ def open_pool() -> "pool.Pool":
     found = pool.current(create=True)
     assert found is not None
     return found
+
+
+def run_on_pool(
+    method: Literal["run_cell", "parfor"],
+    parser: Parser,
+    line: str,
+    cell: str,
+    shell: InteractiveShell | None,
+) -> None:
+    with as_magic():
+        assert shell is not None
+        chosen = parser.read(split(line))
+        try:
+            # The blank line stands for the magic's own, so that line numbers match the editor's.
+            getattr(open_pool(), method)(f"\n{cell}", shell.user_ns, **chosen)
+        except SyntaxError as error:
+            # The pool's own frames would explain nothing.
+            raise error.with_traceback(None) from None
 
 
 def explain_misplaced(shell: InteractiveShell, name: str) -> None:
@@ -70,12 +90,4 @@ class CellMagics(Magics):
         `spmd.plus?` and the like say more. torch.distributed.init_process_group() needs no set-up.
         An error on one worker stops them all. Afterwards, %pool timeline shows who waited for whom.
         """
-        with as_magic():
-            assert self.shell is not None
-            chosen = spmd_parser().read(split(line))
-            # The blank line stands for the magic's own, so that line numbers match the editor's.
-            try:
-                open_pool().run_cell(f"\n{cell}", self.shell.user_ns, **chosen)
-            except SyntaxError as error:
-                # The pool's own frames would explain nothing.
-                raise error.with_traceback(None) from None
+        run_on_pool("run_cell", spmd_parser(), line, cell, self.shell)

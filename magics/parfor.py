@@ -1,11 +1,9 @@
 """The `%%parfor` magic."""
 
-import contextlib
-
 from IPython.core.magic import Magics, cell_magic, magics_class
 
-from magics.cells import open_pool
-from magics.parsing import HelpShown, Parser, split
+from magics.cells import run_on_pool
+from magics.parsing import Parser
 
 
 def parfor_parser() -> Parser:
@@ -45,8 +43,4 @@ class ParforMagic(Magics):
         Other names that the loop assigns last for one iteration. A loop whose iterations depend
         on each other is refused before it runs. For random numbers, use `spmd.rng`.
         """
-        with contextlib.suppress(HelpShown):
-            assert self.shell is not None
-            chosen = parfor_parser().read(split(line))
-            # The blank line stands for the magic's own, so that line numbers match the editor's.
-            open_pool().parfor(f"\n{cell}", self.shell.user_ns, **chosen)
+        run_on_pool("parfor", parfor_parser(), line, cell, self.shell)

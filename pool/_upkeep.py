@@ -26,6 +26,8 @@ _REPLACEMENT_SECONDS = 300
 class UpkeepMethods(BasePool):
     def logs(self, rank: int | str | None = None, lines: int = 50) -> str:
         """The last lines of one worker's log, or of all the pool's logs. Works after closing."""
+        if lines < 1:
+            raise ConfigError(f"Ask for 1 or more lines of each log, not {lines}.")
         if rank is not None:
             rank, *others = parse_ranks(rank, self._workers_asked)
             if others:

@@ -53,6 +53,7 @@ def test_verbs(notebook):
         ("%pool open local 'two", "no closing quotation"),
         ("%pool open local 5", "open already"),
         ("%pool logs 7", "no worker 7"),
+        ("%pool logs -n 0", "1 or more lines"),
         ("%pool attach", "NAME"),
         ("%pool doctor gpus", "no topic"),
         ("%%spmd 4\n1", "pool has 3"),
@@ -131,6 +132,14 @@ def test_an_interrupt_is_an_interrupt_and_a_terminal_can_look_meanwhile(notebook
     assert reply.error == "KeyboardInterrupt"
     assert len(reply.traceback.splitlines()) == 1
     assert notebook.run("%%spmd\nspmd.plus(1)").text == "[0-2] 3\n"
+
+
+def test_a_loop_shows_none_of_the_pools_own_frames(notebook):
+    assert "_tasks" not in notebook.attempt("%%parfor\nfor i in range(3):\n    x = (").traceback
+    notebook.start("%%parfor\nfor i in range(3):\n    print('spinning')\n    while True: pass")
+    notebook.read(lambda reply: "spinning" in reply.text)
+    notebook.manager.interrupt_kernel()
+    assert notebook.read().traceback == "KeyboardInterrupt"
 
 
 def test_a_cell_with_no_pool_opens_one_and_says_so(kernel):
