@@ -25,4 +25,5 @@ def of_last_block(runner: "Runner") -> Timeline:
         for rank, identity in history.identities.items()
         if workers.link.is_closed or not workers.holds(rank, identity)
     }
-    return Timeline(history.name, *lay_out(history, gone))
+    mpi = workers.link.record.options.get("mpi", False)
+    return Timeline(history.name, *lay_out(history, gone), mpi=mpi)

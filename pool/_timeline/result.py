@@ -22,9 +22,12 @@ class Timeline:
 
     __module__ = "pool"
 
-    def __init__(self, name: str, seconds: float, lanes: Sequence[Lane]) -> None:
+    def __init__(
+        self, name: str, seconds: float, lanes: Sequence[Lane], *, mpi: bool = False
+    ) -> None:
         self._name = name
         self._lanes = lanes
+        self._mpi = mpi
         self._slow = find_stragglers(lanes, seconds)
         self.seconds = seconds
         self.stragglers = [lane.worker for lane in self._slow]
@@ -33,7 +36,8 @@ class Timeline:
     def _parts(self) -> tuple[str, list[str], list[Row], float]:
         lanes, seconds = self._lanes, self.seconds
         title = f"Timeline of {self._name}: {duration(seconds)} on {plural(len(lanes), 'worker')}"
-        return title, judge(lanes, self._slow, seconds), arrange(lanes, self._slow), seconds
+        verdict = judge(lanes, self._slow, seconds, mpi=self._mpi)
+        return title, verdict, arrange(lanes, self._slow), seconds
 
     def __repr__(self) -> str:
         return as_text(*self._parts())

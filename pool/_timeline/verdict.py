@@ -122,7 +122,9 @@ def _acquit(lanes: Sequence[Lane], seconds: float) -> list[str]:
     return lines
 
 
-def judge(lanes: Sequence[Lane], stragglers: Sequence[Lane], seconds: float) -> list[str]:
+def judge(
+    lanes: Sequence[Lane], stragglers: Sequence[Lane], seconds: float, *, mpi: bool
+) -> list[str]:
     """Sentences, of which the first is the headline."""
     lines = _accuse(stragglers, lanes) if stragglers else []
     for outcome, (one, several) in _OUTCOMES.items():
@@ -133,4 +135,6 @@ def judge(lanes: Sequence[Lane], stragglers: Sequence[Lane], seconds: float) -> 
         lines.append(f"Waits inside {unseen} count as compute, and can hide a straggler.")
     if not lines and len(lanes) > 1:
         lines = _acquit(lanes, seconds)
+        if mpi and seconds >= _EXCESS_SECONDS:  # COMM_WORLD or a kept communicator leaves no trace
+            lines.insert(1, "Waits inside your own MPI calls count as compute, and could hide one.")
     return lines

@@ -29,7 +29,7 @@ def record(spells, clock=0.0):
         return made.trace()
 
 
-def timeline(traces, hosts=None, outcomes=(), starts=()):
+def timeline(traces, hosts=None, outcomes=(), starts=(), mpi=False):
     """Requests and answers take 1 ms each way."""
     ranks = range(len(traces))
     history = History("a cell", dict(zip(ranks, hosts or "a" * len(traces), strict=True)), {})
@@ -37,7 +37,7 @@ def timeline(traces, hosts=None, outcomes=(), starts=()):
         history.asked[rank] = 50.0
         heard = 50.002 + dict(starts).get(rank, 0) + sum(trace.totals)
         history.answers[rank] = Answer(heard, dict(outcomes).get(rank, "finished"), trace)
-    return Timeline("a cell", *lay_out(history, ()))
+    return Timeline("a cell", *lay_out(history, ()), mpi=mpi)
 
 
 def computing(*seconds):
@@ -101,6 +101,10 @@ def test_workers_that_are_slow_in_turns_are_not_accused():
     turns = [(COMPUTE, 1), (WAITING, 1)]
     shown = timeline([record(turns * 5), record(turns[::-1] * 5)])
     assert "No straggler.\nThe workers waited for 50% of the time" in repr(shown)
+
+
+def test_an_mpi_pool_is_not_cleared_of_waits_that_cannot_be_seen():
+    assert "No straggler.\nWaits inside your own MPI" in repr(timeline(computing(1, 1), mpi=True))
 
 
 def test_an_early_failure_does_not_make_the_others_stragglers():
