@@ -1,6 +1,5 @@
 """What a rule concludes."""
 
-import re
 from collections.abc import Iterable
 from dataclasses import dataclass
 from enum import Enum
@@ -36,11 +35,6 @@ class Finding:
     @property
     def confidence(self) -> str:
         return "confirmed" if self.confirmed else "likely"
-
-
-def plain(fix: str) -> str:
-    """A magic's percent sign already marks it as code."""
-    return re.sub(r"`(%pool [^`]*)`", r"\1", fix)
 
 
 def finding(

@@ -1,46 +1,31 @@
-"""The report for a notebook.
-
-Styles are inline and colours translucent, and text keeps the page's colour. So it follows light
-and dark themes, and still reads where a viewer strips style sheets from a saved notebook.
-"""
+"""The report for a notebook."""
 
 from collections.abc import Iterable
-from html import escape
 
 from pool._doctor.grid import Grid, Mark
-from pool._doctor.stories import Item, Story
-from pool._doctor.text import printable
+from pool._doctor.stories import Story
+from pool._presenting.markup import AMBER, GREEN, GREY, QUIET, RED, page, section, text
 
-_GREEN, _RED, _AMBER, _GREY = "46,160,67", "248,81,73", "210,153,34", "128,128,128"
 _MARKS = {
-    Mark.PASSED: ("✓", "passes", _GREEN),
-    Mark.LOST: ("✗ lost", "lost here", _RED),
-    Mark.FAULTY: ("! error", "fails, but the GPU does not need it", _AMBER),
+    Mark.PASSED: ("✓", "passes", GREEN),
+    Mark.LOST: ("✗ lost", "lost here", RED),
+    Mark.FAULTY: ("! error", "fails, but the GPU does not need it", AMBER),
     Mark.UNKNOWN: ("?", "not known", None),
     Mark.NOT_REACHED: ("", "not reached", None),
 }
-_CELL = f"padding:3px 10px;border:1px solid rgba({_GREY},.35);white-space:nowrap"
-_QUIET = "opacity:.75"
+_CELL = f"padding:3px 10px;border:1px solid rgba({GREY},.35);white-space:nowrap"
 
 
 def as_html(stories: Iterable[Story]) -> str:
-    # Those two classes keep MathJax away from a dollar sign in a path.
-    classes = "pool-doctor tex2jax_ignore mathjax_ignore"
-    return f'<div class="{classes}" style="line-height:1.5">{"".join(map(_story, stories))}</div>'
-
-
-def _text(text: str) -> str:
-    return escape(printable(text))
+    return page(map(_story, stories))
 
 
 def _story(story: Story) -> str:
-    if not story.items and not story.grid:
-        return f"<div>{_text(story.headline)}</div>"
-    parts = [f"<div><b>{_text(story.headline)}</b></div>"]
-    parts += [_table(story.grid)] if story.grid else []
-    parts += map(_item, story.items)
-    parts.append(f'<div style="{_QUIET};font-size:90%">{_text(story.context)}</div>')
-    return f'<div style="margin-bottom:14px">{"".join(parts)}</div>'
+    parts = [_table(story.grid)] if story.grid else []
+    parts += (item.html() for item in story.items)
+    if parts:
+        parts.append(f'<div style="{QUIET};font-size:90%">{text(story.context)}</div>')
+    return section(story.headline, parts)
 
 
 def _table(grid: Grid) -> str:
@@ -50,7 +35,7 @@ def _table(grid: Grid) -> str:
     )
     rows = "".join(
         f'<tr style="background:none"><th scope="row" style="{_CELL};text-align:left">'
-        f'{_text(row.label)} <span style="{_QUIET};font-weight:normal">{_text(row.pci)}</span></th>'
+        f'{text(row.label)} <span style="{QUIET};font-weight:normal">{text(row.pci)}</span></th>'
         f"{''.join(map(_cell, row.marks))}</tr>"
         for row in grid.rows
     )
@@ -66,23 +51,3 @@ def _cell(mark: Mark) -> str:
     tint = f";background:rgba({colour},.25)" if colour else ""
     content = f"<b>{symbol}</b>" if mark is Mark.LOST else symbol
     return f'<td title="{meaning}" style="{_CELL};text-align:center{tint}">{content}</td>'
-
-
-def _item(item: Item) -> str:
-    evidence = "".join(f"<li>{_text(line)}</li>" for line in item.evidence)
-    edge = f"border-left:3px solid rgb({_RED if item.costly else _AMBER})"
-    return (
-        f'<div style="{edge};padding-left:10px;margin:8px 0;overflow-wrap:anywhere">'
-        f"<div><b>{_text(item.subject)}:</b> {_text(item.summary)} "
-        f'<span style="{_QUIET}">({item.confidence}, {item.cause})</span></div>'
-        f'<ul style="margin:2px 0;padding-left:20px">{evidence}</ul>'
-        f"<div><b>Fix:</b> {_with_code(item.fix)}</div></div>"
-    )
-
-
-def _with_code(fix: str) -> str:
-    style = f"background:rgba({_GREY},.2);color:inherit;padding:1px 4px;user-select:all"
-    return "".join(
-        f'<code style="{style}">{_text(part)}</code>' if place % 2 else _text(part)
-        for place, part in enumerate(fix.split("`"))
-    )

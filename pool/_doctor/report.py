@@ -9,10 +9,10 @@ from pool._doctor import saved
 from pool._doctor.case import Case
 from pool._doctor.diagnosis import diagnose
 from pool._doctor.facts import Visit
-from pool._doctor.findings import plain
 from pool._doctor.markup import as_html
 from pool._doctor.stories import tell
 from pool._doctor.text import as_text
+from pool._presenting.words import plain
 
 SCHEMA = 1
 

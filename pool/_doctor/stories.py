@@ -1,26 +1,17 @@
 """Arrange a diagnosis for reading: one story for all the workers that fare alike."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, replace
 
 from pool._doctor.case import Case, name_cards
 from pool._doctor.diagnosis import Diagnosis
 from pool._doctor.findings import Finding
 from pool._doctor.grid import Grid, build_grid, label
+from pool._presenting.items import Item
+from pool._presenting.markup import AMBER, RED
 from pool._ranks import name_ranks, plural
 
 _MOST_HOSTS = 4
-
-
-@dataclass(frozen=True)
-class Item:
-    subject: str
-    cause: str
-    costly: bool
-    summary: str
-    confidence: str
-    fix: str
-    evidence: tuple[str, ...] = field(compare=False)  # it may differ in details between workers
 
 
 @dataclass(frozen=True)
@@ -36,9 +27,8 @@ class Story:
 def tell(diagnosis: Diagnosis) -> list[Story]:
     groups: dict[object, list[Case]] = {}
     for case in diagnosis.workers:
-        groups.setdefault((_predicate(case, False), _deep_check(case), _details(case)), []).append(
-            case
-        )
+        fate = (_predicate(case, False), _deep_check(case), _details(case))
+        groups.setdefault(fate, []).append(case)
     stories = [_story(_subject(cases), cases[0], len(cases) > 1) for cases in groups.values()]
     if notebook := diagnosis.notebook:
         stories = _beside_notebook(stories, notebook, diagnosis.workers)
@@ -54,7 +44,7 @@ def _beside_notebook(stories: list[Story], notebook: Case, workers: list[Case]) 
         remark = ""
     first, *others = stories
     headline = f"{first.headline} {remark}." if remark else first.headline
-    stories = [Story(headline, first.grid, first.items, first.context), *others]
+    stories = [replace(first, headline=headline), *others]
 
     own = _story("This notebook", notebook, False)
     told = {(item.subject, item.cause) for story in stories for item in story.items}
@@ -84,13 +74,13 @@ def _item(found: Finding) -> Item:
     cards = found.cards
     subject = label(cards[0]) if len(cards) == 1 and cards[0].number >= 0 else name_cards(cards)
     return Item(
-        subject[0].upper() + subject[1:] if found.lost_at else "Note",
-        found.cause,
-        found.lost_at is not None,
-        found.summary,
-        found.confidence,
-        found.fix,
-        found.evidence,
+        subject=subject[0].upper() + subject[1:] if found.lost_at else "Note",
+        summary=found.summary,
+        aside=found.confidence,
+        cause=found.cause,
+        colour=RED if found.lost_at else AMBER,
+        fix=found.fix,
+        evidence=found.evidence,
     )
 
 

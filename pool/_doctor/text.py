@@ -2,38 +2,24 @@
 
 from collections.abc import Iterable, Iterator
 
-from pool._doctor.findings import plain
 from pool._doctor.grid import Grid
-from pool._doctor.stories import Item, Story
-
-
-def printable(text: str) -> str:
-    """Facts come from other hosts and from files, so they must not drive the terminal."""
-    return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in text)
+from pool._doctor.stories import Story
+from pool._presenting.words import paragraphs
 
 
 def as_text(stories: Iterable[Story]) -> str:
-    blocks = ["\n".join(map(printable, _lines(story))) for story in stories]
-    return ("\n\n" if any("\n" in block for block in blocks) else "\n").join(blocks)
+    return paragraphs(map(_lines, stories))
 
 
 def _lines(story: Story) -> Iterator[str]:
     yield story.headline
     for item in story.items:
-        yield from _item(item)
+        yield from item.lines()
     if story.grid:
         yield ""
         yield from _table(story.grid)
     if story.context:
         yield f"  {story.context}"
-
-
-def _item(item: Item) -> Iterator[str]:
-    # Never wrapped, so that a fix can be copied in one piece.
-    yield f"  {item.subject}: {item.summary} ({item.confidence}, {item.cause})"
-    for number, line in enumerate(item.evidence):
-        yield f"    {'' if number else 'evidence:':9} {line}"
-    yield f"    fix: {plain(item.fix)}"
 
 
 def _table(grid: Grid) -> Iterator[str]:

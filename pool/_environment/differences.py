@@ -5,11 +5,11 @@ from collections.abc import Iterator, Mapping, Sequence
 
 from pool._config import Options
 from pool._environment.facts import Environment
-from pool._environment.findings import REOPEN, Finding, command, listing, note, open_with, problem
+from pool._environment.findings import REOPEN, Finding, command, note, open_with, problem
 from pool._environment.packages import CORE, NEEDED, release
+from pool._presenting.words import few, listing, size
 from pool._ranks import plural
 
-_MOST_LINES = 8
 # By limit: its name, the flag of `ulimit`, and the size of that command's unit.
 _LIMITS = {
     "memory": ("the job's memory on this host", "", 0),
@@ -61,11 +61,9 @@ def thread_count(env: Environment) -> int:
 
 
 def show_limit(name: str, value: int | None) -> str:
-    from humanfriendly import format_size
-
     if value is None:
         return "unlimited"
-    return f"{value:,}" if _LIMITS[name][2] == 1 else str(format_size(value, binary=True))
+    return f"{value:,}" if _LIMITS[name][2] == 1 else size(value)
 
 
 def _python(worker: Environment, notebook: Environment) -> Iterator[Finding]:
@@ -100,10 +98,9 @@ def _packages(worker: Environment, notebook: Environment) -> Iterator[Finding]:
         steps += [f"install {listing(own)} there from the same source as here"] if own else []
         return f"{' and '.join(steps)}, then {REOPEN}"
 
-    def versions(names: Sequence[str]) -> list[str]:
-        lines = [f"{name} {theirs[name]}; the notebook has {ours[name]}" for name in names]
-        more = len(lines) - _MOST_LINES
-        return lines[:_MOST_LINES] + ([f"and {more} more, in to_dict()"] if more > 0 else [])
+    def versions(names: Sequence[str]) -> tuple[str, ...]:
+        lines = (f"{name} {theirs[name]}; the notebook has {ours[name]}" for name in names)
+        return few(lines, "more, in to_dict()")
 
     # Where only the running version differs, the cure is a restart, which `_stale` says.
     core = core_mismatches(theirs, ours)

@@ -12,11 +12,11 @@ from pool._crew import Crew
 from pool._environment import differences, failures, targets
 from pool._environment.describe import describe, fingerprint, sample_files
 from pool._environment.facts import Environment, Target, Trial
-from pool._environment.findings import listing
 from pool._environment.packages import CORE, requirements
 from pool._environment.report import Entry, EnvironmentReport, Story, stories
 from pool._environment.trial import Attempt, find_libraries, try_target
 from pool._gpu.runner import patience
+from pool._presenting.words import listing
 from pool._ranks import plural
 
 # A first import of a large package from a network disk can take most of this.

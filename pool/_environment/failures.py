@@ -6,9 +6,10 @@ import re
 from collections.abc import Iterator, Sequence
 
 from pool._environment.facts import Need, Target, Trial
-from pool._environment.findings import REOPEN, Finding, command, listing, note, open_with, problem
+from pool._environment.findings import REOPEN, Finding, command, note, open_with, problem
 from pool._environment.packages import CORE, release
 from pool._gpu.runner import TIMEOUT_VARIABLE
+from pool._presenting.words import listing
 
 # Windows' errors are matched by number, because their text is localised. Each has two: the one
 # that a call returns, and the one that a program exits with.

@@ -1,11 +1,9 @@
 """What a rule concludes, and the wording that rules share."""
 
 import shlex
-from collections.abc import Iterable
 from dataclasses import dataclass, field
 
 REOPEN = "close the pool and open it again"
-_MOST_LISTED = 8
 
 
 @dataclass(frozen=True)
@@ -25,13 +23,6 @@ def problem(cause: str, summary: str, *evidence: str, fix: str) -> Finding:
 
 def note(cause: str, summary: str, *evidence: str, fix: str) -> Finding:
     return Finding(cause, summary, fix, False, tuple(dict.fromkeys(filter(None, evidence))))
-
-
-def listing(items: Iterable[str], most: int = _MOST_LISTED) -> str:
-    names = list(dict.fromkeys(items))
-    if len(names) > most:
-        names[most:] = [f"{len(names) - most} more"]
-    return " and ".join(filter(None, [", ".join(names[:-1]), *names[-1:]]))
 
 
 def command(*words: str) -> str:

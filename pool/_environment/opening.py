@@ -7,11 +7,11 @@ from pool._crew import Crew
 from pool._environment.differences import core_mismatches
 from pool._environment.elf import read_complaints
 from pool._environment.failures import MISSING_DLL, SIDE_BY_SIDE
-from pool._environment.findings import listing
 from pool._environment.packages import NEEDED, core_versions
 from pool._environment.report import name_workers
 from pool._errors import PoolWarning
 from pool._output import say
+from pool._presenting.words import listing
 from pool._version import __version__
 
 

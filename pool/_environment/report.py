@@ -3,15 +3,16 @@
 import json
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import asdict, dataclass
-from html import escape
 from typing import Any
 
 from pool._environment.facts import Environment, Target, Trial
-from pool._environment.findings import Finding, listing
+from pool._environment.findings import Finding
+from pool._presenting import markup
+from pool._presenting.items import Item
+from pool._presenting.words import listing, paragraphs
 from pool._ranks import name_ranks
 
 SCHEMA = 1
-_RED, _AMBER, _GREY = "248,81,73", "210,153,34", "128,128,128"
 
 
 @dataclass(frozen=True)
@@ -86,14 +87,10 @@ class EnvironmentReport:
         return dict(json.loads(json.dumps(data)))  # a copy, with lists for tuples
 
     def __repr__(self) -> str:
-        blocks = ["\n".join(map(_printable, _lines(story))) for story in self._stories]
-        return ("\n\n" if any("\n" in block for block in blocks) else "\n").join(blocks)
+        return paragraphs(map(_lines, self._stories))
 
     def _repr_html_(self) -> str:
-        # Inline, translucent styles follow light and dark themes. The classes keep MathJax away.
-        classes = "pool-doctor tex2jax_ignore mathjax_ignore"
-        body = "".join(map(_story_html, self._stories))
-        return f'<div class="{classes}" style="line-height:1.5;overflow-wrap:anywhere">{body}</div>'
+        return markup.page(map(_html, self._stories))
 
 
 def _as_data(entry: Entry) -> dict[str, Any]:
@@ -115,48 +112,24 @@ def _severity(found: Finding) -> str:
     return "Problem" if found.is_problem else "Note"
 
 
-def _printable(text: str) -> str:
-    from pool._doctor.text import printable
-
-    return printable(text)
+def _item(found: Finding) -> Item:
+    return Item(
+        subject=_severity(found),
+        summary=found.summary,
+        cause=found.cause,
+        colour=markup.RED if found.is_problem else markup.AMBER,
+        fix=found.fix,
+        evidence=found.evidence,
+    )
 
 
 def _lines(story: Story) -> Iterator[str]:
     yield story.headline
     yield from (f"  {line}" for line in story.details)
     for found in story.findings:
-        yield f"  {_severity(found)}: {found.summary} ({found.cause})"
-        for number, line in enumerate(found.evidence):
-            yield f"    {'' if number else 'evidence:':9} {line}"
-        yield f"    fix: {found.fix}"
+        yield from _item(found).lines()
 
 
-def _html(text: str) -> str:
-    return escape(_printable(text))
-
-
-def _with_code(text: str) -> str:
-    style = f"background:rgba({_GREY},.2);color:inherit;padding:1px 4px;user-select:all"
-    return "".join(
-        f'<code style="{style}">{_html(part)}</code>' if place % 2 else _html(part)
-        for place, part in enumerate(text.split("`"))
-    )
-
-
-def _list_html(lines: Iterable[str]) -> str:
-    items = "".join(f"<li>{_html(line)}</li>" for line in lines)
-    return items and f'<ul style="margin:2px 0;padding-left:20px">{items}</ul>'
-
-
-def _story_html(story: Story) -> str:
-    if not story.findings and not story.details:
-        return f"<div>{_html(story.headline)}</div>"
-    findings = "".join(
-        f'<div style="border-left:3px solid rgb({_RED if found.is_problem else _AMBER});'
-        f'padding-left:10px;margin:8px 0"><div><b>{_severity(found)}:</b> {_html(found.summary)} '
-        f'<span style="opacity:.75">({found.cause})</span></div>{_list_html(found.evidence)}'
-        f"<div><b>Fix:</b> {_with_code(found.fix)}</div></div>"
-        for found in story.findings
-    )
-    headline = f"<div><b>{_html(story.headline)}</b></div>"
-    return f'<div style="margin-bottom:14px">{headline}{_list_html(story.details)}{findings}</div>'
+def _html(story: Story) -> str:
+    items = (_item(found).html() for found in story.findings)
+    return markup.section(story.headline, [markup.bullets(story.details), *items])

@@ -12,8 +12,9 @@ from pool._network import host, layout, slowness, timing
 from pool._network.facts import Pair
 from pool._network.gathering import watch_transfers
 from pool._network.results import Allreduce, Benchmark, PingPong, Survey
-from pool._network.routes import Route, routes_of, size
+from pool._network.routes import Route, routes_of
 from pool._network.slowness import Times
+from pool._presenting.words import size
 
 _LARGEST_ALLOWED = 2**30
 _FLOAT_BYTES = 4

@@ -48,6 +48,9 @@ class Port:
     def active(self) -> bool:
         return self.state == "ACTIVE"
 
+    def __str__(self) -> str:
+        return f"{self.name} ({', '.join(filter(None, [self.state, self.link_layer, self.rate]))})"
+
 
 @dataclass(frozen=True)
 class Host:

@@ -9,7 +9,7 @@ import math
 from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
-from pool._network import markup
+from pool._presenting import markup
 
 _COLOURS = ("#2f81d6", "#d9730d", "#1f9d6b", "#b05cc7", "#d1495b")
 _DASHES = ("none", "7 3", "2 3", "9 3 2 3", "4 4")

@@ -5,12 +5,12 @@ from dataclasses import asdict
 from typing import Any
 
 from pool._comm.mailbox import SMALL_BYTES
-from pool._doctor.findings import plain
-from pool._doctor.text import printable
-from pool._network import markup
 from pool._network.facts import Host, Library, Transport, Visit
-from pool._network.routes import Route, routes_of, size
-from pool._network.rules import Case, Finding, describe_port, diagnose, name_hosts
+from pool._network.routes import Route, routes_of
+from pool._network.rules import Case, Finding, diagnose
+from pool._presenting import markup
+from pool._presenting.items import Item
+from pool._presenting.words import name_hosts, paragraphs, plain, size
 from pool._ranks import name_ranks, plural
 
 SCHEMA = 1
@@ -43,35 +43,48 @@ class NetworkReport:
             "schema": SCHEMA,
             "workers": workers,
             "hosts": [_host_entry(host) for host in visit.hosts.values()],
-            "routes": [route_entry(route) for route in self._routes],
+            "routes": [route.to_dict() for route in self._routes],
             "findings": [_finding_entry(finding) for finding in self._findings],
         }
 
     def __repr__(self) -> str:
-        lines = [_headline(self._visit), *(f"  {line}" for line in _libraries(self._visit))]
-        for route in self._routes:
-            lines += ["", f"  {_title(route)} {_aside(route)}"]
-            lines += _evidence_lines(self._evidence(route))
-        for finding in self._findings:
-            lines += ["", f"  {finding.summary} ({finding.confidence}, {finding.cause})"]
-            # Never wrapped, so that a fix can be copied in one piece.
-            lines += [*_evidence_lines(finding.evidence), f"    next: {plain(finding.fix)}"]
-        for where, interfaces, ports in _inventory(self._visit):
-            lines += ["", f"  {where}", f"    interfaces: {interfaces}", f"    RDMA ports: {ports}"]
-        return "\n".join(map(printable, lines))
+        top = [_headline(self._visit), *(f"  {line}" for line in _libraries(self._visit))]
+        hosts = (
+            [f"  {where}", f"    interfaces: {interfaces}", f"    RDMA ports: {ports}"]
+            for where, interfaces, ports in _inventory(self._visit)
+        )
+        return paragraphs([top, *(item.lines() for item in self._items()), *hosts])
 
     def _repr_html_(self) -> str:
-        parts = [f"<div><b>{markup.text(_headline(self._visit))}</b></div>"]
-        parts += [f"<div>{markup.text(line)}</div>" for line in _libraries(self._visit)]
-        for route in self._routes:
-            colour = markup.GREY if route.transport is Transport.UNKNOWN else markup.GREEN
-            parts.append(markup.item(colour, _title(route), _aside(route), self._evidence(route)))
-        for found in self._findings:
-            colour = markup.RED if found.is_problem else markup.AMBER
-            aside = f"({found.confidence}, {found.cause})"
-            parts.append(markup.item(colour, found.summary, aside, found.evidence, found.fix))
         headers = ["Host", "Interfaces", "RDMA ports"]
-        return markup.page([*parts, markup.table("", headers, _inventory(self._visit), "left")])
+        return markup.page(
+            [
+                markup.line(_headline(self._visit), bold=True),
+                *map(markup.line, _libraries(self._visit)),
+                *(item.html() for item in self._items()),
+                markup.table("", headers, _inventory(self._visit), "left"),
+            ]
+        )
+
+    def _items(self) -> Iterator[Item]:
+        for route in self._routes:
+            pairs = f"{plural(len(route.pairs), 'pair')} on {name_hosts(route.hosts)}"
+            yield Item(
+                summary=_title(route),
+                aside=f"{route.confidence}; {pairs}",
+                colour=markup.GREY if route.transport is Transport.UNKNOWN else markup.GREEN,
+                evidence=self._evidence(route),
+            )
+        for found in self._findings:
+            yield Item(
+                subject="Problem" if found.is_problem else "Note",
+                summary=found.summary,
+                aside=found.confidence,
+                cause=found.cause,
+                colour=markup.RED if found.is_problem else markup.AMBER,
+                fix=found.fix,
+                evidence=found.evidence,
+            )
 
     def _evidence(self, route: Route) -> tuple[str, ...]:
         if route.transport is not Transport.SHARED_MEMORY or self._visit.uses_mpi or route.library:
@@ -106,14 +119,6 @@ def _title(route: Route) -> str:
     return f"{subject}: {route.label}"
 
 
-def _aside(route: Route) -> str:
-    return f"({route.confidence}; {plural(len(route.pairs), 'pair')} on {name_hosts(route.hosts)})"
-
-
-def _evidence_lines(evidence: tuple[str, ...]) -> list[str]:
-    return [f"    {'' if at else 'evidence:':9} {line}" for at, line in enumerate(evidence)]
-
-
 def _inventory(visit: Visit) -> list[tuple[str, str, str]]:
     """Hosts that are equipped alike share a row."""
     groups: dict[tuple[str, str], list[str]] = {}
@@ -127,7 +132,7 @@ def _inventory(visit: Visit) -> list[tuple[str, str, str]]:
         if more := outward[_MOST_INTERFACES:]:
             names.append(f"and {len(more):,} more")
         no_ports = "none" if host.system == "linux" else "not listed on this system"
-        ports = ", ".join(map(describe_port, host.ports)) or no_ports
+        ports = ", ".join(map(str, host.ports)) or no_ports
         groups.setdefault((", ".join(names) or "loopback only", ports), []).append(host.name)
     return [(name_hosts(names), *equipment) for equipment, names in groups.items()]
 
@@ -145,19 +150,6 @@ def _host_entry(host: Host) -> dict[str, Any]:
         ],
         "rdma_ports": [asdict(port) | {"interfaces": list(port.interfaces)} for port in host.ports],
         "settings": dict(host.settings),
-    }
-
-
-def route_entry(route: Route) -> dict[str, Any]:
-    return {
-        "kind": route.kind.name.lower(),
-        "of": route.library or "pool",
-        "transport": route.transport.id,
-        "via": list(route.via),
-        "confidence": route.confidence,
-        "pairs": [list(pair) for pair in route.pairs],
-        "hosts": list(route.hosts),
-        "evidence": list(route.evidence),
     }
 
 

@@ -9,16 +9,14 @@ from typing import Any, NamedTuple
 from tabulate import tabulate
 
 from pool._comm.mailbox import SMALL_BYTES
-from pool._doctor.findings import plain
-from pool._doctor.text import printable
-from pool._network import markup, plot, slowness
+from pool._network import plot, slowness
 from pool._network.facts import Kind, Pair, Transport, Visit
 from pool._network.layout import Hosts, kind_of
-from pool._network.report import route_entry
-from pool._network.routes import Route, size
-from pool._network.rules import name_hosts
+from pool._network.routes import Route
 from pool._network.slowness import Times
 from pool._network.timing import Timing
+from pool._presenting import markup
+from pool._presenting.words import name_hosts, paragraphs, plain, printable, size
 from pool._ranks import plural
 
 SCHEMA = 1
@@ -109,7 +107,7 @@ class Benchmark:
             "library": self._library.version if self._library else None,
             "workers": len(survey.hosts),
             "ping_pong": [
-                route_entry(curve.route) | {"pair": list(curve.pair), "rows": curve.rows()}
+                curve.route.to_dict() | {"pair": list(curve.pair), "rows": curve.rows()}
                 for curve in self._curves
             ],
             "allreduce": self._sums.rows(),
@@ -128,20 +126,14 @@ class Benchmark:
         }
 
     def __repr__(self) -> str:
-        def grid(table: _Grid) -> str:
+        def grid(table: _Grid) -> list[str]:
             rows = [list(map(printable, row)) for row in table.rows]
             cells = tabulate(rows, table.headers, "plain", stralign="right", disable_numparse=True)
-            return f"{printable(table.title)}\n{cells}"
+            return [table.title, *cells.splitlines()]
 
         summary = [self._headline(), *(f"  {line}" for line in self._summary())]
         notes = [self._verdict(), *map(plain, self._notes())]
-        return "\n\n".join(
-            [
-                "\n".join(map(printable, summary)),
-                *map(grid, [*self._grids(), *self._slow_grid()]),
-                "\n".join(map(printable, notes)),
-            ]
-        )
+        return paragraphs([summary, *map(grid, [*self._grids(), *self._slow_grid()]), notes])
 
     def _repr_html_(self) -> str:
         def row(parts: Sequence[str]) -> str:
@@ -150,10 +142,10 @@ class Benchmark:
 
         return markup.page(
             [
-                f"<div><b>{markup.text(self._headline())}</b></div>",
-                *(f"<div>{markup.text(line)}</div>" for line in self._summary()),
+                markup.line(self._headline(), bold=True),
+                *map(markup.line, self._summary()),
                 self._plot(),
-                f"<div><b>{markup.text(self._verdict())}</b></div>",
+                markup.line(self._verdict(), bold=True),
                 *(markup.table(*table, "right") for table in self._slow_grid()),
                 *(f"<div>{markup.with_code(note)}</div>" for note in self._notes()),
                 row([markup.table(*table, "right") for table in self._grids()]),
@@ -206,7 +198,7 @@ class Benchmark:
         rows = [
             [
                 f"{found.pair[0]} and {found.pair[1]}",
-                name_hosts(dict.fromkeys(survey.hosts[rank] for rank in found.pair)),
+                name_hosts(survey.hosts[rank] for rank in found.pair),
                 *(_figure(times.small * 1e6) for times in (found.times, found.usual)),
                 *(_figure(survey.sizes[1] / t.large / 1e6) for t in (found.times, found.usual)),
             ]

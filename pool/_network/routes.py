@@ -7,12 +7,12 @@ they make a transport only likely.
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-
-from humanfriendly import format_size
+from typing import Any
 
 from pool._network import statements
 from pool._network.facts import Host, Kind, Pair, Received, Transfer, Transport, Visit
 from pool._network.statements import Statement
+from pool._presenting.words import size
 
 _MOST = 0.9  # of the volume: the data went this way
 _SOME = 0.1  # an interface or port took a share of it
@@ -39,10 +39,17 @@ class Route:
     def label(self) -> str:
         return f"{self.transport.value} over {', '.join(self.via)}".removesuffix(" over ")
 
-
-def size(count: int) -> str:
-    text: str = format_size(count, binary=True)
-    return text
+    def to_dict(self) -> dict[str, Any]:
+        return {
+            "kind": self.kind.name.lower(),
+            "of": self.library or "pool",
+            "transport": self.transport.id,
+            "via": list(self.via),
+            "confidence": self.confidence,
+            "pairs": [list(pair) for pair in self.pairs],
+            "hosts": list(self.hosts),
+            "evidence": list(self.evidence),
+        }
 
 
 def routes_of(visit: Visit) -> list[Route]:

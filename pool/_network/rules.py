@@ -7,12 +7,12 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 
 from pool._network import statements
-from pool._network.facts import Host, Interface, Kind, Port, Transport, Visit
-from pool._network.routes import Route, size
+from pool._network.facts import Host, Interface, Kind, Transport, Visit
+from pool._network.routes import Route
+from pool._presenting.words import few, name_hosts, size
 from pool._ranks import name_ranks
 
 _ENOUGH_LOCKABLE_BYTES = 2**30
-_MOST_LINES = 8
 _INTERFACE_VARIABLES = {
     "Open MPI": ("OMPI_MCA_btl_tcp_if_include", "UCX_NET_DEVICES"),
     "Intel MPI": ("FI_TCP_IFACE",),
@@ -72,34 +72,16 @@ def diagnose(case: Case) -> list[Finding]:
     return sorted(findings, key=lambda finding: not finding.is_problem)
 
 
-def name_hosts(names: Iterable[str]) -> str:
-    listed = list(names)
-    if len(listed) > 4:
-        return f"{', '.join(listed[:3])} and {len(listed) - 3:,} more hosts"
-    return " and ".join(filter(None, [", ".join(listed[:-1]), *listed[-1:]]))
-
-
-def describe_port(port: Port) -> str:
-    details = ", ".join(filter(None, [port.state, port.link_layer, port.rate]))
-    return f"{port.name} ({details})"
-
-
-def _few(lines: Iterable[str]) -> tuple[str, ...]:
-    kept = tuple(dict.fromkeys(lines))
-    more = len(kept) - _MOST_LINES
-    return kept if more <= 1 else (*kept[:_MOST_LINES], f"and {more:,} more")
-
-
 def _names(hosts: Iterable[Host]) -> tuple[str, ...]:
     return tuple(host.name for host in hosts)
 
 
 def _ports(hosts: Iterable[Host]) -> tuple[str, ...]:
-    return _few(f"{host.name} has {describe_port(port)}" for host in hosts for port in host.ports)
+    return few(f"{host.name} has {port}" for host in hosts for port in host.ports)
 
 
 def _settings(hosts: Iterable[Host]) -> tuple[str, ...]:
-    return _few(f"{key}={value} is set" for host in hosts for key, value in host.settings.items())
+    return few(f"{key}={value} is set" for host in hosts for key, value in host.settings.items())
 
 
 def _one_host(case: Case) -> Iterator[Finding]:
@@ -162,7 +144,7 @@ def _rdma_unused(case: Case) -> Iterator[Finding]:
     yield Finding(
         "rdma-unused",
         f"An active RDMA port went unused on {name_hosts(able)}",
-        (*_ports(hosts), *_few(evidence), *(_settings(hosts) if case.visit.uses_mpi else ())),
+        (*_ports(hosts), *few(evidence), *(_settings(hosts) if case.visit.uses_mpi else ())),
         fix,
         tuple(able),
         confirmed=all(route.confirmed for route in routes),
@@ -186,7 +168,7 @@ def _rdma_port_idle(case: Case) -> Iterator[Finding]:
         yield Finding(
             "rdma-port-idle",
             f"RDMA is in use, but another active port went unused on {name_hosts(names)}",
-            _few(f"{name} has {describe_port(port)}, which carried none" for name, port in idle),
+            few(f"{name} has {port}, which carried none" for name, port in idle),
             "nothing, if that port serves storage, or other workers nearer to it. To choose "
             f"it: {case.reopen(choice)}",
             names,
@@ -242,7 +224,7 @@ def _locked_memory(case: Case) -> Iterator[Finding]:
         yield Finding(
             "locked-memory",
             f"The limit on locked memory is too low for RDMA on {name_hosts(limits)}",
-            _few(f"ulimit -l on {name} is {size(limit)}" for name, limit in limits.items()),
+            few(f"ulimit -l on {name} is {size(limit)}" for name, limit in limits.items()),
             "add `ulimit -l unlimited` to the pool's setup. If that is refused, ask your "
             "administrator to lift the limit for jobs",
             tuple(limits),
@@ -304,7 +286,7 @@ def _no_shared_memory(case: Case) -> Iterator[Finding]:
     yield Finding(
         "no-shared-memory",
         f"Workers on the same host do not share memory on {name_hosts(_names(hosts))}",
-        (*_few(f"their data went by {route.label}" for route in routes), *settings),
+        (*few(f"their data went by {route.label}" for route in routes), *settings),
         fix,
         _names(hosts),
         confirmed=all(route.confirmed for route in routes),
@@ -334,7 +316,7 @@ def _libraries_differ(case: Case) -> Iterator[Finding]:
         yield Finding(
             "libraries-differ",
             "The workers loaded different MPI libraries, which can hang or corrupt messages",
-            _few(f"{name_ranks(group)}: {version}" for version, group in ranks.items()),
+            few(f"{name_ranks(group)}: {version}" for version, group in ranks.items()),
             "load one version on every host with --setup, or name one Python with --python",
             tuple(case.visit.hosts),
         )
@@ -430,7 +412,7 @@ def _side_job(case: Case) -> Iterator[Finding]:
     lines = [line.strip()[:300] for line in job.output.splitlines() if line.strip()]
     for pattern, cause, summary, fix in _FAILURES if job.status != 0 else ():
         if found := [line for line in lines if re.search(pattern, line)]:
-            yield Finding(cause, summary, _few(found), fix, hosts)
+            yield Finding(cause, summary, few(found), fix, hosts)
             return
     if job.vendor == statements.MS_MPI:
         if job.status == 0 and "MPI Connectivity Table" in job.output:

@@ -50,6 +50,7 @@ def test_ip_over_infiniband_moves_the_port_and_is_still_tcp():
     assert "UCX_TLS=tcp,sm is set" in unused["evidence"]
     assert any(line.startswith("ib0 is IP on top of mlx5_0:1") for line in unused["evidence"])
     assert not NetworkReport(facts).ok
+    assert "Problem: An active RDMA port went unused" in repr(NetworkReport(facts))
 
 
 def test_the_workers_own_counters_outrank_a_separate_jobs_report():

@@ -7,7 +7,7 @@ and dark themes, and still reads where a viewer strips style sheets from a saved
 from collections.abc import Iterable, Sequence
 from html import escape
 
-from pool._doctor.text import printable
+from pool._presenting.words import printable
 
 GREEN, RED, AMBER, GREY = "46,160,67", "248,81,73", "210,153,34", "128,128,128"
 QUIET = "opacity:.75"
@@ -19,7 +19,7 @@ def text(words: str) -> str:
 
 def page(parts: Iterable[str]) -> str:
     # Those two classes keep MathJax away from a dollar sign in a path.
-    classes = "pool-network tex2jax_ignore mathjax_ignore"
+    classes = "pool-doctor tex2jax_ignore mathjax_ignore"
     style = "line-height:1.5;overflow-wrap:anywhere"
     return f'<div class="{classes}" style="{style}">{"".join(parts)}</div>'
 
@@ -33,14 +33,20 @@ def with_code(words: str) -> str:
     )
 
 
-def item(colour: str, title: str, aside: str, evidence: Iterable[str], fix: str = "") -> str:
-    lines = "".join(f"<li>{text(line)}</li>" for line in evidence)
-    return (
-        f'<div style="border-left:3px solid rgb({colour});padding-left:10px;margin:8px 0">'
-        f'<div><b>{text(title)}</b> <span style="{QUIET}">{text(aside)}</span></div>'
-        f'<ul style="margin:2px 0;padding-left:20px">{lines}</ul>'
-        f"{f'<div><b>Next:</b> {with_code(fix)}</div>' if fix else ''}</div>"
-    )
+def line(words: str, *, bold: bool = False) -> str:
+    return f"<div><b>{text(words)}</b></div>" if bold else f"<div>{text(words)}</div>"
+
+
+def section(headline: str, parts: Iterable[str]) -> str:
+    """With nothing below it, a headline is one calm line."""
+    if body := "".join(parts):
+        return f'<div style="margin-bottom:14px">{line(headline, bold=True)}{body}</div>'
+    return line(headline)
+
+
+def bullets(lines: Iterable[str]) -> str:
+    items = "".join(f"<li>{text(words)}</li>" for words in lines)
+    return items and f'<ul style="margin:2px 0;padding-left:20px">{items}</ul>'
 
 
 def table(caption: str, headers: Sequence[str], rows: Iterable[Sequence[str]], align: str) -> str:
