@@ -2,7 +2,7 @@
 
 host, transfers, side_jobs   gather facts; `gathering` drives them, on the pairs of `layout`
 statements                   read what an MPI library says of itself
-routes, rules                turn facts into transports and findings, and touch nothing else
+routes, case, rules          turn facts into transports and findings, and touch nothing else
 timing, benchmark, slowness  `%pool bench`: on the workers, in the notebook, and its verdict
 report, results, plot        present them
 

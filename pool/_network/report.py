@@ -5,9 +5,11 @@ from dataclasses import asdict
 from typing import Any
 
 from pool._comm.mailbox import SMALL_BYTES
+from pool._network.case import Case
 from pool._network.facts import Host, Library, Transport, Visit
+from pool._network.findings import Finding
 from pool._network.routes import Route, routes_of
-from pool._network.rules import Case, Finding, diagnose
+from pool._network.rules import diagnose
 from pool._presenting import markup
 from pool._presenting.items import Item
 from pool._presenting.words import name_hosts, paragraphs, plain, size
@@ -28,7 +30,7 @@ class NetworkReport:
 
     @property
     def ok(self) -> bool:
-        """Whether every finding is only a remark."""
+        """Whether every finding is only a note."""
         return not any(finding.is_problem for finding in self._findings)
 
     def to_dict(self) -> dict[str, Any]:
