@@ -4,7 +4,8 @@ describe, packages          read a process's own facts
 targets, trial, child       try a module, library or program in a child process
 elf, pe                     ask Linux's and Windows' loaders what is missing
 differences, failures       turn facts into findings, and touch nothing else
-examine, report, opening    gather from a pool, and present
+examine, opening            gather from a pool
+stories, report             group the workers that fare alike, and present them
 """
 
 from pool._environment.examine import examine, examine_here

@@ -9,19 +9,17 @@ from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
 from pool._crew import Crew
-from pool._environment import differences, failures, targets
+from pool._environment import differences, failures, stories, targets
 from pool._environment.describe import describe, fingerprint, sample_files
 from pool._environment.facts import Environment, Target, Trial
-from pool._environment.packages import CORE, requirements
-from pool._environment.report import Entry, EnvironmentReport, Story, stories
+from pool._environment.packages import requirements
+from pool._environment.report import EnvironmentReport
+from pool._environment.stories import Entry
 from pool._environment.trial import Attempt, find_libraries, try_target
 from pool._gpu.runner import patience
-from pool._presenting.words import listing
-from pool._ranks import plural
 
 # A first import of a large package from a network disk can take most of this.
 _TRIAL_SECONDS = 60
-_VERBS = {"module": "imported", "library": "loaded", "program": "started"}
 
 
 def examine(crew: Crew, target: str | None = None) -> EnvironmentReport:
@@ -41,14 +39,12 @@ def examine_here(target: str | None = None) -> EnvironmentReport:
     if target is None:
         own = describe()
         entry = Entry(host, (), own, tuple(differences.inspect(own)))
-        story = Story(f"This process on {host}:", entry.findings, _details(own))
-        return EnvironmentReport([story], [entry])
+        return EnvironmentReport([stories.of_this_process(entry, None)], [entry])
     readings = targets.readings(target)
     chosen = targets.choose(readings, targets.which_exist(readings))
     trial = _with_nearby(try_target(chosen, patience(_TRIAL_SECONDS)), ())
     entry = Entry(host, (), trial, tuple(failures.diagnose(chosen, trial, None)))
-    story = Story(f"This process on {host}{_verdict(chosen, entry)}", entry.findings)
-    return EnvironmentReport([story], [entry], target=chosen)
+    return EnvironmentReport([stories.of_this_process(entry, chosen)], [entry], target=chosen)
 
 
 def _compare(crew: Crew, groups: list[list[int]]) -> EnvironmentReport:
@@ -81,45 +77,11 @@ def _compare(crew: Crew, groups: list[list[int]]) -> EnvironmentReport:
             entries.append(Entry(host, tuple(same), facts, tuple(findings)))
 
     notebook = Entry(socket.gethostname(), (), own, tuple(differences.inspect(own)))
-    told = stories(entries, _likeness)
-    if notebook.findings:
-        told += stories([notebook], lambda _: ":")
-    return EnvironmentReport(told, entries, notebook)
-
-
-def _likeness(entry: Entry) -> str:
-    facts = entry.facts
-    assert isinstance(facts, Environment)
-    if entry.findings:
-        return f": {plural(len(entry.findings), 'difference')} from this notebook."
-    threads = plural(differences.thread_count(facts), "thread")
-    return (
-        f": the same Python {facts.python}, {plural(len(facts.packages), 'package')} and folder as "
-        f"this notebook, no lower limits, and {threads} each."
-    )
-
-
-def _details(own: Environment) -> tuple[str, ...]:
-    versions = own.packages | own.loaded
-    core = ", ".join(f"{name} {versions[name]}" for name in CORE if name in versions)
-    settings = ", ".join(f"{name}={value}" for name, value in own.threads.items())
-    limits = [
-        f"{name.replace('_', ' ')} {differences.show_limit(name, value)}"
-        for name, value in own.limits.items()
-        if value is not None
-    ]
-    return (
-        f"Python {own.python} at {own.executable}",
-        f"System: {own.system}" + (f", glibc {own.glibc}" if own.glibc else ""),
-        f"{plural(len(own.packages), 'package')}, with {core}",
-        f"Folder: {own.folder or 'deleted'}" + ("" if own.writable else " (read-only)"),
-        f"CPUs: {len(own.cpus)} of {own.host_cpus}; {settings or 'no thread variable is set'}",
-        f"Limits: {listing(limits, len(limits)) or 'none'}",
-    )
+    return EnvironmentReport(stories.of_comparison(entries, notebook), entries, notebook)
 
 
 def _try(crew: Crew, groups: list[list[int]], readings: list[Target]) -> EnvironmentReport:
-    leaders = [group[0] for group in groups]
+    hosts, leaders = crew.hosts, [group[0] for group in groups]
     existing = [
         targets.which_exist(readings),
         *crew.call(targets.which_exist, (readings,), leaders),
@@ -141,14 +103,12 @@ def _try(crew: Crew, groups: list[list[int]], readings: list[Target]) -> Environ
     if modules := {trial.missing_module for trial in trials} - {""}:
         own = replace(own, requirements=requirements(modules))
     entries = [
-        Entry(
-            crew.facts[group[0]]["host"], tuple(group), t, tuple(failures.diagnose(target, t, own))
-        )
+        Entry(hosts[group[0]], tuple(group), t, tuple(failures.diagnose(target, t, own)))
         for group, t in zip(groups, trials, strict=True)
     ]
     own = _with_nearby(own, hints)
     notebook = Entry(socket.gethostname(), (), own, tuple(failures.diagnose(target, own, None)))
-    told = stories([*entries, notebook], lambda entry: _verdict(target, entry))
+    told = stories.of_trials(target, [*entries, notebook])
     return EnvironmentReport(told, entries, notebook, target)
 
 
@@ -158,11 +118,3 @@ def _missing(trials: Sequence[Trial]) -> list[str]:
 
 def _with_nearby(trial: Trial, hints: Iterable[str]) -> Trial:
     return replace(trial, nearby=find_libraries(_missing([trial]), hints))
-
-
-def _verdict(target: Target, entry: Entry) -> str:
-    assert isinstance(entry.facts, Trial)
-    if any(found.is_problem for found in entry.findings):
-        return f": {target.name} fails."
-    name = " ".join(filter(None, [target.name, entry.facts.version]))
-    return f": the {target.kind} {name} can be {_VERBS[target.kind]}."

@@ -6,9 +6,9 @@ import sys
 from pool._crew import Crew
 from pool._environment.differences import core_mismatches
 from pool._environment.elf import read_complaints
-from pool._environment.failures import MISSING_DLL, SIDE_BY_SIDE
+from pool._environment.failures.evidence import MISSING_DLL, SIDE_BY_SIDE
 from pool._environment.packages import NEEDED, core_versions
-from pool._environment.report import name_workers
+from pool._environment.stories import name_workers
 from pool._errors import PoolWarning
 from pool._output import say
 from pool._presenting.words import listing

@@ -1,58 +1,18 @@
 """The environment doctor's answer, as text, HTML and data."""
 
 import json
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import asdict, dataclass
+from collections.abc import Iterator, Sequence
+from dataclasses import asdict
 from typing import Any
 
-from pool._environment.facts import Environment, Target, Trial
+from pool._environment.facts import Target
 from pool._environment.findings import Finding
+from pool._environment.stories import Entry, Story
 from pool._presenting import markup
 from pool._presenting.items import Item
-from pool._presenting.words import listing, paragraphs
-from pool._ranks import name_ranks
+from pool._presenting.words import paragraphs
 
 SCHEMA = 1
-
-
-@dataclass(frozen=True)
-class Entry:
-    """Processes of one host that have the same facts. The notebook's has no ranks."""
-
-    host: str
-    ranks: tuple[int, ...]
-    facts: Environment | Trial
-    findings: tuple[Finding, ...]
-
-
-@dataclass(frozen=True)
-class Story:
-    headline: str
-    findings: tuple[Finding, ...] = ()
-    details: tuple[str, ...] = ()
-
-
-def stories(entries: Iterable[Entry], says: Callable[[Entry], str]) -> list[Story]:
-    """One story for all who fare alike, the worst first. `says` gives what follows their names."""
-    groups: dict[tuple[str, tuple[Finding, ...]], list[Entry]] = {}
-    for entry in entries:
-        findings = tuple(sorted(entry.findings, key=lambda found: not found.is_problem))
-        groups.setdefault((says(entry), findings), []).append(entry)
-    told = [Story(f"{_subject(group)}{words}", found) for (words, found), group in groups.items()]
-    return sorted(told, key=lambda story: not any(f.is_problem for f in story.findings))
-
-
-def name_workers(ranks: Iterable[int], hosts: Iterable[str]) -> str:
-    return f"{name_ranks(ranks, 'Worker')} on {listing(hosts)}"
-
-
-def _subject(group: Sequence[Entry]) -> str:
-    workers = [entry for entry in group if entry.ranks]
-    if not workers:
-        return f"This notebook, on {group[0].host}"
-    ranks = (rank for entry in workers for rank in entry.ranks)
-    names = name_workers(ranks, (entry.host for entry in workers))
-    return names if len(workers) == len(group) else f"{names}, and this notebook"
 
 
 class EnvironmentReport:
