@@ -4,11 +4,9 @@ import contextlib
 import ctypes
 import difflib
 import getpass
-import hashlib
 import os
 import platform
 import re
-import socket
 import sys
 import threading
 from pathlib import Path
@@ -23,6 +21,7 @@ from pool._gpu.discovery import remembered_gpus
 from pool._gpu.probes import Nonsense, mapped_library
 from pool._gpu.probes.bus import list_folder, read_text
 from pool._gpu.probes.cuda import LIBRARY, CudaError, Driver
+from pool._machine import machine_id, soft_limit
 
 # Facts are saved and sent around, so no other variable's value is ever read into them.
 _VARIABLES = (
@@ -47,9 +46,8 @@ def describe() -> tuple[Surroundings, Process]:
 
 
 def surroundings() -> Surroundings:
-    identity = read_text("/proc/sys/kernel/random/boot_id") or socket.gethostname()
     common = Surroundings(
-        machine=hashlib.sha256(identity.encode()).hexdigest()[:12],
+        machine=machine_id(),
         platform=sys.platform,
         python=sys.executable,
         env={name: os.environ[name] for name in _VARIABLES if name in os.environ},
@@ -58,9 +56,6 @@ def surroundings() -> Surroundings:
     )
     if sys.platform != "linux":
         return common
-    import resource
-
-    limit = resource.getrlimit(resource.RLIMIT_AS)[0]
     return msgspec.structs.replace(
         common,
         cgroup=_cgroup(),
@@ -70,7 +65,7 @@ def surroundings() -> Surroundings:
         wsl="microsoft" in platform.release().lower(),
         uid=os.geteuid(),
         groups=tuple(sorted({os.getegid(), *os.getgroups()})),
-        memory_limit=None if limit == resource.RLIM_INFINITY else limit,
+        memory_limit=soft_limit("RLIMIT_AS"),
     )
 
 

@@ -16,6 +16,7 @@ import psutil
 from pool._environment import packages
 from pool._environment.facts import Environment
 from pool._limits import cgroup_limit
+from pool._machine import soft_limit, usable_cpus
 
 THREAD_VARIABLES = (
     "OMP_NUM_THREADS",
@@ -59,7 +60,7 @@ def describe(
         writable=os.access(folder, os.W_OK),
         absent_files=tuple(name for name in files if not os.path.lexists(name)),
         threads={name: os.environ[name] for name in THREAD_VARIABLES if name in os.environ},
-        cpus=_cpus(),
+        cpus=tuple(sorted(usable_cpus())),
         host_cpus=os.cpu_count() or 1,
         limits=_limits(),
         encoding=codecs.lookup(locale.getpreferredencoding(False)).name,
@@ -111,19 +112,10 @@ def loader_path() -> str | None:
     return os.environ.get("LD_LIBRARY_PATH")
 
 
-def _cpus() -> tuple[int, ...]:
-    if hasattr(os, "sched_getaffinity"):
-        return tuple(sorted(os.sched_getaffinity(0)))
-    return tuple(range(os.cpu_count() or 1))
-
-
 def _limits() -> dict[str, int | None]:
     if sys.platform == "win32":
         return {}
-    import resource
-
-    soft = {name: resource.getrlimit(getattr(resource, key))[0] for name, key in _LIMITS.items()}
-    limits = {name: None if n == resource.RLIM_INFINITY else n for name, n in soft.items()}
+    limits = {name: soft_limit(key) for name, key in _LIMITS.items()}
     memory = cgroup_limit("memory")
     is_a_limit = memory is not None and memory < psutil.virtual_memory().total
     return {"memory": memory if is_a_limit else None, **limits}

@@ -8,7 +8,8 @@ from humanfriendly import parse_size
 
 from pool._crew import Crew
 from pool._errors import ConfigError
-from pool._network import host, layout, slowness, timing
+from pool._machine import usable_cpus
+from pool._network import layout, slowness, timing
 from pool._network.facts import Pair
 from pool._network.gathering import watch_transfers
 from pool._network.results import Allreduce, Benchmark, PingPong, Survey
@@ -77,7 +78,7 @@ def _commonest(routes: list[Route]) -> list[Route]:
 
 
 def _room() -> tuple[set[int], int]:
-    return host.cores(), psutil.virtual_memory().available
+    return usable_cpus(), psutil.virtual_memory().available
 
 
 def _check_room(crew: Crew, largest: int) -> dict[str, tuple[int, int]]:

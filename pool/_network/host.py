@@ -12,6 +12,7 @@ from typing import NamedTuple
 
 import psutil
 
+from pool._machine import machine_id, soft_limit
 from pool._network.facts import Host, Interface, Port, Received
 
 RDMA_DEVICES = Path("/sys/class/infiniband")
@@ -33,19 +34,13 @@ SETTINGS = (
 def describe(name: str) -> Host:
     return Host(
         name=name,
-        machine=_read(Path("/proc/sys/kernel/random/boot_id")) or socket.gethostname(),
+        machine=machine_id(),
         system=sys.platform,
         interfaces=interfaces(),
         ports=rdma_ports(),
-        lockable_bytes=_lockable_bytes(),
+        lockable_bytes=soft_limit("RLIMIT_MEMLOCK"),
         settings={key: os.environ[key] for key in SETTINGS if key in os.environ},
     )
-
-
-def cores() -> set[int]:
-    if sys.platform == "linux":
-        return os.sched_getaffinity(0)
-    return set(range(os.cpu_count() or 1))
 
 
 def _read(path: Path) -> str:
@@ -54,15 +49,6 @@ def _read(path: Path) -> str:
         return path.read_text(errors="replace").strip()
     except OSError:
         return ""
-
-
-def _lockable_bytes() -> int | None:
-    if sys.platform == "win32":
-        return None
-    import resource
-
-    soft = resource.getrlimit(resource.RLIMIT_MEMLOCK)[0]
-    return None if soft == resource.RLIM_INFINITY else soft
 
 
 def interfaces() -> tuple[Interface, ...]:

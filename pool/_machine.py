@@ -1,0 +1,32 @@
+"""What a process can read about its machine, on any system."""
+
+import hashlib
+import os
+import socket
+import sys
+from pathlib import Path
+
+
+def machine_id() -> str:
+    """Equal for hosts that share a kernel, such as containers. It is safe to put in a report."""
+    try:
+        identity = Path("/proc/sys/kernel/random/boot_id").read_text().strip()
+    except OSError:
+        identity = ""
+    return hashlib.sha256((identity or socket.gethostname()).encode()).hexdigest()[:12]
+
+
+def usable_cpus() -> set[int]:
+    if hasattr(os, "sched_getaffinity"):
+        return os.sched_getaffinity(0)
+    return set(range(os.cpu_count() or 1))
+
+
+def soft_limit(name: str) -> int | None:
+    """Such as that of "RLIMIT_AS". None is no limit, as always on Windows."""
+    if sys.platform == "win32":
+        return None
+    import resource
+
+    soft, _ = resource.getrlimit(getattr(resource, name))
+    return None if soft == resource.RLIM_INFINITY else soft
