@@ -5,6 +5,8 @@ from dataclasses import dataclass, field
 
 from pool._doctor.facts import BusDevice, Cuda, DeviceFile, DriverEntry, Facts, NvmlDevice
 
+NVIDIA_DRIVERS = ("nvidia", "nvlddmkm")
+
 
 @dataclass(eq=False)
 class Card:
@@ -94,7 +96,7 @@ def _place_failed_handles(cards: list[Card], failed: list[NvmlDevice]) -> None:
     """NVML names no GPU whose handle fails. It is one that NVML can reach and has not described."""
 
     def hidden_from_nvml(card: Card) -> bool:
-        unbound = card.bus is not None and card.bus.driver not in ("nvidia", "nvlddmkm")
+        unbound = card.bus is not None and card.bus.driver not in NVIDIA_DRIVERS
         return unbound or card.file_error in ("EPERM", "ENOENT")
 
     candidates = sorted((card for card in cards if not card.nvml), key=hidden_from_nvml)

@@ -67,12 +67,25 @@ class Case:
         """Those that removing the mask does not bring back."""
         return self.missing_where(lambda card: card not in self.unmasked)
 
+    def missing_from_pool_mask(self) -> list[Card]:
+        """Those that the pool had to give, and did not give to this worker."""
+        mask = self.process.mask or ""
+        return self.missing_where(
+            lambda card: card in self.under_outer_mask and not any(u in mask for u in card.uuids)
+        )
+
     def restored_by(self, name: ExperimentName) -> list[Card]:
         experiment = self.survey.experiments.get(name)
         return self.cards_in(experiment.cuda if experiment else None)
 
     def device_file(self, name: str) -> DeviceFile | None:
         return next((f for f in self.survey.kernel.files if f.path == f"/dev/{name}"), None)
+
+    @property
+    def nearby_notebook(self) -> "Case | None":
+        """The notebook's case, if it runs on this machine."""
+        notebook = self.notebook
+        return notebook if notebook and notebook.place.machine == self.place.machine else None
 
     @property
     def service(self) -> str | None:

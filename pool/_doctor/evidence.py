@@ -4,7 +4,7 @@ from collections.abc import Iterable
 
 from pool._doctor.cards import Card
 from pool._doctor.case import Case, name_cards
-from pool._doctor.facts import Cuda, ExperimentName
+from pool._doctor.facts import MPS_ERRORS, Cuda, ExperimentName
 from pool._ranks import plural
 
 _CUDA_CODES = {
@@ -19,7 +19,7 @@ _CUDA_CODES = {
     802: "system not ready",
     803: "driver mismatch",
     804: "forward compatibility unsupported",
-    **dict.fromkeys(range(805, 811), "MPS failure"),
+    **dict.fromkeys(MPS_ERRORS, "MPS failure"),
     999: "unknown error",
 }
 _NVML_CODES = {
@@ -35,6 +35,10 @@ _NVML_CODES = {
     28: "no GPUs",
     999: "unknown error",
 }
+
+
+def cuda_release(version: int) -> str:
+    return f"{version // 1000}.{version % 1000 // 10}"
 
 
 def cuda_error(code: int) -> str:

@@ -119,10 +119,11 @@ def _facts_here(deep: bool) -> Facts:
 
 def _gather(call: Call, hosts: Mapping[int, str], deep: bool) -> list[Facts]:
     ranks = sorted(hosts)
-    places, processes = zip(*call(process.describe, (), ranks), strict=True)
-    described: dict[int, Process] = dict(zip(ranks, processes, strict=True))
+    places: dict[int, Surroundings] = {}
+    described: dict[int, Process] = {}
     groups: dict[bytes, list[int]] = defaultdict(list)
-    for rank, place in zip(ranks, places, strict=True):
+    for rank, (place, own) in zip(ranks, call(process.describe, (), ranks), strict=True):
+        places[rank], described[rank] = place, own
         groups[_key(place)].append(rank)
 
     masks = {key: [_probed_mask(described[r]) for r in group] for key, group in groups.items()}
@@ -134,7 +135,7 @@ def _gather(call: Call, hosts: Mapping[int, str], deep: bool) -> list[Facts]:
             facts[rank] = Facts(
                 rank=rank,
                 host=hosts[rank],
-                surroundings=places[ranks.index(rank)],
+                surroundings=places[rank],
                 process=described[rank],
                 survey=found,
                 cuda=_in_own_order(lists[_probed_mask(described[rank])], described[rank]),

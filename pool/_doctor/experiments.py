@@ -5,7 +5,7 @@ import sys
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from pool._doctor.facts import ExperimentName, Survey
+from pool._doctor.facts import MPS_ERRORS, ExperimentName, Survey
 from pool._gpu.device import MASK
 from pool._gpu.runner import Request
 
@@ -40,7 +40,7 @@ def plan(survey: Survey, hints: Sequence[str]) -> dict[ExperimentName, Trial]:
     trials: dict[ExperimentName, Trial] = {}
     if not cuda.listed and not cuda.hung and (path := _other_path(survey, hints)) is not None:
         trials["other-library"] = Trial(Request("cuda", env={MASK: None, _PATH: path}), path)
-    mps_involved = survey.mps_pipes or cuda.code in range(805, 811)
+    mps_involved = survey.mps_pipes or cuda.code in MPS_ERRORS
     if mps_involved and len(cuda.listed) < max(len(gpus), 1):
         trials["no-mps"] = Trial(Request("cuda", env={MASK: None, _PIPES: os.devnull}))
     if cuda.code == 2:

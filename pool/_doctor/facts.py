@@ -4,6 +4,8 @@ from typing import Literal
 
 from msgspec import Struct
 
+MPS_ERRORS = range(805, 811)  # of CUDA's codes
+
 
 class Record(Struct, kw_only=True, frozen=True, omit_defaults=True, forbid_unknown_fields=True):
     pass

@@ -22,12 +22,20 @@ _SLURM_BINDINGS = (
 )
 _SLURM_GRANTS = ("SLURM_GPUS_ON_NODE", "SLURM_JOB_GPUS", "SLURM_STEP_GPUS")
 _CONDOR_GRANT = "_CONDOR_AssignedGPUs"
+# How an HPC Pack job asks for a user's session.
+SESSION_VARIABLES = (
+    "HPC_CREATECONSOLE",
+    "HPC_ATTACHTOSESSION",
+    "HPC_ATTACHTOCONSOLE",
+    "HPC_SESSIONCONSOLE",
+)
 JOB_VARIABLES = (
     *(name for markers, _ in _SCHEDULERS.values() for name in markers),
     *_SLURM_GRANTS,
     *_SLURM_BINDINGS,
     _CONDOR_GRANT,
     "CCP_GPUIDS",
+    *SESSION_VARIABLES,
 )
 
 

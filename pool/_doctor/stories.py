@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 
 from pool._doctor.case import Case, name_cards
 from pool._doctor.diagnosis import Diagnosis
+from pool._doctor.evidence import cuda_release
 from pool._doctor.findings import Finding
 from pool._doctor.grid import Grid, build_grid, label
 from pool._presenting.items import Item
@@ -135,7 +136,7 @@ def _context(case: Case) -> str:
     parts = [
         f"Runs in {_join(hosts) or 'a login session'}",
         driver and f"driver {driver}",
-        version and f"CUDA {version // 1000}.{version % 1000 // 10}",
+        version and f"CUDA {cuda_release(version)}",
         _join(models),
         devices and f"OpenCL lists {_join(devices)}",
         *(

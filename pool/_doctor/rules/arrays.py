@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from pool._doctor.advice import ask_admin, restart
 from pool._doctor.case import Case
-from pool._doctor.evidence import nvml_says
+from pool._doctor.evidence import cuda_release, nvml_says
 from pool._doctor.facts import ArrayLibrary
 from pool._doctor.findings import Finding, Layer, finding
 from pool._gpu.device import MASK
@@ -30,7 +30,7 @@ def cupy_fails(case: Case) -> Iterator[Finding]:
     if not cupy or not cupy.expected or not cards or not (cupy.error or crashed):
         return
     supported = case.facts.cuda.version or 0
-    driver = f"the driver runs CUDA up to {supported // 1000}.{supported % 1000 // 10}"
+    driver = f"the driver runs CUDA up to {cuda_release(supported)}"
     said = f"CuPy gives {cupy.error}" if cupy.error else f"CuPy {cupy.trouble}"
     installed = f"installed: {', '.join(cupy.packages)}" if cupy.packages else None
     built_for = [int(major) for major in re.findall(r"cuda(\d\d)x", " ".join(cupy.packages))]

@@ -3,12 +3,10 @@
 from collections.abc import Iterator
 
 from pool._doctor.advice import ask_admin, reopen
-from pool._doctor.cards import Card
+from pool._doctor.cards import NVIDIA_DRIVERS, Card
 from pool._doctor.case import Case
 from pool._doctor.evidence import cuda_says, files_say, handles_say, nvml_says
 from pool._doctor.findings import Finding, Layer, finding
-
-_NVIDIA_DRIVERS = ("nvidia", "nvlddmkm")
 
 
 def no_gpu(case: Case) -> Iterator[Finding]:
@@ -36,7 +34,7 @@ def _bound_to(card: Card) -> str | None:
 
 
 def other_driver(case: Case) -> Iterator[Finding]:
-    for driver in sorted({_bound_to(card) or "" for card in case.missing} - {"", *_NVIDIA_DRIVERS}):
+    for driver in sorted({_bound_to(card) or "" for card in case.missing} - {"", *NVIDIA_DRIVERS}):
         cards = [card for card in case.missing if _bound_to(card) == driver]
         problem = f"the kernel gave it to {driver}, not to NVIDIA's driver"
         request = "bind it to NVIDIA's driver"

@@ -14,10 +14,7 @@ from pool._ranks import plural
 def pool_share(case: Case) -> Iterator[Finding]:
     if not case.pool_chose_mask:
         return
-    mask = case.process.mask or ""
-    cards = case.missing_where(
-        lambda card: card in case.under_outer_mask and not any(u in mask for u in card.uuids)
-    )
+    cards = case.missing_from_pool_mask()
     others = {card.id for other in case.neighbours for card in other.visible}
     taken = [card for card in cards if card.id in others]
     share = plural(len(case.visible), "GPU")

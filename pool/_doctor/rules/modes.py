@@ -6,6 +6,7 @@ from pool._doctor.advice import ask_admin, mask_for, one_gpu_each, restart, set_
 from pool._doctor.cards import Card
 from pool._doctor.case import Case
 from pool._doctor.evidence import cuda_error, cuda_says, proof
+from pool._doctor.facts import MPS_ERRORS
 from pool._doctor.findings import Finding, Layer, finding
 from pool._gpu.device import MASK
 from pool._ranks import plural
@@ -17,7 +18,7 @@ def mps(case: Case) -> Iterator[Finding]:
         return
     daemon = pipes and f"an MPS daemon has its pipes in {pipes}"
     cured = proof(case, "no-mps", "with MPS out of the way", cards)
-    if cuda.code in range(805, 811) or (cuda.hung and cured):
+    if cuda.code in MPS_ERRORS or (cuda.hung and cured):
         cause, problem = "mps-unreachable", "CUDA cannot reach this host's MPS server"
         request = "stop the MPS daemon, or say which CUDA_MPS_PIPE_DIRECTORY serves this user"
     elif pipes and cured:
@@ -157,13 +158,12 @@ def _join(pids: tuple[int, ...]) -> str:
 def _busy(
     case: Case, card: Card, pids: tuple[int, ...], refusal: str | None, confirmed: bool
 ) -> Finding:
-    notebook = case.notebook
-    nearby = notebook is not None and notebook.place.machine == case.place.machine
+    notebook = case.nearby_notebook
     worker = next((other for other in case.neighbours if other.process.pid in pids), None)
     if worker:
         holder = f"worker {worker.facts.rank}"
         fix = one_gpu_each(case)
-    elif notebook and nearby and notebook.process.pid in pids:
+    elif notebook and notebook.process.pid in pids:
         holder = "this notebook"
         fix = "restart the kernel, and leave this GPU to the workers"
     else:

@@ -53,10 +53,7 @@ def counted_too_early(case: Case) -> Iterator[Finding]:
     """GPUs are counted once. One that was slow or broken at that moment stays left out."""
     cards = case.usable if case.process.counted_none else []
     if case.pool and case.pool.gpus_per_worker is None and case.pool_chose_mask:
-        mask = case.process.mask or ""
-        cards = case.missing_where(
-            lambda card: card in case.under_outer_mask and not any(u in mask for u in card.uuids)
-        )
+        cards = case.missing_from_pool_mask()
     if cards:
         yield finding(
             "count-out-of-date",

@@ -43,15 +43,14 @@ def out_of_memory(case: Case) -> Iterator[Finding]:
     if cuda.code != 2 or case.visible or not (cards := case.missing_from_cuda()):
         return
     cured = limit and proof(case, "no-memory-limit", "with that limit lifted", cards)
-    if not limit:
+    if case.job:
+        more = "virtual memory, or for no limit on it" if limit else "memory, or for fewer GPUs"
+        fix = f"ask {case.job.scheduler} for more {more}"
+    elif not limit:
         fix = f"let CUDA start on fewer GPUs: {set_variable(case, MASK, '0')}"
-    elif case.job:
-        fix = f"ask {case.job.scheduler} for more virtual memory, or for no limit on it"
     else:
         fix = "run `ulimit -v unlimited` before Python starts"
         fix += f" (as a setup line), then {reopen(case)}" if case.pool else ""
-    if case.job and not limit:
-        fix = f"ask {case.job.scheduler} for more memory, or for fewer GPUs"
     yield finding(
         "init-out-of-memory",
         "CUDA runs out of memory as it starts",

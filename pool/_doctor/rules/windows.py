@@ -11,14 +11,7 @@ from pool._doctor.cards import Card, find
 from pool._doctor.case import Case, name_cards
 from pool._doctor.facts import NvmlDevice, Windows
 from pool._doctor.findings import Finding, Layer, finding
-from pool._doctor.jobs import numbers
-
-_SESSION_VARIABLES = (
-    "HPC_CREATECONSOLE",
-    "HPC_ATTACHTOSESSION",
-    "HPC_ATTACHTOCONSOLE",
-    "HPC_SESSIONCONSOLE",
-)
+from pool._doctor.jobs import SESSION_VARIABLES, numbers
 
 
 def _where(windows: Windows) -> str:
@@ -43,7 +36,7 @@ def _get_a_desktop(case: Case) -> str:
 
 
 def _asked_for(case: Case) -> str | None:
-    asked = [f"{name}={case.env[name]}" for name in _SESSION_VARIABLES if name in case.env]
+    asked = [f"{name}={case.env[name]}" for name in SESSION_VARIABLES if name in case.env]
     if len(asked) > 1:
         return f"the job sets {' and '.join(asked)}, but should set only one"
     if asked and asked[0].lower() == "hpc_attachtosession=try":
@@ -52,10 +45,8 @@ def _asked_for(case: Case) -> str | None:
 
 
 def _seen_from_desktop(case: Case, card: Card) -> Card | None:
-    notebook = case.notebook
-    if not notebook or notebook.place.machine != case.place.machine:
-        return None
-    return find(notebook.unmasked, card.pci, card.uuid)
+    notebook = case.nearby_notebook
+    return find(notebook.unmasked, card.pci, card.uuid) if notebook else None
 
 
 def _details(case: Case, card: Card) -> NvmlDevice | None:
@@ -135,12 +126,7 @@ def direct3d(case: Case) -> Iterator[Finding]:
     failed = {version: api for version, api in case.survey.direct3d.items() if api.works is False}
     if not windows or not failed or not (windows.session == 0 or windows.desktop is False):
         return
-    notebook = case.notebook
-    nearby = (
-        notebook.survey.direct3d
-        if notebook and notebook.place.machine == case.place.machine
-        else {}
-    )
+    nearby = case.nearby_notebook.survey.direct3d if case.nearby_notebook else {}
     proven = all(version in nearby and nearby[version].works for version in failed)
     yield finding(
         "direct3d-no-desktop",

@@ -14,7 +14,7 @@ def probe() -> None:
 
     try:
         _require("nvmlInit")
-        tell(driver=_ask("nvmlSystemGetDriverVersion"))
+        tell(driver=ask("nvmlSystemGetDriverVersion"))
         count = plausible(_require("nvmlDeviceGetCount"))
     except pynvml.NVMLError as error:
         tell(code=error.value)
@@ -38,7 +38,7 @@ def _require(call: str, *arguments: object) -> Any:
     return getattr(pynvml, call)(*arguments)
 
 
-def _ask(call: str, *arguments: object) -> Any:
+def ask(call: str, *arguments: object) -> Any:
     """None for a query that this GPU, driver or operating system does not answer."""
     import pynvml
 
@@ -49,26 +49,26 @@ def _ask(call: str, *arguments: object) -> Any:
 
 
 def _describe(handle: object) -> dict[str, object]:
-    pci = _ask("nvmlDeviceGetPciInfo", handle)
-    mig = bool((_ask("nvmlDeviceGetMigMode", handle) or [0])[0])
-    model, pending_model = _ask("nvmlDeviceGetDriverModel", handle) or (-1, -1)
-    processes = _ask("nvmlDeviceGetComputeRunningProcesses", handle) or []
+    pci = ask("nvmlDeviceGetPciInfo", handle)
+    mig = bool((ask("nvmlDeviceGetMigMode", handle) or [0])[0])
+    model, pending_model = ask("nvmlDeviceGetDriverModel", handle) or (-1, -1)
+    processes = ask("nvmlDeviceGetComputeRunningProcesses", handle) or []
     return {
-        "name": _ask("nvmlDeviceGetName", handle),
+        "name": ask("nvmlDeviceGetName", handle),
         "pci": pci_address(pci.busId) if pci else None,
-        "minor": _ask("nvmlDeviceGetMinorNumber", handle),
-        "mode": _COMPUTE_MODES.get(_ask("nvmlDeviceGetComputeMode", handle)),
+        "minor": ask("nvmlDeviceGetMinorNumber", handle),
+        "mode": _COMPUTE_MODES.get(ask("nvmlDeviceGetComputeMode", handle)),
         "pids": [process.pid for process in processes],
         "mig": mig,
         "instances": _instances(handle) if mig else [],
         "model": _DRIVER_MODELS.get(model),
         "pending_model": _DRIVER_MODELS.get(pending_model),
-        "display": bool(_ask("nvmlDeviceGetDisplayActive", handle)),
+        "display": bool(ask("nvmlDeviceGetDisplayActive", handle)),
     }
 
 
 def _instances(handle: object) -> list[str]:
-    slots = range(plausible(_ask("nvmlDeviceGetMaxMigDeviceCount", handle) or 0))
-    handles = [_ask("nvmlDeviceGetMigDeviceHandleByIndex", handle, slot) for slot in slots]
-    uuids = [_ask("nvmlDeviceGetUUID", instance) for instance in handles if instance]
+    slots = range(plausible(ask("nvmlDeviceGetMaxMigDeviceCount", handle) or 0))
+    handles = [ask("nvmlDeviceGetMigDeviceHandleByIndex", handle, slot) for slot in slots]
+    uuids = [ask("nvmlDeviceGetUUID", instance) for instance in handles if instance]
     return [uuid for uuid in uuids if uuid]
