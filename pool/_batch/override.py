@@ -41,7 +41,7 @@ def overridden(
     if wish.options.scheduler == "local" and (profile or "scheduler" in flags):
         dropped = [key for key in checks.given(wish.options, _NOT_LOCAL) if key not in flags]
         if dropped:
-            note = f"The workers are local; not applied: {checks.name_flags(dropped)}."
+            note = checks.note_dropped("The workers are local", dropped)
             return _without(wish, dropped), [note]
     return wish, []
 

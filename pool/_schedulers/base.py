@@ -4,7 +4,10 @@ A job runs one supervisor on each of its nodes. Scheduler objects hold no state 
 process would need: a job's id and its request are enough to ask about it or to cancel it.
 """
 
+import os
+import re
 import time
+import zlib
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass, replace
@@ -29,6 +32,12 @@ class JobRequest:
     once: bool = False  # hold the same resources, but run the command on the first node only
 
     @property
+    def job_name(self) -> str:
+        """Unique to the pool, so that its job or steps can be found without an id."""
+        name = re.sub(r"[^A-Za-z0-9_.-]", "_", self.name)[:40]
+        return f"pool-{name}-{zlib.crc32(os.fsencode(self.folder)):08x}"
+
+    @property
     def log(self) -> Path:
         """Where the job's stdout and stderr go."""
         return self.folder / "job.log"
@@ -50,6 +59,10 @@ class JobStatus:
     reason: str = ""  # why it waits or why it ended, in words for a user
     hopeless: bool = False  # accepted, but it can never start as requested
     seconds_left: float | None = None
+
+    @property
+    def is_waiting(self) -> bool:
+        return self.state in ("queued", "held")
 
 
 @dataclass(frozen=True)

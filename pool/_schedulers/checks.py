@@ -4,8 +4,9 @@ import math
 import os
 import re
 import sys
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
+from shutil import which
 from typing import Any
 
 from pool._config.flags import flag_for
@@ -39,6 +40,11 @@ def without(options: Options, keys: Iterable[str]) -> Options:
 
 def name_flags(keys: Iterable[str]) -> str:
     return ", ".join(map(flag_for, keys))
+
+
+def note_dropped(text: str, keys: Sequence[str]) -> str:
+    """`text` as a sentence that also names the options that were left out, if any were."""
+    return f"{text}; not applied: {name_flags(keys)}." if keys else f"{text}."
 
 
 def refuse(options: Options, who: str, advice: Mapping[str, str]) -> None:
@@ -86,14 +92,32 @@ def refuse_contradictions(options: Options) -> None:
             )
 
 
+def require_leading_flag(arguments: Sequence[str], example: str) -> None:
+    if arguments and not arguments[0].startswith("-"):
+        raise ConfigError(
+            f"scheduler_args must start with a flag, not {arguments[0]!r}. "
+            f"Write it like --scheduler-args='{example}'."
+        )
+
+
+def competing_argument(word: str, key: str) -> ConfigError:
+    return ConfigError(
+        f"{word} in scheduler_args competes with {flag_for(key)}. Use only the latter."
+    )
+
+
+def reserved_argument(word: str) -> ConfigError:
+    return ConfigError(
+        f"{word} in scheduler_args would keep the pool from following its job. Remove it."
+    )
+
+
 def priority_number(options: Options, scale: Scale | None) -> int | None:
     """The scheduler's own number for the priority asked at `open`, if any."""
     return None if options.priority is None or scale is None else scale.number(options.priority)
 
 
 def require_command(command: str, title: str) -> None:
-    from shutil import which
-
     if not which(command):
         raise SchedulerError(
             f"{title}'s {command} is not on this machine's PATH. Start the notebook on the "
@@ -105,8 +129,6 @@ def refuse_missing_python(options: Options) -> None:
     # A setup line may put it on the PATH or mount it, so then only the job can tell.
     if options.python is None or options.setup:
         return
-    from shutil import which
-
     if not which(options.python, path=options.env.get("PATH")):
         problem = "is not a program" if os.path.exists(options.python) else "was not found"
         raise ConfigError(

@@ -1,6 +1,7 @@
-"""Running a scheduler's commands, none of which may hang."""
+"""Running a scheduler's commands, none of which may hang, and reading the times they print."""
 
 import os
+import re
 import shlex
 import signal
 import subprocess
@@ -60,3 +61,12 @@ def run(command: Sequence[str], env: Mapping[str, str], cwd: Path | None = None)
             f"`{shlex.join(command)}` failed with exit code {process.returncode}:\n{output}", output
         )
     return stdout
+
+
+def read_seconds(clock: str) -> float | None:
+    """`[[days-]hours:]minutes:seconds`, or None for UNLIMITED and its like."""
+    match = re.fullmatch(r"(?:(?:(\d+)-)?(\d+):)?(\d+):(\d+)", clock)
+    if not match:
+        return None
+    days, hours, minutes, seconds = (float(part or 0) for part in match.groups())
+    return ((days * 24 + hours) * 60 + minutes) * 60 + seconds

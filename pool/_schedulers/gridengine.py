@@ -13,10 +13,10 @@ from pool._schedulers import checks
 from pool._schedulers.base import JobRequest, JobStatus, Plan
 from pool._schedulers.commands import CommandError
 from pool._schedulers.launch import script_path
-from pool._schedulers.priority import Reading, Scale
+from pool._schedulers.priority import Reading, Scale, after_start
 from pool._schedulers.queues.base import QueueScheduler, option_flags
 from pool._schedulers.queues.script import scheduler_log
-from pool._schedulers.queues.shape import Shape, shape_of
+from pool._schedulers.shape import Shape, shape_of
 
 # Sites name their own resources. h_vmem comes last: CUDA reserves far more than it uses.
 _MEMORY_NAMES = ("m_mem_free", "mem_free", "h_rss", "virtual_free", "h_data", "h_vmem")
@@ -218,8 +218,8 @@ class GridEngineScheduler(QueueScheduler):
 
     def read_priority(self, request: JobRequest, job_id: str, status: JobStatus) -> Reading:
         number = int(next(iter(self._details(job_id, "priority")), "0"))  # 0 is not shown
-        if status.state not in ("queued", "held"):
-            return Reading(number, range(0), "It has started, so its priority no longer matters.")
+        if not status.is_waiting:
+            return after_start(number)
         if self._is_operator():
             return Reading(number, range(-1023, 1025))
         limit = "Grid Engine lets only its operators raise a priority, even back to what it was."

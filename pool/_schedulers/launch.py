@@ -60,6 +60,23 @@ def save_script(request: JobRequest, script: str) -> Path:
     return save_private(script_path(request), script)
 
 
+def environment_path(request: JobRequest) -> Path:
+    return request.folder / "environment.sh"
+
+
+def save_environment(request: JobRequest, left_out: str) -> None:
+    """This process's variables, apart from those whose names match `left_out`, as a script.
+
+    A scheduler's own way to pass them shows them, tokens included, to anyone who lists the job.
+    """
+    lines = (
+        f"export {name}={quote(text)}\n"
+        for name, text in os.environ.items()
+        if re.fullmatch(r"[A-Za-z_]\w*", name, re.ASCII) and not re.fullmatch(left_out, name)
+    )
+    save_private(environment_path(request), "".join(lines))
+
+
 def save_private(path: Path, text: str) -> Path:
     with open(path, "wb", opener=lambda name, flags: os.open(name, flags, 0o600)) as file:
         file.write(os.fsencode(text))

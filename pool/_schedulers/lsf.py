@@ -13,10 +13,10 @@ from pool._schedulers import checks
 from pool._schedulers.base import JobRequest, JobStatus
 from pool._schedulers.commands import CommandError
 from pool._schedulers.launch import script_path
-from pool._schedulers.priority import Reading, Scale
+from pool._schedulers.priority import Reading, Scale, after_start
 from pool._schedulers.queues.base import QueueScheduler, option_flags
 from pool._schedulers.queues.script import scheduler_log
-from pool._schedulers.queues.shape import shape_of
+from pool._schedulers.shape import shape_of
 
 _FIELDS = "stat pend_reason exit_reason time_left job_priority"
 _ENDINGS = {
@@ -154,8 +154,8 @@ class LsfScheduler(QueueScheduler):
         if self._top_priority is None:
             limit = "This cluster's administrators have not set MAX_USER_PRIORITY, so it is fixed."
             return Reading(number, range(0), limit)
-        if status.state not in ("queued", "held"):
-            return Reading(number, range(0), "It has started, so its priority no longer matters.")
+        if not status.is_waiting:
+            return after_start(number)
         return Reading(number, self.scale.numbers)
 
     def write_priority(self, request: JobRequest, job_id: str, number: int) -> None:

@@ -9,13 +9,12 @@ from pool._config.options import Options
 from pool._errors import SchedulerError
 from pool._schedulers import checks
 from pool._schedulers.base import JobRequest, JobStatus
-from pool._schedulers.commands import CommandError
+from pool._schedulers.commands import CommandError, read_seconds
 from pool._schedulers.launch import script_path
-from pool._schedulers.priority import Reading, Scale
+from pool._schedulers.priority import Reading, Scale, after_start
 from pool._schedulers.queues.base import QueueScheduler, option_flags
 from pool._schedulers.queues.script import scheduler_log
-from pool._schedulers.queues.shape import shape_of
-from pool._schedulers.slurm.client import read_seconds
+from pool._schedulers.shape import shape_of
 
 _PRIORITIES = range(-1024, 1024)
 _ENDINGS = {-29: "time limit", -28: "time limit (CPU time)", -27: "out of memory"}
@@ -143,8 +142,8 @@ class PbsScheduler(QueueScheduler):
 
     def read_priority(self, request: JobRequest, job_id: str, status: JobStatus) -> Reading:
         number = int(self._attributes(job_id).get("Priority", 0))
-        if status.state not in ("queued", "held"):
-            return Reading(number, range(0), "It has started, so its priority no longer matters.")
+        if not status.is_waiting:
+            return after_start(number)
         return Reading(number, _PRIORITIES, "It counts only where the cluster sorts jobs by it.")
 
     def write_priority(self, request: JobRequest, job_id: str, number: int) -> None:

@@ -44,6 +44,12 @@ class Reading(NamedTuple):
     limit: str = ""  # a sentence on why no more is allowed: the job's state or the user's rights
 
 
+def after_start(number: int) -> Reading:
+    """Most schedulers would accept a change, to no effect."""
+    why = "It has started, and priority only orders the queue. Give --priority at open."
+    return Reading(number, range(0), why)
+
+
 @dataclass(frozen=True, repr=False)
 class Priorities:
     """A job's priority, and what it can be changed to now."""

@@ -3,6 +3,7 @@
 import os
 from dataclasses import replace
 from importlib import import_module
+from shutil import which
 
 from pool._config.options import Options
 from pool._config.schedulers import plugins, scheduler_names
@@ -64,8 +65,6 @@ def plan(options: Options, *, once: bool = False) -> Plan:
 
 def _detect() -> tuple[str | None, list[str]]:
     """The scheduler of this machine, and a note for each broken one that was skipped."""
-    from shutil import which
-
     notes: list[str] = []
     # A site installs its own scheduler to be used, often as a wrapper around a built-in one.
     for name in plugins():
@@ -107,8 +106,9 @@ def _choose(options: Options, once: bool) -> Plan:
     # Nobody here can grant GPUs either. `require_gpus` is how a notebook insists on them.
     keys = (*NEEDS_A_SCHEDULER, "gpus_per_worker", "priority", *checks.SPECIAL)
     dropped = checks.given(options, keys)
-    note = "No scheduler was found on this machine, so the workers are local"
-    note += f"; not applied: {checks.name_flags(dropped)}." if dropped else "."
+    note = checks.note_dropped(
+        "No scheduler was found on this machine, so the workers are local", dropped
+    )
     local = _choose(replace(checks.without(options, dropped), scheduler="local"), once)
     return Plan(local.options, [*notes, note, *local.notes])
 

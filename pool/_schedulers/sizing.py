@@ -19,6 +19,11 @@ def workers_for_own_cores(options: Options) -> int:
     return max(1, usable_cores() // options.cores_per_worker)
 
 
+def is_range(options: Options) -> bool:
+    """Whether the size is MIN:MAX, so that what is free now has to be counted."""
+    return options.workers is not None and options.workers.minimum < options.workers.maximum
+
+
 def clamp(size: Size | None, room: int) -> int:
     """As many workers as there is room for, within the size asked."""
     return room if size is None else max(size.minimum, min(room, size.maximum))
@@ -29,7 +34,7 @@ def settle(options: Options, room: int, where: str) -> Plan:
     asked = options.workers
     count = max(clamp(asked, room), options.nodes or 1)
     notes = []
-    if asked and asked.minimum != asked.maximum:
+    if is_range(options):
         notes = [f"Taking {plural(count, 'worker')} of {asked}: there is room for {room} {where}."]
     return Plan(replace(options, workers=Size(count, count)), notes)
 

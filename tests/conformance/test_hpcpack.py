@@ -14,9 +14,8 @@ import pytest
 
 import pool
 from pool._config import resolve
-from pool._schedulers import check, get_scheduler
+from pool._schedulers import check, get_scheduler, sizing
 from pool._schedulers.hpcpack import passwords, staging
-from pool._schedulers.slurm.client import job_name
 from tests.conformance.suite import CHECKS, Site
 from tests.stand_ins.hpcpack import PASSWORD, USER, HeadNode
 from tests.stand_ins.jobs import Job
@@ -109,7 +108,7 @@ def test_the_windows_script_keeps_text_as_text(job, wine, tmp_path):
         share = f"{tmp_path}={windows_path(tmp_path)}"
         request = job(1, code, python=python, shared_folder=share, **options).request
         staging.stage(request)
-        script = windows_path(tmp_path / job_name(request) / "job.cmd")
+        script = windows_path(tmp_path / request.job_name / "job.cmd")
         line = 'CCP_GPUIDS="0 1" wine cmd /c "$0" 0 </dev/null 2>&1 | cat'
         return wine("bash", "-c", line, script).strip()
 
@@ -187,6 +186,13 @@ def test_an_outage_is_not_an_ending(job, head):
 def test_a_range_takes_the_idle_nodes(job, head):
     with head.machine.full((1, 0)):
         assert str(job("1:99").plan.options.workers) == "8"
+
+
+def test_a_range_over_several_nodes_does_not_depend_on_the_notebooks_cores(job, monkeypatch):
+    monkeypatch.setattr(sizing, "usable_cores", lambda: 1)
+    assert str(job("1:6", nodes=2).plan.options.workers) == "6"
+    with pytest.raises(pool.ConfigError, match="2 workers cannot fill 3 nodes"):
+        job("1:2", nodes=3)
 
 
 def test_inside_a_task_cluster_means_this_node(tmp_path, monkeypatch):

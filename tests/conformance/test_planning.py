@@ -1,12 +1,18 @@
-"""What HTCondor and SSH settle without asking anyone."""
+"""What HTCondor, Slurm and SSH settle without asking anyone."""
+
+import stat
+import subprocess
 
 import pytest
 
 from pool._config import resolve
 from pool._errors import ConfigError
-from pool._schedulers import plan
+from pool._schedulers import JobRequest, launch, plan
+from pool._schedulers.htcondor.request import NOT_INHERITED
 from pool._schedulers.htcondor.slots import Slot, fewest_slots, room
 from pool._schedulers.htcondor.states import logged_ending
+from pool._schedulers.slurm.capacity import Allocation, Node
+from pool._schedulers.slurm.step import plan_within
 
 
 @pytest.fixture(autouse=True)
@@ -49,6 +55,44 @@ def test_workers_spread_over_hosts_within_their_limits():
         "c:2",
     )
     assert plan(resolve("ssh", 1, {"hosts": "a,b"})).options.hosts == ("a:1",)
+
+
+@pytest.mark.parametrize(
+    ("scheduler", "title", "variable"),
+    [("slurm", "Slurm", "SLURM_JOB_ID"), ("htcondor", "HTCondor", "_CONDOR_JOB_AD")],
+)
+def test_a_pool_fits_into_the_job_around_it(tmp_path, monkeypatch, scheduler, title, variable):
+    for name, ad in {"JOB": "ClusterId = 7", "MACHINE": "Cpus = 2\nMemory = 900"}.items():
+        (tmp_path / name).write_text(ad)
+        monkeypatch.setenv(f"_CONDOR_{name}_AD", str(tmp_path / name))
+
+    def settle(*wish):
+        if scheduler == "htcondor":
+            return plan(resolve(*wish))
+        return plan_within(Allocation("7", "main", "me", [Node("a", 2, None, 0)]), resolve(*wish))
+
+    planned = settle("cluster", None, {"account": "other"})
+    assert str(planned.options.workers) == "2"
+    assert planned.notes == [
+        f"Using {title} job 7, which this process runs in; not applied: --account."
+    ]
+    way_out = f"To queue a separate job instead, first run: %env {variable}=$"
+    with pytest.raises(ConfigError, match=f"job 7, which cannot change .*--account.* {way_out}"):
+        settle(scheduler, 1, {"account": "other"})
+    with pytest.raises(ConfigError, match=f"job 7, which has 2 CPUs.* Ask for less. {way_out}"):
+        settle(scheduler, 3, {})
+
+
+def test_variables_travel_in_a_private_script(tmp_path, monkeypatch):
+    variables = {"TOKEN": "it's\n$secret", "CUDA_VISIBLE_DEVICES": "0", "2FA": "not for a shell"}
+    for name, value in variables.items():
+        monkeypatch.setenv(name, value)
+    request = JobRequest("a", resolve("htcondor", 1, {}), tmp_path, tmp_path, "python", ())
+    launch.save_environment(request, NOT_INHERITED)
+    path = launch.environment_path(request)
+    assert stat.S_IMODE(path.stat().st_mode) == 0o600
+    line = 'source "$0" && printf %s "$TOKEN${CUDA_VISIBLE_DEVICES-}"'
+    assert subprocess.check_output(["/bin/bash", "-c", line, path], env={}) == b"it's\n$secret"
 
 
 def test_workers_take_the_fewest_slots():

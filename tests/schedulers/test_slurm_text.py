@@ -105,5 +105,5 @@ def test_a_silent_sbatch_is_ended_and_its_job_withdrawn(tmp_path, monkeypatch):
     request = request_for(tmp_path)
     with pytest.raises(SchedulerError, match="sbatch gave no answer"):
         get_scheduler("slurm").submit(request)
-    assert f"--name={client.job_name(request)}" in Path("cancelled").read_text()
+    assert f"--name={request.job_name}" in Path("cancelled").read_text()
     until(lambda: not is_alive(int(Path("pid").read_text())))

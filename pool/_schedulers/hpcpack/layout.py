@@ -4,13 +4,12 @@ import math
 import re
 from typing import NamedTuple
 
-from pool._config.flags import flag_for
 from pool._config.options import Options
 from pool._config.values import MEBIBYTE
 from pool._errors import ConfigError
 from pool._schedulers import checks, sizing
 from pool._schedulers.priority import Scale
-from pool._schedulers.queues.shape import shape_of
+from pool._schedulers.shape import shape_of
 
 SCALE = Scale("priority", (0, 1000, 2000, 3000, 4000), range(4001))
 SESSIONS = {
@@ -80,10 +79,7 @@ def job_properties(options: Options, name: str, *, windows: bool) -> dict[str, o
             raise ConfigError(f"The pool sets {key} itself. Remove it from scheduler_args.")
         for option, (known, given) in chosen.items():
             if given is not None and key.lower() in (known.lower(), option):
-                raise ConfigError(
-                    f"{key} in scheduler_args competes with {flag_for(option)}. "
-                    "Use only the latter."
-                )
+                raise checks.competing_argument(key, option)
         properties[key] = value
     properties |= {key: value for key, value in chosen.values() if value is not None}
     if not windows and not {"NodeGroups", "RequestedNodes"} & set(properties):

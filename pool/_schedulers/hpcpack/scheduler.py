@@ -19,8 +19,7 @@ from pool._schedulers.hpcpack.layout import SCALE, SESSIONS, job_properties, lay
 from pool._schedulers.hpcpack.rest import RefusedError, Server
 from pool._schedulers.local import NEEDS_A_SCHEDULER, LocalScheduler
 from pool._schedulers.priority import Reading
-from pool._schedulers.queues.shape import settle_among
-from pool._schedulers.slurm.client import job_name
+from pool._schedulers.shape import settle_among
 
 _VALIDATION_SECONDS = 15.0
 # A job template puts a read-only property back to its default, and says nothing.
@@ -60,11 +59,12 @@ class HpcPackScheduler(Scheduler):
             if not here.is_dir():
                 raise ConfigError(f"There is no folder {here}. Check --shared-folder.")
             options = replace(options, shared_folder=f"{here}={there}")
-        if options.workers and options.workers.minimum < options.workers.maximum:
+        checks.refuse_contradictions(options)
+        if sizing.is_range(options):
             plan = settle_among(options, _idle_cores(server, options), self.title)
         else:
             plan = sizing.settle(options, sizing.workers_for_own_cores(options), "")
-        job_properties(options if options.workers else plan.options, "", windows=windows)
+        job_properties(plan.options, "", windows=windows)  # refuses what a job cannot ask for
         return plan
 
     def _plan_within(self, job: str, options: Options) -> Plan:
@@ -80,13 +80,14 @@ class HpcPackScheduler(Scheduler):
                     f"This process runs inside {job}, which has room for {plural(room, 'worker')} "
                     "on this node. Ask for less, or queue a separate job with the profile hpcpack."
                 )
-        note = f"Using this node's part of {job}, which this process runs in"
-        note += f"; not applied: {checks.name_flags(dropped)}." if dropped else "."
+        note = checks.note_dropped(
+            f"Using this node's part of {job}, which this process runs in", dropped
+        )
         return Plan(LocalScheduler().plan(options).options, [note])
 
     def _properties(self, request: JobRequest) -> dict[str, object]:
         windows = staging.is_windows(request.python)
-        return job_properties(request.options, job_name(request), windows=windows)
+        return job_properties(request.options, request.job_name, windows=windows)
 
     def script(self, request: JobRequest) -> str:
         remark = "rem" if staging.is_windows(request.python) else "#"

@@ -13,7 +13,6 @@ from pool._config.options import Options
 from pool._errors import ConfigError, SchedulerError
 from pool._schedulers.base import JobRequest
 from pool._schedulers.launch import launch_lines
-from pool._schedulers.slurm.client import job_name
 
 TASK = "POOL_TASK"  # counts from 0
 
@@ -48,7 +47,7 @@ def _folders(request: JobRequest) -> tuple[Path, PurePath]:
     if not request.options.shared_folder:
         return request.folder, flavour(request.folder)
     here, there = split_share(request.options)
-    return here / job_name(request), flavour(there) / job_name(request)
+    return here / request.job_name, flavour(there) / request.job_name
 
 
 def split_share(options: Options) -> tuple[Path, str]:

@@ -14,16 +14,16 @@ from pool._schedulers import checks, sizing
 from pool._schedulers.base import JobRequest, JobStatus, Placement, Plan, Scheduler
 from pool._schedulers.commands import CommandError
 from pool._schedulers.htcondor import client, slots, states
-from pool._schedulers.htcondor.request import (
-    ENVIRONMENT,
-    SCALE,
-    batch_name,
-    check_options,
-    description,
-    environment_script,
+from pool._schedulers.htcondor.request import NOT_INHERITED, SCALE, check_options, description
+from pool._schedulers.launch import (
+    environment_path,
+    launch_apart,
+    launch_lines,
+    save_environment,
+    save_private,
+    save_script,
 )
-from pool._schedulers.launch import launch_apart, launch_lines, save_private, save_script
-from pool._schedulers.priority import Reading
+from pool._schedulers.priority import Reading, after_start
 
 _SLOT = "POOL_HTCONDOR_SLOT"  # which of the pool's slots this is
 
@@ -95,7 +95,8 @@ class HTCondorScheduler(Scheduler):
 
     def script(self, request: JobRequest) -> str:
         lines = ["#!/bin/bash", *(f"# {line}" for line in description(request)), "", "exec 2>&1"]
-        lines.append(f"source ./{ENVIRONMENT} && rm {ENVIRONMENT}")
+        environment = environment_path(request).name
+        lines.append(f"source ./{environment} && rm {environment}")
         if request.once:
             return "\n".join([*lines, *launch_lines(request), ""])
         ticket = request.ticket.name
@@ -104,7 +105,7 @@ class HTCondorScheduler(Scheduler):
 
     def submit(self, request: JobRequest) -> str:
         save_script(request, self.script(request))
-        save_private(request.folder / ENVIRONMENT, environment_script())
+        save_environment(request, NOT_INHERITED)
         save_private(request.folder / "job.sub", "\n".join([*description(request), ""]))
         try:
             answer = client.run("condor_submit", "-terse", "job.sub", cwd=request.folder)
@@ -137,7 +138,7 @@ class HTCondorScheduler(Scheduler):
                 for ad in states.jobs(job_id)
             ):
                 raise
-        (request.folder / ENVIRONMENT).unlink(missing_ok=True)
+        environment_path(request).unlink(missing_ok=True)
 
     def placement(self, options: Options) -> Placement:
         workers, count = sizing.planned_workers(options), options.nodes or 1
@@ -149,9 +150,8 @@ class HTCondorScheduler(Scheduler):
 
     def read_priority(self, request: JobRequest, job_id: str, status: JobStatus) -> Reading:
         number = min((ad["JobPrio"] for ad in states.jobs(job_id)), default=0)
-        if status.state not in ("queued", "held"):
-            why = "It has started, and priority only orders the queue. Give --priority at open."
-            return Reading(number, range(0), why)
+        if not status.is_waiting:
+            return after_start(number)
         return Reading(number, SCALE.numbers, "It orders only your own jobs.")
 
     def write_priority(self, request: JobRequest, job_id: str, number: int) -> None:
@@ -182,6 +182,6 @@ def _flocks() -> bool:
 
 def _withdraw(request: JobRequest) -> None:
     """HTCondor may have queued jobs whose id never reached us."""
-    (request.folder / ENVIRONMENT).unlink(missing_ok=True)
+    environment_path(request).unlink(missing_ok=True)
     with suppress(CommandError):
-        client.run("condor_rm", "-constraint", f'JobBatchName == "{batch_name(request)}"')
+        client.run("condor_rm", "-constraint", f'JobBatchName == "{request.job_name}"')

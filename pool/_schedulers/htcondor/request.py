@@ -5,24 +5,19 @@ quoting that keeps a path as text.
 """
 
 import math
-import os
 import re
-import zlib
-from shlex import quote
 
-from pool._config.flags import flag_for
 from pool._config.options import Options
 from pool._errors import ConfigError
 from pool._schedulers import checks, sizing
 from pool._schedulers.base import JobRequest
 from pool._schedulers.htcondor import slots
-from pool._schedulers.launch import script_path
+from pool._schedulers.launch import environment_path, script_path
 from pool._schedulers.priority import Scale
 
 SCALE = Scale("job priority", (-20, -10, 0, 10, 20), range(-(2**31) + 1, 2**31))
 TIME_LIMIT = "time limit"
 EVENTS = "events.log"
-ENVIRONMENT = "environment.sh"
 
 _REPLACED_BY = {"request_cpus": "cores_per_worker", "request_gpus": "gpus_per_node"}
 _SAME_AS = {
@@ -37,7 +32,7 @@ _RESERVED = (
     "transfer_input_files|should_transfer_files|transfer_executable|max_retries|on_exit_remove"
 )
 # What describes the submitting process and its machine, or what HTCondor sets for each job.
-_NOT_INHERITED = (
+NOT_INHERITED = (
     r"_.*|.*_VISIBLE_DEVICES|GPU_DEVICE_ORDINAL|TMP|TEMP|TMPDIR|(OLD)?PWD|SHLVL|HOSTNAME|"
     r"XDG_RUNTIME_DIR|SLURM.*|PBS_.*|LSB_.*|JOB_ID|SHELLOPTS|BASH.*|E?UID|PPID"
 )
@@ -66,21 +61,11 @@ def _extra_commands(options: Options) -> dict[str, str]:
             )
         name = found[1].lower()
         if key := (_REPLACED_BY | repeated).get(name):
-            raise ConfigError(
-                f"{name} in scheduler_args competes with {flag_for(key)}. Use only the latter."
-            )
+            raise checks.competing_argument(name, key)
         if re.fullmatch(_RESERVED, name):
-            raise ConfigError(
-                f"{name} in scheduler_args would keep the pool from following its job. Remove it."
-            )
+            raise checks.reserved_argument(name)
         commands[found[1] if "+" in name or "." in name else name] = found[2]
     return commands
-
-
-def batch_name(request: JobRequest) -> str:
-    """Unique to the pool, so that its jobs can be found without an id."""
-    name = re.sub(r"[^A-Za-z0-9_.-]", "_", request.name)[:40]
-    return f"pool-{name}-{zlib.crc32(os.fsencode(request.folder)):08x}"
 
 
 def description(request: JobRequest) -> list[str]:
@@ -88,8 +73,9 @@ def description(request: JobRequest) -> list[str]:
     check_options(options)
     count = options.nodes or 1
     slot = slots.slot_for(options, math.ceil(sizing.planned_workers(options) / count))
+    inputs = [environment_path(request), *([] if request.once else [request.ticket])]
     commands = {
-        "batch_name": batch_name(request),
+        "batch_name": request.job_name,
         "executable": script_path(request).name,
         "arguments": "$(Process)",
         "request_cpus": slot.cpus,
@@ -100,7 +86,7 @@ def description(request: JobRequest) -> list[str]:
         "accounting_group": options.account,
         "priority": checks.priority_number(options, SCALE),
         "should_transfer_files": "YES",
-        "transfer_input_files": ENVIRONMENT + ("" if request.once else f", {request.ticket.name}"),
+        "transfer_input_files": ", ".join(path.name for path in inputs),
         "encrypt_input_files": "*",
         "transfer_output_files": '""',
         # Jobs that stream into one file overwrite each other.
@@ -126,12 +112,3 @@ def _time_limit(seconds: float) -> dict[str, object]:
         "periodic_hold": "JobStatus == 2 && time() - JobCurrentStartDate > PoolSeconds",
         "periodic_hold_reason": f'"{TIME_LIMIT}"',
     }
-
-
-def environment_script() -> str:
-    """This process's variables. With `getenv`, anyone could read them in the job's listing."""
-    return "".join(
-        f"export {name}={quote(value)}\n"
-        for name, value in os.environ.items()
-        if re.fullmatch(r"\w+", name, re.ASCII) and not re.fullmatch(_NOT_INHERITED, name)
-    )

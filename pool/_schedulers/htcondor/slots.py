@@ -7,16 +7,15 @@ from typing import NamedTuple
 
 from pool._config.options import Options
 from pool._config.values import MEBIBYTE, write_memory
-from pool._errors import ConfigError
 from pool._ranks import plural
 from pool._schedulers import checks, sizing
 from pool._schedulers.base import Plan
 from pool._schedulers.htcondor import client
+from pool._schedulers.inside import FIXED_AT_SUBMISSION, OuterJob
 from pool._schedulers.local import NEEDS_A_SCHEDULER
 
 # Left to itself, HTCondor grants 128 MB, which does not hold Python with NumPy.
 DEFAULT_MEMORY = 1024 * MEBIBYTE
-_SEPARATE_JOB = "To queue a separate job instead, first run: %env _CONDOR_JOB_AD="
 
 
 class Slot(NamedTuple):
@@ -89,32 +88,22 @@ def surrounding() -> tuple[str, Slot] | None:
 
 def plan_within(job_id: str, slot: Slot, options: Options) -> Plan:
     """A slot is a share of one machine, so its workers are local ones."""
-    where = f"HTCondor job {job_id}"
-    decided = checks.given(options, ("time", "queue", "account", "priority", "scheduler_args"))
-    if decided and options.scheduler != "cluster":
-        raise ConfigError(
-            f"This process runs inside {where}, which cannot change to suit "
-            f"{checks.name_flags(decided)}. Leave that out, or add --scheduler cluster. "
-            f"{_SEPARATE_JOB}"
-        )
+    job = OuterJob(f"HTCondor job {job_id}", "_CONDOR_JOB_AD")
+    decided = checks.given(options, ("time", *FIXED_AT_SUBMISSION))
+    job.refuse_changes(options, decided)
     limits = [slot.cpus // options.cores_per_worker]
     if options.memory_per_worker:
         limits.append(slot.megabytes * MEBIBYTE // options.memory_per_worker)
     if options.gpus_per_worker:
         limits.append(slot.gpus // options.gpus_per_worker)
     local = replace(checks.without(options, (*NEEDS_A_SCHEDULER, *decided)), scheduler="local")
-    settled = sizing.settle(local, min(limits), f"in {where}")
+    settled = sizing.settle(local, min(limits), f"in {job.name}")
     if (
         sizing.planned_workers(settled.options) > min(limits)
         or (options.gpus_per_node or 0) > slot.gpus
         or (options.nodes or 1) > 1
     ):
-        raise ConfigError(
-            f"This process runs inside {where}, which has {slot} on 1 node: too little for this "
-            f"pool. Ask for less. {_SEPARATE_JOB}"
-        )
+        raise job.too_small(f"{slot} on 1 node: too little for this pool")
     if options.gpus_per_node is not None and options.gpus_per_node < slot.gpus:
         decided.append("gpus_per_node")
-    note = f"Using {where}, which this process runs in"
-    note += f"; not applied: {checks.name_flags(decided)}." if decided else "."
-    return Plan(settled.options, [note, *settled.notes])
+    return Plan(settled.options, [job.note(decided), *settled.notes])

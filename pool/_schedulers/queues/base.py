@@ -7,24 +7,20 @@ import time
 from abc import abstractmethod
 from contextlib import suppress
 from dataclasses import replace
-from pathlib import Path
 from typing import ClassVar
 
-from pool._config.flags import flag_for
 from pool._config.options import Options
 from pool._errors import ConfigError, SchedulerError
 from pool._logs import tail
 from pool._ranks import plural
-from pool._schedulers import checks, commands, sessions, sizing
+from pool._schedulers import checks, commands, inside, sessions, sizing
 from pool._schedulers.base import JobRequest, JobStatus, Placement, Plan, Scheduler
 from pool._schedulers.commands import CommandError
-from pool._schedulers.launch import save_script, script_path
+from pool._schedulers.launch import environment_path, save_environment, save_script
 from pool._schedulers.queues import script
-from pool._schedulers.queues.shape import settle_among, shape_of
-from pool._schedulers.slurm.client import job_name
+from pool._schedulers.shape import settle_among
 
 _CANCEL_SECONDS = 3.0
-_FIXED_AT_SUBMISSION = ("queue", "account", "priority", "scheduler_args")
 _LIMITS = ("time", "memory_per_worker", "gpus_per_node")
 _ADVICE = {
     "unable to (contact|send)|cannot connect|not responding|is down": (
@@ -106,53 +102,34 @@ class QueueScheduler(Scheduler):
         checks.require_command(self.submitter, self.title)
         checks.refuse_missing_python(options)
         self._check_scheduler_args(options)
-        if options.workers and options.workers.minimum < options.workers.maximum:
+        checks.refuse_contradictions(options)
+        if sizing.is_range(options):
             plan = settle_among(options, self.free_cores(options), self.title)
         else:
             plan = sizing.settle(options, sizing.workers_for_own_cores(options), "")
-        if options.workers and (options.nodes or 0) > options.workers.maximum:
-            shape_of(options)  # refuses
-        shape_of(plan.options)
+        checks.refuse_contradictions(plan.options)
         return plan
 
     def _check_scheduler_args(self, options: Options) -> None:
-        arguments = options.scheduler_args
-        if arguments and not arguments[0].startswith("-"):
-            raise ConfigError(f"scheduler_args must start with a flag, not {arguments[0]!r}.")
-        for word in arguments:
+        checks.require_leading_flag(options.scheduler_args, "-FLAG VALUE")
+        for word in options.scheduler_args:
             if re.fullmatch(self.reserved, word):
-                raise ConfigError(
-                    f"{word} in scheduler_args would keep the pool from following its job. "
-                    "Remove it."
-                )
+                raise checks.reserved_argument(word)
             for key in ["workers", *checks.given(options, self.competing)]:
                 if re.search(self.competing[key], word):
-                    raise ConfigError(
-                        f"{word} in scheduler_args competes with {flag_for(key)}. "
-                        "Use only the latter."
-                    )
+                    raise checks.competing_argument(word, key)
 
     def _plan_within(self, job_id: str, options: Options) -> Plan:
-        job = self._job(job_id)
-        # `cluster` means whatever is here; the scheduler's name means these very options.
-        if options.scheduler != "cluster" and (
-            fixed := checks.given(options, _FIXED_AT_SUBMISSION)
-        ):
-            raise ConfigError(
-                f"This process runs inside {job}, which cannot change to suit "
-                f"{checks.name_flags(fixed)}. Leave that out, or add --scheduler cluster. "
-                f"{self._how_to_leave()}"
-            )
-        dropped = checks.given(options, (*_FIXED_AT_SUBMISSION, *_LIMITS))
+        job = self._outer(job_id)
+        job.refuse_changes(options, checks.given(options, inside.FIXED_AT_SUBMISSION))
+        dropped = checks.given(options, (*inside.FIXED_AT_SUBMISSION, *_LIMITS))
         options = checks.without(options, dropped)
-        plan = sizing.settle(options, sum(self._room(job_id, options).values()), f"in {job}")
+        plan = sizing.settle(options, sum(self._room(job_id, options).values()), f"in {job.name}")
         self._lay_out(job_id, plan.options)
-        note = f"Using {job}, which this process runs in"
-        note += f"; it has already settled {checks.name_flags(dropped)}." if dropped else "."
-        return Plan(plan.options, [note, *plan.notes])
+        return Plan(plan.options, [job.note(dropped), *plan.notes])
 
-    def _how_to_leave(self) -> str:
-        return f"To queue a separate job instead, first run: %env {self.job_variable}="
+    def _outer(self, job_id: str) -> inside.OuterJob:
+        return inside.OuterJob(self._job(job_id), self.job_variable)
 
     def _room(self, job_id: str, options: Options) -> dict[str, int]:
         grant = list(self.granted_cores(job_id).items())[: options.nodes]
@@ -163,10 +140,8 @@ class QueueScheduler(Scheduler):
         room, workers = self._room(job_id, options), sizing.planned_workers(options)
         counts = sizing.spread(workers, list(room.values()))
         if sum(counts) < workers or not counts[0] or len(room) < (options.nodes or 1):
-            raise ConfigError(
-                f"This process runs inside {self._job(job_id)}, which has room for "
-                f"{plural(sum(room.values()), 'worker')} on {plural(len(room), 'node')}. "
-                f"Ask for less. {self._how_to_leave()}"
+            raise self._outer(job_id).too_small(
+                f"room for {plural(sum(room.values()), 'worker')} on {plural(len(room), 'node')}"
             )
         return {host: count for host, count in zip(room, counts, strict=True) if count}
 
@@ -177,7 +152,7 @@ class QueueScheduler(Scheduler):
                 f"{self.title} cannot write to {folder!r}. Set POOL_STATE_DIR to a folder whose "
                 "path has only letters, digits, spaces, dots, dashes and underscores."
             )
-        return [self.submitter, *self.arguments(request, job_name(request))]
+        return [self.submitter, *self.arguments(request, request.job_name)]
 
     def script(self, request: JobRequest) -> str:
         if job_id := not request.once and self.surrounding_job():
@@ -193,10 +168,9 @@ class QueueScheduler(Scheduler):
 
     def submit(self, request: JobRequest) -> str:
         save_script(request, self.script(request))
-        script.save_environment(request)
+        save_environment(request, script.NOT_INHERITED)
         if job_id := not request.once and self.surrounding_job():
-            pid = sessions.start(request, ["bash", str(script_path(request))], os.environ)
-            _pid_file(request).write_text(str(pid))
+            inside.start_script(request, os.environ)
             return job_id
         try:
             answer = self.run(*self._command(request))
@@ -204,11 +178,11 @@ class QueueScheduler(Scheduler):
                 return found[1]
             raise CommandError(f"{self.submitter} gave no job id, but {answer!r}.")
         except BaseException as error:
-            script.environment_path(request).unlink(missing_ok=True)
+            environment_path(request).unlink(missing_ok=True)
             if isinstance(error, CommandError) and error.output:
                 raise self.refusal(error.output) from None
             with suppress(SchedulerError):  # it may have queued a job whose id never reached us
-                self.delete_named(job_name(request))
+                self.delete_named(request.job_name)
             raise
 
     def refusal(self, output: str) -> SchedulerError:
@@ -216,7 +190,7 @@ class QueueScheduler(Scheduler):
         return SchedulerError(f"{self.title} refused the job:\n{output}\n{advice}")
 
     def status(self, request: JobRequest, job_id: str) -> JobStatus:
-        pid = _launcher(request)
+        pid = inside.script_pid(request)
         if pid and (own := sessions.status(request, pid)).state == "ended":
             return replace(own, reason=script.noted_ending(request) or own.reason)
         # Workers are gone seconds before the scheduler says why. A batch job may still be saving.
@@ -229,12 +203,12 @@ class QueueScheduler(Scheduler):
 
     def cancel(self, request: JobRequest, job_id: str) -> None:
         try:
-            if pid := _launcher(request):
+            if pid := inside.script_pid(request):
                 sessions.end(request, pid)
             elif job_id != os.environ.get(self.job_variable):  # never the notebook's own job
                 self._delete_and_wait(job_id)
         finally:
-            script.environment_path(request).unlink(missing_ok=True)
+            environment_path(request).unlink(missing_ok=True)
 
     def _delete_and_wait(self, job_id: str) -> None:
         def is_over() -> bool:
@@ -266,15 +240,3 @@ def _guess_ending(request: JobRequest) -> str:
     if said := tail(script.scheduler_log(request), 3).strip():
         return f"it could not start ({said}); check that the nodes can write to {request.folder}"
     return f"it was cancelled before it started, or its node cannot write to {request.folder}"
-
-
-def _pid_file(request: JobRequest) -> Path:
-    return request.folder / "steps.pid"
-
-
-def _launcher(request: JobRequest) -> int | None:
-    """The pid of the script, for a pool inside the job that its notebook runs in."""
-    try:
-        return int(_pid_file(request).read_text())
-    except FileNotFoundError:
-        return None

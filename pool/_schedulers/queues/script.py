@@ -6,7 +6,6 @@ how it ended, which Grid Engine and PBS may forget at once.
 """
 
 import os
-import re
 from pathlib import Path
 from shlex import quote
 
@@ -14,11 +13,11 @@ from pool._config.options import Options
 from pool._errors import StartError
 from pool._schedulers import sizing
 from pool._schedulers.base import JobRequest, Placement
-from pool._schedulers.launch import launch_lines, script_path
+from pool._schedulers.launch import environment_path, launch_lines, script_path
 
 _NODE, _LAYOUT = "POOL_NODE", "POOL_LAYOUT"  # like 1 and `a:4,b:4`, counting cores
 # Variables that describe this host, this shell or a surrounding job, and so must not travel.
-_LOCAL_VARIABLES = re.compile(
+NOT_INHERITED = (
     r"(SGE|JOB|LSB|LSF|LS|PBS(?!_CONF_FILE|_SERVER|_DEFAULT)|POOL_(JOB|GPUS|HPCPACK)|BASH)_.*"
     r"|.*_VISIBLE_DEVICES.*|GPU_DEVICE_ORDINAL|N(SLOTS|HOSTS|QUEUES|CPUS)|PE(_HOSTFILE)?|QUEUE"
     r"|HOST(NAME)?|TE?MP(DIR)?|XDG_RUNTIME_DIR|KRB5CCNAME|(OLD)?PWD|SHLVL|_|(BASH|SHELL)OPTS"
@@ -28,10 +27,6 @@ _LOCAL_VARIABLES = re.compile(
 _CLOCK_SLACK_SECONDS = 5
 
 
-def environment_path(request: JobRequest) -> Path:
-    return request.folder / "environment.sh"
-
-
 def scheduler_log(request: JobRequest) -> Path:
     """What the job prints before it has opened its own log."""
     return request.folder / "scheduler.txt"
@@ -39,18 +34,6 @@ def scheduler_log(request: JobRequest) -> Path:
 
 def _ending_path(request: JobRequest) -> Path:
     return request.folder / "ending.txt"
-
-
-def save_environment(request: JobRequest) -> None:
-    """`qsub -V` would show these variables, tokens included, to anyone who lists the job."""
-    lines = [
-        f"export {name}={quote(text)}\n"
-        for name, text in os.environ.items()
-        if re.fullmatch(r"[A-Za-z_]\w*", name, re.ASCII) and not _LOCAL_VARIABLES.fullmatch(name)
-    ]
-    path = environment_path(request)
-    with open(path, "wb", opener=lambda name, flags: os.open(name, flags, 0o600)) as file:
-        file.write(os.fsencode("".join(lines)))
 
 
 def body(request: JobRequest, list_grant: str, run_on_host: str) -> str:

@@ -13,7 +13,7 @@ from pool._schedulers import checks, sizing
 from pool._schedulers.base import JobRequest, JobStatus, Placement, Plan, Scheduler
 from pool._schedulers.commands import CommandError
 from pool._schedulers.launch import launch_lines, save_script
-from pool._schedulers.priority import Reading
+from pool._schedulers.priority import Reading, after_start
 from pool._schedulers.slurm import capacity, client, states, step, supervisors
 from pool._schedulers.slurm.request import (
     SCALE,
@@ -98,8 +98,7 @@ class SlurmScheduler(Scheduler):
             return step.plan_within(allocation, options)
         check_scheduler_args(options)
         options = replace(options, scheduler=self.name)
-        size = options.workers
-        if size and size.minimum < size.maximum:
+        if sizing.is_range(options):
             room = _room_now(options)
         else:
             room = sizing.workers_for_own_cores(options)
@@ -157,9 +156,8 @@ class SlurmScheduler(Scheduler):
             client.run("squeue", "--noheader", "--states=all", "-j", job_id, client.columns("Nice"))
         )
         nice = int(rows[0][0])
-        if status.state not in ("queued", "held"):  # Slurm would accept a change, to no effect
-            why = "It has started, and priority only orders the queue. Give --priority at open."
-            return Reading(nice, range(0), why)
+        if not status.is_waiting:
+            return after_start(nice)
         if os.getuid() == 0:
             return Reading(nice, SCALE.numbers)
         why = "Only an administrator may go above normal. To put this job first, lower your others."
@@ -188,4 +186,4 @@ def _room_now(options: Options) -> int:
 def _withdraw(request: JobRequest) -> None:
     """Slurm may have queued a job whose id never reached us."""
     with suppress(CommandError):
-        client.run("scancel", f"--user={os.getuid()}", f"--name={client.job_name(request)}")
+        client.run("scancel", f"--user={os.getuid()}", f"--name={request.job_name}")

@@ -2,10 +2,8 @@
 
 import os
 import re
-import zlib
 
 from pool._schedulers import commands
-from pool._schedulers.base import JobRequest
 
 # Slurm reads these as options: an earlier job's would resize ours, and SQUEUE_* would hide it.
 _MISLEADING = ("SLURM_", "SLURMD_", "SRUN_", "SQUEUE_", "SINFO_", "SCANCEL_", "SCONTROL_")
@@ -45,12 +43,6 @@ def rows(output: str) -> list[list[str]]:
     return [[field.strip() for field in line.split("|")[:-1]] for line in lines]
 
 
-def job_name(request: JobRequest) -> str:
-    """Unique to the pool, so that its job or steps can be found without an id."""
-    name = re.sub(r"[^A-Za-z0-9_.-]", "_", request.name)[:40]
-    return f"pool-{name}-{zlib.crc32(os.fsencode(request.folder)):08x}"
-
-
 def count_gpus(gres: str) -> int:
     """`gpu:a100:2(IDX:0-1),gpu:t4:1(IDX:2),shard:8` is 3."""
     entries = re.sub(r"\([^)]*\)", "", gres).split(",")
@@ -62,12 +54,3 @@ def expand_counts(counts: str) -> list[int]:
     """`4(x2),1` is [4, 4, 1]."""
     runs = re.findall(r"(\d+)(?:\(x(\d+)\))?", counts)
     return [int(count) for count, repeats in runs for _ in range(int(repeats or 1))]
-
-
-def read_seconds(clock: str) -> float | None:
-    """`[[days-]hours:]minutes:seconds`, or None for UNLIMITED and its like."""
-    match = re.fullmatch(r"(?:(?:(\d+)-)?(\d+):)?(\d+):(\d+)", clock)
-    if not match:
-        return None
-    days, hours, minutes, seconds = (float(part or 0) for part in match.groups())
-    return ((days * 24 + hours) * 60 + minutes) * 60 + seconds

@@ -2,14 +2,12 @@
 
 import math
 
-from pool._config.flags import flag_for
 from pool._config.options import Options
 from pool._config.values import MEBIBYTE
 from pool._errors import ConfigError
 from pool._schedulers import checks, sizing
 from pool._schedulers.base import JobRequest
 from pool._schedulers.priority import Scale
-from pool._schedulers.slurm import client
 
 # Slurm subtracts the nice value from the priority that it computes.
 SCALE = Scale("nice", (10_000, 1_000, 0, -1_000, -10_000), range(-2_147_483_645, 2_147_483_646))
@@ -37,29 +35,20 @@ _RESERVED = (
 
 
 def check_scheduler_args(options: Options) -> None:
-    arguments = options.scheduler_args
-    if arguments and not arguments[0].startswith("-"):
-        raise ConfigError(
-            f"scheduler_args must start with a flag, not {arguments[0]!r}. "
-            "Write it like --scheduler-args='--qos=high'."
-        )
+    checks.require_leading_flag(options.scheduler_args, "--qos=high")
     repeated = {key: _SAME_AS[key] for key in checks.given(options, _SAME_AS)}
-    for argument in arguments:
+    for argument in options.scheduler_args:
         flag = argument.partition("=")[0] if argument.startswith("--") else argument[:2]
         for key, flags in (_REPLACED_BY | repeated).items():
             if _is_one_of(flag, flags):
-                raise ConfigError(
-                    f"{flag} in scheduler_args competes with {flag_for(key)}. Use only the latter."
-                )
+                raise checks.competing_argument(flag, key)
         if flag == "--gres" and (options.gpus_per_node or options.gpus_per_worker):
             raise ConfigError(
                 "--gres in scheduler_args competes with --gpus-per-node and --gpus-per-worker. "
                 "Ask for GPUs in only one of these ways."
             )
         if _is_one_of(flag, _RESERVED):
-            raise ConfigError(
-                f"{flag} in scheduler_args would keep the pool from following its job. Remove it."
-            )
+            raise checks.reserved_argument(flag)
 
 
 def _is_one_of(flag: str, flags: str) -> bool:
@@ -84,7 +73,7 @@ def sbatch_arguments(request: JobRequest) -> list[str]:
             "or line break."
         )
     arguments = [
-        f"--job-name={client.job_name(request)}",
+        f"--job-name={request.job_name}",
         *_layout(options),
         f"--cpus-per-task={options.cores_per_worker}",
         *time_flags(options),

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from pool._config.values import write_duration
 from pool._schedulers.base import JobStatus
-from pool._schedulers.commands import CommandError
+from pool._schedulers.commands import CommandError, read_seconds
 from pool._schedulers.sessions import describe_exit
 from pool._schedulers.slurm import client
 
@@ -118,7 +118,7 @@ def interpret(report: Report, log: Path) -> JobStatus:
     if report.state == "CONFIGURING":
         return JobStatus("queued", f"its nodes are starting up ({report.state})")
     if report.state in ("RUNNING", "RESIZING", "SIGNALING", "STAGE_OUT"):
-        return JobStatus("running", seconds_left=client.read_seconds(report.time_left))
+        return JobStatus("running", seconds_left=read_seconds(report.time_left))
     if "held" in report.reason.lower() or "HOLD" in report.state:
         who = "`%pool release`" if report.reason == "JobHeldUser" else "an administrator"
         return JobStatus("held", f"on hold until {who} frees it ({report.reason})")
@@ -142,7 +142,7 @@ def _exceeded_limit(report: Report) -> str:
         return ""
     limits = dict(re.findall(r"(\w+)=(\S+)", listing))
     queue = f"the queue {report.queue}"
-    asked, longest = map(client.read_seconds, (report.time_limit, limits.get("MaxTime", "")))
+    asked, longest = map(read_seconds, (report.time_limit, limits.get("MaxTime", "")))
     if asked and longest and asked > longest:
         return (
             f"it asks for {write_duration(asked)}, but {queue} allows {write_duration(longest)}; "

@@ -11,17 +11,15 @@ from shlex import quote
 
 from pool._config.options import Options
 from pool._config.values import write_duration, write_memory
-from pool._errors import ConfigError, SchedulerError
+from pool._errors import SchedulerError
 from pool._ranks import plural
-from pool._schedulers import checks, sessions, sizing
+from pool._schedulers import checks, inside, sessions, sizing
 from pool._schedulers.base import JobRequest, JobStatus, Placement, Plan, Scheduler
 from pool._schedulers.commands import CommandError
 from pool._schedulers.launch import save_script
 from pool._schedulers.slurm import client, states, supervisors
 from pool._schedulers.slurm.capacity import Allocation, Node, surrounding_allocation
 from pool._schedulers.slurm.request import time_flags
-
-_SEPARATE_JOB = "To queue a separate job instead, first run: %env SLURM_JOB_ID="
 
 
 class SlurmStepScheduler(Scheduler):
@@ -46,24 +44,23 @@ class SlurmStepScheduler(Scheduler):
         return f"#!/bin/bash\n{supervisors.script_body(request, steps, *flags)}"
 
     def submit(self, request: JobRequest) -> str:
-        script = save_script(request, self.script(request))
-        pid = sessions.start(request, ["bash", str(script)], client.environment())
-        _pid_file(request).write_text(str(pid))
+        save_script(request, self.script(request))
+        inside.start_script(request, client.environment())
         return os.environ["SLURM_JOB_ID"]
 
     def status(self, request: JobRequest, job_id: str) -> JobStatus:
-        pid = _launcher(request)
+        pid = inside.script_pid(request)
         own = sessions.status(request, pid) if pid else JobStatus("ended", "its process is gone")
         if own.state == "ended":
             return JobStatus("ended", states.logged_ending(request.log) or own.reason)
         job = states.job_status(job_id, request.log)
         if job.state != "running" or not request.options.time:
             return job
-        left = request.options.time - (time.time() - _pid_file(request).stat().st_mtime)
+        left = request.options.time - (time.time() - inside.script_start_time(request))
         return replace(job, seconds_left=max(0.0, min(left, job.seconds_left or left)))
 
     def cancel(self, request: JobRequest, job_id: str) -> None:
-        pid = _launcher(request)
+        pid = inside.script_pid(request)
         try:
             # Ending srun, like a plain scancel of a step, would kill the supervisors outright.
             if steps := _steps(request, job_id):
@@ -83,26 +80,18 @@ class SlurmStepScheduler(Scheduler):
 
 
 def plan_within(allocation: Allocation, options: Options) -> Plan:
-    where = f"Slurm job {allocation.job_id}"
+    job = _outer(allocation)
     decided = [
         key
-        for key in checks.given(options, ("queue", "account", "priority", "scheduler_args"))
+        for key in checks.given(options, inside.FIXED_AT_SUBMISSION)
         if getattr(options, key) != getattr(allocation, key, None)
     ]
-    # `cluster` means whatever is here; `slurm` means these very options.
-    if decided and options.scheduler != "cluster":
-        raise ConfigError(
-            f"This process runs inside {where}, which cannot change to suit "
-            f"{checks.name_flags(decided)}. Leave that out, or add --scheduler cluster. "
-            f"{_SEPARATE_JOB}"
-        )
+    job.refuse_changes(options, decided)
     options = replace(checks.without(options, decided), scheduler=SlurmStepScheduler.name)
     room = sum(node.room(options) for node in _usable_nodes(allocation, options))
-    settled = sizing.settle(options, room, f"in {where}")
+    settled = sizing.settle(options, room, f"in {job.name}")
     _lay_out(allocation, options, sizing.planned_workers(settled.options))
-    note = f"Using {where}, which this process runs in"
-    note += f"; not applied: {checks.name_flags(decided)}." if decided else "."
-    notes = [note, *settled.notes]
+    notes = [job.note(decided), *settled.notes]
     if options.time:
         left = states.job_status(allocation.job_id, Path(os.devnull)).seconds_left
         if left is not None and left < options.time:
@@ -110,6 +99,10 @@ def plan_within(allocation: Allocation, options: Options) -> Plan:
                 f"The pool ends with that job, in {write_duration(left // 60 * 60 or left)}."
             )
     return Plan(settled.options, notes)
+
+
+def _outer(allocation: Allocation) -> inside.OuterJob:
+    return inside.OuterJob(f"Slurm job {allocation.job_id}", "SLURM_JOB_ID")
 
 
 def _allocation() -> Allocation:
@@ -136,10 +129,9 @@ def _lay_out(allocation: Allocation, options: Options, workers: int) -> dict[Nod
             has.append(f"{write_memory(sum(node.memory or 0 for node in grant))} of memory")
         needs = ("nodes", "cores_per_worker", "memory_per_worker", "gpus_per_node")
         flags = checks.name_flags(checks.given(options, (*needs, "gpus_per_worker")))
-        raise ConfigError(
-            f"This process runs inside Slurm job {allocation.job_id}, which has {', '.join(has)} "
-            f"on {plural(len(grant), 'node')}: too little for {plural(workers, 'worker')}"
-            f"{f' with this {flags}' if flags else ''}. Ask for less. {_SEPARATE_JOB}"
+        raise _outer(allocation).too_small(
+            f"{', '.join(has)} on {plural(len(grant), 'node')}: too little for "
+            f"{plural(workers, 'worker')}{f' with this {flags}' if flags else ''}"
         )
     counts = sizing.spread(workers, room)
     return {node: count for node, count in zip(nodes, counts, strict=True) if count}
@@ -159,18 +151,6 @@ def _step_lines(allocation: Allocation, nodes: list[Node], gpus_per_node: int | 
     return lines
 
 
-def _pid_file(request: JobRequest) -> Path:
-    return request.folder / "steps.pid"
-
-
-def _launcher(request: JobRequest) -> int | None:
-    """The pid of the script that runs srun."""
-    try:
-        return int(_pid_file(request).read_text())
-    except FileNotFoundError:
-        return None
-
-
 def _steps(request: JobRequest, job_id: str) -> list[str]:
     listing = client.run_about_job("squeue", "--steps", "--noheader", "-j", job_id, "-o", "%i|%j|")
-    return [row[0] for row in client.rows(listing) if row[1:] == [client.job_name(request)]]
+    return [row[0] for row in client.rows(listing) if row[1:] == [request.job_name]]

@@ -34,7 +34,7 @@ pool_step() {{
     export {STEP_FLAGS}="${{*:3}}"
     srun --nodes="$1" --ntasks="$1" --ntasks-per-node=1 --nodelist="$2" "${{@:3}}" \\
         --whole --mem=0 --cpu-bind=none --mpi=none --export=ALL --kill-on-bad-exit=1 \\
-        {" ".join([f"--job-name={client.job_name(request)}", *srun_flags])} \\
+        {" ".join([f"--job-name={request.job_name}", *srun_flags])} \\
         bash {quote(str(script_path(request)))} node </dev/null &
     pool_steps=$((pool_steps + 1))
 }}

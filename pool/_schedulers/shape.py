@@ -1,13 +1,13 @@
 """How a pool's options divide into hosts."""
 
 import math
+from dataclasses import replace
 from typing import NamedTuple
 
-from pool._config.options import Options
+from pool._config.options import Options, Size
 from pool._config.values import MEBIBYTE
-from pool._errors import ConfigError
 from pool._ranks import plural
-from pool._schedulers import sizing
+from pool._schedulers import checks, sizing
 from pool._schedulers.base import Plan
 
 
@@ -29,20 +29,11 @@ class Shape(NamedTuple):
 def shape_of(options: Options) -> Shape:
     workers, nodes = sizing.planned_workers(options), options.nodes
     gpus, gpus_each = options.gpus_per_node or 0, options.gpus_per_worker or 0
-    if nodes and nodes > workers:
-        raise ConfigError(
-            f"{plural(workers, 'worker')} cannot fill {nodes} nodes. "
-            "Ask for more workers or fewer --nodes."
-        )
+    checks.refuse_contradictions(replace(options, workers=Size(workers, workers)))
     # GPUs can only be asked for by the node if the number of nodes is fixed.
     if gpus and not nodes:
         nodes = math.ceil(workers / max(gpus // gpus_each, 1)) if gpus_each else 1
     each = math.ceil(workers / nodes) if nodes else 1
-    if options.gpus_per_node is not None and each * gpus_each > gpus:
-        raise ConfigError(
-            f"--gpus-per-worker {gpus_each} needs {plural(each * gpus_each, 'GPU')} on a node, "
-            f"but --gpus-per-node is {gpus}. Raise it or leave it out."
-        )
     return Shape(
         chunks=nodes or workers,
         are_nodes=bool(nodes),
