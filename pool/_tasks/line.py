@@ -21,8 +21,11 @@ from pool._worker import here
 
 T = TypeVar("T")
 
-# Not SIGINT, which is for blocks. This one is next to the signal that dumps stacks.
-_CANCEL_SIGNAL = getattr(signal, "SIGRTMIN", signal.SIGPROF - 5) + 6
+# SIGINT is for blocks, so it is used only on Windows, where no other signal ends a sleep.
+if hasattr(signal, "SIGRTMIN"):
+    _CANCEL_SIGNAL = signal.SIGRTMIN + 6
+else:
+    _CANCEL_SIGNAL = getattr(signal, "SIGWINCH", signal.SIGINT)
 _PATIENCE_SECONDS = 1.0
 _lines: dict[Home, "Line"] = {}
 _opening = threading.Lock()
@@ -97,7 +100,8 @@ class Line:
                 self.shares[loop] = label, payload
             case Cancel(task):
                 self._cancelled = task
-                signal.pthread_kill(threading.main_thread().ident or 0, _CANCEL_SIGNAL)
+                if task == self.task:  # otherwise it is over, or will look before it starts
+                    _signal_main_thread()
             case Release(loop):
                 self.shares.pop(loop, None)
                 loaded = self.loaded.pop(loop, None)
@@ -126,6 +130,13 @@ class Line:
             if frame.f_code is Line.exposed.__code__:
                 self.raise_if_cancelled()
             frame = frame.f_back
+
+
+def _signal_main_thread() -> None:
+    if hasattr(signal, "pthread_kill"):
+        signal.pthread_kill(threading.main_thread().ident or 0, _CANCEL_SIGNAL)
+    else:
+        signal.raise_signal(_CANCEL_SIGNAL)
 
 
 def line_to(home: Home) -> Line:

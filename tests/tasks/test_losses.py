@@ -109,3 +109,22 @@ def test_the_pools_seed_repeats_whatever_its_size(no_pool):
             tasks = [*p.map(draw, range(70)), *p.map(draw, range(70)), p.submit(draw).result()]
             runs.append([*tasks, p.spmd(draw)[0]])
     assert runs[0] == runs[1] and len(set(runs[0])) == 142
+
+
+def test_tasks_run_and_stop_with_only_the_signals_that_windows_has(no_pool, tmp_path):
+    def lose_signals():
+        for name in ("SIGRTMIN", "SIGPROF", "SIGWINCH", "pthread_kill"):
+            vars(signal).pop(name, None)
+
+    def spin():
+        (tmp_path / "started").touch()
+        while True:
+            time.sleep(0.01)
+
+    with pool.open("local", 1) as own:
+        own.spmd(lose_signals)
+        assert own.map(abs, [-1]) == [1]
+        future = own.submit(spin)
+        until((tmp_path / "started").exists, "the task to start")
+        future.cancel()
+        assert own.submit(int).result(20) == 0
