@@ -1,6 +1,7 @@
 """The error of a parallel loop."""
 
 import contextlib
+import inspect
 from typing import Any
 
 from pool._errors import PoolError
@@ -33,7 +34,10 @@ def loop_error(text: str, index: int, item: Any, error: BaseException) -> LoopEr
             )
             vars(both).update(vars(error) | vars(both))
             vars(both).pop("__notes__", None)  # they are in the text
-            if isinstance(error, OSError):
-                both.errno, both.filename = error.errno, error.filename  # type: ignore[attr-defined]
+            # Built-in errors keep `errno`, `name` and the like outside their dictionary.
+            for name, _ in inspect.getmembers(type(error), inspect.ismemberdescriptor):
+                if not name.startswith("__") and name not in ("index", "item", "error"):
+                    with contextlib.suppress(AttributeError):
+                        setattr(both, name, getattr(error, name))
             return both
     return LoopError(text, index, item, error)

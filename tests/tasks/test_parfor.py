@@ -303,6 +303,16 @@ def test_an_error_stops_the_loop_and_names_the_iteration(notebook):
     assert notebook.pool.spmd(lambda: 1).gather() == [1] * 4
 
 
+def test_a_handler_can_read_the_original_errors_fields(notebook):
+    with pytest.raises(FileNotFoundError) as caught:
+        notebook.parfor("for name in ['/no/such']: open(name)")
+    assert (caught.value.errno, caught.value.filename) == (2, "/no/such")
+    assert caught.value.strerror == "No such file or directory"
+    with pytest.raises(UnicodeDecodeError) as caught:
+        notebook.parfor("for data in [bytes([65, 255])]: data.decode()")
+    assert (caught.value.start, caught.value.encoding, caught.value.index) == (1, "utf-8", 0)
+
+
 def test_an_error_in_an_update_names_the_iteration_and_what_was_kept(notebook):
     notebook.here("out = [0] * 150")
     with pytest.raises(IndexError, match=r"(?s)Iteration 150 .*out\[i\] = 1.*first 150 iterations"):
