@@ -10,7 +10,8 @@ import numpy as np
 import xxhash
 
 from pool._comm.pickling import Packer
-from pool._tasks.packing import GENERATORS, methods_of
+from pool._tasks.loans import methods_of
+from pool._tasks.packing import GENERATORS
 
 ATOMS = frozenset(
     {type(None), bool, int, float, complex, str, bytes, range, *np.sctypeDict.values()} - {np.void}

@@ -6,11 +6,10 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 from pool._blocks import failures
-from pool._blocks.failures import sentence as sentence
 from pool._errors import PoolWarning, TransferError, WorkerLostError
 from pool._frames import format_frames
 from pool._protocol import Failure
-from pool._ranks import name_ranks, plural
+from pool._ranks import name_ranks, plural, sentence
 from pool._wire import Message
 
 # Fewer would blame an innocent task when a node goes down and its workers end one by one.
@@ -76,13 +75,9 @@ def retry_note(death: Death) -> str:
     )
 
 
-def stuck_note(ranks: Sequence[int]) -> str:
-    return failures.left_behind_note(ranks)
-
-
 def stuck_error(ranks: Sequence[int]) -> WorkerLostError:
     reasons = dict.fromkeys(ranks, "it is still running a cancelled task")
-    return WorkerLostError(f"Nothing was run. {stuck_note(ranks)}", reasons)
+    return WorkerLostError(f"Nothing was run. {failures.left_behind_note(ranks)}", reasons)
 
 
 def waiting_note(ranks: Iterable[int]) -> str:

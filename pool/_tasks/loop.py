@@ -2,19 +2,18 @@
 
 import contextlib
 import queue
-import reprlib
 import time
 from collections.abc import Callable, Iterable, Sequence
 from functools import partial
 from typing import Any, Protocol
 
-import numpy as np
-
+from pool._blocks.failures import left_behind_note
 from pool._comm.mailbox import Payload, size_of
 from pool._comm.pickling import unpack
 from pool._errors import PoolError, WorkerLostError
 from pool._output import say
 from pool._protocol import Failure
+from pool._ranks import sentence
 from pool._tasks import faults
 from pool._tasks.chunking import Chunking, Span
 from pool._tasks.columns import compact
@@ -35,9 +34,6 @@ REPEATED_NUMBERS = (
     "`spmd.rng`."
 )
 
-_brief = reprlib.Repr()
-_brief.maxstring = _brief.maxother = 80
-
 
 class Plan(Protocol):
     """What differs between `map` and `%%parfor`."""
@@ -57,10 +53,6 @@ class Plan(Protocol):
     def lost_change(self, name: str) -> str: ...
     def kept(self, count: int) -> list[str]:
         """What to tell the user of a loop that stopped after `count` iterations were used."""
-
-
-def brief(item: object) -> str:
-    return " ".join(_brief.repr(item.item() if isinstance(item, np.generic) else item).split())
 
 
 def _reports_steps(span: Span) -> bool:
@@ -174,7 +166,7 @@ class Loop:
 
     def _aftermath(self) -> list[str]:
         stuck = self._dispatcher.stuck()
-        return [*self._plan.kept(self._used), *([faults.stuck_note(stuck)] if stuck else [])]
+        return [*self._plan.kept(self._used), *([left_behind_note(stuck)] if stuck else [])]
 
     def _report(self, names: Iterable[str]) -> None:
         for name in sorted(set(names) - self._reported):
@@ -224,7 +216,7 @@ class Loop:
             f"  on worker {rank}",
             *self._plan.advice(failure),
         ]
-        text = faults.sentence("\n".join(lines))
+        text = sentence("\n".join(lines))
         return loop_error(text, index, self._plan.items[index], faults.revive(failure))
 
     def _lost(self, task: Task, reason: str) -> None:

@@ -8,10 +8,11 @@ from pool._errors import ConfigError
 from pool._protocol import Failure
 from pool._tasks.columns import compact
 from pool._tasks.items import listed
-from pool._tasks.loop import REPEATED_NUMBERS, Loop, brief
+from pool._tasks.loop import REPEATED_NUMBERS, Loop
+from pool._tasks.naming import brief, name_of
 from pool._tasks.packing import anchor, holds_generator, pack_for_task
 from pool._tasks.protocol import Seed
-from pool._tasks.service import Service, name_of, namespace_of
+from pool._tasks.service import Service, namespace_of
 from pool._tasks.work import Common
 
 _CARRIED = "what it carries with it"

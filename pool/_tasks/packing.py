@@ -6,7 +6,7 @@ import random
 import sys
 import types
 import weakref
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -14,17 +14,15 @@ import xxhash
 
 from pool._comm.definitions import names_in
 from pool._comm.mailbox import SMALL_BYTES, Payload
-from pool._comm.pickling import Packer, unpack
+from pool._comm.pickling import Packer
 from pool._comm.recipes import global_generator
 from pool._errors import ConfigError, PoolError, TransferError
+from pool._tasks.loans import fill_on_loan
 
 Namespace = dict[str, Any]
-# A class, its methods in blocks, and its methods in one task or loop.
-Loan = tuple[type, dict[str, Any], dict[str, Any]]
 
 GENERATORS = (np.random.Generator, np.random.RandomState, np.random.BitGenerator, random.Random)
 _snapshots: "weakref.WeakValueDictionary[bytes, Any]" = weakref.WeakValueDictionary()
-_loans: list[Loan] = []
 
 
 class TaskPacker(Packer):
@@ -61,7 +59,7 @@ class TaskPacker(Packer):
                 "pass its .gather() or one entry"
             )
         if isinstance(obj, type) and recipe is not NotImplemented and len(recipe) == 6:
-            return *recipe[:5], functools.partial(_fill_on_loan, recipe[5])
+            return *recipe[:5], functools.partial(fill_on_loan, recipe[5])
         return recipe
 
 
@@ -127,45 +125,3 @@ def snapshot(payload: Payload) -> Payload:
 def anchor(namespace: Namespace) -> Callable[[], None]:
     """Pickled along with functions from `namespace`, it has their globals on the other side."""
     return types.FunctionType((lambda: None).__code__, namespace)
-
-
-# On a worker. A class is one object there, so that `isinstance` holds. But the methods that come
-# with a task see that task's globals, so blocks must get their own methods back.
-
-
-def methods_of(cls: type) -> dict[str, Any]:
-    kinds = (types.FunctionType, classmethod, staticmethod, property, functools.cached_property)
-    return {name: member for name, member in vars(cls).items() if isinstance(member, kinds)}
-
-
-def _fill_on_loan(fill: Callable[[type, Any], None], cls: type, state: Any) -> None:
-    before = methods_of(cls)
-    fill(cls, state)
-    _loans.append((cls, before, methods_of(cls)))
-
-
-def _set_methods(cls: type, methods: dict[str, Any]) -> None:
-    for name, method in methods.items():
-        setattr(cls, name, method)
-
-
-def unpack_on_loan(payload: Payload) -> tuple[Any, list[Loan]]:
-    """The value, and what `lent` needs to make its classes behave as they do in the notebook."""
-    try:
-        return unpack(payload), list(_loans)
-    finally:
-        while _loans:
-            cls, before, _ = _loans.pop()
-            _set_methods(cls, before)
-
-
-@contextlib.contextmanager
-def lent(loans: list[Loan]) -> Iterator[None]:
-    before = [(cls, methods_of(cls)) for cls, _, _ in loans]
-    try:
-        for cls, _, methods in loans:
-            _set_methods(cls, methods)
-        yield
-    finally:
-        for cls, methods in before:
-            _set_methods(cls, methods)

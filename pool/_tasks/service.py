@@ -3,9 +3,7 @@
 import functools
 import inspect
 import itertools
-import reprlib
 import time
-from collections.abc import Callable
 from typing import Any
 
 from pool._blocks.runner import Runner, main_namespace
@@ -17,6 +15,7 @@ from pool._tasks.courier import Courier
 from pool._tasks.dispatcher import Dispatcher
 from pool._tasks.futures import Future
 from pool._tasks.items import generators_in
+from pool._tasks.naming import describe_call
 from pool._tasks.packing import Namespace, anchor, pack_for_task, snapshot
 from pool._tasks.protocol import Seed
 from pool._tasks.work import Call
@@ -51,7 +50,7 @@ class Service:
         namespace = namespace_of(call.func)
         work = Call(call, anchor(namespace), self.next_seed("future"))
         payload, _ = pack_for_task(work, namespace, "The function or one of its arguments")
-        future: Future[Any] = Future(self, subject or _describe(call), snapshot(payload))
+        future: Future[Any] = Future(self, subject or describe_call(call), snapshot(payload))
         self.dispatcher.add(future._errand.task)
         return future
 
@@ -124,18 +123,3 @@ def namespace_of(function: object) -> Namespace:
         function = function.func
     found = getattr(function, "__globals__", {}) if inspect.isroutine(function) else {}
     return found if found.get("__name__") == "__main__" else main_namespace()
-
-
-def name_of(function: Callable[..., Any]) -> str:
-    while isinstance(function, functools.partial):
-        function = function.func
-    return str(getattr(function, "__name__", type(function).__name__))
-
-
-def _describe(call: functools.partial[Any]) -> str:
-    def brief(value: object) -> str:
-        plain = value is None or isinstance(value, int | float | str)
-        return reprlib.repr(value) if plain else f"<{type(value).__name__}>"
-
-    words = [*map(brief, call.args), *(f"{k}={brief(v)}" for k, v in call.keywords.items())]
-    return f"`{name_of(call)}({', '.join(words[:6] + ['...'] * (len(words) > 6))})`"

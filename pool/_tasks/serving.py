@@ -16,7 +16,7 @@ from pool._comm.pickling import pack
 from pool._frames import Frame
 from pool._protocol import Failure, inline
 from pool._tasks.line import Line, NotebookGone, line_to
-from pool._tasks.packing import Loan, lent, unpack_on_loan
+from pool._tasks.loans import Loan, lent, unpack_on_loan
 from pool._tasks.protocol import Claim, Ended, Home, Order, TicketUsed
 from pool._worker import here
 from pool._worker.blocks import _message

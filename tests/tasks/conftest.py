@@ -2,26 +2,18 @@ import textwrap
 
 import pytest
 
+from tests.support import Cells
 
-class Notebook:
+
+class Notebook(Cells):
     """Ordinary cells and %%parfor cells, against a namespace of its own."""
 
     def __init__(self, pool):
-        self.pool = pool
-        self.namespace = {"__name__": "__main__"}
+        super().__init__(pool)
         self.here("import os, time\nimport numpy as np\nfrom pool import spmd")
-
-    def here(self, source):
-        exec(textwrap.dedent(source), self.namespace)
 
     def parfor(self, source, **options):
         self.pool.parfor(textwrap.dedent(source), self.namespace, **options)
-
-    def __getitem__(self, name):
-        return self.namespace[name]
-
-    def __setitem__(self, name, value):
-        self.namespace[name] = value
 
 
 @pytest.fixture

@@ -11,7 +11,7 @@ import numpy as np
 from pool._tasks.changes import ATOMS, can_change, fingerprint
 from pool._tasks.columns import compact
 
-_CONTAINERS = (list, dict, set, bytearray, collections.deque)
+CONTAINERS = (list, dict, set, bytearray, collections.deque)
 
 
 class Record(NamedTuple):
@@ -28,7 +28,7 @@ def keep(value: Any, deep: bool = False) -> Any:
         return value
     if isinstance(value, Iterator | KeysView | ValuesView | ItemsView):
         return list(value)
-    is_array = hasattr(value, "shape") and not isinstance(value, _CONTAINERS)
+    is_array = hasattr(value, "shape") and not isinstance(value, CONTAINERS)
     return copy.deepcopy(value) if deep or is_array else copy.copy(value)
 
 

@@ -1,7 +1,6 @@
 """Giving each of a loop's variables its class, or refusing the loop."""
 
 import ast
-import collections
 import sys
 import types
 from collections.abc import Iterator, Sequence
@@ -12,11 +11,11 @@ import numpy as np
 from pool._blocks.composite import Composite
 from pool._tasks.packing import Namespace
 from pool._tasks.parfor.aliases import overlap
+from pool._tasks.parfor.body import CONTAINERS
 from pool._tasks.parfor.slices import NotSliced, Sliced, Slicer
 from pool._tasks.parfor.syntax import Source, is_store, refusal
 from pool._tasks.parfor.updates import METHODS, Update, find_update
 
-_CONTAINERS = (list, dict, set, collections.deque, bytearray)
 _IN_PLACE = METHODS | {"pop", "popleft", "popitem", "clear", "sort", "reverse", "rotate"}
 _ARRAY_IN_PLACE = frozenset({"fill", "sort", "put", "resize", "partition"})
 _ARRAY_FACTS = frozenset({"shape", "ndim", "size", "dtype"})
@@ -177,7 +176,7 @@ class Classes:
         if isinstance(value, types.ModuleType):
             return
         self._refuse_deletions(uses)
-        methods = _IN_PLACE if isinstance(value, _CONTAINERS) else frozenset()
+        methods = _IN_PLACE if isinstance(value, CONTAINERS) else frozenset()
         methods = _ARRAY_IN_PLACE if isinstance(value, np.ndarray) else methods
         for use in uses:
             match self._source.parents[use]:

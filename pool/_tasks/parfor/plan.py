@@ -13,11 +13,12 @@ from pool._errors import ConfigError
 from pool._frames import Frame, format_frames
 from pool._output import say
 from pool._protocol import Failure
-from pool._ranks import plural
+from pool._ranks import plural, sentence
 from pool._tasks import faults
 from pool._tasks.errors import loop_error
 from pool._tasks.items import listed
-from pool._tasks.loop import Loop, brief
+from pool._tasks.loop import Loop
+from pool._tasks.naming import brief
 from pool._tasks.packing import Namespace, anchor, pack_for_task
 from pool._tasks.parfor import aliases
 from pool._tasks.parfor.body import Record
@@ -136,7 +137,7 @@ class _Plan:
             "  in the notebook, where the loop's outputs are updated",
         ]
         self._stopped_at = index
-        return loop_error(faults.sentence("\n".join(lines)), index, self.items[index], error)
+        return loop_error(sentence("\n".join(lines)), index, self.items[index], error)
 
     def iteration(self, index: int) -> str:
         return f"iteration {index} ({self._target} = {brief(self.items[index])})"

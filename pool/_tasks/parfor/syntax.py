@@ -29,7 +29,7 @@ class Source:
         python = to_python(text)
         compile(python, filename, "exec", dont_inherit=True)  # for Python's own syntax errors
         self.loop = loop = _only_loop(ast.parse(python, filename))
-        self.targets = {n.id for n in ast.walk(loop.target) if isinstance(n, ast.Name)}
+        self.targets = names_in(loop.target)
         _Simplify().generic_visit(loop)
         ast.fix_missing_locations(loop)
         self.parents = {c: node for node in ast.walk(loop) for c in ast.iter_child_nodes(node)}
