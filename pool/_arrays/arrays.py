@@ -10,9 +10,10 @@ import numpy as np
 from pool._arrays import gpu, holding, making
 from pool._arrays.cluster import Cluster
 from pool._arrays.devices import Devices
+from pool._arrays.entries import describe, layout_of_entries
 from pool._arrays.layout import Layout, check_axis, check_shape, split
 from pool._arrays.pieces import is_dask_array
-from pool._arrays.placing import Placer, blocks, layout_of_entries, places
+from pool._arrays.placing import Placer, blocks, places
 from pool._arrays.views import Views
 from pool._blocks.composite import Composite
 from pool._blocks.runner import Runner
@@ -88,7 +89,7 @@ class Arrays:
 
     def from_composite(self, composite: Composite, axis: int, *, shared: bool = True) -> da.Array:
         ranks = composite.ranks
-        described = self._runner.gather(partial(making.describe, composite), ranks)
+        described = self._runner.gather(partial(describe, composite), ranks)
         layout = layout_of_entries(dict(zip(ranks, described, strict=True)), axis)
         if layout.on_gpu:
             free = list(filter(self._runner.workers.is_free, self._ranks))

@@ -1,12 +1,13 @@
 """Making pieces, on the workers."""
 
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from dask.utils import format_bytes
 
 from pool._arrays import gpu, worker
+from pool._arrays.entries import describe
 from pool._arrays.layout import Layout, PieceKey
 from pool._comm import definitions
 from pool._comm.pickling import is_gpu_array
@@ -14,19 +15,6 @@ from pool._spmd import spmd
 
 # Given the array module, the shape and the dtype.
 Maker = Callable[[Any, tuple[int, ...], Any], Any]
-
-
-class Description(NamedTuple):
-    kind: str
-    shape: tuple[int, ...] | None = None  # None for what is not a plain array
-    dtype: Any = None
-    on_gpu: bool = False
-
-
-def describe(value: Any) -> Description:
-    if type(value) in (np.ndarray, np.memmap) or is_gpu_array(value):
-        return Description(type(value).__name__, value.shape, value.dtype, is_gpu_array(value))
-    return Description(type(value).__name__)
 
 
 def make(layout: Layout, maker: Maker) -> None:

@@ -3,7 +3,6 @@
 import contextlib
 import itertools
 import math
-from collections import defaultdict
 from collections.abc import Iterator
 from functools import partial
 from typing import Any
@@ -15,11 +14,9 @@ from dask.core import flatten
 
 from pool._arrays import background, losses, making
 from pool._arrays.cluster import Cluster
-from pool._arrays.layout import Layout, check_axis, spans
+from pool._arrays.layout import Layout, spans
 from pool._blocks.composite import Composite
 from pool._blocks.runner import Runner
-from pool._errors import ConfigError
-from pool._ranks import name_ranks
 
 
 class Placer:
@@ -113,42 +110,3 @@ def blocks(persisted: da.Array) -> list[Any]:
     """Its futures, in the order of `places`."""
     futures = {future.key: future for future in distributed.futures_of(persisted)}
     return [futures[key] for key in flatten(persisted.__dask_keys__())]
-
-
-def layout_of_entries(entries: dict[int, making.Description], axis: int) -> Layout:
-    shapes = {rank: entry.shape for rank, entry in entries.items() if entry.shape}
-    if len(shapes) < len(entries):
-        kinds = {
-            rank: f"a single {entry.dtype}" if entry.shape == () else f"a {entry.kind}"
-            for rank, entry in entries.items()
-            if rank not in shapes
-        }
-        raise ConfigError(
-            f"Each piece must be a NumPy or CuPy array with at least one axis, but there is "
-            f"{_by_worker(kinds)}. Wrap it in np.atleast_1d(...) on the workers, or gather() it."
-        )
-    first = max(shapes.values(), key=len)
-    axis = check_axis(axis, len(first))
-    if len({(len(s), s[:axis], s[axis + 1 :]) for s in shapes.values()}) > 1:
-        raise ConfigError(
-            f"The pieces cannot be joined along axis {axis}, since their other axes differ: "
-            f"{_by_worker(shapes)}. Choose another axis, or reshape them on the workers."
-        )
-    sizes = {rank: shape[axis] for rank, shape in shapes.items()}
-    filled = {rank: entry for rank, entry in entries.items() if sizes[rank]} or entries
-    if len({entry.dtype for entry in filled.values()}) > 1:
-        dtypes = {rank: entry.dtype for rank, entry in filled.items()}
-        raise ConfigError(
-            f"The pieces must have one dtype, but they are {_by_worker(dtypes)}. "
-            "Convert them with astype(...) on the workers."
-        )
-    shape = (*first[:axis], sum(sizes.values()), *first[axis + 1 :])
-    on_gpu = any(entry.on_gpu for entry in filled.values())
-    return Layout(shape, next(iter(filled.values())).dtype, axis, sizes, on_gpu)
-
-
-def _by_worker(values: dict[int, Any]) -> str:
-    groups = defaultdict(list)
-    for rank, value in values.items():
-        groups[value].append(rank)
-    return ", ".join(f"{value} on {name_ranks(ranks)}" for value, ranks in groups.items())

@@ -1,0 +1,63 @@
+"""The layout that a Composite's entries make, if they can be joined into one array."""
+
+from collections import defaultdict
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from pool._arrays.layout import Layout, check_axis
+from pool._comm.pickling import is_gpu_array
+from pool._errors import ConfigError
+from pool._ranks import name_ranks
+
+
+class Description(NamedTuple):
+    kind: str
+    shape: tuple[int, ...] | None = None  # None for what is not a plain array
+    dtype: Any = None
+    on_gpu: bool = False
+
+
+def describe(value: Any) -> Description:
+    if type(value) in (np.ndarray, np.memmap) or is_gpu_array(value):
+        return Description(type(value).__name__, value.shape, value.dtype, is_gpu_array(value))
+    return Description(type(value).__name__)
+
+
+def layout_of_entries(entries: dict[int, Description], axis: int) -> Layout:
+    shapes = {rank: entry.shape for rank, entry in entries.items() if entry.shape}
+    if len(shapes) < len(entries):
+        kinds = {
+            rank: f"a single {entry.dtype}" if entry.shape == () else f"a {entry.kind}"
+            for rank, entry in entries.items()
+            if rank not in shapes
+        }
+        raise ConfigError(
+            f"Each piece must be a NumPy or CuPy array with at least one axis, but there is "
+            f"{_by_worker(kinds)}. Wrap it in np.atleast_1d(...) on the workers, or gather() it."
+        )
+    first = max(shapes.values(), key=len)
+    axis = check_axis(axis, len(first))
+    if len({(len(s), s[:axis], s[axis + 1 :]) for s in shapes.values()}) > 1:
+        raise ConfigError(
+            f"The pieces cannot be joined along axis {axis}, since their other axes differ: "
+            f"{_by_worker(shapes)}. Choose another axis, or reshape them on the workers."
+        )
+    sizes = {rank: shape[axis] for rank, shape in shapes.items()}
+    filled = {rank: entry for rank, entry in entries.items() if sizes[rank]} or entries
+    if len({entry.dtype for entry in filled.values()}) > 1:
+        dtypes = {rank: entry.dtype for rank, entry in filled.items()}
+        raise ConfigError(
+            f"The pieces must have one dtype, but they are {_by_worker(dtypes)}. "
+            "Convert them with astype(...) on the workers."
+        )
+    shape = (*first[:axis], sum(sizes.values()), *first[axis + 1 :])
+    on_gpu = any(entry.on_gpu for entry in filled.values())
+    return Layout(shape, next(iter(filled.values())).dtype, axis, sizes, on_gpu)
+
+
+def _by_worker(values: dict[int, Any]) -> str:
+    groups = defaultdict(list)
+    for rank, value in values.items():
+        groups[value].append(rank)
+    return ", ".join(f"{value} on {name_ranks(ranks)}" for value, ranks in groups.items())
