@@ -2,7 +2,6 @@
 
 import os
 import re
-import unicodedata
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -10,6 +9,7 @@ from typing import Any, NamedTuple
 from pool._config.flags import write_flags
 from pool._config.schedulers import SCHEDULERS, scheduler_named, scheduler_names
 from pool._config.table import normalise, read_settings, suggest
+from pool._config.values import name_character
 from pool._errors import ConfigError
 
 FILE_NAME = "pool.toml"
@@ -36,7 +36,7 @@ class Profile(NamedTuple):
         return settings
 
 
-def _working_folder() -> Path:
+def working_folder() -> Path:
     try:
         return Path.cwd()
     except FileNotFoundError:
@@ -56,7 +56,7 @@ def _config_files(folder: Path | None = None) -> list[Path]:
     import platformdirs
 
     folders = [
-        folder or _working_folder(),
+        folder or working_folder(),
         platformdirs.user_config_path("pool", appauthor=False),
         platformdirs.site_config_path("pool", appauthor=False),
     ]
@@ -83,8 +83,8 @@ def _advice(text: str, error: Exception) -> str:
     line = f"{text}\n".split("\n")[int(place[1]) - 1] if place else ""
     culprit = line[int(place[2]) - 1 :][:1] if place else ""
     if not culprit.isascii():
-        name = unicodedata.name(culprit, ascii(culprit)).lower()
-        return f'That character is a {name}: retype the line with plain spaces and " quotes.'
+        name = name_character(culprit)
+        return f'That character is {name}: retype the line with plain spaces and " quotes.'
     if line.startswith("```"):
         return "Remove the ``` lines."
     if re.search("overwrite|twice", str(error)):

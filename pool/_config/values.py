@@ -8,6 +8,7 @@ import math
 import os
 import re
 import shlex
+import unicodedata
 from collections.abc import Mapping
 from operator import index
 from typing import SupportsIndex
@@ -24,6 +25,10 @@ _NUMBER = r"\d{1,15}(?:\.\d{1,9})?"
 _SPAN = rf"{_NUMBER} *[a-z]+"
 
 
+def name_character(character: str) -> str:
+    return f"a {unicodedata.name(character, ascii(character)).lower()}"
+
+
 def read_text(value: object) -> str:
     if isinstance(value, os.PathLike):
         value = os.fspath(value)
@@ -36,8 +41,10 @@ def read_text(value: object) -> str:
 
 def read_name(value: object) -> str:
     name = str(value) if type(value) is int else read_text(value).strip()
-    if not name or not name.isprintable():
+    if len(name.splitlines()) != 1:
         raise ValueError("must be one line of text, and not empty.")
+    if unseen := next((character for character in name if not character.isprintable()), None):
+        raise ValueError(f"holds an invisible character, {name_character(unseen)}. Retype it.")
     return name
 
 
@@ -96,7 +103,7 @@ def read_memory(value: object) -> int:
     if not re.fullmatch(rf"{_NUMBER} *({unit})", text, re.IGNORECASE):
         raise ValueError("is not an amount of memory. Write it like 500M or 1.5G.")
     size: int = parse_size(text, binary=True)
-    if size < MEBIBYTE:
+    if 0 < size < MEBIBYTE:
         raise ValueError("is less than a megabyte. Write it like 500M or 1.5G.")
     return size
 

@@ -148,7 +148,7 @@ words = st.text("ab -='\"$%#", min_size=1, max_size=8).filter(lambda w: w.strip(
         optional={
             "workers": st.sampled_from([3, "2:8", (1, 4)]),
             "gpus_per_node": st.integers(0, 8),
-            "memory_per_worker": st.sampled_from(["2G", "1.3G", "700M"]),
+            "memory_per_worker": st.sampled_from(["2G", "1.3G", "700M", 0]),
             "time": st.sampled_from(["90m", "0.25s", "1-00:00:01"]),
             "idle_timeout": st.sampled_from(["never", "2h"]),
             "queue": words,

@@ -83,6 +83,7 @@ def test_pool_config_replaces_the_search(monkeypatch, tmp_path):
         (PROFILE + "setup = [", "end of document"),
         (PROFILE.replace("workers = ", "workers =\u00a0"), "line 3.*no-break space"),
         (PROFILE.replace('"slurm"', "\u201cslurm\u201d"), "line 2.*left double quotation mark"),
+        (PROFILE + 'account = "my\u00a0lab"', "account = .* invisible character, a no-break space"),
         (f"```toml\n{PROFILE}```", "line 1.*Remove the ``` lines"),
         (PROFILE + "workers = 2", "line 8.*already defined"),
         (PROFILE + r'python = "C:\Users\me\python.exe"', "line 8.*single quotes"),
