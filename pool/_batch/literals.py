@@ -4,6 +4,8 @@ import ast
 from collections.abc import Mapping
 
 UNKNOWN = object()
+# The names inside these are their own, and not the notebook's.
+DEFINITIONS = (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef)
 
 
 class Names:
@@ -31,3 +33,5 @@ class Names:
                 self.values[node.id] = value if node in targets else UNKNOWN
             elif isinstance(node, ast.arg):
                 self.values[node.arg] = UNKNOWN
+            elif isinstance(node, ast.alias):
+                self.values[node.asname or node.name.partition(".")[0]] = UNKNOWN

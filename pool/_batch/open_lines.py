@@ -9,7 +9,7 @@ from typing import Any, NamedTuple, NoReturn
 
 from nbformat import NotebookNode
 
-from pool._batch.literals import UNKNOWN, Names
+from pool._batch.literals import DEFINITIONS, UNKNOWN, Names
 from pool._batch.notebooks import parse_cell
 from pool._config import add_option_flags
 from pool._errors import ConfigError
@@ -40,7 +40,7 @@ def open_lines(notebook: NotebookNode) -> Iterator[OpenLine]:
                 openers.update(_aliases(node))
                 if isinstance(node, ast.Call) and (line := _read_call(node, inside, openers)):
                     yield line
-            if not isinstance(statement, ast.FunctionDef | ast.AsyncFunctionDef | ast.ClassDef):
+            if not isinstance(statement, DEFINITIONS):
                 names.follow(statement)
 
 

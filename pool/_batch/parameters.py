@@ -16,7 +16,7 @@ from decimal import Decimal
 import nbformat
 from nbformat import NotebookNode
 
-from pool._batch.literals import UNKNOWN, Names
+from pool._batch.literals import DEFINITIONS, UNKNOWN, Names
 from pool._batch.notebooks import parse_cell
 from pool._config.table import suggest
 from pool._errors import ConfigError
@@ -70,7 +70,8 @@ def _defaults(notebook: NotebookNode) -> dict[str, object]:
     names = Names()
     try:
         for statement in parse_cell(cells[0]).body:
-            names.follow(statement)
+            if not isinstance(statement, (*DEFINITIONS, ast.Import, ast.ImportFrom)):
+                names.follow(statement)
     except SyntaxError as error:
         raise ConfigError(f"The parameters cell is not valid Python: {error}. Fix it.") from None
     return names.values

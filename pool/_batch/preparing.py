@@ -17,6 +17,7 @@ from pool._batch.records import Run, all_runs, choose_name, runs_folder
 from pool._batch.sizing import job_options
 from pool._batch.states import job_of
 from pool._config import resolve, to_plain
+from pool._config.profiles import working_folder
 from pool._errors import ConfigError, PoolError, StartError
 from pool._schedulers import Plan, plan
 
@@ -40,10 +41,7 @@ class Order:
 def prepare(
     order: Order, say: Callable[[str], None], *, submit: bool, write: bool = True
 ) -> list[Run]:
-    try:
-        cwd = os.getcwd()
-    except FileNotFoundError:
-        raise ConfigError("The working folder has been deleted. Change to another one.") from None
+    cwd = str(working_folder())
     resolve(order.profile, None, order.flags)
     notebook = read_notebook(Path(order.input).expanduser())
     source = Path(order.input).expanduser().resolve()

@@ -12,6 +12,7 @@ from pool._config import from_plain
 from pool._errors import PoolError, SchedulerError
 from pool._job import mark_closed
 from pool._logs import tail
+from pool._processes import is_alive
 from pool._records import read_record
 from pool._schedulers import JobRequest, Scheduler, get_scheduler
 
@@ -52,9 +53,9 @@ def progress_of(run: Run) -> Progress:
     if ended := run.ending():
         return ended
     if run.job_id is None:
-        is_alive = _creator_lives(run)
+        has_creator = _creator_lives(run)
         run = read_run(run.folder)
-        if run.job_id is None and is_alive:
+        if run.job_id is None and has_creator:
             return run.progress() or TURN
         if run.job_id is None:
             return _conclude(run, "the command that started it was killed")
@@ -83,7 +84,7 @@ def _creator_lives(run: Run) -> bool:
     try:
         process = psutil.Process(run.pid)
         # A younger process has only inherited the number. The margin is for the clock's steps.
-        return process.create_time() < run.created + 60 and process.status() != "zombie"
+        return process.create_time() < run.created + 60 and is_alive(process)
     except psutil.Error:
         return False
 

@@ -53,6 +53,14 @@ def test_a_value_is_read_like_its_default(notebook, name, text, value):
     assert repr(namespace[name]) == repr(value)
 
 
+def test_a_function_or_an_import_in_the_parameters_cell_sets_no_parameter(project):
+    source = "import os\nversion = '1.9'\ndef path(version): folder = 'v' + version"
+    notebook = read_notebook(parameterised(project / "in.ipynb", source))
+    assert combinations(notebook, [("version", "1.10")], [], []) == [{"version": "1.10"}]
+    with pytest.raises(ConfigError, match=r"cell sets: version\.$"):
+        combinations(notebook, [("folder", "x")], [], [])
+
+
 def test_sweeps_make_a_grid_with_a_file_for_each_point(notebook):
     swept = [("label", 'a/b, "c,d"'), ("shape", "[(1, 2), (3, 4)]")]
     runs = combinations(notebook, [], [("n", "x")], swept)
@@ -170,6 +178,8 @@ def test_the_job_holds_the_largest_of_several_pools():
     [
         "%pool open slurm {n * 2}",
         "n += 1\n%pool open slurm $n",
+        "from settings import n\n%pool open slurm $n",
+        "import settings\n%pool open slurm $settings.size",
         "for n in (1, 2): pool.open('slurm', n)",
         "def start(n): return pool.open('slurm', n)",
     ],
