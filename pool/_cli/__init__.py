@@ -6,7 +6,7 @@ import os
 import sys
 from collections.abc import Sequence
 
-from pool._cli import doctor, jobs, pools, priority, runs, validate
+from pool._cli import doctor, jobs, logs, pools, priority, runs, validate
 from pool._errors import ConfigError, PoolError
 from pool._version import __version__
 
@@ -15,12 +15,7 @@ def build_parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(prog="pool", description="Look after your jupyter-pool pools.")
     parser.add_argument("--version", action="version", version=f"jupyter-pool {__version__}")
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
-    examine = commands.add_parser(
-        "doctor", help="examine this process's GPUs, environment or network"
-    )
-    doctor.add_arguments(examine)
-    examine.set_defaults(run=doctor.run)
-    for module in (pools, priority, validate, runs, jobs):
+    for module in (doctor, pools, logs, priority, validate, runs, jobs):
         module.add_commands(commands)
     return parser
 

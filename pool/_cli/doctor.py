@@ -5,14 +5,18 @@ import json
 import sys
 from typing import Any
 
+from pool._doctors import check_topic, doctor
 from pool._errors import ConfigError
 
 
-def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.epilog = (
-        "Exits 0 when all is well, 1 when a finding costs a GPU or is another real problem, "
-        "and 2 for wrong usage."
+def add_commands(commands: Any) -> None:
+    parser = commands.add_parser(
+        "doctor",
+        help="examine this process's GPUs, environment or network",
+        epilog="Exits 0 when all is well, 1 when a finding costs a GPU or is another real problem, "
+        "and 2 for wrong usage.",
     )
+    parser.set_defaults(run=_doctor)
     parser.add_argument(
         "topic", nargs="?", choices=["gpu", "env", "network"], help="what to examine (default: gpu)"
     )
@@ -28,20 +32,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
 
 
-def run(args: argparse.Namespace) -> int:
-    try:
-        report = _examine(args)
-        text = json.dumps(report.to_dict(), indent=2) if args.json else str(report)
-        encoding = sys.stdout.encoding or "ascii"
-        print(text.encode(encoding, "backslashreplace").decode(encoding), flush=True)
-        if args.save is not None:
-            report.save(args.save)
-            print(
-                f"Saved the facts. Read them with: pool doctor --from {args.save}", file=sys.stderr
-            )
-    except ConfigError as error:
-        print(f"pool doctor: {error}", file=sys.stderr)
-        return 2
+def _doctor(args: argparse.Namespace) -> int:
+    report = _examine(args)
+    print(json.dumps(report.to_dict(), indent=2) if args.json else report, flush=True)
+    if args.save is not None:
+        report.save(args.save)
+        print(f"Saved the facts. Read them with: pool doctor --from {args.save}", file=sys.stderr)
     if args.topic == "env" and args.target is None:
         from pool._lab import panel_advice
 
@@ -51,8 +47,6 @@ def run(args: argparse.Namespace) -> int:
 
 
 def _examine(args: argparse.Namespace) -> Any:
-    from pool._doctors import check_topic, doctor
-
     topic = args.topic or "gpu"
     check_topic(topic, args.target, args.deep)
     if topic != "gpu" and (args.save, args.source) != (None, None):

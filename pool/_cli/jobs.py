@@ -1,23 +1,23 @@
 """Commands about runs: `pool jobs`, `wait`, `cancel`, and `logs` of a run."""
 
 import argparse
-import contextlib
 import json
 import math
 import os
-import sys
 import time
 from collections.abc import Iterable, Sequence
 from typing import Any
 
 from pool._batch import states
 from pool._batch.records import Progress, Run, all_runs, find_runs
+from pool._cli.console import report, show
 from pool._config.values import read_duration
 from pool._errors import ConfigError
 from pool._following import Follower
 from pool._tables import Table
 
 _RECENT = 20
+_NO_RUNS = "There are no runs. Start one with: pool submit IN.ipynb OUT.ipynb"
 _TIMED_OUT = 124  # as the command `timeout` has it
 
 
@@ -34,11 +34,6 @@ def add_commands(commands: Any) -> None:
     cancel = commands.add_parser("cancel", help="stop runs, and keep what they have saved")
     cancel.add_argument("names", nargs="+", metavar="RUN", help="runs or sweeps")
     cancel.set_defaults(run=_cancel)
-
-
-def report(text: str) -> None:
-    with contextlib.suppress(OSError):  # the terminal has gone
-        print(text, file=sys.stderr, flush=True)
 
 
 def describe(run: Run, progress: Progress) -> str:
@@ -77,7 +72,7 @@ def _jobs(arguments: argparse.Namespace) -> None:
         for run, progress in found
         if run.name not in hidden
     ]
-    title = "" if rows else "There are no runs. Start one with: pool submit IN.ipynb OUT.ipynb"
+    title = "" if rows else _NO_RUNS
     footer = f"`pool jobs --all` shows {len(hidden)} more." if hidden else ""
     print(Table(title, ["run", "state", "where", "since", "parameters", "detail"], rows, footer))
 
@@ -95,7 +90,7 @@ def _wait(arguments: argparse.Namespace) -> int:
         raise ConfigError(f"--timeout {arguments.timeout} {error}") from None
     names = arguments.names or [run.sweep or run.name for run in all_runs()[-1:]]
     if not names:
-        raise ConfigError("There are no runs. Start one with: pool submit IN.ipynb OUT.ipynb")
+        raise ConfigError(_NO_RUNS)
     return wait_for(find_runs(names), seconds)
 
 
@@ -103,12 +98,12 @@ def wait_for(runs: Sequence[Run], seconds: float = math.inf, lines: int | None =
     """With `lines`, their consoles are shown too, from that many lines back."""
     deadline = time.monotonic() + seconds
     logs = _logs(runs) if lines else {}
-    _show((label, log.last_lines(lines or 0)) for label, log in logs.items())
+    show((label, log.last_lines(lines or 0)) for label, log in logs.items())
     told: dict[str, Progress] = {}
     try:
         for latest in states.watch(runs):
             finish = all(progress.has_ended for progress in latest.values())
-            _show((label, log.lines(finish=finish)) for label, log in logs.items())
+            show((label, log.lines(finish=finish)) for label, log in logs.items())
             for run in runs:
                 if latest[run.name] != told.get(run.name):
                     told[run.name] = latest[run.name]
@@ -132,16 +127,10 @@ def _logs(runs: Sequence[Run]) -> dict[str, Follower]:
     return logs
 
 
-def _show(news: Iterable[tuple[str, list[str]]]) -> None:
-    for label, lines in news:
-        if lines:
-            print("\n".join(label + line for line in lines), flush=True)
-
-
 def show_logs(runs: Sequence[Run], lines: int, *, follow: bool) -> int:
     if follow:
         return wait_for(runs, lines=lines)
-    _show((label, log.last_lines(lines)) for label, log in _logs(runs).items())
+    show((label, log.last_lines(lines)) for label, log in _logs(runs).items())
     for run in runs:
         report(describe(run, states.progress_of(run)))
     return 0

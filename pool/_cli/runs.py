@@ -3,15 +3,15 @@
 import argparse
 import re
 import shutil
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from pool._cli.jobs import describe, exit_code, report
+from pool._batch import states
+from pool._batch.records import Run
+from pool._cli.console import report
+from pool._cli.jobs import describe, exit_code, wait_for
 from pool._config import add_option_flags
 from pool._config.table import OPTIONS
 from pool._errors import SchedulerError
-
-if TYPE_CHECKING:
-    from pool._batch.records import Run
 
 
 def add_commands(commands: Any) -> None:
@@ -43,7 +43,7 @@ def add_commands(commands: Any) -> None:
         add_option_flags(overrides)
 
 
-def _prepare(arguments: argparse.Namespace, **how: bool) -> list["Run"]:
+def _prepare(arguments: argparse.Namespace, **how: bool) -> list[Run]:
     from pool._batch.preparing import Order, prepare
 
     order = Order(
@@ -74,9 +74,6 @@ def _run(arguments: argparse.Namespace) -> int:
 
 
 def _submit(arguments: argparse.Namespace) -> int:
-    from pool._batch import states
-    from pool._cli.jobs import wait_for
-
     runs = _prepare(arguments, submit=True, write=not arguments.dry_run)
     if arguments.dry_run:
         scheduler, request = states.job_of(runs[0])
