@@ -14,6 +14,8 @@ _LIBRARY = (
 )
 _VERSION = r"([^:\n]+): version [`']([^']+)' not found \(required by (.+)\)"
 _SYMBOL = r"([^:\n]+): undefined symbol: ([^\s,]+)"
+# After `env -S`, variables may come before the interpreter. With other flags, env is the answer.
+_FIRST_LINE = rb"#![ \t]*(?:\S*/env[ \t]+(?:-S[ \t]*(?:\w+=\S*[ \t]+)*)?(?![-\s]))?([^ \t\n]+)"
 _LDD_SECONDS = 10
 
 
@@ -75,7 +77,7 @@ def interpreter_of(script: str) -> str:
     """With a Windows line ending, the carriage return is part of the name that Linux looks for."""
     try:
         with open(script, "rb") as file:
-            match = re.match(rb"#![ \t]*(?:/usr/bin/env[ \t]+)?([^ \t\n]+)", file.readline(1000))
+            match = re.match(_FIRST_LINE, file.readline(1000))
     except OSError:
         return ""
     return os.fsdecode(match[1]) if match else ""

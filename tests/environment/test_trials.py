@@ -107,6 +107,8 @@ def test_a_module_that_misbehaves(folder, source, cause, words):
         ("#!/bin/sh\r\necho\r\n", "windows-line-endings"),
         ("#!/opt/absent/python\n", "missing-interpreter"),
         ("#!/usr/bin/env absent-shell\n", "missing-interpreter"),
+        ("#!/usr/bin/env -S A=1 absent-shell -e\n", "missing-interpreter"),
+        ("#!/usr/bin/env -S sh -e\nexit 2", "starts"),
         ("\x7fELF but no more", "wrong-format"),
         ("#!/bin/sh\nprintf 'Continue [y/n]? '; read answer", "prompts"),
         ("#!/bin/sh\nkill -SEGV $$", "crashes"),
