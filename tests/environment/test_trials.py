@@ -81,6 +81,7 @@ def test_a_cxx_library_that_is_too_old_and_a_missing_symbol(folder):
     ("source", "cause", "words"),
     [
         ("import absent_part", "missing-module", "it imports absent_part"),
+        ("import json.gone", "missing-module", "json is installed, but has no module gone"),
         ("import ctypes\nctypes.CDLL('libabsent.so.3')", "missing-library", "libabsent.so.3"),
         ("\n1 / 0", "raises", "odd.py, line 2"),
         ("def", "raises", "SyntaxError"),
@@ -135,6 +136,7 @@ def test_how_a_target_is_read(folder):
     (folder / "true").mkdir()  # importable, as any folder is
     assert "the program true can be started" in str(pool.doctor("env", "true"))
     assert finding("numpi")["summary"] == "there is no module or program numpi"
+    assert finding("json.loads")["fix"].startswith("check the spelling, and name a module")
     assert "`sklearn`" in finding("scikit-learn")["fix"]
     for wrong in ("", "a\nb", "x" * 5000, os):
         with pytest.raises(pool.ConfigError):

@@ -104,6 +104,8 @@ def _missing_module(target: Target, trial: Trial, notebook: Trial | None) -> Fin
     package = (notebook.requirements if notebook else {}).get(trial.missing_module, known)
     is_itself = f"{target.name}.".startswith(f"{trial.missing_module}.")
     there = notebook.file if notebook and _works(notebook) else ""
+    if "." in trial.missing_module and not there:
+        return _missing_part(trial, is_itself)
     if is_itself and there and "-packages" not in there:
         source = re.sub(r"[/\\]__init__\.py$", "", there)
         fix = f"keep it in a folder that the hosts share, or {open_with('--files', source)}"
@@ -123,6 +125,19 @@ def _missing_module(target: Target, trial: Trial, notebook: Trial | None) -> Fin
         trial.place and f"at {trial.place}",
         f"the notebook's is {there}" if there and is_itself else "",
         fix=fix,
+    )
+
+
+def _missing_part(trial: Trial, is_itself: bool) -> Finding:
+    """The package itself did load, so installing it again would change nothing."""
+    parent, _, part = trial.missing_module.rpartition(".")
+    cure = f"install the version of {parent} that has it, or the package that adds it"
+    check = "check the spelling, and name a module rather than a function or class; otherwise "
+    return problem(
+        "missing-module",
+        f"{parent} is installed, but has no module {part}",
+        trial.place and f"at {trial.place}",
+        fix=check + cure if is_itself else cure,
     )
 
 
