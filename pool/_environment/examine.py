@@ -12,7 +12,7 @@ from pool._crew import Crew
 from pool._environment import differences, failures, stories, targets
 from pool._environment.describe import describe, fingerprint, sample_files
 from pool._environment.facts import Environment, Target, Trial
-from pool._environment.packages import requirements
+from pool._environment.packages import imported, requirements
 from pool._environment.report import EnvironmentReport
 from pool._environment.stories import Entry
 from pool._environment.trial import Attempt, find_libraries, try_target
@@ -51,6 +51,8 @@ def _compare(crew: Crew, groups: list[list[int]]) -> EnvironmentReport:
     ranks, files, hosts = sorted(crew.facts), sample_files(), crew.hosts
     own = describe()
     lists = crew.call(describe, (), [group[0] for group in groups])
+    if any(own.packages.keys() - full.packages.keys() for full in lists):
+        own = replace(own, imported=tuple(sorted({*own.imported, *imported()})))
     workers: dict[int, Environment] = dict(
         zip(ranks, crew.call(describe, (own.folder, files, False), ranks), strict=True)
     )

@@ -82,7 +82,16 @@ def core_versions() -> dict[str, str]:
     return versions
 
 
+def imported() -> tuple[str, ...]:
+    """Also those whose module has another name, as Pillow's has. It reads every list of files."""
+    providers = metadata.packages_distributions()
+    # Several packages share a namespace such as `google`, which says nothing of any one of them.
+    sole = ({*providers[module]} for module in providers if module in sys.modules)
+    return tuple(sorted({_normal(names.pop() or "") for names in sole if len(names) == 1}))
+
+
 def is_imported(name: str) -> bool:
+    """A quick guess from its name."""
     return CORE.get(name, name.replace("-", "_")) in sys.modules
 
 

@@ -6,6 +6,8 @@ from importlib.metadata import version
 import pytest
 
 from pool._config import Options
+from pool._crew import Crew
+from pool._environment import examine
 from pool._environment.describe import describe
 from pool._environment.differences import compare
 from pool._environment.facts import Target, Trial
@@ -59,6 +61,20 @@ def test_one_change_is_one_finding(notebook, changes, cause, words):
 def test_a_builds_label_is_no_difference(notebook):
     ours = replace(notebook, packages={"torch": "2.9.1+cpu"}, loaded={})
     assert found(ours, packages={"torch": "2.9.1+cu128"}) == []
+
+
+def test_a_package_in_use_is_missed_though_its_module_has_another_name():
+    import yaml  # noqa: F401
+
+    def call(fn, args, ranks):
+        answer = fn(*args)
+        if fn is describe:
+            answer.packages.pop("pyyaml", None)
+        return [answer]
+
+    [group] = examine(Crew(call, {0: {"host": "a"}}, Options(), str)).to_dict()["groups"]
+    told = {found["cause"]: found["summary"] for found in group["findings"]}
+    assert told["package-missing"] == "pyyaml, which the notebook uses, is not installed"
 
 
 def test_pip_is_asked_only_for_what_came_from_an_index(notebook):
