@@ -204,6 +204,8 @@ EXAMPLES = [
             with_library(facts=NO_LIBRARY, error="too old", code=35)),
     Example("array-library-broken", with_library(error="ImportError: libnvrtc.so.13"), "confirmed",
             [0, 1], "cupy-cuda13x", with_library(trouble="hung for 8 s", hung=True)),
+    Example("array-library-broken", with_library(count=2, computed=False), "confirmed",
+            [0, 1], "cupy-cuda13x", with_library(count=2, computed=True)),
     Example("fork-after-init", healthy(process__forked_from_cuda=True, own=NOT_STARTED),
             "confirmed", [0, 1], "spawn", healthy(own=NOT_STARTED)),
     Example("init-out-of-memory", tried(LIMITED, "no-memory-limit", cuda(0, 1)), "confirmed",

@@ -24,14 +24,20 @@ def _reinstall(case: Case, cupy: ArrayLibrary) -> str | None:
     return f"run {remove}`{pip} install cupy-cuda{major}x`, then {restart(case)}"
 
 
+def _failure(cupy: ArrayLibrary) -> str | None:
+    if cupy.error:
+        return f"CuPy gives {cupy.error}"
+    if cupy.trouble and not cupy.hung:  # a slow import is no failure
+        return f"CuPy {cupy.trouble}"
+    return "CuPy gives the wrong answer to a small sum" if cupy.computed is False else None
+
+
 def cupy_fails(case: Case) -> Iterator[Finding]:
     cupy, cards = case.survey.libraries.get("cupy"), case.usable
-    crashed = cupy and cupy.trouble and not cupy.hung  # a slow import is no failure
-    if not cupy or not cupy.expected or not cards or not (cupy.error or crashed):
+    if not cupy or not cupy.expected or not cards or not (said := _failure(cupy)):
         return
     supported = case.facts.cuda.version or 0
     driver = f"the driver runs CUDA up to {cuda_release(supported)}"
-    said = f"CuPy gives {cupy.error}" if cupy.error else f"CuPy {cupy.trouble}"
     installed = f"installed: {', '.join(cupy.packages)}" if cupy.packages else None
     built_for = [int(major) for major in re.findall(r"cuda(\d\d)x", " ".join(cupy.packages))]
     too_new = bool(supported and built_for and min(built_for) > supported // 1000)
