@@ -71,7 +71,11 @@ def _mention_open_pools(runs: list[Run], records: list[Record]) -> None:
 
 def _pool_logs(record: Record, word: str | None, lines: int, *, follow: bool) -> None:
     size = from_plain(record.options).workers
-    rank = None if word is None else parse_ranks(word, size.minimum if size else 0)[0]
+    rank = None
+    if word is not None:
+        rank, *others = parse_ranks(word, size.minimum if size else 0)
+        if others:
+            raise ConfigError("Name one worker's log, or none for all of them.")
     logs = {label: Follower(path) for label, path in log_files(record.folder, rank).items()}
     show((f"[{label}] ", log.last_lines(lines)) for label, log in logs.items())
     while True:
