@@ -4,7 +4,7 @@ import os
 import re
 import subprocess
 import sys
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 
 from pool._environment.facts import Need, Unmet
 
@@ -31,6 +31,16 @@ def read_complaints(text: str, file: str = "") -> Unmet:
     )
 
 
+def alternatives(text: str, opened: Collection[str]) -> Unmet | None:
+    """A package such as mpi4py opens several names of one library, and reports every failure."""
+    paths = [need.name for need in read_complaints(text).libraries]
+    names = dict.fromkeys(map(os.path.basename, paths))
+    stems = {name.partition(".so")[0] for name in names}
+    if paths[1:] and len(stems) == 1 and all(path in opened for path in paths):
+        return Unmet(libraries=tuple(map(Need, names)), any_of=len(names) > 1)
+    return None
+
+
 def unmet(text: str, file: str, loaded: Iterable[str], env: Mapping[str, str]) -> Unmet:
     """The loader stops at the first thing that `file` lacks. `ldd` names the rest."""
     said = read_complaints(text, file)
@@ -49,7 +59,7 @@ def unmet(text: str, file: str, loaded: Iterable[str], env: Mapping[str, str]) -
     ]
     glibc = [need for need in read_complaints(listing).versions if need.name.startswith("GLIBC_")]
     versions = tuple(dict.fromkeys([*said.versions, *glibc]))
-    return Unmet((*said.libraries, *more), versions, said.symbols)
+    return Unmet(libraries=(*said.libraries, *more), versions=versions, symbols=said.symbols)
 
 
 def linked_libraries(file: str, env: Mapping[str, str]) -> tuple[str, ...]:

@@ -52,6 +52,7 @@ class Need:
 @dataclass(frozen=True)
 class Unmet:
     libraries: tuple[Need, ...] = ()
+    any_of: bool = False  # they are one library's names, which the target tried in turn
     versions: tuple[Need, ...] = ()
     symbols: tuple[Need, ...] = ()
     assemblies: tuple[Need, ...] = ()

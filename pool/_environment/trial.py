@@ -172,6 +172,8 @@ class Attempt:
         file = trial.file if is_program else trial.loading
         if sys.platform != "win32":
             words = trial.message if trial.outcome == "raised" else output
+            if tried := elf.alternatives(words, self._facts.get("opened", ())):
+                return tried
             unmet = elf.unmet(words, file, () if is_program else trial.libraries, self._env)
             interpreter = elf.interpreter_of(file) if is_program else ""
             if interpreter and not find_program(interpreter):

@@ -48,6 +48,20 @@ def test_every_missing_library_is_named_though_the_loader_stops_at_one(folder):
         assert f"libsecond.so.2 is needed by {file}" in found["evidence"]
 
 
+def test_names_that_a_package_tries_in_turn_are_not_all_demanded(folder):
+    # As mpi4py does.
+    (folder / "seeker.py").write_text(
+        "import ctypes\nerrors = []\n"
+        "for name in ('/absent/libany.so.1', 'libany.so.1', 'libany.so.2'):\n"
+        " try: ctypes.CDLL(name)\n except OSError as error: errors.append(str(error))\n"
+        "raise RuntimeError('\\n'.join(errors))"
+    )
+    found = finding("seeker")
+    assert "one of the shared libraries libany.so.1 and libany.so.2," in found["summary"]
+    assert found["fix"].startswith("install one of them")
+    assert not any("needed by" in line for line in found["evidence"])
+
+
 def test_a_library_path_set_too_late_does_not_pass_for_a_cure(folder, monkeypatch):
     needed = builds.library(folder / "lib/liblate.so", "late")
     builds.module(folder, "late_module", "late", needed)

@@ -74,6 +74,8 @@ def libraries(target: Target, trial: Trial, notebook: Trial | None) -> Iterator[
     search = f"LD_LIBRARY_PATH is {':'.join(trial.library_path) or 'not set'}"
     late = "LD_LIBRARY_PATH was changed after Python started, which imports do not notice"
     summary = f"the {plural if names[1:] else noun} {listing(names)} cannot be found"
+    if trial.unmet.any_of:
+        summary = f"it needs one of the {plural} {listing(names)}, and finds none"
     yield problem(
         "missing-dll" if trial.windows else "missing-library",
         summary,
@@ -101,15 +103,16 @@ def _library_cure(target: Target, trial: Trial, names: list[str], nearby: dict[s
             calls = listing(f"`os.add_dll_directory({folder!r})`" for folder in found)
             cures.append(f"Python does not search PATH for DLLs, so call {calls} before the import")
         return "; ".join(dict.fromkeys(cures))
-    if absent:
+    if absent and not (trial.unmet.any_of and found):
+        lacking = "one of them" if trial.unmet.any_of else listing(absent)
         cures.append(
-            f"install {listing(absent)} on that host, or add the `--setup 'module load NAME'` "
+            f"install {lacking} on that host, or add the `--setup 'module load NAME'` "
             "that provides it to your %pool open line"
         )
     if found:
         path = ":".join([*found, *trial.library_path])
         option = open_with("--env", f"LD_LIBRARY_PATH={path}")
-        cures.append(f"{option}; with no pool, export that before Python starts")
+        cures.append(f"{option}; for the notebook itself, export that before Python starts")
     return "; ".join(cures)
 
 
