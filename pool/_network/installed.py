@@ -1,6 +1,7 @@
 """The MPI library and launcher that a pool on this host would get."""
 
 import json
+import re
 import shlex
 import sys
 from collections.abc import Mapping
@@ -8,6 +9,7 @@ from collections.abc import Mapping
 from pool._errors import StartError
 from pool._network.facts import Library
 from pool._network.side_jobs import find_ms_mpi, run_briefly
+from pool._presenting.words import listing
 
 _SECONDS = 60
 _MARKER = "pool library: "
@@ -58,7 +60,9 @@ def _print_library() -> None:
         mpi4py.rc.initialize = False
         from mpi4py import MPI
     except (ImportError, RuntimeError) as error:
-        sys.exit(str(error))
+        # mpi4py gives a line for each place that it tried.
+        absent = listing(re.findall(r"([^\s/]+): cannot open shared object file", str(error)))
+        sys.exit(f"mpi4py is installed, but cannot find {absent}" if absent else str(error))
     print(f"\n{_MARKER}{json.dumps(describe_library(MPI))}")
 
 

@@ -172,12 +172,15 @@ def _judge(
 
 def _counted(transfer: Transfer, hosts: tuple[Host, Host]) -> Iterator[str]:
     for rank, host, end in zip(transfer.pair, hosts, transfer.ends, strict=True):
-        yield f"worker {rank} on {host.name} got {size(transfer.volume)}; counted {_counts(end)}"
+        counts = _counts(end, host)
+        yield f"worker {rank} on {host.name} got {size(transfer.volume)}; counted {counts}"
 
 
-def _counts(end: Received) -> str:
+def _counts(end: Received, host: Host) -> str:
     parts = [] if end.sockets is None else [f"{size(sum(end.sockets.values()))} on its TCP sockets"]
-    for noun, counts in (("", end.interfaces), ("RDMA port ", end.ports)):
+    up = {interface.name for interface in host.interfaces}
+    interfaces = {name: count for name, count in end.interfaces.items() if count or name in up}
+    for noun, counts in (("", interfaces), ("RDMA port ", end.ports)):
         busiest = sorted(counts, key=lambda name: -counts[name])[:3]
         parts += [f"{size(counts[name])} on {noun}{name}" for name in busiest]
     return ", ".join(parts) or "nothing, for want of counters"

@@ -105,10 +105,13 @@ def test_one_worker_has_no_pair(p):
 
 
 def test_with_no_pool_and_no_library(monkeypatch, tmp_path):
-    (tmp_path / "mpi4py.py").write_text("raise ImportError('libmpi.so.40 is missing')")
+    tried = [f"{name}: cannot open shared object file" for name in ("/a/libmpi.so", "libmpi.so")]
+    (tmp_path / "mpi4py.py").write_text(f"raise RuntimeError('\\n'.join({tried}))")
     monkeypatch.setenv("PYTHONPATH", str(tmp_path))
     report = _network.examine_here()
     told = report.to_dict()
-    assert findings(told)["no-library"]["evidence"] == ["libmpi.so.40 is missing"]
+    found = findings(told)["no-library"]
+    assert found["evidence"] == ["mpi4py is installed, but cannot find libmpi.so"]
+    assert "pip install mpi4py" not in found["fix"]
     assert told["workers"][0]["rank"] is None and not told["routes"]
     assert "lo" in [interface["name"] for interface in told["hosts"][0]["interfaces"]]

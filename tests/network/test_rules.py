@@ -79,6 +79,11 @@ def test_two_names_for_one_machine_prove_nothing_either():
     assert "a and b are one machine" in report["findings"][0]["summary"]
 
 
+def test_an_idle_interface_is_evidence_only_if_it_is_up():
+    report = told(visit([host("a", 1)], Received({"tunl0": 0, "eth0": 0, "lo": 70}, {}, {})))
+    assert report["routes"][0]["evidence"][0].endswith("70 bytes on lo, 0 bytes on eth0")
+
+
 def test_another_jobs_traffic_is_not_taken_for_the_pools():
     noisy = Received({"eth0": 9 * VOLUME, "lo": 9 * VOLUME}, {}, {"lo": 100})
     assert routes(told(visit([host("a", 1)], noisy))) == [("within", "shared-memory", [], "likely")]

@@ -54,14 +54,16 @@ def installed(case: Case) -> Iterator[Finding]:
         return
     hosts = tuple(case.visit.hosts)
     if not found.vendor:
-        on_windows = case.visit.hosts[hosts[0]].system == "win32"
+        fix = "load the cluster's MPI module, or `pip install mpich`"
+        if case.visit.hosts[hosts[0]].system == "win32":
+            fix = "nothing: pools on Windows do not use MPI"
+        elif "No module named 'mpi4py'" in case.visit.why_no_library:
+            fix = f"`pip install mpi4py`; then {fix}"
         yield Finding(
             "no-library",
             "This Python cannot load an MPI library, which only pools with --mpi need",
             (case.visit.why_no_library,),
-            "nothing: pools on Windows do not use MPI"
-            if on_windows
-            else "`pip install mpi4py`, and load the cluster's MPI module or `pip install mpich`",
+            fix,
             hosts,
             is_problem=False,
         )
