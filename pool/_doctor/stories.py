@@ -10,7 +10,7 @@ from pool._doctor.findings import Finding
 from pool._doctor.grid import Grid, build_grid, label
 from pool._presenting.items import Item
 from pool._presenting.markup import AMBER, RED
-from pool._ranks import name_ranks, plural
+from pool._ranks import name_ranks, plural, sentence
 
 _MOST_HOSTS = 4
 
@@ -75,7 +75,7 @@ def _item(found: Finding) -> Item:
     cards = found.cards
     subject = label(cards[0]) if len(cards) == 1 and cards[0].number >= 0 else name_cards(cards)
     return Item(
-        subject=subject[0].upper() + subject[1:] if found.lost_at else "Note",
+        subject=sentence(subject) if found.lost_at else "Note",
         summary=found.summary,
         aside=found.confidence,
         cause=found.cause,

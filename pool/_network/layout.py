@@ -9,6 +9,7 @@ from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 
 from pool._network.facts import Kind, Pair
+from pool._ranks import group_ranks
 
 Hosts = Mapping[int, str]  # by rank
 
@@ -18,10 +19,7 @@ _ROUNDS_FOR_A_HOST = 16
 
 
 def by_host(hosts: Hosts) -> dict[str, list[int]]:
-    groups: dict[str, list[int]] = {}
-    for rank in sorted(hosts):
-        groups.setdefault(hosts[rank], []).append(rank)
-    return groups
+    return group_ranks(hosts, hosts.__getitem__)
 
 
 def kind_of(pair: Pair, hosts: Hosts) -> Kind:

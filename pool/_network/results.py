@@ -17,7 +17,7 @@ from pool._network.slowness import Times
 from pool._network.timing import Timing
 from pool._presenting import markup
 from pool._presenting.words import name_hosts, paragraphs, plain, printable, size
-from pool._ranks import plural
+from pool._ranks import plural, sentence
 
 SCHEMA = 1
 _MOST_SLOW_PAIRS = 10
@@ -172,9 +172,8 @@ class Benchmark:
             best = max(rows, key=lambda row: row["mbytes_per_sec"])
             # One stall can spoil the mean at any one size.
             latency = statistics.median(row["t_usec"] for row in rows if row["bytes"] <= 8)
-            label = self._label(curve.route)
             yield (
-                f"{label[0].upper()}{label[1:]}: latency {_figure(latency)} µs, up to "
+                f"{sentence(self._label(curve.route))}: latency {_figure(latency)} µs, up to "
                 f"{_figure(best['mbytes_per_sec'])} MB/s at {size(best['bytes'])}"
             )
 
