@@ -48,6 +48,7 @@ def join_world(launch: Launch, rank: int, announce: Callable[[dict[str, str]], N
     for communicator in (world, mpi.COMM_SELF):
         communicator.Set_errhandler(mpi.ERRORS_RETURN)
     world.Barrier()
+    _keep_running(mpi)
     # Only MPI_Finalize would remove these, and a worker that is killed never calls it.
     for file in _mapped_files():
         if file.startswith(("/dev/shm/mpich_shm_", "/dev/shm/Intel_MPI_")):
@@ -60,6 +61,12 @@ def join_world(launch: Launch, rank: int, announce: Callable[[dict[str, str]], N
         "launcher_kind": launcher.kind,
         "launcher_version": launcher.version,
     }
+
+
+def _keep_running(mpi: Any) -> None:
+    """Code from an MPI script starts and ends MPI itself, and either would kill the worker."""
+    mpi.Init = mpi.Finalize = lambda: None
+    mpi.Init_thread = lambda required=None: mpi.Query_thread()
 
 
 def _set_defaults(library: dict[str, str], launch: Launch, rank: int) -> None:

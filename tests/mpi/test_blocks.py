@@ -19,6 +19,11 @@ def test_comm_is_mpi4pys_own_for_the_blocks_ranks(cells):
     assert cells.values("spmd.comm.size", ranks=[2]) == [1]
 
 
+def test_a_script_may_start_and_end_mpi_as_it_always_did(cells):
+    cells("from mpi4py import MPI\nMPI.Init()\nlevel = MPI.Init_thread()\nMPI.Finalize()")
+    assert cells.values("spmd.comm.allreduce(level == MPI.THREAD_MULTIPLE)") == [4] * 4
+
+
 def test_some_ranks_alone_may_use_comm(cells):
     for _ in range(2):
         cells("""
