@@ -201,8 +201,11 @@ class Spmd:
         library = sys.modules.get("mpi4py.MPI")
         if link.size == 1 and library is not None and library.Is_initialized():
             return library.COMM_SELF
+        advice = "%pool close, then add --mpi to %pool open"
+        if not link.block:  # and the pool may well have MPI
+            advice = "use it in a %%spmd cell of a pool that was opened with --mpi"
         raise _NoCommunicator(
-            "spmd.comm needs a block in an MPI pool: %pool close, then add --mpi to %pool open. "
+            f"spmd.comm needs a block in an MPI pool: {advice}. "
             "spmd.send, spmd.receive, spmd.plus and the other calls work without it."
         )
 
@@ -303,6 +306,9 @@ class Spmd:
 
 class _NoCommunicator(PoolError, AttributeError):
     """Also an AttributeError, so that completion and `inspect` pass over it."""
+
+
+_NoCommunicator.__name__ = PoolError.__name__  # which is what the user can catch
 
 
 spmd = Spmd()

@@ -146,7 +146,7 @@ def test_help_names_everything(notebook):
         ("# a note\n%%spmd\nx = 1", "%%spmd must be the first line"),
         ("import os\n%%parfor\nfor i in []: pass", "%%parfor must be the first line"),
         ("spmd.bcast(1)", "Use spmd.broadcast(value)"),
-        ("spmd.comm", "needs a block in an MPI pool"),
+        ("spmd.comm", "PoolError: spmd.comm needs a block in an MPI pool: use it in a %%spmd"),
     ],
 )
 def test_a_newcomers_slips_get_advice(notebook, source, advice):
