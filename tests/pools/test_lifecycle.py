@@ -148,10 +148,10 @@ input()
 def test_a_forked_child_is_told_to_open_its_own_pool_and_can(no_pool):
     program = """
 import os, pool
-with pool.open("local", 1, wait=False) as parents:
+with pool.open("local", 1) as parents:
     if (child := os.fork()) == 0:
         try:
-            parents.wait()
+            parents.stacks()
         except pool.PoolError as error:
             print(error, flush=True)
         with pool.open("local", 1) as own:
