@@ -118,11 +118,20 @@ def _srun_flags(nodes: Sequence[Node]) -> list[str]:
             "srun cannot start one MPI job on nodes that were granted different numbers of GPUs. "
             "Use --mpi-launcher mpiexec, or as many workers on each node."
         )
-    hosts = _write_hosts(nodes[0].folder, [n.name for n in nodes for _ in range(n.workers)])
     return [
         *("--overlap", "--whole", "--overcommit", "--mem=0", "--cpu-bind=none", "--export=ALL"),
-        *("--kill-on-bad-exit=1", "--distribution=arbitrary", f"--nodelist={hosts}", *gpus),
+        *("--kill-on-bad-exit=1", *_srun_layout(nodes), *gpus),
     ]
+
+
+def _srun_layout(nodes: Sequence[Node]) -> list[str]:
+    """An arbitrary layout is the last resort: PMI-2 then tells each rank that it is alone."""
+    counts = [node.workers for node in nodes]
+    if counts == sorted(counts, reverse=True) and counts[0] - counts[-1] <= 1:
+        hosts = _write_hosts(nodes[0].folder, [node.name for node in nodes])
+        return ["--distribution=block,NoPack", f"--nodes={len(nodes)}", f"--nodelist={hosts}"]
+    hosts = _write_hosts(nodes[0].folder, [n.name for n in nodes for _ in range(n.workers)])
+    return ["--distribution=arbitrary", f"--nodelist={hosts}"]
 
 
 def find_launcher(wanted: Sequence[str]) -> Launcher:

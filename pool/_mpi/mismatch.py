@@ -10,6 +10,9 @@ from pool._mpi.launchers import Launcher
 
 Library = Mapping[str, str]
 
+# Slurm cuts a rank's request at 1,024 bytes, which MPICH's UCX addresses can exceed.
+PMI_REFUSAL = "mpi/pmi2: invalid client request"
+
 
 def _both(launcher: Launcher, library: Library) -> str:
     place = f" ({library['file']})" if library["file"] else ""
@@ -48,6 +51,8 @@ def aborted(launcher: Launcher, library: Library, reason: str, output: str) -> s
     )
     if "PMI" in output:
         cause, advice = "the launcher does not match the MPI library", _advice(launcher, library)
+    elif launcher.kind == "srun":
+        advice += " If they are right, srun may not suit this library: try --mpi-launcher mpiexec."
     return (
         f"{cause}: a worker ended in MPI_Init ({reason}).\n{_both(launcher, library)}\n"
         f"{_quoted('It printed:', output)}{advice}"
@@ -58,6 +63,13 @@ def launcher_exited(launcher: Launcher, code: int, output: str) -> str:
     return (
         f"the MPI launcher {launcher} exited with code {code} before the workers were ready.\n"
         f"{_quoted('It printed:', output)}Correct --mpi-launcher, or see %pool logs."
+    )
+
+
+def refused_by_slurm(launcher: Launcher, library: Library) -> str:
+    return (
+        f"Slurm could not read what the ranks sent it ({PMI_REFUSAL}).\n"
+        f"{_both(launcher, library)}\n{_advice(launcher, library)}"
     )
 
 

@@ -1,9 +1,11 @@
 """MPI requests that nobody waits for.
 
 MPI moves data only within its calls. So a thread makes some, and a rank that sends and then
-computes for an hour does not hold up its receiver.
+computes for an hour does not hold up its receiver. The thread never quite stops: a send can count
+as complete while the library still holds it, as Intel MPI's does until a connection is made.
 """
 
+import contextlib
 import threading
 import time
 from collections import defaultdict, deque
@@ -13,6 +15,7 @@ from mpi4py import MPI
 
 _SHORTEST_NAP = 0.0001
 _LONGEST_NAP = 0.002
+_IDLE_NAP = 0.02
 
 
 class Outbox:
@@ -21,6 +24,7 @@ class Outbox:
         self._requests: dict[int, deque[MPI.Request]] = defaultdict(deque)
         self._lock = threading.Lock()
         self._has_some = threading.Event()
+        self._silent = MPI.COMM_WORLD.Dup()  # a probe that finds a message does no other work
         threading.Thread(target=self._push, name="pool mpi", daemon=True).start()
 
     def add(self, rank: int, requests: Sequence[MPI.Request]) -> None:
@@ -47,7 +51,10 @@ class Outbox:
                 self._has_some.clear()
 
     def _push(self) -> None:
-        while self._has_some.wait():
+        while not MPI.Is_finalized():
+            if not self._has_some.wait(_IDLE_NAP):
+                with contextlib.suppress(MPI.Exception):
+                    self._silent.Iprobe()
             nap = _SHORTEST_NAP
             while self._requests:
                 time.sleep(nap)

@@ -92,6 +92,13 @@ class MpiSupervisor(Supervisor):
             self._send("output", events=[(0, "log", os.fsencode(f"{output}\n"))])
         elif starting and time.monotonic() > self._deadline:
             self._fail(mismatch.never_started(self._launcher, self._library, _START_SECONDS))
+        elif starting and self._is_refused():  # the ranks would wait for an answer
+            self._fail(mismatch.refused_by_slurm(self._launcher, self._library))
+
+    def _is_refused(self) -> bool:
+        if self._launched is None or not self._library or self._deadline == float("inf"):
+            return False
+        return mismatch.PMI_REFUSAL in self._launched.output(15)
 
     def _fail(self, reason: str) -> None:
         self._deadline = float("inf")

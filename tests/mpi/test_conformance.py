@@ -1,10 +1,13 @@
 """The suites of tests/spmd, with MPI as the transport."""
 
+import shlex
+
 import pytest
 from hypothesis import given, settings
 
 import pool
-from tests.mpi.libraries import options_for
+from tests.cluster.commands import ask
+from tests.mpi.libraries import options_for, program
 from tests.spmd import conformance
 from tests.spmd.examples import EXAMPLES
 from tests.spmd.test_messages import (  # noqa: F401
@@ -43,13 +46,35 @@ def test_collectives_match_their_serial_meaning(shared_pool, library):
     check_collectives(shared_pool(7, **options_for(library)), 60)
 
 
+@pytest.fixture
+def apart_for_open_mpi(tmp_path):
+    """Options for nodes that share a machine: it wants two host names, and more than loopback."""
+    python = tmp_path / "python"
+    script = f'hostname "$SLURMD_NODENAME"; exec {program("openmpi", "python")} "$@"'
+    python.write_text(f'#!/bin/sh\nexec unshare --uts sh -c {shlex.quote(script)} sh "$@"\n')
+    python.chmod(0o755)
+    ask("ip", "link", "add", "pool-wire", "type", "veth", "peer", "name", "pool-wire-end")
+    ask("ip", "address", "add", "10.77.0.1/24", "dev", "pool-wire")
+    for end in ("pool-wire", "pool-wire-end"):
+        ask("ip", "link", "set", end, "up")
+    yield {
+        "python": str(python),
+        "env": {"OMPI_MCA_pml": "ob1", "OMPI_MCA_btl_tcp_if_include": "lo"},
+    }
+    ask("ip", "link", "delete", "pool-wire")
+
+
 @pytest.mark.usefixtures("slurm", "no_pool")
 @pytest.mark.parametrize(
     ("name", "launcher"),
     [("mpich", None), ("openmpi", None), ("intel", None), ("mpich", "srun --mpi=pmi2")],
 )
-def test_across_two_slurm_nodes(name, launcher):
+def test_across_two_slurm_nodes(name, launcher, request):
     options = options_for(name) | {"mpi_launcher": launcher, "gpus_per_node": 1}
+    if name == "openmpi":
+        options |= request.getfixturevalue("apart_for_open_mpi")
+    if launcher:  # Slurm's PMI-2 cuts off UCX's longer addresses
+        options["env"] = {"MPIR_CVAR_CH4_NETMOD": "ofi"}
     with pool.open("slurm", 7, nodes=2, **options) as p:
         check_collectives(p, 15)
         cells = Cells(p)
@@ -57,6 +82,8 @@ def test_across_two_slurm_nodes(name, launcher):
         nodes = ["node1"] * 4 + ["node2"] * 3
         assert cells.values("spmd.comm.allgather(spmd.host)") == [nodes] * 7
         assert cells.values("MPI.COMM_WORLD.rank") == list(range(7))
+        neighbours = "spmd.comm.Split_type(MPI.COMM_TYPE_SHARED).size"
+        assert cells.values(neighbours) == [4] * 4 + [3] * 3
         assert cells.values("os.environ['SLURMD_NODENAME']") == nodes
         # Each rank runs within its own node's share of the job.
         groups = cells.values("open('/proc/self/cgroup').read()")

@@ -97,3 +97,18 @@ def test_everything_else_works_too_and_a_killed_supervisor_leaves_nothing():
     os.kill(int(p.job.id), signal.SIGKILL)
     until(lambda: not any(map(is_running, started)), "the pool's processes to end", 20)
     assert not Path(agent_folder).exists()
+
+
+def test_ranks_that_slurm_has_refused_are_not_waited_for(tmp_path):
+    """Slurm's own refusal comes only now and then, so a launcher repeats its words."""
+    launcher, mpiexec = tmp_path / "mpiexec", program("mpich", "mpiexec")
+    launcher.write_text(
+        f'#!/bin/sh\n[ "$1" = --version ] && exec {mpiexec} --version\n'
+        "echo 'slurmstepd-node1: error: mpi/pmi2: invalid client request'\n"
+        f'exec {mpiexec} "$@" : -n 1 sleep 300\n'  # a rank that never joins
+    )
+    launcher.chmod(0o755)
+    with pytest.raises(
+        pool.StartError, match=f"(?s)Slurm could not read.*--mpi-launcher {mpiexec}"
+    ):
+        pool.open("local", 1, mpi_launcher=str(launcher), **options_for("mpich"))
