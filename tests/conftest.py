@@ -1,4 +1,5 @@
 import os
+import signal
 import sys
 
 import pytest
@@ -27,6 +28,13 @@ def private_state(tmp_path_factory):
         patch.setenv("JUPYTER_PATH", os.path.join(sys.prefix, "share", "jupyter"))
         yield
         close_current()
+
+
+@pytest.fixture(autouse=True)
+def lasting_timeout():
+    """Hypothesis takes a timeout for a failure, and would replay a hang with no limit at all."""
+    left, _ = signal.getitimer(signal.ITIMER_REAL)
+    signal.setitimer(signal.ITIMER_REAL, left, 30)
 
 
 def close_current():
