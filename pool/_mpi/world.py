@@ -24,9 +24,8 @@ class Launch(NamedTuple):
     hidden: dict[str, str]  # the scheduler's variables, which the launcher was not to see
 
 
-def join_world(launch: Launch, rank: int, announce: Callable[[dict[str, str]], None]) -> Any:
-    """Returns facts about the library, which are announced first: MPI_Init can end the process."""
-    launcher = launch.launcher
+def load_library() -> tuple[Any, dict[str, str]]:
+    """mpi4py's `MPI`, ready to be started, and facts about the library."""
     try:
         import mpi4py
 
@@ -37,8 +36,20 @@ def join_world(launch: Launch, rank: int, announce: Callable[[dict[str, str]], N
     except (ImportError, RuntimeError) as error:
         raise StartError(mismatch.no_library(error)) from None
     library = describe_library(mpi)
+    # From pip or conda, Intel MPI finds no network unless its environment was activated.
+    if library["file"] and (providers := Path(library["file"]).with_name("libfabric")).is_dir():
+        guess = str(providers.parent)  # mpi4py's
+        if os.environ.get("FI_PROVIDER_PATH", guess) == guess:
+            os.environ["FI_PROVIDER_PATH"] = str(providers)
+    return mpi, library
+
+
+def join_world(launch: Launch, rank: int, announce: Callable[[dict[str, str]], None]) -> Any:
+    """Returns facts about the library, which are announced first: MPI_Init can end the process."""
+    launcher = launch.launcher
+    mpi, library = load_library()
     announce(library)
-    _set_defaults(library, launch, rank)
+    _yield_if_crowded(launch, rank)
     threads = mpi.Init_thread(mpi.THREAD_MULTIPLE)
     world, wanted = mpi.COMM_WORLD, sum(node.workers for node in launch.nodes)
     if (world.rank, world.size) != (rank, wanted):
@@ -69,15 +80,10 @@ def _keep_running(mpi: Any) -> None:
     mpi.Init_thread = lambda required=None: mpi.Query_thread()
 
 
-def _set_defaults(library: dict[str, str], launch: Launch, rank: int) -> None:
+def _yield_if_crowded(launch: Launch, rank: int) -> None:
     neighbours = [node.workers for node in launch.nodes for _ in range(node.workers)][rank]
     if neighbours > usable_cores():  # a rank that spins would keep the awaited one off its core
         os.environ.setdefault("OMPI_MCA_mpi_yield_when_idle", "1")
-    # From pip or conda, Intel MPI finds no network unless its environment was activated.
-    if library["file"] and (providers := Path(library["file"]).with_name("libfabric")).is_dir():
-        guess = str(providers.parent)  # mpi4py's
-        if os.environ.get("FI_PROVIDER_PATH", guess) == guess:
-            os.environ["FI_PROVIDER_PATH"] = str(providers)
 
 
 def _mapped_files() -> list[str]:

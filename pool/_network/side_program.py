@@ -12,11 +12,13 @@ _COMM_WORLD, _BYTE, _STATUS_BYTES = 0x44000000, 0x4C00010D, 20
 
 
 def _through_mpi4py() -> None:
-    from mpi4py import MPI
+    from pool._mpi.world import load_library
 
-    rank, size = MPI.COMM_WORLD.rank, MPI.COMM_WORLD.size
-    MPI.COMM_WORLD.Sendrecv_replace(bytearray(_SIZE), (rank + 1) % size, 0, (rank - 1) % size, 0)
-    MPI.Finalize()
+    mpi, _ = load_library()  # as the workers did, or it might not find their network
+    mpi.Init_thread()
+    rank, size = mpi.COMM_WORLD.rank, mpi.COMM_WORLD.size
+    mpi.COMM_WORLD.Sendrecv_replace(bytearray(_SIZE), (rank + 1) % size, 0, (rank - 1) % size, 0)
+    mpi.Finalize()
 
 
 def _through_msmpi() -> None:
