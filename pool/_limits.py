@@ -14,6 +14,7 @@ from typing import Literal, NamedTuple
 import psutil
 
 from pool._errors import ConfigError
+from pool._machine import soft_limit
 from pool._ranks import plural
 
 _CGROUP_FILES = {
@@ -71,17 +72,8 @@ def _cgroup_limits(kind: Literal["memory", "pids"]) -> Iterator[tuple[int, Path]
                 yield int(path.read_text()), path
 
 
-def _soft_limit(name: str) -> int | None:
-    if sys.platform == "win32":
-        return None
-    import resource
-
-    soft, _ = resource.getrlimit(getattr(resource, name))
-    return None if soft == resource.RLIM_INFINITY else soft
-
-
 def _file_limits() -> Iterator[_Limit]:
-    if (files := _soft_limit("RLIMIT_NOFILE")) is not None:
+    if (files := soft_limit("RLIMIT_NOFILE")) is not None:
         yield _Limit(_FILES, files, "`ulimit -n`", "raise that limit before Jupyter starts")
 
 
@@ -97,7 +89,7 @@ def _local_limits(workers: int) -> Iterator[_Limit]:
         room = most - int(path.with_name("pids.current").read_text())
         yield _Limit(_THREADS, room, f"the limit in {path}", elsewhere)
     # Linux counts threads against this limit, and lets root pass.
-    if os.getuid() and (tasks := _soft_limit("RLIMIT_NPROC")):
+    if os.getuid() and (tasks := soft_limit("RLIMIT_NPROC")):
         everyones = int(Path("/proc/loadavg").read_text().split()[3].partition("/")[2])
         if tasks - everyones < _THREADS.fixed + _THREADS.each * workers:  # else, why count?
             remedy = "raise that limit before Jupyter starts"

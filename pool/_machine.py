@@ -6,6 +6,15 @@ import socket
 import sys
 from pathlib import Path
 
+# What sizes the thread pools of NumPy and its kin.
+THREAD_VARIABLES = (
+    "OMP_NUM_THREADS",
+    "OPENBLAS_NUM_THREADS",
+    "MKL_NUM_THREADS",
+    "NUMEXPR_NUM_THREADS",
+    "VECLIB_MAXIMUM_THREADS",
+)
+
 
 def machine_id() -> str:
     """Equal for hosts that share a kernel, such as containers. It is safe to put in a report."""

@@ -16,15 +16,8 @@ import psutil
 from pool._environment import packages
 from pool._environment.facts import Environment
 from pool._limits import cgroup_limit
-from pool._machine import soft_limit, usable_cpus
+from pool._machine import THREAD_VARIABLES, soft_limit, usable_cpus
 
-THREAD_VARIABLES = (
-    "OMP_NUM_THREADS",
-    "OPENBLAS_NUM_THREADS",
-    "MKL_NUM_THREADS",
-    "NUMEXPR_NUM_THREADS",
-    "VECLIB_MAXIMUM_THREADS",
-)
 SEARCH_VARIABLES = ("PATH", "LD_LIBRARY_PATH", "LD_PRELOAD")
 _LIMITS = {
     "address_space": "RLIMIT_AS",

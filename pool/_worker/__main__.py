@@ -10,14 +10,7 @@ from typing import Any
 
 from pool._config import from_plain
 from pool._gpu import inventory
-
-_THREAD_VARIABLES = (
-    "OMP_NUM_THREADS",
-    "OPENBLAS_NUM_THREADS",
-    "MKL_NUM_THREADS",
-    "NUMEXPR_NUM_THREADS",
-    "VECLIB_MAXIMUM_THREADS",
-)
+from pool._machine import THREAD_VARIABLES
 
 
 def _parts(*, mpi: bool) -> tuple[Any, Any]:
@@ -51,7 +44,7 @@ def main(ticket_path: str) -> None:
     options = from_plain(ticket["options"])
     # Before NumPy loads: left alone, every worker would start a thread for every core.
     threads = options.env.get("OMP_NUM_THREADS", str(options.cores_per_worker))
-    for name in _THREAD_VARIABLES:
+    for name in THREAD_VARIABLES:
         os.environ[name] = options.env.get(name, threads)
 
     with ThreadPoolExecutor(1) as background:
