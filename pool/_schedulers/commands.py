@@ -9,7 +9,10 @@ from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 
+import psutil
+
 from pool._errors import SchedulerError
+from pool._processes import kill_tree
 
 TIMEOUT_SECONDS = 30.0
 
@@ -53,14 +56,21 @@ def run(command: Sequence[str], env: Mapping[str, str], cwd: Path | None = None)
             ) from None
         finally:
             if process.returncode is None:
-                with suppress(ProcessLookupError):
-                    os.killpg(process.pid, signal.SIGKILL)
+                _kill_all(process.pid)
     if process.returncode:
         output = f"{stdout}{stderr}".strip()
         raise CommandError(
             f"`{shlex.join(command)}` failed with exit code {process.returncode}:\n{output}", output
         )
     return stdout
+
+
+def _kill_all(leader: int) -> None:
+    with suppress(ProcessLookupError, psutil.NoSuchProcess):
+        if hasattr(os, "killpg"):
+            os.killpg(leader, signal.SIGKILL)
+        else:  # a notebook on Windows can run ssh
+            kill_tree(psutil.Process(leader))
 
 
 def read_seconds(clock: str) -> float | None:

@@ -91,6 +91,13 @@ def test_a_failed_command_reports_its_output():
         commands.run(["/bin/sh", "-c", "echo out; echo err >&2; exit 4"], {})
 
 
+def test_a_silent_command_is_ended_where_there_are_no_process_groups(monkeypatch):
+    monkeypatch.delattr("os.killpg")
+    monkeypatch.setattr(commands, "TIMEOUT_SECONDS", 0.1)
+    with pytest.raises(SchedulerError, match="gave no answer"):
+        commands.run([sys.executable, "-c", "import signal; signal.pause()"], {})
+
+
 def test_a_silent_sbatch_is_ended_and_its_job_withdrawn(tmp_path, monkeypatch):
     programs = {
         "sbatch": f"'{sys.executable}' -c 'import signal; signal.pause()' & echo $! >pid; wait",
