@@ -131,8 +131,7 @@ class Cluster:
                 await self._dismiss([rank])
 
     def raise_if_unusable(self) -> None:
-        if self._link.is_inherited:
-            raise PoolError("A forked process cannot use its parent's pool. Open its own.")
+        self._link.refuse_if_inherited()
         if self._closing is not None:
             raise self._ended() from None
 

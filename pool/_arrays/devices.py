@@ -1,6 +1,5 @@
 """Choosing between the CPU and the workers' GPUs, and saying so."""
 
-from collections import defaultdict
 from collections.abc import Callable
 from typing import Any
 
@@ -12,7 +11,7 @@ from pool._arrays.cluster import Cluster
 from pool._blocks.runner import Runner
 from pool._errors import ConfigError, PoolError
 from pool._output import say
-from pool._ranks import name_ranks
+from pool._ranks import group_ranks, name_ranks
 
 
 class Devices:
@@ -82,10 +81,7 @@ class Devices:
 
 
 def _explain(obstacles: dict[int, str]) -> str:
-    groups = defaultdict(list)
-    for rank, obstacle in obstacles.items():
-        if obstacle:
-            groups[obstacle].append(rank)
+    groups = group_ranks(filter(obstacles.get, obstacles), obstacles.__getitem__)
     return "; ".join(
         f"{name_ranks(ranks)} {'has' if len(ranks) == 1 else 'have'} {obstacle}"
         for obstacle, ranks in groups.items()

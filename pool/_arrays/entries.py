@@ -1,6 +1,5 @@
 """The layout that a Composite's entries make, if they can be joined into one array."""
 
-from collections import defaultdict
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -8,7 +7,7 @@ import numpy as np
 from pool._arrays.layout import Layout, check_axis
 from pool._comm.pickling import is_gpu_array
 from pool._errors import ConfigError
-from pool._ranks import name_ranks
+from pool._ranks import group_ranks, name_ranks
 
 
 class Description(NamedTuple):
@@ -57,7 +56,5 @@ def layout_of_entries(entries: dict[int, Description], axis: int) -> Layout:
 
 
 def _by_worker(values: dict[int, Any]) -> str:
-    groups = defaultdict(list)
-    for rank, value in values.items():
-        groups[value].append(rank)
+    groups = group_ranks(values, values.__getitem__)
     return ", ".join(f"{value} on {name_ranks(ranks)}" for value, ranks in groups.items())

@@ -1,18 +1,16 @@
 """How many workers, and how many on each node."""
 
-import os
 from collections.abc import Sequence
 from dataclasses import replace
 
 from pool._config.options import Options, Size
+from pool._machine import usable_cpus
 from pool._ranks import plural
 from pool._schedulers.base import Plan
 
 
 def usable_cores() -> int:
-    if hasattr(os, "sched_getaffinity"):
-        return len(os.sched_getaffinity(0))
-    return os.cpu_count() or 1
+    return len(usable_cpus())
 
 
 def workers_for_own_cores(options: Options) -> int:

@@ -7,7 +7,6 @@ from typing import NamedTuple
 
 from pool._blocks import failures
 from pool._errors import PoolWarning, TransferError, WorkerLostError
-from pool._frames import format_frames
 from pool._protocol import Failure
 from pool._ranks import name_ranks, plural, sentence
 from pool._wire import Message
@@ -25,15 +24,6 @@ def revive(failure: Failure) -> BaseException:
     return failures._revive(failure)
 
 
-def summary(failure: Failure) -> str:
-    return failure.type + (f": {failure.message}" if failure.message else "")
-
-
-def details(failure: Failure) -> list[str]:
-    lines = format_frames(failure.frames)
-    return [*lines, f"  after {failure.cause}"] if failure.cause else lines
-
-
 def transfer_error(failure: Failure, rank: int, subject: str) -> TransferError:
     if failure.type == "ModuleNotFoundError":
         advice = "Install it in the workers' Python, or put it in a folder that they share."
@@ -42,7 +32,7 @@ def transfer_error(failure: Failure, rank: int, subject: str) -> TransferError:
     else:
         advice = "Correct that and run it again."
     return TransferError(
-        f"Worker {rank} failed {failure.doing}, for {subject}: {summary(failure)}\n{advice}"
+        f"Worker {rank} failed {failure.doing}, for {subject}: {failure.summary}\n{advice}"
     )
 
 

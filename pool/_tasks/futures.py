@@ -123,9 +123,9 @@ class _Errand:
         else:
             original = faults.revive(failure)
             if not isinstance(original, Exception):  # as it is, it would end or interrupt a script
-                original = PoolError(faults.summary(failure))
+                original = PoolError(failure.summary)
             where = f"Raised by {self.subject} on worker {rank}"
-            original.add_note("\n".join([where, *faults.details(failure)]))
+            original.add_note("\n".join([where, *failure.details()]))
             self._settle(None, original)
 
     def _settle(self, result: object, error: BaseException | None) -> None:

@@ -211,8 +211,8 @@ class Loop:
             return faults.transfer_error(failure, rank, self._name(span))
         index = span.start + position
         lines = [
-            f"{self._plan.iteration(index)} raised {faults.summary(failure)}",
-            *faults.details(failure),
+            f"{self._plan.iteration(index)} raised {failure.summary}",
+            *failure.details(),
             f"  on worker {rank}",
             *self._plan.advice(failure),
         ]

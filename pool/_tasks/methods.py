@@ -29,8 +29,7 @@ class TaskMethods(ArrayMethods):
     _executor: "Executor | None" = None
 
     def _tasks(self) -> "Service":
-        if self._link.is_inherited:
-            raise PoolError("A forked process cannot use its parent's pool. Open its own.")
+        self._link.refuse_if_inherited()
         self.wait()
         with _starting:
             if self._service is None:
