@@ -10,14 +10,15 @@ APT_INSTALL := DEBIAN_FRONTEND=noninteractive sh -c 'apt-get update -qq && \
 BUNDLE := extension/data/share/jupyter/labextensions/jupyter-pool/package.json
 NODE_MODULES := extension/node_modules/.installed
 
-.PHONY: help demo lab test test-install test-cluster test-browser test-gpu testbed soak lint \
-	lint-extension bench
+.PHONY: help demo lab test test-install test-cluster test-browser test-gpu test-oldest testbed soak \
+	lint lint-extension bench
 
 help:
 	@echo "make demo          run notebooks/quickstart.ipynb and print its results"
 	@echo "make lab           open JupyterLab on the example notebooks, with the panel"
 	@echo "make test          run the tests"
 	@echo "make test-install  test the built package in a fresh environment"
+	@echo "make test-oldest   run the tests on the oldest dependencies that are allowed"
 	@echo "make test-cluster  test against real schedulers and MPI (as root, on Debian or Ubuntu)"
 	@echo "make test-browser  test the panel in Chromium (likewise)"
 	@echo "make test-gpu      test and measure on a real GPU, with CuPy installed"
@@ -73,6 +74,16 @@ test: $(INSTALLED)
 
 test-install: $(INSTALLED) $(BUNDLE)
 	$(BIN)/python -m pytest -m install $(ARGS)
+
+# pip cannot choose the lowest versions. The tests' own tools stay recent.
+test-oldest: | $(BIN)/pip
+	$(BIN)/python -m pip install --quiet --disable-pip-version-check uv
+	$(BIN)/uv venv --quiet --clear --python $(BIN)/python .venv-oldest
+	$(BIN)/uv pip compile --quiet --resolution lowest-direct --python .venv-oldest pyproject.toml \
+		-o .venv-oldest/lowest.txt
+	$(BIN)/uv pip install --quiet --compile-bytecode --python .venv-oldest \
+		--constraint .venv-oldest/lowest.txt --editable '.[test]' pip
+	.venv-oldest/bin/python -m pytest $(ARGS)
 
 # Everything that downloads happens here, because the tests' namespace has no network.
 testbed: $(INSTALLED)
