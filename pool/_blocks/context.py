@@ -20,7 +20,7 @@ class ContextWatch:
         self._workers = workers
         self._first_env = dict(os.environ)
         self._changed_env: set[str] = set()
-        self._known: dict[str, Context] = {}
+        self.known: dict[str, Context] = {}
         self._last: Context | None = None
         self._cwd = workers.link.record.cwd
         # Workers may run another installation, whose libraries must not be mixed with these.
@@ -51,12 +51,12 @@ class ContextWatch:
         if (context := self.now()) != self._last:
             self._last = context
             present = set(map(self._workers.identity, context.peers))
-            for gone in set(self._known) - present:
-                self._known.pop(gone, None)
+            for gone in set(self.known) - present:
+                self.known.pop(gone, None)
         for rank, request in requests.items():
-            if self._known.get(self._workers.identity(rank)) is not self._last:
+            if self.known.get(self._workers.identity(rank)) is not self._last:
                 request.context = self._last
 
     def confirm(self, identity: str, request: Block) -> None:
         if request.context is not None:
-            self._known[identity] = request.context
+            self.known[identity] = request.context

@@ -68,7 +68,7 @@ def left_behind_note(ranks: Sequence[int], *, mpi: bool = False) -> str:
     )
 
 
-def _revive(failure: Failure) -> BaseException:
+def revive(failure: Failure) -> BaseException:
     error = None
     if failure.pickled is not None:
         with contextlib.suppress(Exception):
@@ -112,7 +112,7 @@ def failure_error(
     if all(f.doing and not f.doing.startswith("reloading") for f in failures.values()):
         missing_entry = all(f.type == "MissingEntryError" for f in failures.values())
         return (MissingEntryError if missing_entry else TransferError)(text)
-    return spmd_error(text, {ranks.index(rank): _revive(f) for rank, f in sorted(failures.items())})
+    return spmd_error(text, {ranks.index(rank): revive(f) for rank, f in sorted(failures.items())})
 
 
 def spmd_error(text: str, errors: Mapping[int, BaseException]) -> SpmdError:

@@ -288,7 +288,7 @@ class Dispatcher:
     def _grant(self, task: Task, claim: Claim) -> None:
         task.worker, self.running[claim.rank] = claim, task
         # The task takes the worker into its own folder, so the next block must bring it back.
-        known = self.runner.context._known
+        known = self.runner.context.known
         if claim.identity in known and known[claim.identity]._replace(peers={}) != task.context:
             del known[claim.identity]
         shared = task.shared

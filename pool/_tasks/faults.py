@@ -20,10 +20,6 @@ class Death(NamedTuple):
     reason: str
 
 
-def revive(failure: Failure) -> BaseException:
-    return failures._revive(failure)
-
-
 def transfer_error(failure: Failure, rank: int, subject: str) -> TransferError:
     if failure.type == "ModuleNotFoundError":
         advice = "Install it in the workers' Python, or put it in a folder that they share."

@@ -8,6 +8,7 @@ from functools import partial
 from operator import attrgetter
 from typing import TYPE_CHECKING, Any, ParamSpec, TypeVar
 
+from pool._blocks.failures import revive
 from pool._comm.mailbox import Payload
 from pool._comm.pickling import unpack
 from pool._errors import DeadlockError, PoolError
@@ -121,7 +122,7 @@ class _Errand:
         elif failure.doing:
             self._settle(None, faults.transfer_error(failure, rank, self.subject))
         else:
-            original = faults.revive(failure)
+            original = revive(failure)
             if not isinstance(original, Exception):  # as it is, it would end or interrupt a script
                 original = PoolError(failure.summary)
             where = f"Raised by {self.subject} on worker {rank}"

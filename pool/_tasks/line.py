@@ -64,7 +64,7 @@ class Line:
             raise PoolError("A process forked from a worker cannot use a queue. Return the value.")
         # The pool's own interrupts, in a block, are held back in the same way.
         on_main = threading.current_thread() is threading.main_thread()
-        with here.worker.console._interrupts if on_main else contextlib.nullcontext(), self._lock:
+        with here.worker.console.interrupts if on_main else contextlib.nullcontext(), self._lock:
             self._mailbox.send([self._notebook], label, payload or [])
 
     def ask(self, label: object) -> tuple[Any, Payload]:

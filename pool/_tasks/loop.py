@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable, Sequence
 from functools import partial
 from typing import Any, Protocol
 
-from pool._blocks.failures import left_behind_note
+from pool._blocks.failures import left_behind_note, revive
 from pool._comm.mailbox import Payload, size_of
 from pool._comm.pickling import unpack
 from pool._errors import PoolError, WorkerLostError
@@ -217,7 +217,7 @@ class Loop:
             *self._plan.advice(failure),
         ]
         text = sentence("\n".join(lines))
-        return loop_error(text, index, self._plan.items[index], faults.revive(failure))
+        return loop_error(text, index, self._plan.items[index], revive(failure))
 
     def _lost(self, task: Task, reason: str) -> None:
         assert task.worker is not None

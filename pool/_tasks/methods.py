@@ -8,10 +8,10 @@ import threading
 from collections.abc import Callable, Iterable
 from typing import TYPE_CHECKING, Any, ParamSpec, TypeVar
 
-from pool._arrays.methods import ArrayMethods
 from pool._blocks.runner import main_namespace
 from pool._errors import ConfigError, PoolError, WorkerLostError
 from pool._tasks.protocol import Seed
+from pool._upkeep import UpkeepMethods
 
 if TYPE_CHECKING:
     from pool._tasks.futures import Executor
@@ -24,7 +24,7 @@ T = TypeVar("T")
 _starting = threading.Lock()
 
 
-class TaskMethods(ArrayMethods):
+class TaskMethods(UpkeepMethods):
     _service: "Service | None" = None
     _executor: "Executor | None" = None
 

@@ -5,7 +5,6 @@ import os
 import signal
 import sys
 import time
-import traceback
 from functools import cache, partial
 from typing import Any
 
@@ -13,14 +12,12 @@ from IPython.core.interactiveshell import InteractiveShell
 
 from pool._comm.mailbox import Payload
 from pool._comm.pickling import pack
-from pool._frames import Frame
-from pool._protocol import Failure, inline
 from pool._tasks.line import Line, NotebookGone, line_to
 from pool._tasks.loans import Loan, lent, unpack_on_loan
 from pool._tasks.protocol import Claim, Ended, Home, Order, TicketUsed
 from pool._worker import here
-from pool._worker.blocks import _message
 from pool._worker.console import Publisher
+from pool._worker.describing import describe_error
 
 # A ticket costs several times what a claim does, so it is good for more than one short task.
 _TURN_SECONDS = 1.0
@@ -35,7 +32,7 @@ def serve(home: Home) -> None:
     # The engine undoes all this after the request. SIGINT would be meant for a block.
     signal.signal(signal.SIGINT, lambda *_: None)
     console, shell = here.worker.console, InteractiveShell.instance()
-    sys.stdout, sys.stderr = console._streams
+    sys.stdout, sys.stderr = console.streams
     shell.display_pub = _publisher()
 
     line = line_to(home)
@@ -76,7 +73,7 @@ class _Run:
         try:
             result = line.exposed(partial(self._perform, payload))
         except BaseException as error:
-            failure = self._describe(error)
+            failure = describe_error(error, "task", self._doing, self._line.home.token)
         line.task = 0
         here.worker.surroundings.note_imports()
         here.worker.console.flush()
@@ -113,18 +110,3 @@ class _Run:
             )
         share: _Share = line.loaded[loop]
         return share
-
-    def _describe(self, error: BaseException) -> Failure:
-        stack = traceback.extract_tb(error.__traceback__)
-        cause = error.__cause__ or (None if error.__suppress_context__ else error.__context__)
-        pickled = None
-        with contextlib.suppress(Exception):
-            pickled = inline(pack(error, None, self._line.home.token))
-        return Failure(
-            doing=self._doing,
-            type=type(error).__name__,
-            message=_message(error).replace("ends this block", "ends this task"),
-            frames=[Frame(f.filename, f.lineno or 0, f.name, f.line or "") for f in stack],
-            cause="" if cause is None else f"{type(cause).__name__}: {_message(cause)}",
-            pickled=pickled,
-        )

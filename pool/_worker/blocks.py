@@ -6,7 +6,6 @@ import importlib
 import inspect
 import linecache
 import marshal
-import traceback
 from collections.abc import Awaitable, Callable
 from functools import partial
 from typing import Any
@@ -19,16 +18,14 @@ from pool._comm.mailbox import Payload, size_of
 from pool._comm.messages import Messages
 from pool._comm.meter import COMPUTE, Meter
 from pool._comm.pickling import pack
-from pool._frames import Frame
-from pool._protocol import NOTEBOOK, RESULT, Block, Cell, Context, Done, Failure, Parcel, inline
+from pool._protocol import NOTEBOOK, RESULT, Block, Cell, Context, Done, Parcel, inline
 from pool._spmd import spmd, use_messages
 from pool._torch import ProcessGroup
+from pool._worker.describing import describe_error
 from pool._worker.interrupts import Interrupts
 from pool._worker.store import Store
 from pool._worker.surroundings import Surroundings
 from pool._worker.transport import WorkerTransport
-
-_LONGEST_MESSAGE = 4000
 
 
 class BlockRunner:
@@ -83,7 +80,8 @@ class BlockRunner:
             if is_effect and self._interrupts.abandoned(block.id):
                 done.interrupted = True
             else:
-                done.failure = self._describe(error)
+                token = self._context.notebook_token
+                done.failure = describe_error(error, "block", self._doing, token)
         if self._before is not None:
             self.store.record_changes(block.cell or Cell("", [], b""), self._before, done)
             definitions.name_cell_classes()
@@ -205,38 +203,6 @@ class BlockRunner:
         finally:
             if task.cancel():
                 self._loop.run_until_complete(asyncio.wait([task]))
-
-    def _describe(self, error: BaseException) -> Failure:
-        report = traceback.TracebackException.from_exception(error)
-        frames = [Frame(f.filename, f.lineno or 0, f.name, f.line or "") for f in report.stack]
-        if isinstance(error, SyntaxError) and error.filename:
-            frames.append(Frame(error.filename, error.lineno or 0, "<module>", error.text or ""))
-        cause = error.__cause__ or (None if error.__suppress_context__ else error.__context__)
-        pickled, portable = None, error
-        if str(type(error).__module__).startswith("cupy"):  # the notebook may have no CuPy
-            portable = (MemoryError if isinstance(error, MemoryError) else RuntimeError)(str(error))
-        with contextlib.suppress(Exception):
-            pickled = inline(pack(portable, None, self._context.notebook_token))
-        return Failure(
-            doing=self._doing,
-            type=type(error).__name__,
-            message=_message(error),
-            frames=frames,
-            cause="" if cause is None else f"{type(cause).__name__}: {_message(cause)}",
-            pickled=pickled,
-        )
-
-
-def _message(error: BaseException) -> str:
-    if isinstance(error, SystemExit):
-        return f"the code called exit({error.code!r}), which ends this block but not the worker"
-    try:
-        text = "\n".join([str(error), *getattr(error, "__notes__", ())])
-    except Exception:
-        return "(its message could not be made)"
-    if type(error).__name__ == "OutOfMemoryError" and (gpu := spmd.gpu):  # CuPy's or PyTorch's
-        text += f" (on {gpu.name}, {gpu.pci}, {gpu.memory / 2**30:.3g} GiB, of {spmd.host})"
-    return text if len(text) <= _LONGEST_MESSAGE else f"{text[:_LONGEST_MESSAGE]} ..."
 
 
 def _follows_interrupt(error: BaseException | None) -> bool:

@@ -32,7 +32,7 @@ def _no_keyboard(*_: object, **__: object) -> NoReturn:
 class Console:
     def __init__(self, ends: WorkerEnds, interrupts: Interrupts) -> None:
         self._ends = ends
-        self._interrupts = interrupts
+        self.interrupts = interrupts
         with open(os.devnull) as nothing:
             os.dup2(nothing.fileno(), 0)
         os.dup2(ends.stdout, 1)
@@ -44,13 +44,13 @@ class Console:
 
     def _open_streams(self) -> None:
         style: dict[str, Any] = {"encoding": "utf-8", "errors": "backslashreplace", "buffering": 1}
-        self._streams = [open(fd, "w", newline="", closefd=False, **style) for fd in (1, 2)]  # noqa: SIM115
-        sys.stdout, sys.stderr = self._streams
+        self.streams = [open(fd, "w", newline="", closefd=False, **style) for fd in (1, 2)]  # noqa: SIM115
+        sys.stdout, sys.stderr = self.streams
 
     def flush(self) -> None:
-        if any(stream.closed for stream in self._streams):
+        if any(stream.closed for stream in self.streams):
             self._open_streams()
-        for stream in (sys.stdout, sys.stderr, *self._streams):
+        for stream in (sys.stdout, sys.stderr, *self.streams):
             with contextlib.suppress(Exception):  # it may be anything that the user put there
                 stream.flush()
         _libc.fflush(None)
@@ -58,7 +58,7 @@ class Console:
     def announce(self, kind: str, content: object) -> None:
         self.flush()
         on_main = threading.current_thread() is threading.main_thread()
-        with self._interrupts if on_main else contextlib.nullcontext():
+        with self.interrupts if on_main else contextlib.nullcontext():
             write_event(self._ends.stdout, kind, content)
 
     def end_block(self, block: int) -> None:

@@ -4,6 +4,7 @@ import _thread
 import faulthandler
 import sys
 import threading
+import time
 
 import numpy as np
 import pytest
@@ -32,6 +33,13 @@ cells["big"] = np.arange(2_000_000)
 cells("big += spmd.rank; print('é', 'from a worker')")
 assert cells["big"][3][-1] == 2_000_002
 print("values cross")
+
+assert p.map(abs, range(-50, 0)) == list(range(50, 0, -1))
+endless = p.submit(lambda: [time.sleep(0.05) for _ in range(10**5)])
+until(endless.running, "the task to run", 30)
+assert endless.cancel()
+assert cells.values("spmd.plus(1)") == [4] * 4
+print("loops and futures run")
 
 on_windows.check(p)
 print("the network is told")
