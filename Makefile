@@ -75,14 +75,14 @@ test: $(INSTALLED)
 test-install: $(INSTALLED) $(BUNDLE)
 	$(BIN)/python -m pytest -m install $(ARGS)
 
-# pip cannot choose the lowest versions. The tests' own tools stay recent.
+# pip cannot choose the lowest versions. The tests' own tools stay recent, where NumPy 1 lets them.
 test-oldest: | $(BIN)/pip
 	$(BIN)/python -m pip install --quiet --disable-pip-version-check uv
 	$(BIN)/uv venv --quiet --clear --python $(BIN)/python .venv-oldest
 	$(BIN)/uv pip compile --quiet --resolution lowest-direct --python .venv-oldest pyproject.toml \
 		-o .venv-oldest/lowest.txt
 	$(BIN)/uv pip install --quiet --compile-bytecode --python .venv-oldest \
-		--constraint .venv-oldest/lowest.txt --editable '.[test]' pip
+		--constraint .venv-oldest/lowest.txt --editable '.[test]' pip 'pyarrow<21'
 	.venv-oldest/bin/python -m pytest $(ARGS)
 
 # Everything that downloads happens here, because the tests' namespace has no network.

@@ -39,7 +39,7 @@ def test_chunks_are_on_the_gpu_and_results_are_numpy(gpu_pool):
         lambda x: (x @ x.T).sum(),
         lambda x: x.std(axis=0) + x.mean() + x.max(axis=0),
         lambda x: np.exp(x[::2, 1:]).cumsum(axis=0),
-        lambda x: np.linalg.svd(x, full_matrices=False)[1],
+        lambda x: np.linalg.svd(x)[1],
         # Operands from the notebook, which CuPy alone would refuse.
         lambda x: x @ np.arange(5.0),
         lambda x: (x - VALUES.mean(axis=0)) * np.ones_like(x),

@@ -4,6 +4,7 @@ An array never turns into NumPy's unasked, never mixes with NumPy's, and cannot 
 `traffic` counts the bytes copied each way, and `limit` is the largest array that fits.
 """
 
+import math
 import sys
 import types
 
@@ -104,8 +105,10 @@ def _on_device(function):
     def call(*args, **kwargs):
         try:
             return _wrap(function(*_unwrap(args), **{k: _unwrap(v) for k, v in kwargs.items()}))
-        except np._core._exceptions._ArrayMemoryError as error:
-            raise OutOfMemoryError(error._total_size) from None
+        except MemoryError as error:
+            if not hasattr(error, "shape"):  # not NumPy's
+                raise
+            raise OutOfMemoryError(math.prod(error.shape) * error.dtype.itemsize) from None
 
     return call
 
