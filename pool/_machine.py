@@ -1,5 +1,6 @@
 """What a process can read about its machine, on any system."""
 
+import contextlib
 import hashlib
 import os
 import socket
@@ -18,10 +19,10 @@ THREAD_VARIABLES = (
 
 def machine_id() -> str:
     """Equal for hosts that share a kernel, such as containers. It is safe to put in a report."""
-    try:
-        identity = Path("/proc/sys/kernel/random/boot_id").read_text().strip()
-    except OSError:
-        identity = ""
+    identity = ""
+    if sys.platform == "linux":  # on Windows, that path would depend on the current drive
+        with contextlib.suppress(OSError):
+            identity = Path("/proc/sys/kernel/random/boot_id").read_text().strip()
     return hashlib.sha256((identity or socket.gethostname()).encode()).hexdigest()[:12]
 
 

@@ -4,13 +4,14 @@ import contextlib
 import os
 import queue
 import re
+import tempfile
 import textwrap
 import time
 from dataclasses import dataclass, field
 from pathlib import Path
 
 import psutil
-from jupyter_client.manager import start_new_kernel
+from jupyter_client.manager import KernelManager
 
 
 def until(condition, what, seconds=10):
@@ -117,7 +118,13 @@ class Reply:
 
 class Kernel:
     def __init__(self, cwd):
-        self.manager, self.client = start_new_kernel(kernel_name="python3", cwd=str(cwd))
+        # Over TCP, another process can take a port between its choice and the kernel's start.
+        self._sockets = tempfile.TemporaryDirectory()
+        self.manager = KernelManager(transport="ipc", ip=f"{self._sockets.name}/kernel")
+        self.manager.start_kernel(cwd=str(cwd))
+        self.client = self.manager.client()
+        self.client.start_channels()
+        self.client.wait_for_ready(60)
 
     def __enter__(self):
         return self
@@ -125,6 +132,7 @@ class Kernel:
     def __exit__(self, *_):
         self.client.stop_channels()
         self.manager.shutdown_kernel(now=not self.manager.is_alive())
+        self._sockets.cleanup()
 
     @property
     def pid(self):

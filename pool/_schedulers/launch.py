@@ -21,8 +21,10 @@ done""",
 }
 
 # Not `set -e`: sourced files and shell functions run commands that fail harmlessly.
+# The pause lets the message out: srun may drop the last output of a task that has failed.
 _STOP_ON_FAILURE = """\
-trap 'echo "pool: this setup line failed (exit code $?): $pool_line" >&2; exit 1' EXIT
+trap 'echo "pool: this setup line failed (exit code $?): $pool_line" >&2
+sleep 0.5 2>/dev/null; exit 1' EXIT
 trap 'pool_status=$?; ((${#BASH_SOURCE[@]} > 1)) || exit $pool_status' ERR"""
 
 

@@ -45,6 +45,9 @@ get_ipython().kernel.pre_handler_hook = before_each_cell
 ALLOWED = gauges.Reading(memory=2, threads=0, descriptors=9, shared_memory=0, processes=0)
 # IPython keeps each cell's source and history, with or without a pool.
 KERNEL_MB_PER_CELL = 0.004
+_BETWEEN_POOLS = "kernel, between pools"
+# Just after a close, memory can read this much higher. Only several readings see past that.
+_SWING_MB = 10
 
 
 class SoakFailure(AssertionError):
@@ -213,7 +216,7 @@ class Soak:
         self._drop(f"{VARIABLES} kept pid turn p")
         self.counts["cycles"] += 1
         self.must(_TRIM)
-        self._measure({"kernel, between pools": self.kernel.pid})
+        self._measure({_BETWEEN_POOLS: self.kernel.pid})
 
     # Growth
 
@@ -242,7 +245,9 @@ class Soak:
         for name, series in self.series.items():
             before, after = gauges.thirds(self._cells_at[name])
             history = KERNEL_MB_PER_CELL * (after[0] - before[-1]) * name.startswith("kernel")
-            grown = gauges.growth(series, ALLOWED._replace(memory=ALLOWED.memory + history))
+            is_brief = name == _BETWEEN_POOLS and len(series) < 9
+            memory = ALLOWED.memory + history + _SWING_MB * is_brief
+            grown = gauges.growth(series, ALLOWED._replace(memory=memory))
             found += [f"{name}: {gauge} grew from {a} to {b}" for gauge, (a, b) in grown.items()]
         if found:
             raise SoakFailure("\n".join(found))
