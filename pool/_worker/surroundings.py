@@ -9,6 +9,7 @@ import sys
 import sysconfig
 import time
 from pathlib import Path
+from types import ModuleType
 
 from pool._ipp.engine import reload_in_place
 from pool._protocol import Context
@@ -95,9 +96,21 @@ class Surroundings:
                 # Cached bytecode is trusted if an edit keeps the size and falls in the same second.
                 with contextlib.suppress(OSError, AttributeError, TypeError):
                     os.unlink(module.__cached__)
-                reload_in_place(module)
+                _reload(module)
                 self._loaded[name] = (file, version)
                 reloaded.add(name.rpartition(".")[2])
+
+
+def _reload(module: ModuleType) -> None:
+    name, spec = module.__name__, module.__spec__
+    try:
+        reload_in_place(module)
+    except ImportError as error:
+        if error.name not in (name, name.rpartition(".")[0]) or spec is None or spec.loader is None:
+            raise
+        # Its folder has left the module path, or it was loaded by its file's name.
+        module.__spec__ = spec
+        spec.loader.exec_module(module)
 
 
 def _imported_by(file: str) -> set[str]:

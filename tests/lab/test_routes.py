@@ -154,7 +154,8 @@ def test_no_answer_holds_a_secret_and_dask_gets_repaired_workers(server, p):
     assert [worker["state"] for worker in workers_of(found)] == ["ready", "lost"]
     assert server.post(f"pools/{p.name}/repair").startswith("Replaced worker 1.")
     until(lambda: p.state == "open", "the owner to see it", 60)
-    assert client.submit(os.getpid, workers=[1]).result() == p.spmd(os.getpid)[1]
+    pid = p.spmd(os.getpid)[1]
+    assert client.submit(os.getpid, workers=[1]).result() == pid
     assert server.post(f"pools/{p.name}/repair") == "No worker needs repair."
 
 

@@ -1,5 +1,6 @@
 """Strangers knock on every port that the test's own pool listens on."""
 
+import contextlib
 import json
 import pickle
 import socket
@@ -49,8 +50,8 @@ def knock(context, port, kind, server_key, data):
     stranger.connect(f"tcp://127.0.0.1:{port}")
     if data and kind != zmq.SUB:
         for frames in ([data], [b"engine", POOL_FRAME, data]):
-            if stranger.poll(0, zmq.POLLOUT):
-                stranger.send_multipart(frames)
+            with contextlib.suppress(zmq.Again):  # it has been turned away already
+                stranger.send_multipart(frames, zmq.NOBLOCK)
     assert monitor.poll(10_000)
     admitted = recv_monitor_message(monitor)["event"] == zmq.EVENT_HANDSHAKE_SUCCEEDED
     stranger.disable_monitor()

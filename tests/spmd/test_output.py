@@ -44,7 +44,7 @@ def test_thousands_of_flushed_lines_are_complete(cells, capsys):
 def test_a_flood_is_cut_and_the_rest_is_in_the_log(cells, capsys):
     cells("print('\\n'.join(f'line {n}' for n in range(1_000_000)))", workers=2)
     out = capsys.readouterr().out
-    assert len(out) < 2_500_000
+    assert len(out) < 5_000_000  # if one worker is late, its lines are shown apart
     assert out.endswith("line 999999\n")
     log = Path(re.search(r"All of it is in (\S+)", out)[1])
     assert b"\nline 500000\n" in log.read_bytes()

@@ -66,3 +66,12 @@ def test_random_numbers_differ_by_worker_and_repeat_with_a_seed(no_pool):
 
 def test_without_a_seed_forked_workers_share_no_random_state(p):
     assert len({number for numbers in p.spmd(draws) for number in numbers}) == 12
+
+
+def test_an_edit_is_followed_after_its_folder_has_left_the_path(cells, tmp_path, monkeypatch):
+    (file := tmp_path / "left_behind.py").write_text("value = 1")
+    with monkeypatch.context() as patch:
+        patch.syspath_prepend(tmp_path)
+        assert cells.values("__import__('left_behind').value") == [1] * 4
+    file.write_text("value = 22")
+    assert cells.values("__import__('left_behind').value") == [22] * 4
