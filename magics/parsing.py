@@ -57,19 +57,3 @@ class Parser(argparse.ArgumentParser):
 def with_guess(word: str, valid: list[str]) -> str:
     guesses = difflib.get_close_matches(word, valid, 1)
     return f"{word} (did you mean {guesses[0]}?)" if guesses else word
-
-
-def split(line: str) -> list[str]:
-    """Words as a shell splits them. A # begins a comment only at the start of a word."""
-    lexer = shlex.shlex(line, posix=True)
-    lexer.whitespace_split, lexer.commenters = True, ""
-    lexer.whitespace += "\N{NO-BREAK SPACE}"
-    words = []
-    try:
-        while not line[lexer.instream.tell() :].lstrip().startswith("#"):  # type: ignore[attr-defined]
-            if (word := lexer.get_token()) is None:
-                break
-            words.append(word)
-    except ValueError as error:
-        raise ConfigError(f"Cannot read `{line}`: {str(error).lower()}.") from None
-    return words

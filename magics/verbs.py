@@ -8,8 +8,9 @@ from IPython.display import display
 
 import pool
 from magics.cells import open_pool
-from magics.parsing import Parser, as_magic, split, with_guess
+from magics.parsing import Parser, as_magic, with_guess
 from pool._config import add_option_flags  # so that every profile key is a flag
+from pool._config.open_line import add_open_arguments, looks_like_size, split
 
 NO_POOL = "No pool is open. Open one with %pool open."
 
@@ -27,17 +28,8 @@ def _latest() -> "pool.Pool":
     return pool.current(closed=True) or _needed()
 
 
-def _open_arguments(parser: Parser) -> None:
-    parser.add_argument("words", nargs="*", metavar="PROFILE, then N or MIN:MAX")
-    parser.add_argument("--no-wait", action="store_true", help="return while the job queues")
-    parser.add_argument("--dry-run", action="store_true", help="print the job script and stop")
-    parser.add_argument("--name", help="a name for `%%pool attach` and the `pool` command")
-    parser.add_argument("--keep", action="store_true", help="outlive this kernel")
-    add_option_flags(parser)
-
-
 def _open(words: list[str], no_wait: bool, dry_run: bool, **options: Any) -> object:
-    sizes = [word for word in words if word[:1] in set("0123456789:-+.")]
+    sizes = [word for word in words if looks_like_size(word)]
     names = [word for word in words if word not in sizes]
     if len(names) > 1 or len(sizes) + ("workers" in options) > 1:
         raise pool.ConfigError(
@@ -124,7 +116,7 @@ class Verb(NamedTuple):
 
 
 VERBS = {
-    "open": Verb(_open, "start workers", "[PROFILE] [N or MIN:MAX] [options]", _open_arguments),
+    "open": Verb(_open, "start workers", "[PROFILE] [N or MIN:MAX] [options]", add_open_arguments),
     "close": Verb(_close, "end the workers and their job"),
     "status": Verb(_status, "the pool's state; %pool alone does the same"),
     "size": Verb(lambda: found.size if (found := pool.current()) else 0, "how many workers it has"),

@@ -3,7 +3,6 @@
 import argparse
 import ast
 import re
-import shlex
 from collections.abc import Iterator
 from typing import Any, NamedTuple, NoReturn
 
@@ -11,7 +10,7 @@ from nbformat import NotebookNode
 
 from pool._batch.literals import DEFINITIONS, UNKNOWN, Names
 from pool._batch.notebooks import parse_cell
-from pool._config import add_option_flags
+from pool._config.open_line import add_open_arguments, looks_like_size, split
 from pool._errors import ConfigError
 
 _COMPUTED = "\0"  # stands in a magic's line for a value that only running can tell
@@ -97,16 +96,16 @@ def _read_magic(text: str, line: str) -> dict[str, Any]:
             refuse(message)
 
     parser = Parser(allow_abbrev=False, add_help=False)
-    parser.add_argument("words", nargs="*")
-    parser.add_argument("--name")
-    for flag in ("--no-wait", "--dry-run", "--keep"):
-        parser.add_argument(flag, action="store_true")
-    add_option_flags(parser)
-    settings = vars(parser.parse_intermixed_args(list(_split(line, refuse))[1:]))
+    add_open_arguments(parser)
+    try:
+        given = split(line)
+    except ConfigError as error:
+        refuse(str(error.__cause__).lower())
+    settings = vars(parser.parse_intermixed_args(given[1:]))
     words = settings.pop("words")
     for place, word in enumerate(words):
         # A computed word is the size if it is the last, and nothing else gives one.
-        is_size = word[:1] in set("0123456789:-+.") or (
+        is_size = looks_like_size(word) or (
             _COMPUTED in word and place == len(words) - 1 and "workers" not in settings
         )
         if settings.setdefault("workers" if is_size else "profile", word) is not word:
@@ -119,17 +118,3 @@ def _read_magic(text: str, line: str) -> dict[str, Any]:
 
 def _each(value: object) -> list[object]:
     return value if isinstance(value, list) else [value]
-
-
-def _split(line: str, refuse: Any) -> Iterator[str]:
-    """As the magic does: a # begins a comment only at the start of a word."""
-    lexer = shlex.shlex(line, posix=True)
-    lexer.whitespace_split, lexer.commenters = True, ""
-    lexer.whitespace += "\N{NO-BREAK SPACE}"
-    try:
-        while not line[lexer.instream.tell() :].lstrip().startswith("#"):  # type: ignore[attr-defined]
-            if (word := lexer.get_token()) is None:
-                return
-            yield word
-    except ValueError as error:
-        refuse(str(error).lower())
