@@ -81,7 +81,7 @@ def test_tasks_follow_the_path_and_edits_to_modules(p, tmp_path, monkeypatch):
 
 @pytest.mark.skipif(not hasattr(os, "memfd_create"), reason="needs Linux")
 @pytest.mark.parametrize("rows", [100, 1000])
-def test_large_chunks_pass_through_shared_memory_and_stay_private(p, rows):
+def test_large_chunks_pass_through_shared_memory_and_stay_private(p, rows, request):
     def segments():
         links = (os.path.realpath(f"/proc/self/fd/{fd}") for fd in os.listdir("/proc/self/fd"))
         return sum("memfd:pool" in link for link in links)
@@ -96,6 +96,8 @@ def test_large_chunks_pass_through_shared_memory_and_stay_private(p, rows):
         return seen, is_mapped
 
     client, before = p.dask(), p.dask().run(segments)
+    client.amm.stop()  # which could drop the original, and keep the spoiled copy
+    request.addfinalizer(client.amm.start)
     values = np.arange(rows * 600.0).reshape(rows, 600)
     made = client.submit(lambda: np.arange(rows * 600.0).reshape(rows, 600)[:, ::2], workers=[0])
     seen, is_mapped = client.submit(spoil, made, workers=[1]).result()

@@ -60,7 +60,6 @@ def interrupting_when(condition):
             if condition():
                 return os.kill(os.getpid(), signal.SIGINT)
 
-    previous = signal.signal(signal.SIGINT, signal.default_int_handler)
     watcher = threading.Thread(target=watch)
     watcher.start()
     try:
@@ -68,4 +67,3 @@ def interrupting_when(condition):
     finally:
         over.set()
         watcher.join()
-        signal.signal(signal.SIGINT, previous)
