@@ -77,7 +77,7 @@ def main() -> None:
             Comparison("open", ours[0], "ipyparallel", ipp[0], "faster", 5),
             Comparison("open", ours[0], "Dask LocalCluster", dask[0], "faster", 2),
             Comparison("idle memory (PSS)", ours[1], "ipyparallel", ipp[1], "at most", 0.5, "MB"),
-            Comparison("empty cell", ours[2], "%%px", ipp[2], "at most", 0.8),
+            Comparison("empty cell", ours[2], "%%px", ipp[2], "at most", 0.5),
         ],
     )
 
