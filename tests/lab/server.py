@@ -3,6 +3,7 @@
 import contextlib
 import json
 import os
+import re
 import secrets
 import socket
 import subprocess
@@ -98,4 +99,5 @@ def serve(application, home, *flags):
             yield Server(root, until(address, "the server", 100)["port"], token, process.pid)
         finally:
             process.terminate()
-    assert "Uncaught exception" not in log.read_text()
+    # Jupyter's own route raises if a kernel is shut down while the browser is connecting to it.
+    assert not re.findall(r"Uncaught exception(?! GET \S+/api/kernels/).*", log.read_text())

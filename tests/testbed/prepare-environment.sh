@@ -13,12 +13,13 @@ if ! command -v x86_64-w64-mingw32-ld >/dev/null; then
         --no-install-recommends binutils-mingw-w64-x86-64 >/dev/null
 fi
 
-if [ ! -e "$dir/.complete" ]; then
+# The editable install points at one checkout.
+if [ "$(cat "$dir/.complete" 2>/dev/null)" != "$project" ]; then
     rm -rf "$dir"
     other=$("$project/.venv/bin/python" -c 'import sys; print("3.13" if sys.version_info[1] == 12 else "3.12")')
     micromamba create -q -y -r "$dir/mamba" -p "$dir/too-old" -c conda-forge python=3.9
     micromamba create -q -y -r "$dir/mamba" -p "$dir/other" -c conda-forge "python=$other"
     "${pip[@]}" --python "$dir/other/bin/python" install --no-compile --editable "$project"
     "${pip[@]}" install --no-compile --no-deps --target "$dir/older" 'numpy<2.2' cloudpickle==3.0.0
-    touch "$dir/.complete"
+    echo "$project" >"$dir/.complete"
 fi
