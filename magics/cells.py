@@ -6,8 +6,7 @@ from IPython.core.interactiveshell import InteractiveShell
 from IPython.core.magic import Magics, cell_magic, magics_class
 
 import pool
-from magics.parsing import Parser, as_magic
-from pool._config.open_line import split
+from magics.parsing import Parser, as_magic, split
 
 
 def open_pool() -> "pool.Pool":

@@ -22,9 +22,8 @@ import pool
 from magics.cells import spmd_parser
 from magics.choices import choices_for, members_of_spmd
 from magics.parfor import parfor_parser
-from magics.parsing import Parser
+from magics.parsing import Parser, split
 from magics.verbs import VERBS, verb_parser
-from pool._config.open_line import split
 
 _CELL_PARSERS = {"%%spmd": spmd_parser, "%%parfor": parfor_parser}
 _MAGIC = re.compile(r"\s*(?:[\w, ]+=\s*)?(%pool|%%spmd|%%parfor)\s(.*)")

@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from typing import Any, NoReturn
 
 from pool import ConfigError
+from pool._config.magic_line import split_words
 
 
 class HelpShown(Exception):
@@ -57,3 +58,10 @@ class Parser(argparse.ArgumentParser):
 def with_guess(word: str, valid: list[str]) -> str:
     guesses = difflib.get_close_matches(word, valid, 1)
     return f"{word} (did you mean {guesses[0]}?)" if guesses else word
+
+
+def split(line: str) -> list[str]:
+    try:
+        return split_words(line)
+    except ValueError as error:
+        raise ConfigError(f"Cannot read `{line}`: {str(error).lower()}.") from None

@@ -10,7 +10,7 @@ from nbformat import NotebookNode
 
 from pool._batch.literals import DEFINITIONS, UNKNOWN, Names
 from pool._batch.notebooks import parse_cell
-from pool._config.open_line import add_open_arguments, looks_like_size, split
+from pool._config.magic_line import add_open_arguments, looks_like_size, split_words
 from pool._errors import ConfigError
 
 _COMPUTED = "\0"  # stands in a magic's line for a value that only running can tell
@@ -98,9 +98,9 @@ def _read_magic(text: str, line: str) -> dict[str, Any]:
     parser = Parser(allow_abbrev=False, add_help=False)
     add_open_arguments(parser)
     try:
-        given = split(line)
-    except ConfigError as error:
-        refuse(str(error.__cause__).lower())
+        given = split_words(line)
+    except ValueError as error:
+        refuse(str(error).lower())
     settings = vars(parser.parse_intermixed_args(given[1:]))
     words = settings.pop("words")
     for place, word in enumerate(words):

@@ -15,8 +15,8 @@ import tomllib
 import pytest
 from IPython.core.inputtransformer2 import TransformerManager
 
+from magics.parsing import split
 from pool._config import resolve
-from pool._config.open_line import split
 from pool._config.table import OPTIONS
 from tests.batch.commands import outputs, parameterised
 from tests.cluster.conftest import occupy, slurm  # noqa: F401

@@ -1,25 +1,21 @@
-"""The grammar of `%pool open`. The magic runs such a line, and a batch run reads it beforehand."""
+"""The grammar that the magics share with batch runs, which read `%pool open` lines beforehand."""
 
 import argparse
 import shlex
 
 from pool._config.flags import add_option_flags
-from pool._errors import ConfigError
 
 
-def split(line: str) -> list[str]:
+def split_words(line: str) -> list[str]:
     """Words as a shell splits them. A # begins a comment only at the start of a word."""
     lexer = shlex.shlex(line, posix=True)
     lexer.whitespace_split, lexer.commenters = True, ""
     lexer.whitespace += "\N{NO-BREAK SPACE}"
     words = []
-    try:
-        while not line[lexer.instream.tell() :].lstrip().startswith("#"):  # type: ignore[attr-defined]
-            if (word := lexer.get_token()) is None:
-                break
-            words.append(word)
-    except ValueError as error:
-        raise ConfigError(f"Cannot read `{line}`: {str(error).lower()}.") from error
+    while not line[lexer.instream.tell() :].lstrip().startswith("#"):  # type: ignore[attr-defined]
+        if (word := lexer.get_token()) is None:
+            break
+        words.append(word)
     return words
 
 
