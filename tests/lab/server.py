@@ -100,4 +100,5 @@ def serve(application, home, *flags):
         finally:
             process.terminate()
     # Jupyter's own route raises if a kernel is shut down while the browser is connecting to it.
-    assert not re.findall(r"Uncaught exception(?! GET \S+/api/kernels/).*", log.read_text())
+    uncaught = r"Uncaught exception(?! GET \S+/api/kernels/[^/]+/channels).*"
+    assert not re.findall(uncaught, log.read_text())
