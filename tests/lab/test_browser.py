@@ -107,7 +107,8 @@ def test_a_queued_job_is_steered_while_the_kernel_waits(occupy, lab):  # noqa: F
     lab.open_notebook("queue.ipynb")
     lab.open_pool("slurm", 2, "--gpus-per-node 1 --time 2h")
     expect(lab.status).to_contain_text("queued")
-    job = re.search(r"Slurm job (\d+)", lab.own.inner_text())[1]
+    expect(lab.own).to_contain_text(job_id := re.compile(r"Slurm job (\d+)"))
+    job = job_id.search(lab.own.inner_text())[1]
     expect(lab.own).to_contain_text(re.compile("waiting", re.IGNORECASE))
 
     priority = lab.own.get_by_label("Priority")
