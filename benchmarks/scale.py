@@ -3,6 +3,7 @@
 `python -m benchmarks.scale 8 256` takes other sizes.
 """
 
+import multiprocessing
 import sys
 import time
 from functools import partial
@@ -17,6 +18,7 @@ SIZES = [8, 32, 128]
 CELLS = 30
 CALLS = 20
 ROUNDS = 5
+PLAIN = "for reference: multiprocessing.Barrier"
 MEMORY = "idle memory (PSS)"
 
 
@@ -39,6 +41,26 @@ def broadcast(size: int) -> None:
     pool.spmd.broadcast(np.ones(size // 8) if pool.spmd.rank == 0 else None)[::512].sum()
 
 
+def plain_barrier(size: int) -> float:
+    """The standard library's barrier among bare processes, which shows how the machine scales."""
+    context = multiprocessing.get_context("fork")
+    meeting, results = context.Barrier(size), context.SimpleQueue()
+    processes = [context.Process(target=meet, args=(meeting, results)) for _ in range(size)]
+    for process in processes:
+        process.start()
+    figures = [results.get() for _ in processes]
+    for process in processes:
+        process.join()
+    return float(np.median(figures))
+
+
+def meet(meeting, results) -> None:
+    meeting.wait()
+    figure = median_seconds(lambda: [meeting.wait() for _ in range(CALLS)], ROUNDS) / CALLS
+    meeting.wait()  # so that no process exits while others are being timed
+    results.put(figure)
+
+
 def measure(size: int) -> dict[str, float]:
     figures = {"open": seconds(lambda: pool.open("local", size).spmd(int))}
     with pool.current() as p:
@@ -59,6 +81,8 @@ def measure(size: int) -> dict[str, float]:
 def main(sizes: list[int]) -> None:
     pool.open("local", 1).close()  # so that the first size does not pay for this process's imports
     (least, base), *larger = ((size, measure(size)) for size in sizes)
+    for size, figures in [(least, base), *larger]:
+        figures[PLAIN] = plain_barrier(size)
     comparisons = [
         Comparison(
             f"{what}, {size} workers",

@@ -12,7 +12,7 @@ import numpy as np
 
 from pool._comm import definitions
 from pool._comm.joining import join
-from pool._comm.messages import Collective, Messages
+from pool._comm.messages import Messages, Subject
 from pool._comm.pickling import pack, unpack
 
 # From here on, spreading the additions over all ranks repays the extra round.
@@ -23,11 +23,11 @@ _MOST_FULLY_CONNECTED = 32
 _routes: WeakKeyDictionary[Messages, dict[int, tuple[int | None, list[int]]]] = WeakKeyDictionary()
 
 
-def _begin(link: Messages, name: str, root: int | None) -> Collective:
+def _begin(link: Messages, name: str, root: int | None) -> Subject:
     return link.begin_collective(f"{name}({'' if root is None else f'root={root}'})")
 
 
-def _fold(link: Messages, subject: Collective, fn: Callable[[Any, Any], Any], value: Any) -> Any:
+def _fold(link: Messages, subject: Subject, fn: Callable[[Any, Any], Any], value: Any) -> Any:
     """A binomial tree that keeps operands in rank order. Only rank 0's result means anything."""
     step = 1
     while step < link.size:
@@ -55,7 +55,7 @@ def _route(link: Messages, root: int) -> tuple[int | None, list[int]]:
     return leaders[place - (1 << (place.bit_length() - 1))] if place else None, onward + neighbours
 
 
-def _spread(link: Messages, subject: Collective, value: Any, root: int) -> Any:
+def _spread(link: Messages, subject: Subject, value: Any, root: int) -> Any:
     """One copy goes to each host, and is shared there. The root keeps `value`."""
     if link.size == 1:
         return value
@@ -72,7 +72,7 @@ def _spread(link: Messages, subject: Collective, value: Any, root: int) -> Any:
     return value if source is None else unpack(payload)
 
 
-def _deliver(link: Messages, subject: Collective, result: Any, root: int | None) -> Any:
+def _deliver(link: Messages, subject: Subject, result: Any, root: int | None) -> Any:
     """Take rank 0's result to `root`, or to everyone."""
     if root is None:
         return _spread(link, subject, result, 0)
@@ -83,7 +83,7 @@ def _deliver(link: Messages, subject: Collective, result: Any, root: int | None)
     return link.receive(0, subject)[0] if link.rank == root else None
 
 
-def _collect(link: Messages, subject: Collective, value: Any, root: int) -> list[Any] | None:
+def _collect(link: Messages, subject: Subject, value: Any, root: int) -> list[Any] | None:
     if link.rank != root:
         link.send(value, [root], subject)
         return None
@@ -141,7 +141,7 @@ def all_to_all(link: Messages, values: Sequence[Any]) -> list[Any]:
     return [link.receive(rank, subject)[0] for rank in range(link.size)]
 
 
-def _all_to_all_in_hops(link: Messages, subject: Collective, values: Sequence[Any]) -> list[Any]:
+def _all_to_all_in_hops(link: Messages, subject: Subject, values: Sequence[Any]) -> list[Any]:
     """Bruck's method: a value makes one hop for each bit of the distance that it has to go."""
     rank, size, namespace = link.rank, link.size, definitions.worker_namespace
     held = {far: pack(values[(rank + far) % size], namespace) for far in range(1, size)}
@@ -199,7 +199,7 @@ def plus(link: Messages, value: Any, root: int | None) -> Any:
     return _plus_by_slices(link, subject, value, root)
 
 
-def _plus_by_slices(link: Messages, subject: Collective, array: Any, root: int | None) -> Any:
+def _plus_by_slices(link: Messages, subject: Subject, array: Any, root: int | None) -> Any:
     """Reduce-scatter, then gather: each rank adds up one slice and passes it on."""
     slices = np.array_split(array.ravel(), link.size)
     others = [(link.rank + offset) % link.size for offset in range(1, link.size)]

@@ -12,7 +12,7 @@ import zlib
 from collections import Counter, deque
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol, TypeAlias
 
 from pool._comm import definitions
 from pool._comm.mailbox import Payload, Peer, size_of
@@ -24,10 +24,13 @@ _REPORT_AFTER_SECONDS = 0.1
 
 
 class Collective(NamedTuple):
-    """A message's subject inside a collective. Calls that differ never match each other."""
-
     number: int
     call: str
+
+
+# A Collective as its messages' subject, so that calls that differ never match each other. A plain
+# tuple is far quicker to pickle, and no user's tag is one.
+Subject: TypeAlias = tuple[int, str]
 
 
 @dataclass
@@ -88,12 +91,12 @@ class Messages:
         """The transport if it is MPI's, which offers more: see `pool._mpi.transport`."""
         return self._transport if hasattr(self._transport, "communicator") else None
 
-    def begin_collective(self, call: str) -> Collective:
+    def begin_collective(self, call: str) -> Subject:
         ledger = self.ledger
-        subject = Collective(ledger.collectives, call)
+        subject = ledger.collectives, call
         ledger.collectives += 1
         ledger.checksum = zlib.crc32(call.encode(), ledger.checksum)
-        ledger.recent.append(subject)
+        ledger.recent.append(Collective(*subject))
         return subject
 
     def _link(self) -> Transport:
@@ -110,7 +113,7 @@ class Messages:
         if len(others) < len(ranks):
             snapshot = copy.deepcopy(value)
             self._file(self.rank, subject, lambda: snapshot)
-        if not isinstance(subject, Collective):
+        if not isinstance(subject, tuple):
             for rank in ranks:
                 self.ledger.balance[self.rank, rank, subject] += 1
 
@@ -141,7 +144,7 @@ class Messages:
             key
             for key in self._waiting
             if source in (None, key[0]) and subject in (None, key[1])
-            if not isinstance(key[1], Collective)
+            if not isinstance(key[1], tuple)
         )
         return min(matches, key=lambda key: self._waiting[key][0][0], default=None)
 
@@ -166,8 +169,8 @@ class Messages:
         link = self._link()
         with self.meter.waiting:
             if not link.wait(_REPORT_AFTER_SECONDS):
-                if isinstance(subject, Collective):
-                    call = subject.call
+                if isinstance(subject, tuple):
+                    call = subject[1]
                 else:
                     call = "receive()" if subject is None else f"receive(tag={subject!r})"
                 link.report_wait(source, call, self.ledger)
@@ -177,10 +180,10 @@ class Messages:
     def receive(self, source: int | None, subject: Hashable) -> tuple[Any, int, Hashable]:
         """The value, its source and its subject. None matches any source, or any user's tag."""
         content, source, subject = self._take(source, subject)
-        if not isinstance(subject, Collective):
+        if not isinstance(subject, tuple):
             self.ledger.balance[source, self.rank, subject] -= 1
         return (content() if callable(content) else unpack(content)), source, subject
 
-    def receive_payload(self, source: int, subject: Collective) -> Payload:
+    def receive_payload(self, source: int, subject: Subject) -> Payload:
         payload: Payload = self._take(source, subject)[0]
         return payload

@@ -43,6 +43,19 @@ def memory_domain(node: str) -> str | None:
     return f"{node} {boot} {spaces} {os.geteuid()} {os.getegid()}"
 
 
+def reopen(pid: int, fd: int, inode: int, flags: int) -> int:
+    """A descriptor for what another process has open. OSError if it no longer has."""
+    path = f"/proc/{pid}/fd/{fd}"
+    # O_PATH opens nothing, in case the number now stands for some other file.
+    found = os.open(path, os.O_PATH)
+    try:
+        if os.fstat(found).st_ino != inode:
+            raise FileNotFoundError(path)
+        return os.open(f"/proc/self/fd/{found}", flags)
+    finally:
+        os.close(found)
+
+
 def _offsets(sizes: Sequence[int]) -> Iterator[int]:
     offset = 0
     for size in sizes:
@@ -93,16 +106,11 @@ class Handle(NamedTuple):
         return [memory[at : at + size] for at, size in zip(offsets, self.sizes, strict=True)]
 
     def _map_stripe(self, stripe: Stripe, address: int) -> None:
-        path = f"/proc/{self.pid}/fd/{stripe.fd}"
-        # O_PATH opens nothing, in case the number now stands for some other file.
-        found = os.open(path, os.O_PATH)
+        fd = reopen(self.pid, stripe.fd, stripe.inode, os.O_RDONLY)
         try:
-            if os.fstat(found).st_ino != stripe.inode:
-                raise FileNotFoundError(path)
-            with open(f"/proc/self/fd/{found}", "rb", buffering=0) as file:
-                _map_at(address + stripe.start, stripe.size, file.fileno())
+            _map_at(address + stripe.start, stripe.size, fd)
         finally:
-            os.close(found)
+            os.close(fd)
 
 
 class Segment:

@@ -91,7 +91,8 @@ class NetworkReport:
     def _evidence(self, route: Route) -> tuple[str, ...]:
         if route.transport is not Transport.SHARED_MEMORY or self._visit.uses_mpi or route.library:
             return route.evidence
-        return (*route.evidence, f"messages under {size(SMALL_BYTES)} go by TCP over loopback")
+        small = f"messages under {size(SMALL_BYTES)} go by a pipe or by TCP over loopback"
+        return (*route.evidence, small)
 
 
 def _headline(visit: Visit) -> str:

@@ -160,7 +160,7 @@ class Benchmark:
     def _transport(self, route: Route) -> str:
         label = route.label if route.confirmed else f"{route.label} (likely)"
         if route.transport is Transport.SHARED_MEMORY and not self._library:
-            return f"{label} (TCP under {size(SMALL_BYTES)})"
+            return f"{label} (a pipe or TCP under {size(SMALL_BYTES)})"
         return label
 
     def _label(self, route: Route) -> str:

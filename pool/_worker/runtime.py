@@ -29,6 +29,7 @@ from pool._worker import here
 from pool._worker.blocks import BlockRunner
 from pool._worker.console import Console, Publisher
 from pool._worker.interrupts import Interrupts
+from pool._worker.nearby import NearbyTransport
 from pool._worker.orders import Orders
 from pool._worker.pipes import WorkerEnds, read_settings
 from pool._worker.surroundings import Surroundings
@@ -93,7 +94,8 @@ class _Worker:
         self._interrupts = Interrupts(Orders(ends))
         self._console = Console(ends, self._interrupts)
         _prepare_process(ends, settings)
-        facts, kind = {}, WorkerTransport
+        facts, domain = {}, memory_domain(settings.host)
+        kind = WorkerTransport if domain is None else NearbyTransport
         if settings.mpi is not None:
             facts["mpi"], kind = self._start_mpi(settings.mpi, settings.rank)
         info = {**settings.engine_info, "interface": f"tcp://{settings.head_address}"}
@@ -104,7 +106,7 @@ class _Worker:
         definitions.worker_namespace, definitions.worker_rank = engine.shell.user_ns, settings.rank
         definitions.notebook_address = settings.head_address
         definitions.own_address = settings.address
-        own = Peer(settings.host, settings.address, 0, memory_domain(settings.host))
+        own = Peer(settings.host, settings.address, 0, domain)
         mailbox = Mailbox(settings.keys, own, settings.address)
         transport = kind(mailbox, self._interrupts, self._answer)
         self._runner = BlockRunner(
@@ -114,7 +116,8 @@ class _Worker:
         engine.when_idle_and_readable(mailbox.socket.fileno(), transport.pump)
         engine.when_idle_and_readable(self._interrupts.orders.fileno(), self._check_orders)
         self._console.announce(
-            "ready", {"identity": engine.identity, "pid": os.getpid(), "peer": mailbox.peer} | facts
+            "ready",
+            {"identity": engine.identity, "pid": os.getpid(), "peer": transport.peer} | facts,
         )
 
     def _start_mpi(self, launch: "Launch", rank: int) -> tuple[Any, type[WorkerTransport]]:

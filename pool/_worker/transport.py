@@ -19,6 +19,7 @@ class WorkerTransport:
         self, mailbox: Mailbox, interrupts: Interrupts, report: Callable[[Waiting], None]
     ) -> None:
         self.mailbox = mailbox
+        self.peer = mailbox.peer
         self._interrupts = interrupts
         self._report = report
         self._poller = zmq.Poller()
@@ -55,7 +56,10 @@ class WorkerTransport:
             if source == NOTEBOOK:
                 self._parcels[block, subject] = payload
             else:
-                self._messages.setdefault(block, []).append((label, payload))
+                self._file(label, payload)
+
+    def _file(self, label: Any, payload: Payload) -> None:
+        self._messages.setdefault(label[0], []).append((label, payload))
 
     def await_parcel(self, name: str) -> Payload:
         while (self._block, name) not in self._parcels:

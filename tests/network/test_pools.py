@@ -55,7 +55,7 @@ def test_bench(p):
     assert all(0 < r["t_min_usec"] <= r["t_avg_usec"] <= r["t_max_usec"] for r in told["allreduce"])
     assert len(told["pairs"]) == 6
     assert re.search(r"#bytes +#repetitions +t\[usec\] +Mbytes/sec", repr(result))
-    assert "within a host, by shared memory (TCP under 128 KiB)" in repr(result)
+    assert "within a host, by shared memory (a pipe or TCP under 128 KiB)" in repr(result)
     assert "says nothing about the network" in repr(result)
 
     charts = [

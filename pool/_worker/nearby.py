@@ -1,0 +1,106 @@
+"""A block's small messages go through pipes to the workers on the same host.
+
+What does not fit takes the mailbox, and neither way may overtake the other. So a message in a pipe
+says how many its sender has put in that mailbox, and is held until they have come. And the pipe is
+read before each message from the mailbox is filed, since what was written earlier is in it by then.
+"""
+
+import pickle
+import select
+from collections import Counter, defaultdict, deque
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from pool._comm.mailbox import Mailbox, Payload, Peer, size_of
+from pool._comm.pipe import MOST_BYTES, Pipe
+from pool._protocol import Block, Waiting
+from pool._worker.interrupts import Interrupts
+from pool._worker.transport import WorkerTransport
+
+
+class NearbyTransport(WorkerTransport):
+    def __init__(
+        self, mailbox: Mailbox, interrupts: Interrupts, report: Callable[[Waiting], None]
+    ) -> None:
+        super().__init__(mailbox, interrupts, report)
+        self._pipe = Pipe()
+        self.peer = self.peer._replace(pipe=self._pipe.address)
+        # Asking ZeroMQ whether it has a message costs more than a message through a pipe. Its
+        # descriptor is quick to ask, but tells only of what came since it was last emptied.
+        self._mailbox_is_empty = False
+        self._watch_mailbox, self._watch_both = select.poll(), select.poll()
+        self._watch_mailbox.register(mailbox.socket.fileno(), select.POLLIN)
+        self._watch_both.register(mailbox.socket.fileno(), select.POLLIN)
+        self._watch_both.register(self._pipe.fd, select.POLLIN)
+        self._mailed: Counter[Peer] = Counter()
+        # By block and source.
+        self._came_by_mail: Counter[tuple[int, int]] = Counter()
+        self._held: dict[tuple[int, int], deque[tuple[int, Any, Payload]]] = defaultdict(deque)
+
+    def begin(self, block: Block, peers: Sequence[Peer] | None) -> None:
+        super().begin(block, peers)
+        self._mailed.clear()
+        if peers is not None:
+            self._pipe.keep_only({peer.pipe for peer in peers})
+
+    def _drop_up_to(self, block: int) -> None:
+        for by_sender in (self._came_by_mail, self._held):
+            for key in [key for key in by_sender if key[0] <= block]:
+                del by_sender[key]
+        super()._drop_up_to(block)
+
+    def send(self, peers: Sequence[Peer], label: object, payload: Payload) -> None:
+        if size_of(payload) < MOST_BYTES:
+            data = pickle.dumps((label, [bytearray(buffer) for buffer in payload]), 5)
+            if len(data) <= MOST_BYTES:
+                peers = [peer for peer in peers if not self._write(peer, data)]
+        if peers:
+            super().send(peers, label, payload)
+            self._mailed.update(peers)
+
+    def _write(self, peer: Peer, data: bytes) -> bool:
+        return (
+            peer.pipe is not None
+            and self.mailbox.shares_memory(peer)
+            and self._pipe.send(peer.pipe, self._mailed.get(peer, 0), data)
+        )
+
+    def await_parcel(self, name: str) -> Payload:
+        self._mailbox_is_empty = False
+        return super().await_parcel(name)
+
+    def wait(self, seconds: float | None) -> bool:
+        if self._block in self._messages or not self._mailbox_is_empty:
+            return True
+        return bool(self._watch_both.poll(None if seconds is None else seconds * 1000))
+
+    def take(self, block: int) -> list[tuple[Any, Payload]]:
+        if self._mailbox_is_empty and not self._watch_mailbox.poll(0):
+            self._read_pipe()
+            return self._messages.pop(block, [])
+        return super().take(block)
+
+    def pump(self) -> None:
+        self._mailbox_is_empty = False
+        super().pump()
+        self._mailbox_is_empty = True
+        self._read_pipe()
+
+    def _read_pipe(self) -> None:
+        for mailed, data in self._pipe.receive():
+            label, buffers = pickle.loads(data)
+            if label[0] <= self._finished:
+                continue
+            payload = [memoryview(buffer) for buffer in buffers]
+            if mailed > self._came_by_mail.get(label[:2], 0):
+                self._held[label[:2]].append((mailed, label, payload))
+            else:
+                super()._file(label, payload)
+
+    def _file(self, label: Any, payload: Payload) -> None:
+        self._read_pipe()
+        super()._file(label, payload)
+        self._came_by_mail[label[:2]] += 1
+        held = self._held.get(label[:2])
+        while held and held[0][0] <= self._came_by_mail[label[:2]]:
+            super()._file(*held.popleft()[1:])

@@ -1,0 +1,88 @@
+"""Small messages within a host, and their order among those that take the mailbox."""
+
+import os
+import pickle
+import random
+import sys
+
+import psutil
+import pytest
+
+import pool
+from pool._comm.mailbox import Peer
+from pool._comm.pipe import MOST_BYTES, Pipe
+
+pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="opened through /proc")
+
+
+@pytest.mark.parametrize("receiver_is_late", [False, True])
+def test_no_size_overtakes_another(cells, receiver_is_late):
+    lengths = [0, 3000, *range(MOST_BYTES - 120, MOST_BYTES + 20, 20), 20_000, 200_000]
+    cells["lengths"] = random.Random(1).choices(lengths, k=600)
+    cells["late"] = receiver_is_late
+    cells("""
+        if spmd.rank:
+            for n, length in enumerate(lengths):
+                spmd.send((n, bytes([spmd.rank]) * length), 0)
+        if late:
+            spmd.barrier()
+        wrong = [
+            (source, n)
+            for n, length in enumerate(lengths if spmd.rank == 0 else [])
+            for source in (1, 2, 3)
+            if spmd.receive(source) != (n, bytes([source]) * length)
+        ]
+    """)
+    assert cells["wrong"] == [[]] * 4
+
+
+def test_what_an_earlier_block_left_in_a_pipe_is_dropped(cells):
+    with pytest.raises(pool.SpmdError):
+        cells("""
+            if spmd.rank == 1:
+                for _ in range(100):
+                    spmd.send(bytes(3000), 0)
+                raise ValueError
+        """)
+    cells("""
+        if spmd.rank == 1:
+            spmd.send('fresh', 0)
+        got = spmd.receive(1) if spmd.rank == 0 else None
+    """)
+    assert cells["got"][0] == "fresh"
+
+
+def test_small_messages_need_no_connection(no_pool):
+    def connections_after(size):
+        pool.spmd.broadcast(bytes(size))
+        pool.spmd.barrier()
+        return len(psutil.Process().net_connections())
+
+    with pool.open("local", 2) as p:
+        before = p.spmd(lambda: len(psutil.Process().net_connections()))[0]
+        assert p.spmd(connections_after, 100)[0] == before
+        assert p.spmd(connections_after, 10_000)[0] > before
+
+
+def test_a_full_pipe_refuses_whole_messages():
+    pipe, data = Pipe(), bytes(MOST_BYTES)
+    sent = [number for number in range(1000) if pipe.send(pipe.address, number, data)]
+    assert 0 < len(sent) < 1000
+    assert pipe.receive() == [(number, data) for number in sent]
+    assert pipe.receive() == []
+    pipe.keep_only([])
+
+
+def test_nothing_is_written_to_a_descriptor_that_now_means_another_file(tmp_path):
+    pipe = Pipe()
+    inode = pipe.address.split()[-1]
+    with open(tmp_path / "other", "wb") as other:
+        assert not pipe.send(f"{os.getpid()} {other.fileno()} {inode}", 0, b"x")
+    assert (tmp_path / "other").read_bytes() == b""
+
+
+def test_workers_of_the_first_release_can_read_a_peer():
+    peer = Peer("host", "127.0.0.1", 5000, None)
+    assert peer.__reduce__() == (Peer, ("host", "127.0.0.1", 5000, None))
+    for each in (peer, peer._replace(pipe="1 2 3")):
+        assert pickle.loads(pickle.dumps(each)) == each
