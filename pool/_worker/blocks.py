@@ -6,6 +6,7 @@ import importlib
 import inspect
 import linecache
 import marshal
+import os
 from collections.abc import Awaitable, Callable
 from functools import partial
 from typing import Any
@@ -57,7 +58,7 @@ class BlockRunner:
             self._inner_cells.append(result)
 
     def run(self, block: Block) -> Done:
-        done = Done(block.id)
+        done, pid = Done(block.id), os.getpid()
         peers = None
         if block.context is not None:
             notebook = block.context.notebook._replace(address=definitions.notebook_address)
@@ -90,7 +91,9 @@ class BlockRunner:
         self.surroundings.note_imports()
         if block.is_users:
             done.trace = messages.meter.trace()
-        self._transport.finish(done)
+        # A child that the block forked would hang in ZeroMQ, or take its parent's messages.
+        if os.getpid() == pid:
+            self._transport.finish(done)
         return done
 
     def _perform(self, block: Block, done: Done, meter: Meter) -> None:
