@@ -6,7 +6,7 @@ payloads go through shared memory where both ends can reach it, and else through
 
 import contextlib
 import pickle
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
@@ -43,6 +43,10 @@ def size_of(payload: Payload) -> int:
     return sum(map(len, payload))
 
 
+def _ignore(_: object) -> None:
+    pass
+
+
 class Mailbox:
     """For one thread at a time. A label is any small picklable value."""
 
@@ -60,20 +64,29 @@ class Mailbox:
     def shares_memory(self, peer: Peer) -> bool:
         return peer.domain is not None and peer.domain == self.peer.domain
 
-    def send(self, peers: Sequence[Peer], label: object, payload: Payload) -> None:
+    def send(
+        self,
+        peers: Sequence[Peer],
+        label: object,
+        payload: Payload,
+        on_sent: Callable[[Peer], None] = _ignore,
+    ) -> None:
+        """`on_sent` hears of each peer in turn, since a later one may fail."""
         if size_of(payload) < SMALL_BYTES:
             data = pickle.dumps((label, [bytearray(buffer) for buffer in payload]), 5)
             for peer in peers:
                 self._outlet(peer).send(data)
+                on_sent(peer)
             return
         near = [peer for peer in peers if self.shares_memory(peer)]
         if near and (handle := self._lend(payload, len(near))):
             data = pickle.dumps((label, (handle, self.peer)), 5)
             for peer in near:
                 self._outlet(peer).send(data)
+                on_sent(peer)
             peers = [peer for peer in peers if not self.shares_memory(peer)]
         if peers:
-            self._send_in_chunks(peers, label, payload)
+            self._send_in_chunks(peers, label, payload, on_sent)
 
     def _lend(self, payload: Payload, receivers: int) -> Handle | None:
         if len(self._lent) >= _MOST_SEGMENTS:
@@ -85,7 +98,13 @@ class Mailbox:
         self._lent[segment.handle.inode] = (segment, receivers)
         return segment.handle
 
-    def _send_in_chunks(self, peers: Sequence[Peer], label: object, payload: Payload) -> None:
+    def _send_in_chunks(
+        self,
+        peers: Sequence[Peer],
+        label: object,
+        payload: Payload,
+        on_sent: Callable[[Peer], None],
+    ) -> None:
         header = pickle.dumps((label, {"sizes": [len(buffer) for buffer in payload]}), 5)
         chunks = [
             zmq.Frame(bytes(buffer[start : start + _CHUNK_BYTES]))
@@ -99,6 +118,7 @@ class Mailbox:
             except BaseException:
                 self._outlets.pop(peer).close()  # half a message would spoil the next one
                 raise
+            on_sent(peer)
 
     def _outlet(self, peer: Peer) -> Socket:
         if peer not in self._outlets:
@@ -119,15 +139,19 @@ class Mailbox:
                 f"({error}). Open the pool with an `interface` that all its hosts share."
             ) from None
 
-    def receive(self) -> Iterator[tuple[Any, Payload]]:
-        """What has arrived, without blocking."""
+    def receive(self, on_lost: Callable[[Any], None] = _ignore) -> Iterator[tuple[Any, Payload]]:
+        """What has arrived, without blocking. `on_lost` gets the label of one that raises."""
         while self._mid_message and self.socket.rcvmore:  # left over from an interrupt
             self.socket.recv(copy=False)
         self._mid_message = False
         while is_readable(self.socket):
             self._mid_message = True
             label, body = pickle.loads(self.socket.recv())
-            payload = self._open(body)
+            try:
+                payload = self._open(body)
+            except Exception:
+                on_lost(label)
+                raise
             self._mid_message = False
             if payload is not None:
                 yield label, payload

@@ -55,8 +55,10 @@ class NearbyTransport(WorkerTransport):
             if len(data) <= MOST_BYTES:
                 peers = [peer for peer in peers if not self._write(peer, data)]
         if peers:
-            super().send(peers, label, payload)
-            self._mailed.update(peers)
+            self.mailbox.send(peers, label, payload, self._count_mailed)
+
+    def _count_mailed(self, peer: Peer) -> None:
+        self._mailed[peer] += 1
 
     def _write(self, peer: Peer, data: bytes) -> bool:
         return (
@@ -100,6 +102,12 @@ class NearbyTransport(WorkerTransport):
     def _file(self, label: Any, payload: Payload) -> None:
         self._read_pipe()
         super()._file(label, payload)
+        self._count_came_by_mail(label)
+
+    def _lose(self, label: Any) -> None:
+        self._count_came_by_mail(label)
+
+    def _count_came_by_mail(self, label: Any) -> None:
         self._came_by_mail[label[:2]] += 1
         held = self._held.get(label[:2])
         while held and held[0][0] <= self._came_by_mail[label[:2]]:

@@ -49,7 +49,7 @@ class WorkerTransport:
         self.pump()
 
     def pump(self) -> None:
-        for label, payload in self.mailbox.receive():
+        for label, payload in self.mailbox.receive(self._lose):
             block, source, subject = label
             if block <= self._finished:
                 continue
@@ -60,6 +60,9 @@ class WorkerTransport:
 
     def _file(self, label: Any, payload: Payload) -> None:
         self._messages.setdefault(label[0], []).append((label, payload))
+
+    def _lose(self, label: Any) -> None:
+        """A message that could not be opened, for lack of memory for instance."""
 
     def await_parcel(self, name: str) -> Payload:
         while (self._block, name) not in self._parcels:

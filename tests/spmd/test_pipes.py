@@ -3,14 +3,18 @@
 import os
 import pickle
 import random
+import socket
 import sys
+from contextlib import closing
 
 import psutil
 import pytest
 
 import pool
-from pool._comm.mailbox import Peer
+from pool._comm.mailbox import Mailbox, Peer
 from pool._comm.pipe import MOST_BYTES, Pipe
+from pool._wire import Keys
+from tests.support import until
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="opened through /proc")
 
@@ -86,3 +90,52 @@ def test_workers_of_the_first_release_can_read_a_peer():
     assert peer.__reduce__() == (Peer, ("host", "127.0.0.1", 5000, None))
     for each in (peer, peer._replace(pipe="1 2 3")):
         assert pickle.loads(pickle.dumps(each)) == each
+
+
+@pytest.mark.filterwarnings("ignore:1 message was sent but never received")
+def test_a_message_that_cannot_be_opened_holds_up_no_later_one(cells):
+    cells("""
+        from unittest.mock import patch
+        with patch('pool._comm.shared.Handle.attach', side_effect=MemoryError):
+            spmd.barrier()
+            if spmd.rank == 1:
+                spmd.receive(0)
+                spmd.send(bytes(10**6), 0)
+                spmd.send('smaller', 0)
+            elif spmd.rank == 0:
+                spmd.send('ready', 1)
+                try:
+                    spmd.receive(1)
+                except MemoryError:
+                    got = spmd.receive(1)
+    """)
+    assert cells["got"][0] == "smaller"
+
+
+def test_a_send_that_fails_part_way_counts_those_it_reached():
+    mailbox = Mailbox(Keys.generate(), Peer("host", "127.0.0.1", 0, None), "127.0.0.1")
+    reached = []
+    with closing(mailbox), socket.socket() as deaf:
+        deaf.bind(("127.0.0.2", 0))
+        unreachable = Peer("other", *deaf.getsockname(), None)
+        with pytest.raises(pool.TransferError):
+            mailbox.send([mailbox.peer, unreachable], "label", [], reached.append)
+    assert reached == [mailbox.peer]
+
+
+def test_a_forked_child_takes_none_of_its_parents_messages(cells, tmp_path):
+    cells["sent"], cells["until"] = tmp_path / "sent", until
+    cells("""
+        import os
+        if spmd.rank == 1:
+            spmd.receive(0)
+            spmd.send('mine', 0)
+            sent.touch()
+        elif spmd.rank == 0:
+            spmd.send('ready', 1)
+            until(sent.exists, 'the message')
+            if os.fork():
+                os.wait()
+                got = spmd.receive(1)
+    """)
+    assert cells["got"][0] == "mine"
