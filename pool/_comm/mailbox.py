@@ -43,6 +43,11 @@ def size_of(payload: Payload) -> int:
     return sum(map(len, payload))
 
 
+def in_one_piece(label: object, payload: Payload) -> bytes:
+    """A small message. Its buffers are bytearrays, so that arrays arrive writable."""
+    return pickle.dumps((label, [bytearray(buffer) for buffer in payload]), 5)
+
+
 def _ignore(_: object) -> None:
     pass
 
@@ -73,7 +78,7 @@ class Mailbox:
     ) -> None:
         """`on_sent` hears of each peer in turn, since a later one may fail."""
         if size_of(payload) < SMALL_BYTES:
-            data = pickle.dumps((label, [bytearray(buffer) for buffer in payload]), 5)
+            data = in_one_piece(label, payload)
             for peer in peers:
                 self._outlet(peer).send(data)
                 on_sent(peer)

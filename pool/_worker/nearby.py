@@ -11,7 +11,7 @@ from collections import Counter, defaultdict, deque
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from pool._comm.mailbox import Mailbox, Payload, Peer, size_of
+from pool._comm.mailbox import Mailbox, Payload, Peer, in_one_piece, size_of
 from pool._comm.pipe import MOST_BYTES, Pipe
 from pool._protocol import Block, Waiting
 from pool._worker.interrupts import Interrupts
@@ -51,7 +51,7 @@ class NearbyTransport(WorkerTransport):
 
     def send(self, peers: Sequence[Peer], label: object, payload: Payload) -> None:
         if size_of(payload) < MOST_BYTES:
-            data = pickle.dumps((label, [bytearray(buffer) for buffer in payload]), 5)
+            data = in_one_piece(label, payload)
             if len(data) <= MOST_BYTES:
                 peers = [peer for peer in peers if not self._write(peer, data)]
         if peers:
