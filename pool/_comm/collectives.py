@@ -3,7 +3,6 @@
 import copy
 import operator
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from itertools import islice
 from typing import Any
 from weakref import WeakKeyDictionary
@@ -13,7 +12,7 @@ import numpy as np
 from pool._comm import definitions
 from pool._comm.joining import join
 from pool._comm.messages import Messages, Subject
-from pool._comm.pickling import pack, unpack
+from pool._comm.pickling import Large, pack, unpack
 
 # From here on, spreading the additions over all ranks repays the extra round.
 _LARGE_BYTES = 2**20
@@ -159,17 +158,10 @@ def _all_to_all_in_hops(link: Messages, subject: Subject, values: Sequence[Any])
     ]
 
 
-@dataclass(frozen=True)
-class _Large:
-    """Stands in for a large array while the ranks agree on a method. No layout: they differ."""
-
-    layout: tuple[tuple[int, ...], str] | None
-
-
 def _add_or_agree(left: Any, right: Any) -> Any:
-    if isinstance(left, _Large) and isinstance(right, _Large) and left == right:
+    if isinstance(left, Large) and isinstance(right, Large) and left == right:
         return left
-    return _Large(None) if isinstance(left, _Large) or isinstance(right, _Large) else left + right
+    return Large(None) if isinstance(left, Large) or isinstance(right, Large) else left + right
 
 
 def plus(link: Messages, value: Any, root: int | None) -> Any:
@@ -185,12 +177,10 @@ def plus(link: Messages, value: Any, root: int | None) -> Any:
         and value.dtype.isnative
         and (link.size <= _MOST_FULLY_CONNECTED or link.mpi is not None)
     )
-    offer = _Large((value.shape, value.dtype.str)) if is_large else value
+    offer = Large((value.shape, value.dtype.str)) if is_large else value
     total = _fold(link, subject, _add_or_agree, offer)
-    verdict = _spread(
-        link, subject, total if root is None or isinstance(total, _Large) else None, 0
-    )
-    if not isinstance(verdict, _Large):
+    verdict = _spread(link, subject, total if root is None or isinstance(total, Large) else None, 0)
+    if not isinstance(verdict, Large):
         return verdict if root is None else _deliver(link, subject, total, root)
     if verdict.layout is None:
         return _deliver(link, subject, _fold(link, subject, operator.add, value), root)

@@ -6,7 +6,7 @@ import struct
 import sys
 import types
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import cloudpickle
 import numpy as np
@@ -15,7 +15,16 @@ from pool._comm import definitions
 from pool._comm.mailbox import Payload
 from pool._comm.recipes import special_recipe
 
-_PLAIN = frozenset({type(None), bool, int, float, complex, str, bytes})
+
+class Large(NamedTuple):
+    """Stands in for a large array while the ranks agree on a method. No layout: they differ."""
+
+    layout: tuple[tuple[int, ...], str] | None
+
+
+_NUMBERS = frozenset(np.dtype(code).type for code in np.typecodes["All"] if code not in "SUVOMm")
+# Most messages are these, or arrays of numbers, and a Packer would be most of their cost.
+_PLAIN = _NUMBERS | {type(None), bool, int, float, complex, str, bytes, Large}
 
 # Set on a worker that has a GPU. Everywhere else, CuPy arrays arrive as NumPy arrays.
 to_gpu: Callable[[Any], Any] | None = None
@@ -107,9 +116,20 @@ class Unpacker(pickle.Unpickler):
         return self._present[pid]
 
 
-def pack(value: object, namespace: dict[str, Any] | None, home: str | None = None) -> Payload:
+class _Recipe(tuple[Any, ...]):
+    """Is pickled as the call that it holds."""
+
+    def __reduce_ex__(self, _: object) -> tuple[Any, ...]:
+        return tuple(self)
+
+
+def pack(value: Any, namespace: dict[str, Any] | None, home: str | None = None) -> Payload:
     if type(value) in _PLAIN:
         return [memoryview(pickle.dumps(value, 5))]
+    if type(value) is np.ndarray and value.nbytes and _is_number(value.dtype):
+        buffers: list[pickle.PickleBuffer] = []
+        stream = pickle.dumps(_Recipe(_reduce_array(value)), 5, buffer_callback=buffers.append)
+        return [memoryview(stream), buffers[0].raw()]
     return Packer(namespace, home=home).pack(value)
 
 
@@ -126,11 +146,17 @@ def _on_gpu(array: Any) -> Any:
     return array if to_gpu is None else to_gpu(array)
 
 
+def _is_number(dtype: np.dtype[Any]) -> bool:
+    """If so, its name says all about it."""
+    return dtype.type in _NUMBERS and dtype.metadata is None and dtype.names is None
+
+
 def _reduce_array(array: Any) -> tuple[Any, ...]:
     # NumPy's own recipe copies strided and datetime arrays into the stream, and keeps read-only.
     order = "F" if array.flags.f_contiguous and not array.flags.c_contiguous else "C"
     data = array.ravel(order).view(np.uint8)
-    return _build_array, (pickle.PickleBuffer(data), array.dtype, array.shape, order)
+    dtype = array.dtype.str if _is_number(array.dtype) else array.dtype  # far quicker to pickle
+    return _build_array, (pickle.PickleBuffer(data), dtype, array.shape, order)
 
 
 def _build_array(buffer: Any, dtype: Any, shape: tuple[int, ...], order: Any) -> Any:

@@ -28,8 +28,11 @@ _Arrival: TypeAlias = Generator[None, None, tuple[Any, Payload]]
 
 
 def pieces(buffer: Any) -> list[Any]:
-    """Of a flat array of bytes."""
-    return [buffer[start : start + _PIECE_BYTES] for start in range(0, len(buffer), _PIECE_BYTES)]
+    """Of a flat array."""
+    if buffer.nbytes <= _PIECE_BYTES:
+        return [buffer]
+    step = _PIECE_BYTES // buffer.itemsize
+    return [buffer[start : start + step] for start in range(0, len(buffer), step)]
 
 
 class Channel:

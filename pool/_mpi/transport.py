@@ -1,11 +1,11 @@
 """A block's messages over MPI. Values to and from the notebook still use the mailbox."""
 
-import itertools
 import os
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from concurrent.futures import Future, wait
-from typing import Any
+from functools import lru_cache, partial
+from typing import Any, TypeAlias
 
 import numpy as np
 from mpi4py import MPI
@@ -26,6 +26,16 @@ _NAP_SHARE = 0.02
 _LONGEST_NAP = 0.01
 _LONGEST_NAP_IN_TRANSFER = 0.0005
 _LOOK_SECONDS = 0.05
+
+# Flat arrays, each with the block's rank that it is for, or from.
+_Parts: TypeAlias = list[tuple[int, Any]]
+
+
+@lru_cache(maxsize=16)
+def _slices(length: int, size: int, me: int) -> tuple[slice, list[tuple[int, slice]]]:
+    """What this rank adds up, and what each other does, in an order that differs for each."""
+    cuts = [slice(length * rank // size, length * (rank + 1) // size) for rank in range(size)]
+    return cuts[me], [(rank, cuts[rank]) for rank in [*range(me + 1, size), *range(me)]]
 
 
 class MpiTransport(WorkerTransport):
@@ -104,43 +114,49 @@ class MpiTransport(WorkerTransport):
         MPI's Allreduce cannot be interrupted, and adds in an order of its own.
         """
         flat, me = array.ravel(), link.rank
-        edges = [len(flat) * rank // link.size for rank in range(link.size + 1)]
-        cuts = [slice(*edge) for edge in itertools.pairwise(edges)]
-        others = [(me + offset) % link.size for offset in range(1, link.size)]
-        wanted = root in (None, me)
-        result = np.empty(len(flat) if wanted else 0, flat.dtype)
-        total = result[cuts[me]] if wanted else np.empty_like(flat[cuts[me]])
-        # One of the first two operands lands where the sum will be.
-        terms = {r: total if r == (me == 0) else np.empty_like(total) for r in others}
-        self._swap(link, {rank: flat[cuts[rank]] for rank in others}, terms)
-        terms[me] = flat[cuts[me]]
-        np.add(terms[0], terms[1], out=total)
-        for rank in range(2, link.size):
-            total += terms[rank]
-        sends = {rank: total for rank in others if root in (None, rank)}
-        self._swap(link, sends, {rank: result[cuts[rank]] for rank in others if wanted})
-        return result.reshape(array.shape) if wanted else None
+        mine, theirs = _slices(len(flat), link.size, me)
+        result = np.empty_like(flat) if root in (None, me) else None
+        total = np.empty_like(flat[mine]) if result is None else result[mine]
+        terms, sends, receives = [flat[mine]] * link.size, [], []
+        for rank, cut in theirs:
+            # One of the first two operands lands where the sum will be.
+            terms[rank] = total if rank == (me == 0) else np.empty_like(total)
+            sends.append((rank, flat[cut]))
+            receives.append((rank, terms[rank]))
+        self._swap(link, sends, receives)
+        np.add(terms[0], terms[1], total)
+        for term in terms[2:]:
+            total += term
+        sends = [(rank, total) for rank, _ in theirs if root in (None, rank)]
+        if result is None:
+            self._swap(link, sends, [])
+            return None
+        self._swap(link, sends, [(rank, result[cut]) for rank, cut in theirs])
+        return result.reshape(array.shape)
 
-    def _swap(self, link: Messages, sends: Mapping[int, Any], receives: Mapping[int, Any]) -> None:
-        """Move flat arrays with no copy. The keys are the block's ranks."""
-        link.meter.sent += sum(array.nbytes for array in sends.values())
-        link.meter.received += sum(array.nbytes for array in receives.values())
+    def _swap(self, link: Messages, sends: _Parts, receives: _Parts) -> None:
+        """Move flat arrays with no copy."""
         tag, posted = self._block % TAGS, []
         try:
             with self._interrupts:
-                for post, arrays in ((self._direct.Irecv, receives), (self._direct.Isend, sends)):
-                    for rank, array in arrays.items():
-                        for piece in pieces(array.view(np.uint8)):
-                            other = self._members[rank]
-                            posted.append((post(piece, other, tag), other, arrays is receives))
+                for post, parts in ((self._direct.Irecv, receives), (self._direct.Isend, sends)):
+                    for rank, array in parts:
+                        other = self._members[rank]
+                        for piece in pieces(array):
+                            request = post([piece, MPI.BYTE], other, tag)
+                            posted.append((request, other, parts is receives))
             requests = [request for request, _, _ in posted]
-            self._until(lambda: MPI.Request.Testall(requests), lambda: True, None)
+            self._until(partial(MPI.Request.Testall, requests), lambda: True, None)
         except BaseException:
             for request, other, is_receive in posted:
                 if request and is_receive:
                     request.Cancel()
                 self._outbox.add(other, [request])
             raise
+        for _, array in sends:
+            link.meter.sent += array.nbytes
+        for _, array in receives:
+            link.meter.received += array.nbytes
 
     def communicator(self) -> MPI.Intracomm:
         self._used_comm = True

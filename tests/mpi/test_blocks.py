@@ -99,6 +99,17 @@ def test_a_large_sum_adds_in_rank_order(cells):
     assert np.array_equal(total, [terms[0] + terms[1] + terms[2] + terms[3]] * 4)
 
 
+def test_a_large_sum_of_each_kind_of_number(cells):
+    cells("""
+        import numpy as np
+        ramps = [(np.arange(2**20 + 1) % 7).astype(code) for code in 'bHilefdgFDG']
+        totals = [spmd.plus(ramp) for ramp in ramps]
+        right = [a.dtype == b.dtype and (a == b * 4).all() for a, b in zip(totals, ramps)]
+        del ramps, totals
+    """)
+    assert cells["right"] == [[True] * 11] * 4
+
+
 @pytest.mark.parametrize("activity", ["receive", "collective"])
 @pytest.mark.parametrize("fault", ["exception", "interrupt"])
 def test_the_spmd_calls_fail_fast_and_the_pool_goes_on(cells, tmp_path, fault, activity):

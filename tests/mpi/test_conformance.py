@@ -15,6 +15,7 @@ from tests.spmd.test_messages import (  # noqa: F401
     test_a_message_never_reaches_a_later_block,
     test_deadlocks_say_who_waits_for_whom,
     test_more_large_messages_in_flight_than_segments,
+    test_operands_that_differ_in_shape_or_kind,
     test_order_tags_and_probe,
     test_send_takes_a_snapshot_and_never_blocks,
     test_slow_ranks_are_no_deadlock_and_waiting_takes_no_cpu,
