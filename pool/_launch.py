@@ -23,6 +23,9 @@ from pool._records import Record, choose_name
 from pool._schedulers import get_scheduler, plan
 from pool._wire import Keys, allow_many_files
 
+# In a kernel started by `pool run` or `pool submit`, this names the run's folder.
+RUN_VARIABLE = "POOL_RUN"
+
 Workers = int | str | tuple[int, int] | None
 
 

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 from pool._config import from_plain
 from pool._errors import ConfigError, PoolClosedError, PoolError
-from pool._launch import Wish, Workers, draft_record, new_head
+from pool._launch import RUN_VARIABLE, Wish, Workers, draft_record, new_head
 from pool._link import Link
 from pool._output import say
 from pool._ranks import plural
@@ -16,9 +16,6 @@ from pool._tables import Text
 
 if TYPE_CHECKING:
     from pool._pool import Pool
-
-# In a kernel started by `pool run` or `pool submit`, this names the run's folder.
-RUN_VARIABLE = "POOL_RUN"
 
 _latest: "Pool | None" = None
 _lock = threading.RLock()

@@ -1,14 +1,10 @@
 """`spmd`: a worker's place in its block, its GPUs, and its calls to the other workers."""
 
-import contextlib
 import importlib
 import operator
-import socket
 import sys
-import threading
 import warnings
-from collections.abc import Callable, Hashable, Iterable, Iterator
-from dataclasses import dataclass, field
+from collections.abc import Callable, Hashable, Iterable
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -17,15 +13,7 @@ from pool._comm import collectives
 from pool._comm.messages import Messages
 from pool._errors import PoolError, PoolWarning
 from pool._gpu import Gpu, visible_gpus
-
-
-@dataclass
-class _Process:
-    host: str = field(default_factory=socket.gethostname)
-    rng: np.random.Generator | None = None
-    block: Messages | None = None
-    has_cupy: bool | None = None
-
+from pool._running import current_link, current_rng, process
 
 # What people write who know MPI or MATLAB.
 _OTHER_NAMES = {
@@ -39,46 +27,6 @@ _OTHER_NAMES = {
     "sendrecv": "send_receive(value, dest, source)",
     "alltoall": "all_to_all(values)",
 }
-
-_process = _Process()
-_thread = threading.local()
-
-
-def become_worker(host: str, rng: np.random.Generator) -> None:
-    _process.host, _process.rng = host, rng
-
-
-@contextlib.contextmanager
-def use_messages(messages: Messages) -> Iterator[None]:
-    _process.block = messages
-    try:
-        yield
-    finally:
-        _process.block = None
-
-
-@contextlib.contextmanager
-def use_rng(make_generator: Callable[[], np.random.Generator]) -> Iterator[None]:
-    """On this thread, `spmd.rng` is whatever `make_generator` returns each time that it is read."""
-    before, _thread.make_rng = getattr(_thread, "make_rng", None), make_generator
-    try:
-        yield
-    finally:
-        _thread.make_rng = before
-
-
-def stay_outside_blocks() -> None:
-    """For a thread whose work has nothing to do with the block that its worker may be running."""
-    _thread.is_outside = True
-
-
-def _link() -> Messages:
-    if _process.block is not None and not getattr(_thread, "is_outside", False):
-        return _process.block
-    if not hasattr(_thread, "alone"):
-        _thread.alone = Messages()
-    alone: Messages = _thread.alone
-    return alone
 
 
 def _rank(link: Messages, value: Any, role: str) -> int:
@@ -139,17 +87,17 @@ class Spmd:
     @property
     def rank(self) -> int:
         """This worker's number within the block, from 0."""
-        return _link().rank
+        return current_link().rank
 
     @property
     def size(self) -> int:
         """How many workers run the block."""
-        return _link().size
+        return current_link().size
 
     @property
     def host(self) -> str:
         """The node that this worker runs on, as the scheduler names it."""
-        return _process.host
+        return process.host
 
     def gpu_count(self) -> int:
         """How many GPUs CUDA gives this worker."""
@@ -167,12 +115,12 @@ class Spmd:
     @property
     def xp(self) -> Any:
         """CuPy on a worker with a GPU, else NumPy."""
-        if not visible_gpus() or _process.has_cupy is False:
+        if not visible_gpus() or process.has_cupy is False:
             return np
         try:
             return importlib.import_module("cupy")
         except ImportError as error:
-            _process.has_cupy = False
+            process.has_cupy = False
             message = (
                 f"There is a GPU here, but CuPy does not load ({error}), so arrays stay on the "
                 "CPU. Install jupyter-pool[cuda12] or jupyter-pool[cuda13], then %pool restart."
@@ -183,17 +131,12 @@ class Spmd:
     @property
     def rng(self) -> np.random.Generator:
         """A generator independent of every other worker's. `open --seed` makes it repeatable."""
-        make: Callable[[], np.random.Generator] | None = getattr(_thread, "make_rng", None)
-        if make is not None:
-            return make()
-        if _process.rng is None:
-            _process.rng = np.random.default_rng()
-        return _process.rng
+        return current_rng()
 
     @property
     def comm(self) -> Any:
         """An mpi4py communicator of the block's ranks, in a pool opened with `--mpi`."""
-        link = _link()
+        link = current_link()
         if link.mpi is not None:
             link.meter.unseen = "spmd.comm"
             return link.mpi.communicator()
@@ -211,21 +154,21 @@ class Spmd:
 
     def send(self, value: Any, dest: int | Iterable[int], tag: int | str = 0) -> None:
         """Send a snapshot of `value` to one rank or several. Never waits for the receiver."""
-        link = _link()
+        link = current_link()
         ranks = dest if type(dest) is not int and isinstance(dest, Iterable) else [dest]
         with link.meter.communicating:
             link.send(value, [_rank(link, rank, "dest") for rank in ranks], _tag(tag))
 
     def receive(self, source: int | None = None, tag: int | str | None = None) -> Any:
         """Wait for the oldest matching message. `None` matches any source, or any tag."""
-        link = _link()
+        link = current_link()
         subject = None if tag is None else _tag(tag)
         with link.meter.communicating:
             return link.receive(_optional_rank(link, source, "source"), subject)[0]
 
     def probe(self, source: int | None = None, tag: int | str | None = None) -> bool:
         """Whether `receive` would return at once."""
-        link = _link()
+        link = current_link()
         subject = None if tag is None else _tag(tag)
         with link.meter.communicating, link.meter.waiting:  # a loop around it is a wait
             return link.probe(_optional_rank(link, source, "source"), subject)
@@ -234,20 +177,20 @@ class Spmd:
         self, value: Any, dest: int | None, source: int | None, tag: int | str = 0
     ) -> Any:
         """Send to `dest`, then receive from `source`. `None` skips that half."""
-        _optional_rank(_link(), source, "source")
+        _optional_rank(current_link(), source, "source")
         if dest is not None:
             self.send(value, dest, tag)
         return None if source is None else self.receive(source, tag)
 
     def barrier(self) -> None:
         """Wait until every rank has called it."""
-        link = _link()
+        link = current_link()
         with link.meter.communicating:
             collectives.barrier(link)
 
     def broadcast(self, value: Any = None, root: int = 0) -> Any:
         """The root's value, on every rank."""
-        link = _link()
+        link = current_link()
         with link.meter.communicating:
             return collectives.broadcast(link, value, _rank(link, root, "root"))
 
@@ -255,25 +198,25 @@ class Spmd:
         """Combine the ranks' values in rank order with `fn`, which must be associative."""
         if not callable(fn):
             raise TypeError("spmd.reduce takes the function first, as in spmd.reduce(max, value)")
-        link = _link()
+        link = current_link()
         with link.meter.communicating:
             return collectives.reduce(link, fn, value, _optional_rank(link, root, "root"))
 
     def plus(self, value: Any, root: int | None = None) -> Any:
         """The sum of the ranks' values. With `root`, the other ranks get `None`."""
-        link = _link()
+        link = current_link()
         with link.meter.communicating:
             return collectives.plus(link, value, _optional_rank(link, root, "root"))
 
     def cat(self, value: Any, axis: int = 0, root: int | None = None) -> Any:
         """The ranks' arrays, lists or data frames, joined in rank order."""
-        link = _link()
+        link = current_link()
         with link.meter.communicating:
             return collectives.cat(link, value, axis, _optional_rank(link, root, "root"))
 
     def scatter(self, values: Iterable[Any] | None = None, root: int = 0) -> Any:
         """Hand out the root's values, one to each rank."""
-        link = _link()
+        link = current_link()
         root = _rank(link, root, "root")
         listed = _one_each(link, values, "scatter") if link.rank == root else None
         with link.meter.communicating:
@@ -281,13 +224,13 @@ class Spmd:
 
     def gather(self, value: Any, root: int | None = None) -> Any:
         """A list of the ranks' values."""
-        link = _link()
+        link = current_link()
         with link.meter.communicating:
             return collectives.gather(link, value, _optional_rank(link, root, "root"))
 
     def all_to_all(self, values: Iterable[Any]) -> list[Any]:
         """Send `values[r]` to each rank r. Returns what each rank sent to this one."""
-        link = _link()
+        link = current_link()
         with link.meter.communicating:
             return collectives.all_to_all(link, _one_each(link, values, "all_to_all"))
 

@@ -21,7 +21,8 @@ from distributed.protocol.serialize import register_serialization_family
 from pool._arrays import internals
 from pool._comm import definitions
 from pool._comm.pickling import is_gpu_array
-from pool._spmd import spmd
+from pool._gpu import visible_gpus
+from pool._running import process
 
 _FAMILY = "pool-gpu"
 
@@ -32,7 +33,7 @@ def cupy() -> Any:
 
 def obstacle() -> str:
     """What this worker has in place of a GPU that computes. Empty if it has one."""
-    if spmd.gpu is None:
+    if not visible_gpus():
         return "no GPU"
     try:
         float((cupy().ones(1) + 1).sum())
@@ -75,10 +76,10 @@ def plain_errors(doing: str) -> Iterator[None]:
 
 
 def _translate(error: Exception, doing: str) -> Exception:
-    where = f"Worker {definitions.worker_rank} on {spmd.host}"
+    where = f"Worker {definitions.worker_rank} on {process.host}"
     if not isinstance(error, MemoryError):
         return RuntimeError(f"{where} raised {type(error).__name__} {doing}: {error}")
-    device = spmd.gpu
+    device = next(iter(visible_gpus()), None)
     name = f"{device.name}, {device.pci}, {format_bytes(device.memory)}" if device else "unknown"
     return MemoryError(
         f"{where} ran out of memory on its GPU ({name}) {doing}. CuPy says: {error}\n"
@@ -141,7 +142,7 @@ class _Pickler(cloudpickle.Pickler):
 
 def _arrive(array: Any) -> Any:
     # Dask would fetch it again for ever if this failed. A task that needs it on the GPU says why.
-    if "cupy" in sys.modules and definitions.worker_namespace and spmd.gpu is not None:
+    if "cupy" in sys.modules and definitions.worker_namespace and visible_gpus():
         with contextlib.suppress(Exception):
             return cupy().asarray(array)
     return array

@@ -15,7 +15,7 @@ from distributed.security import Security
 from pool._arrays import background, gpu, internals, nearby
 from pool._comm import definitions
 from pool._errors import PoolError
-from pool._spmd import stay_outside_blocks
+from pool._running import stay_outside_blocks
 from pool._worker import here
 
 FOLLOW = "follow-notebook"

@@ -9,9 +9,8 @@ from typing import Any
 from pool._batch.records import Run, read_run
 from pool._config import from_plain
 from pool._config.table import normalise, read_settings
-from pool._launch import Wish, Workers
+from pool._launch import RUN_VARIABLE, Wish, Workers
 from pool._logs import log_files
-from pool._opening import RUN_VARIABLE
 from pool._output import say
 from pool._records import Record
 from pool._schedulers import checks

@@ -12,7 +12,8 @@ from typing import Any, Protocol
 import numpy as np
 from numpy.typing import NDArray
 
-from pool._spmd import _link, spmd
+from pool._running import current_link
+from pool._spmd import spmd
 
 # How long an interrupted rank waits for the others, in case one was stopped before it began.
 _GRACE_SECONDS = 1.0
@@ -37,7 +38,7 @@ class Channel(Protocol):
 
 @contextlib.contextmanager
 def open_channel(largest: int) -> Iterator[Channel]:
-    if (transport := _link().mpi) is None:
+    if (transport := current_link().mpi) is None:
         yield _Plain(largest)
         return
     communicator, interrupts = spmd.comm, transport.shielded()

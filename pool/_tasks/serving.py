@@ -1,7 +1,6 @@
 """What an engine does with a ticket: claim tasks, run them, and report."""
 
 import contextlib
-import os
 import signal
 import sys
 import time
@@ -18,6 +17,7 @@ from pool._tasks.protocol import Claim, Ended, Home, Order, TicketUsed
 from pool._worker import here
 from pool._worker.console import Publisher
 from pool._worker.describing import describe_error
+from pool._worker.forks import ending_forks
 
 # A ticket costs several times what a claim does, so it is good for more than one short task.
 _TURN_SECONDS = 1.0
@@ -71,14 +71,13 @@ class _Run:
         line, failure, result = self._line, None, None
         line.task, line.position = self._order.task, None
         try:
-            result = line.exposed(partial(self._perform, payload))
+            with ending_forks(here.worker.console):
+                result = line.exposed(partial(self._perform, payload))
         except BaseException as error:
             failure = describe_error(error, "task", self._doing, self._line.home.token)
         line.task = 0
         here.worker.surroundings.note_imports()
         here.worker.console.flush()
-        if line.is_inherited:  # the task forked, and its child ran on to here
-            os._exit(0)
         line.send(Ended(self._order.task, failure, line.position), result)
 
     def _perform(self, payload: Payload) -> Payload:

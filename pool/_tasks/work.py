@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, Protocol
 
 import numpy as np
 
-from pool._spmd import use_rng
+from pool._running import use_rng
 from pool._tasks.changes import Watch, can_change, fingerprint
 from pool._tasks.protocol import Harvest, Reached, Seed
 

@@ -6,7 +6,6 @@ import importlib
 import inspect
 import linecache
 import marshal
-import os
 from collections.abc import Awaitable, Callable
 from functools import partial
 from typing import Any
@@ -20,10 +19,12 @@ from pool._comm.messages import Messages
 from pool._comm.meter import COMPUTE, Meter
 from pool._comm.pickling import pack
 from pool._protocol import NOTEBOOK, RESULT, Block, Cell, Context, Done, Parcel, inline
-from pool._spmd import spmd, use_messages
+from pool._running import use_messages
+from pool._spmd import spmd
 from pool._torch import ProcessGroup
+from pool._worker.console import Console
 from pool._worker.describing import describe_error
-from pool._worker.interrupts import Interrupts
+from pool._worker.forks import ending_forks
 from pool._worker.store import Store
 from pool._worker.surroundings import Surroundings
 from pool._worker.transport import WorkerTransport
@@ -36,14 +37,15 @@ class BlockRunner:
         surroundings: Surroundings,
         shell: InteractiveShell,
         transport: WorkerTransport,
-        interrupts: Interrupts,
+        console: Console,
     ) -> None:
         self.store = Store(shell.user_ns)
         self._rank = rank
         self._shell = shell
         self._transport = transport
-        self._interrupts = interrupts
-        self._torch = ProcessGroup(interrupts)
+        self._console = console
+        self._interrupts = console.interrupts
+        self._torch = ProcessGroup(console.interrupts)
         self.surroundings = surroundings
         self._context: Context
         self._loop: asyncio.AbstractEventLoop | None = None
@@ -58,7 +60,7 @@ class BlockRunner:
             self._inner_cells.append(result)
 
     def run(self, block: Block) -> Done:
-        done, pid = Done(block.id), os.getpid()
+        done = Done(block.id)
         peers = None
         if block.context is not None:
             notebook = block.context.notebook._replace(address=definitions.notebook_address)
@@ -74,6 +76,7 @@ class BlockRunner:
             with (
                 use_messages(messages),
                 self._torch.during(block, messages, self._context.peers, done),
+                ending_forks(self._console),
             ):
                 self._interrupts.run(block.id, partial(self._perform, block, done, messages.meter))
         except BaseException as error:
@@ -91,9 +94,7 @@ class BlockRunner:
         self.surroundings.note_imports()
         if block.is_users:
             done.trace = messages.meter.trace()
-        # A child that the block forked would hang in ZeroMQ, or take its parent's messages.
-        if os.getpid() == pid:
-            self._transport.finish(done)
+        self._transport.finish(done)
         return done
 
     def _perform(self, block: Block, done: Done, meter: Meter) -> None:

@@ -23,7 +23,8 @@ from pool._errors import StartError
 from pool._gpu import Assignment, remember_visible
 from pool._ipp import engine as ipp
 from pool._protocol import Block, Forget, Ping
-from pool._spmd import become_worker, spmd
+from pool._running import become_worker
+from pool._spmd import spmd
 from pool._wire import Keys, allow_many_files
 from pool._worker import here
 from pool._worker.blocks import BlockRunner
@@ -110,7 +111,7 @@ class _Worker:
         mailbox = Mailbox(settings.keys, own, settings.address)
         transport = kind(mailbox, self._interrupts, self._answer)
         self._runner = BlockRunner(
-            settings.rank, Surroundings(settings.folder), engine.shell, transport, self._interrupts
+            settings.rank, Surroundings(settings.folder), engine.shell, transport, self._console
         )
         here.worker = here.Here(settings, self._console, self._runner.surroundings)
         engine.when_idle_and_readable(mailbox.socket.fileno(), transport.pump)
@@ -136,7 +137,6 @@ class _Worker:
         self._engine.reply(pickle.dumps(answer, 5))
 
     def serve(self) -> NoReturn:
-        pid = os.getpid()
         while True:
             match request := pickle.loads(self._engine.next_request()):
                 case Ping():
@@ -145,9 +145,6 @@ class _Worker:
                     self._runner.store.forget(request)
                 case Block():
                     done = self._runner.run(request)
-                    if os.getpid() != pid:  # the block forked, and its child ran on to here
-                        self._console.flush()
-                        os._exit(0)
                     self._console.end_block(request.id)
                     self._answer(done)
             del request

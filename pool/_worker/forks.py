@@ -1,0 +1,35 @@
+"""Children that the user's code forks on a worker."""
+
+import contextlib
+import os
+import sys
+import traceback
+from collections.abc import Iterator
+
+from pool._worker.console import Console
+
+
+@contextlib.contextmanager
+def ending_forks(console: Console) -> Iterator[None]:
+    """A child ends where the user's code does, with the status that a script would have.
+
+    If it ran on, it would hang in ZeroMQ, or take its parent's messages.
+    """
+    pid, status = os.getpid(), 1
+    try:
+        yield
+        status = 0
+    except SystemExit as leaving:
+        if leaving.code is None or isinstance(leaving.code, int):
+            status = (leaving.code or 0) % 256
+        elif os.getpid() != pid:
+            print(leaving.code, file=sys.stderr)
+        raise
+    except BaseException:
+        if os.getpid() != pid:
+            traceback.print_exc()
+        raise
+    finally:
+        if os.getpid() != pid:
+            console.flush()
+            os._exit(status)
