@@ -9,6 +9,12 @@ import nbformat
 from tests.support import descendants, is_running, until
 
 QUICKSTART = Path(__file__).parents[1] / "notebooks" / "quickstart.ipynb"
+# Over TCP, another process can take a port between its choice and the kernel's start.
+PAPERMILL = """
+import jupyter_client, papermill.cli
+jupyter_client.KernelManager.transport.default_value = "ipc"
+papermill.cli.papermill()
+"""
 
 
 def write_notebook(path, *sources):
@@ -19,7 +25,7 @@ def write_notebook(path, *sources):
 
 
 def papermill_command(notebook, output, python=sys.executable):
-    return [python, "-m", "papermill", "--cwd", output.parent, notebook, output]
+    return [python, "-c", PAPERMILL, "--cwd", output.parent, notebook, output]
 
 
 def run_notebook(notebook, folder, python=sys.executable, env=None):
