@@ -7,7 +7,7 @@ payloads go through shared memory where both ends can reach it, and else through
 import contextlib
 import pickle
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple, NoReturn, TypeAlias
 
 import numpy as np
 import zmq
@@ -46,6 +46,27 @@ def size_of(payload: Payload) -> int:
 def in_one_piece(label: object, payload: Payload) -> bytes:
     """A small message. Its buffers are bytearrays, so that arrays arrive writable."""
     return pickle.dumps((label, [bytearray(buffer) for buffer in payload]), 5)
+
+
+def in_place_of_lost(error: MemoryError | OSError, host: str) -> Payload:
+    """For a message that could not be taken in. Loading it raises, so whoever awaits it is told."""
+    if isinstance(error, MemoryError):
+        advice = "Delete arrays that are no longer needed, or move less at a time."
+        error = MemoryError(
+            f"No room on {host} for a value that was sent there ({error}). {advice}"
+        )
+    return [memoryview(pickle.dumps(_Raising(error), 5))]
+
+
+class _Raising(NamedTuple):
+    error: Exception
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _raise, (self.error,)
+
+
+def _raise(error: Exception) -> NoReturn:
+    raise error
 
 
 def _ignore(_: object) -> None:
@@ -144,22 +165,25 @@ class Mailbox:
                 f"({error}). Open the pool with an `interface` that all its hosts share."
             ) from None
 
-    def receive(self, on_lost: Callable[[Any], None] = _ignore) -> Iterator[tuple[Any, Payload]]:
-        """What has arrived, without blocking. `on_lost` gets the label of one that raises."""
-        while self._mid_message and self.socket.rcvmore:  # left over from an interrupt
-            self.socket.recv(copy=False)
-        self._mid_message = False
+    def receive(self) -> Iterator[tuple[Any, Payload]]:
+        """What has arrived, without blocking."""
+        self._skip_rest()  # left over from an interrupt
         while is_readable(self.socket):
             self._mid_message = True
             label, body = pickle.loads(self.socket.recv())
             try:
                 payload = self._open(body)
-            except Exception:
-                on_lost(label)
-                raise
+            except (MemoryError, OSError) as error:
+                payload = in_place_of_lost(error, self.peer.host)
+                self._skip_rest()
             self._mid_message = False
             if payload is not None:
                 yield label, payload
+
+    def _skip_rest(self) -> None:
+        while self._mid_message and self.socket.rcvmore:
+            self.socket.recv(copy=False)
+        self._mid_message = False
 
     def _open(self, body: Any) -> Payload | None:
         if isinstance(body, list):

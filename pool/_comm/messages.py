@@ -52,7 +52,10 @@ class Transport(Protocol):
     def shielded(self) -> contextlib.AbstractContextManager[None]:
         """Holds back an interrupt, and raises it on leaving."""
 
-    def send(self, peers: Sequence[Peer], label: object, payload: Payload) -> None: ...
+    def send(
+        self, peers: Sequence[Peer], label: object, payload: Payload, reached: list[Peer]
+    ) -> None:
+        """Adds to `reached` as it goes, since a later peer may fail."""
 
     def take(self, block: int) -> list[tuple[Any, Payload]]:
         """The messages for `block` that have arrived since the last call."""
@@ -119,11 +122,17 @@ class Messages:
 
     def forward(self, payload: Payload, ranks: Sequence[int], subject: Hashable) -> None:
         link = self._link()
+        label = self.block, self.rank, subject
+        reached: list[Peer] = []
         with link.shielded():
-            link.send([self.peers[r] for r in ranks], (self.block, self.rank, subject), payload)
-            for rank in ranks:
-                self.ledger.sent[rank] += 1
-            self.meter.sent += size_of(payload) * len(ranks)
+            try:
+                link.send([self.peers[rank] for rank in ranks], label, payload, reached)
+            finally:
+                if len(reached) < len(ranks):  # or a later deadlock could not be proved
+                    ranks = [self.peers.index(peer) for peer in reached]
+                for rank in ranks:
+                    self.ledger.sent[rank] += 1
+                self.meter.sent += size_of(payload) * len(ranks)
 
     def _file(self, source: int, subject: Hashable, content: Callable[[], Any] | Payload) -> None:
         self._waiting.setdefault((source, subject), deque()).append((next(self._order), content))

@@ -13,8 +13,9 @@ from typing import Any, TypeAlias
 import numpy as np
 from mpi4py import MPI
 
-from pool._comm.mailbox import Payload, size_of
+from pool._comm.mailbox import Payload, in_place_of_lost, size_of
 from pool._mpi.outbox import Outbox
+from pool._running import process
 
 # Every MPI has this many.
 TAGS = 32767
@@ -90,7 +91,10 @@ class Channel:
             yield
         label, tag, parts = pickle.loads(header)
         if tag is not None:
-            parts = [np.empty(size, np.uint8) for size in parts]
+            try:
+                parts = [np.empty(size, np.uint8) for size in parts]
+            except MemoryError as error:
+                return label, in_place_of_lost(error, process.host)
             for request in [self._comm.Irecv(p, source, tag) for own in parts for p in pieces(own)]:
                 while not request.Test():
                     yield

@@ -70,8 +70,11 @@ class MpiTransport(WorkerTransport):
         done.used_comm = self._used_comm
         super().finish(done)
 
-    def send(self, peers: Sequence[Peer], label: object, payload: Payload) -> None:
+    def send(
+        self, peers: Sequence[Peer], label: object, payload: Payload, reached: list[Peer]
+    ) -> None:
         self._channel.send([self._world_ranks[peer] for peer in peers], label, payload)
+        reached += peers  # MPI refuses a send only to a dead rank, which ends the block
 
     def _receive(self) -> None:
         for label, payload in self._channel.receive():

@@ -71,10 +71,7 @@ class Line:
         self.send(label)
         while True:
             with contextlib.suppress(queue.Empty):
-                answer, payload = self._answers.get(timeout=_PATIENCE_SECONDS)
-                if isinstance(answer, MemoryError):
-                    raise answer
-                return answer, payload
+                return self._answers.get(timeout=_PATIENCE_SECONDS)
             try:
                 knock(self._notebook.address, self._notebook.port, 10)
             except OSError as error:
@@ -83,16 +80,10 @@ class Line:
     def _listen(self) -> None:
         while True:
             self._mailbox.socket.poll()
-            try:
-                self._take_messages()
-            except MemoryError as error:  # for a task's values, which the main thread awaits
-                self._answers.put((error, []))
-
-    def _take_messages(self) -> None:
-        with self._lock:
-            messages = list(self._mailbox.receive())
-        for label, payload in messages:
-            self._hear(label, payload)
+            with self._lock:
+                messages = list(self._mailbox.receive())
+            for label, payload in messages:
+                self._hear(label, payload)
 
     def _hear(self, label: Any, payload: Payload) -> None:
         match label:

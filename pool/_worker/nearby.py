@@ -9,6 +9,7 @@ import pickle
 import select
 from collections import Counter, defaultdict, deque
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 from pool._comm.mailbox import Mailbox, Payload, Peer, in_one_piece, size_of
@@ -49,16 +50,21 @@ class NearbyTransport(WorkerTransport):
                 del by_sender[key]
         super()._drop_up_to(block)
 
-    def send(self, peers: Sequence[Peer], label: object, payload: Payload) -> None:
+    def send(
+        self, peers: Sequence[Peer], label: object, payload: Payload, reached: list[Peer]
+    ) -> None:
         if size_of(payload) < MOST_BYTES:
             data = in_one_piece(label, payload)
             if len(data) <= MOST_BYTES:
-                peers = [peer for peer in peers if not self._write(peer, data)]
+                everyone, peers = peers, []
+                for peer in everyone:
+                    (reached if self._write(peer, data) else peers).append(peer)
         if peers:
-            self.mailbox.send(peers, label, payload, self._count_mailed)
+            self.mailbox.send(peers, label, payload, partial(self._count_mailed, reached))
 
-    def _count_mailed(self, peer: Peer) -> None:
+    def _count_mailed(self, reached: list[Peer], peer: Peer) -> None:
         self._mailed[peer] += 1
+        reached.append(peer)
 
     def _write(self, peer: Peer, data: bytes) -> bool:
         return (
@@ -102,12 +108,6 @@ class NearbyTransport(WorkerTransport):
     def _file(self, label: Any, payload: Payload) -> None:
         self._read_pipe()
         super()._file(label, payload)
-        self._count_came_by_mail(label)
-
-    def _lose(self, label: Any) -> None:
-        self._count_came_by_mail(label)
-
-    def _count_came_by_mail(self, label: Any) -> None:
         self._came_by_mail[label[:2]] += 1
         held = self._held.get(label[:2])
         while held and held[0][0] <= self._came_by_mail[label[:2]]:

@@ -49,7 +49,7 @@ class WorkerTransport:
         self.pump()
 
     def pump(self) -> None:
-        for label, payload in self.mailbox.receive(self._lose):
+        for label, payload in self.mailbox.receive():
             block, source, subject = label
             if block <= self._finished:
                 continue
@@ -61,9 +61,6 @@ class WorkerTransport:
     def _file(self, label: Any, payload: Payload) -> None:
         self._messages.setdefault(label[0], []).append((label, payload))
 
-    def _lose(self, label: Any) -> None:
-        """A message that could not be opened, for lack of memory for instance."""
-
     def await_parcel(self, name: str) -> Payload:
         while (self._block, name) not in self._parcels:
             self._poller.poll()
@@ -74,8 +71,10 @@ class WorkerTransport:
     def shielded(self) -> Interrupts:
         return self._interrupts
 
-    def send(self, peers: Sequence[Peer], label: object, payload: Payload) -> None:
-        self.mailbox.send(peers, label, payload)
+    def send(
+        self, peers: Sequence[Peer], label: object, payload: Payload, reached: list[Peer]
+    ) -> None:
+        self.mailbox.send(peers, label, payload, reached.append)
 
     def take(self, block: int) -> list[tuple[Any, Payload]]:
         self.pump()

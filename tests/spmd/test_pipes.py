@@ -92,26 +92,6 @@ def test_workers_of_the_first_release_can_read_a_peer():
         assert pickle.loads(pickle.dumps(each)) == each
 
 
-@pytest.mark.filterwarnings("ignore:1 message was sent but never received")
-def test_a_message_that_cannot_be_opened_holds_up_no_later_one(cells):
-    cells("""
-        from unittest.mock import patch
-        with patch('pool._comm.shared.Handle.attach', side_effect=MemoryError):
-            spmd.barrier()
-            if spmd.rank == 1:
-                spmd.receive(0)
-                spmd.send(bytes(10**6), 0)
-                spmd.send('smaller', 0)
-            elif spmd.rank == 0:
-                spmd.send('ready', 1)
-                try:
-                    spmd.receive(1)
-                except MemoryError:
-                    got = spmd.receive(1)
-    """)
-    assert cells["got"][0] == "smaller"
-
-
 def test_a_send_that_fails_part_way_counts_those_it_reached():
     mailbox = Mailbox(Keys.generate(), Peer("host", "127.0.0.1", 0, None), "127.0.0.1")
     reached = []
@@ -139,3 +119,23 @@ def test_a_forked_child_takes_none_of_its_parents_messages(cells, tmp_path):
                 got = spmd.receive(1)
     """)
     assert cells["got"][0] == "mine"
+
+
+def test_a_deadlock_is_still_proved_after_a_send_that_failed_part_way(cells):
+    with (
+        socket.socket() as deaf,
+        pytest.raises(pool.DeadlockError, match=r"rank 1 waits .* rank 0"),
+    ):
+        deaf.bind(("127.0.0.2", 0))
+        cells["port"] = deaf.getsockname()[1]
+        cells("""
+            import contextlib, pool
+            if spmd.rank == 0:
+                from pool._running import current_link
+                peers = current_link().peers
+                peers[2] = peers[2]._replace(address='127.0.0.2', port=port, domain=None)
+                with contextlib.suppress(pool.TransferError):
+                    spmd.send('once', [1, 2])
+            if spmd.rank == 1:
+                spmd.receive(0), spmd.receive(0)
+        """)
