@@ -4,7 +4,7 @@ import importlib
 import operator
 import sys
 import warnings
-from collections.abc import Callable, Hashable, Iterable
+from collections.abc import Callable, Hashable, Iterable, Mapping
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -54,7 +54,13 @@ def _tag(tag: Any) -> Hashable:
 
 
 def _one_each(link: Messages, values: Any, call: str) -> list[Any]:
-    if not isinstance(values, Iterable) or isinstance(values, dict | set):
+    if hasattr(type(values), "columns"):  # iterating would give their names
+        raise TypeError(
+            f"spmd.{call} needs a list with one value for each rank, not a data frame. To split "
+            "its rows, pass [frame.iloc[rows] for rows in np.array_split(range(len(frame)), "
+            "spmd.size)]."
+        )
+    if not isinstance(values, Iterable) or isinstance(values, Mapping | set):
         raise TypeError(f"spmd.{call} needs a list with one value for each rank, not {values!r}")
     listed = list(values)
     if len(listed) != link.size:

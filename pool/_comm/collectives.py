@@ -1,7 +1,6 @@
 """Calls that every rank of a block makes together."""
 
 import copy
-import operator
 from collections.abc import Callable, Sequence
 from itertools import islice
 from typing import Any
@@ -10,6 +9,7 @@ from weakref import WeakKeyDictionary
 import numpy as np
 
 from pool._comm import definitions
+from pool._comm.adding import add, countable
 from pool._comm.joining import join
 from pool._comm.messages import Messages, Subject
 from pool._comm.pickling import Large, pack, unpack
@@ -161,13 +161,12 @@ def _all_to_all_in_hops(link: Messages, subject: Subject, values: Sequence[Any])
 def _add_or_agree(left: Any, right: Any) -> Any:
     if isinstance(left, Large) and isinstance(right, Large) and left == right:
         return left
-    return Large(None) if isinstance(left, Large) or isinstance(right, Large) else left + right
+    return Large(None) if isinstance(left, Large) or isinstance(right, Large) else add(left, right)
 
 
 def plus(link: Messages, value: Any, root: int | None) -> Any:
     subject = _begin(link, "plus", root)
-    if getattr(value, "dtype", None) == np.bool_ and hasattr(value, "astype"):
-        value = value.astype(np.int64)  # NumPy's + would be a logical or, and not a count
+    value = countable(value)
     if link.size == 1:
         return copy.deepcopy(value)
     is_large = (
@@ -183,7 +182,7 @@ def plus(link: Messages, value: Any, root: int | None) -> Any:
     if not isinstance(verdict, Large):
         return verdict if root is None else _deliver(link, subject, total, root)
     if verdict.layout is None:
-        return _deliver(link, subject, _fold(link, subject, operator.add, value), root)
+        return _deliver(link, subject, _fold(link, subject, add, value), root)
     if link.mpi is not None:
         return link.mpi.add_arrays(link, value, root)
     return _plus_by_slices(link, subject, value, root)

@@ -24,7 +24,13 @@ def join(values: list[Any], axis: int) -> Any:
         return np.concatenate([np.atleast_1d(value) for value in values], axis=axis)
     libraries = {_library(value) for value in values}
     if libraries == {"pandas"}:
-        return sys.modules["pandas"].concat(values, axis=axis)
+        pandas = sys.modules["pandas"]
+        if all(isinstance(value, pandas.Series | pandas.DataFrame) for value in values):
+            return pandas.concat(values, axis=axis)
+        if axis == 0 and all(isinstance(value, pandas.Index) for value in values):
+            return first.append(values[1:])
+        if axis == 0 and all(isinstance(v, pandas.api.extensions.ExtensionArray) for v in values):
+            return pandas.concat(map(pandas.Series, values)).array
     if libraries == {"xarray"} and hasattr(first, "shape"):
         return sys.modules["xarray"].concat(values, first.dims[axis])
     if libraries == {"torch"}:

@@ -1,5 +1,7 @@
 """Point-to-point messages, and waits that can never end."""
 
+import re
+
 import numpy as np
 import pytest
 
@@ -173,8 +175,28 @@ def test_without_shared_memory_nothing_is_lost(no_pool):
         ("spmd.cat(sparse.eye(2, format='csr'), axis=1).shape", (2, 8)),
         ("spmd.plus(np.float64(spmd.rank) > 0)", 3),
         ("spmd.plus(np.arange(3) < spmd.rank).tolist()", [3, 2, 1]),
+        ("spmd.plus(pd.Series([True, None], dtype='boolean')).fillna(-1).tolist()", [4, -1]),
+        ("spmd.plus(pd.DataFrame([[True, 0.5]], columns=['dtype'] * 2)).values.tolist()", [[4, 2]]),
+        ("spmd.plus(xr.Dataset({'wet': ('x', [True])})).wet.item()", 4),
+        ("spmd.plus(pd.Series(['ab'[spmd.rank > 0]]).value_counts()).to_dict()", {"a": 1, "b": 3}),
+        (
+            "spmd.plus(pd.crosstab([spmd.rank % 2], [spmd.rank > 0])).values.tolist()",
+            [[1, 1], [0, 2]],
+        ),
+        ("spmd.plus(pd.Series([np.nan, 1], ['x', 'abcd'[spmd.rank]])).count()", 4),
+        ("spmd.plus(xr.DataArray([1], {'x': [spmd.rank > 0]})).values.tolist()", [1, 3]),
+        ("spmd.cat(pd.Index([spmd.rank], name='n')).to_frame().n.tolist()", [0, 1, 2, 3]),
+        ("spmd.cat(pd.array([spmd.rank or None], 'Int64')).isna().tolist()", [1, 0, 0, 0]),
     ],
 )
 def test_joining_and_adding_keep_the_values_meaning(cells, expression, answer):
-    cells("import numpy as np, pandas as pd\nfrom scipy import sparse")
+    cells("import numpy as np, pandas as pd, xarray as xr\nfrom scipy import sparse")
     assert cells.values(expression) == [answer] * 4
+
+
+def test_a_data_frame_is_not_scattered_as_its_column_names(cells):
+    cells("import numpy as np, pandas as pd; frame = pd.DataFrame(np.eye(4))")
+    with pytest.raises(TypeError, match="not a data frame") as caught:
+        cells("spmd.scatter(frame)")
+    advice = re.search(r"pass (\[.*\])\.", str(caught.value))[1]
+    assert cells.values(f"spmd.scatter({advice}).index.tolist()") == [[0], [1], [2], [3]]
