@@ -98,6 +98,8 @@ class Exchange:
         if self.lost:
             self._abort()
             return
+        if self._fetches and done.keys() - self.payloads.keys():
+            self._workers.mailbox.require_spare_files()
         failed = any(answer.failure or answer.interrupted for answer in done.values())
         if not failed and (self._has_news or self.deadlock):
             self._has_news = False

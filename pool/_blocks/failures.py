@@ -71,7 +71,7 @@ def left_behind_note(ranks: Sequence[int], *, mpi: bool = False) -> str:
 def revive(failure: Failure) -> BaseException:
     error = None
     if failure.pickled is not None:
-        with contextlib.suppress(Exception):
+        with contextlib.suppress(Exception, SystemExit):
             error = unpack([memoryview(buffer) for buffer in failure.pickled])
     if isinstance(error, BaseException):
         return error

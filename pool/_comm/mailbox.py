@@ -5,6 +5,8 @@ payloads go through shared memory where both ends can reach it, and else through
 """
 
 import contextlib
+import errno
+import os
 import pickle
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple, NoReturn, TypeAlias
@@ -50,12 +52,22 @@ def in_one_piece(label: object, payload: Payload) -> bytes:
 
 def in_place_of_lost(error: MemoryError | OSError, host: str) -> Payload:
     """For a message that could not be taken in. Loading it raises, so whoever awaits it is told."""
+    told: Exception = error
     if isinstance(error, MemoryError):
-        advice = "Delete arrays that are no longer needed, or move less at a time."
-        error = MemoryError(
-            f"No room on {host} for a value that was sent there ({error}). {advice}"
+        told = MemoryError(
+            f"No room on {host} for a value that was sent there ({error}). Delete arrays that "
+            "are no longer needed, or move less at a time."
         )
-    return [memoryview(pickle.dumps(_Raising(error), 5))]
+    elif error.errno == errno.EMFILE:
+        told = _too_many_files(host)
+    return [memoryview(pickle.dumps(_Raising(told), 5))]
+
+
+def _too_many_files(host: str) -> TransferError:
+    return TransferError(
+        f"A process on {host} has too many open files to send or receive a value. Close the files "
+        "that your code has opened, as `with open(...)` does."
+    )
 
 
 class _Raising(NamedTuple):
@@ -148,12 +160,23 @@ class Mailbox:
 
     def _outlet(self, peer: Peer) -> Socket:
         if peer not in self._outlets:
+            self.require_spare_files(2)  # ZeroMQ's own, and the connection
             if peer.address != self.peer.address:
                 self._require_route(peer)
             outlet = new_socket(zmq.PUSH, self._context)
             connect(outlet, self._keys, peer.address, peer.port)
             self._outlets[peer] = outlet
         return self._outlets[peer]
+
+    def require_spare_files(self, count: int = 1) -> None:
+        """Without them ZeroMQ neither makes nor accepts a connection, and says nothing."""
+        with contextlib.ExitStack() as opened:
+            try:
+                for _ in range(count):
+                    opened.callback(os.close, os.open(os.devnull, os.O_RDONLY))
+            except OSError as error:
+                if error.errno == errno.EMFILE:
+                    raise _too_many_files(self.peer.host) from None
 
     def _require_route(self, peer: Peer) -> None:
         """ZeroMQ would retry for ever, and in silence."""
@@ -173,7 +196,7 @@ class Mailbox:
             label, body = pickle.loads(self.socket.recv())
             try:
                 payload = self._open(body)
-            except (MemoryError, OSError) as error:
+            except MemoryError as error:
                 payload = in_place_of_lost(error, self.peer.host)
                 self._skip_rest()
             self._mid_message = False
@@ -200,6 +223,8 @@ class Mailbox:
             payload: Payload = handle.attach()
         except (FileNotFoundError, ProcessLookupError):
             return None  # its block is over, or its sender died, which is reported as such
+        except (MemoryError, OSError) as error:
+            payload = in_place_of_lost(error, self.peer.host)
         with contextlib.suppress(TransferError):
             self._outlet(lender).send(pickle.dumps((None, handle.inode)))
         return payload

@@ -92,6 +92,7 @@ class Engine:
         asyncio.set_event_loop(self._loop)
         self._requests: deque[tuple[list[bytes], bytes]] = deque()
         self._route: list[bytes] = []
+        self.after_client_request: Callable[[], object] = lambda: None
 
         config = Config()
         config.BaseIPythonApplication.ipython_dir = folder
@@ -151,6 +152,7 @@ class Engine:
         sys.stdout, sys.stderr, self.shell.display_pub, handler = self._own
         self.shell.showtraceback = self.shell.showsyntaxerror = _raise_again
         signal.signal(signal.SIGINT, handler)
+        self.after_client_request()
 
     def when_idle_and_readable(self, fd: int, callback: Callable[[], object]) -> None:
         self._loop.add_reader(fd, callback)

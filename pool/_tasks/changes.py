@@ -76,7 +76,8 @@ class Watch:
         watched = {
             f"`{name}`": value
             for name, value in list(self._namespace.items())
-            if not name.startswith("__") and not isinstance(value, types.ModuleType)
+            # Not isinstance, which raises for a dead weakref.proxy.
+            if not str(name).startswith("__") and not issubclass(type(value), types.ModuleType)
         }
         return {n: fingerprint(v, self._namespace) for n, v in (watched | self._others).items()}
 

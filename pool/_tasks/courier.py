@@ -49,5 +49,6 @@ class Courier:
             try:
                 errand()
             except BaseException:
-                say(f"A callback failed:\n{traceback.format_exc(-8)}", error=True)
+                with contextlib.suppress(Exception):  # the user may have closed sys.stderr
+                    say(f"A callback failed:\n{traceback.format_exc(-8)}", error=True)
             del errand

@@ -189,6 +189,11 @@ class Dispatcher:
             workers = self.link.state["workers"]
             idle = sum(self.runner.workers.is_free(r) for r in workers if r not in self.running)
             self._unclaimed = max(0, min(self._unclaimed, len(self._waiting)) - idle)
+            if not self.running:
+                try:
+                    self._mailbox.require_spare_files()
+                except TransferError as error:
+                    self.fail_all(error)
         if self._waiting and not self.runner.is_running:  # a repair is over before this holds
             self.fail_if_stranded()
         self._post()

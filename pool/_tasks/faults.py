@@ -32,7 +32,7 @@ def transfer_error(failure: Failure, rank: int, subject: str) -> TransferError:
     )
 
 
-def unreadable_error(error: Exception, subject: str) -> TransferError:
+def unreadable_error(error: BaseException, subject: str) -> TransferError:
     return TransferError(
         f"{sentence(subject)} cannot be loaded in the notebook ({type(error).__name__}: "
         f"{error}). Return only the data that you need."

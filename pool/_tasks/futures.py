@@ -13,6 +13,7 @@ from pool._comm.mailbox import Payload
 from pool._comm.pickling import unpack
 from pool._errors import DeadlockError, PoolError
 from pool._output import say
+from pool._protocol import Failure
 from pool._tasks import faults
 from pool._tasks.dispatcher import Task
 from pool._tasks.items import listed
@@ -114,7 +115,7 @@ class _Errand:
         if (failure := ended.failure) is None:
             try:
                 harvest = unpack(payload)
-            except Exception as error:
+            except BaseException as error:  # a module that it imports may even exit
                 self._settle(None, faults.unreadable_error(error, f"the result of {self.subject}"))
                 return
             self._service.report_changes(harvest.changed, self.subject)
@@ -122,12 +123,8 @@ class _Errand:
         elif failure.doing:
             self._settle(None, faults.transfer_error(failure, rank, self.subject))
         else:
-            original = revive(failure)
-            if not isinstance(original, Exception):  # as it is, it would end or interrupt a script
-                original = PoolError(failure.summary)
             where = f"Raised by {self.subject} on worker {rank}"
-            original.add_note("\n".join([where, *failure.details()]))
-            self._settle(None, original)
+            self._settle(None, _with_note(failure, "\n".join([where, *failure.details()])))
 
     def _settle(self, result: object, error: BaseException | None) -> None:
         with contextlib.suppress(concurrent.futures.InvalidStateError):  # cancelled meanwhile
@@ -135,6 +132,20 @@ class _Errand:
                 future.set_exception(error)
             elif future is not None:
                 future.set_result(result)
+
+
+def _with_note(failure: Failure, note: str) -> Exception:
+    """The original error, if a future can hold it."""
+    original = revive(failure)
+    # Another kind would end or interrupt a script, and a future takes a false one for success.
+    with contextlib.suppress(Exception):
+        if isinstance(original, Exception) and original:
+            vars(original).setdefault("__notes__", [])  # or its __getattr__ would be asked
+            original.add_note(note)
+            return original
+    error = PoolError(failure.summary)
+    error.add_note(note)
+    return error
 
 
 class Executor(concurrent.futures.Executor):

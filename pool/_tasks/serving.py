@@ -43,6 +43,8 @@ def serve(home: Home) -> None:
         deadline = time.monotonic() + _TURN_SECONDS
         while isinstance(order, Order):
             _Run(line, order, shell).report(payload)
+            # The engine flushes them, and would never end this request if that failed.
+            sys.stdout, sys.stderr = console.streams
             if time.monotonic() > deadline:
                 break
             order, payload = line.ask(claim)

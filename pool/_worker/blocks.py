@@ -134,7 +134,7 @@ class BlockRunner:
         self._doing = ""
         meter.turn_to(COMPUTE)
         if not block.fetch:
-            self._before = dict(self.store.namespace)
+            self._before = self.store.variables()
         if block.cell is not None:
             self._with_cell_events(partial(self._run_cell, block.cell))
             return

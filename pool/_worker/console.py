@@ -29,6 +29,13 @@ def _no_keyboard(*_: object, **__: object) -> NoReturn:
     )
 
 
+def _is_closed(stream: object) -> bool:
+    try:
+        return bool(getattr(stream, "closed", False))
+    except ValueError:  # it was detached
+        return True
+
+
 class Console:
     def __init__(self, ends: WorkerEnds, interrupts: Interrupts) -> None:
         self._ends = ends
@@ -48,10 +55,18 @@ class Console:
         sys.stdout, sys.stderr = self.streams
 
     def flush(self) -> None:
-        if any(stream.closed for stream in self.streams):
-            self._open_streams()
-        for stream in (sys.stdout, sys.stderr, *self.streams):
+        """Also replaces streams that the user's code has left unusable."""
+        for stream in (sys.stdout, sys.stderr):
             with contextlib.suppress(Exception):  # it may be anything that the user put there
+                stream.flush()
+        if any(map(_is_closed, self.streams)):
+            self._open_streams()
+        if _is_closed(sys.stdout):
+            sys.stdout = self.streams[0]
+        if _is_closed(sys.stderr):
+            sys.stderr = self.streams[1]
+        for stream in self.streams:
+            with contextlib.suppress(OSError):
                 stream.flush()
         _libc.fflush(None)
 
@@ -87,7 +102,8 @@ class Publisher(DisplayPublisher):
             print(data["text/plain"])
             return
         bundle = json.dumps([data, metadata or {}], default=json_default)
-        self._console.announce("update" if update else "display", [bundle, display_id])
+        name = None if display_id is None else str(display_id)
+        self._console.announce("update" if update else "display", [bundle, name])
 
     def clear_output(self, wait: bool = False) -> None:
         self._console.announce("clear", wait)

@@ -37,7 +37,7 @@ def _message(error: BaseException, work: str) -> str:
     if isinstance(error, SystemExit):
         return f"the code called exit({error.code!r}), which ends this {work} but not the worker"
     try:
-        text = "\n".join([str(error), *getattr(error, "__notes__", ())])
+        text = "\n".join([str(error), *vars(error).get("__notes__", ())])
     except Exception:
         return "(its message could not be made)"
     if type(error).__name__ == "OutOfMemoryError" and (gpu := spmd.gpu):  # CuPy's or PyTorch's

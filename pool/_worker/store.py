@@ -20,6 +20,10 @@ _DEFINITIONS = (types.ModuleType, type, types.FunctionType)
 _ABSENT = object()
 
 
+def _is_definition(value: object) -> bool:
+    return issubclass(type(value), _DEFINITIONS)  # isinstance raises for a dead weakref.proxy
+
+
 def summarize(value: Any) -> Summary:
     kind = type(value)
     if (
@@ -77,9 +81,13 @@ class Store:
         self._slots[slot] = value
         return summarize(value)
 
+    def variables(self) -> dict[str, Any]:
+        """`globals()` takes any key."""
+        return {name: value for name, value in dict(self.namespace).items() if type(name) is str}
+
     def record_changes(self, cell: Cell, before: dict[str, Any], done: Done) -> None:
         """Keep what the cell assigned. Comparing also catches `global` and `%time x = ...`."""
-        now = dict(self.namespace)
+        now = self.variables()
         done.deleted = before.keys() - now.keys()
         changed = {name for name, value in now.items() if before.get(name, _ABSENT) is not value}
         changed = {name for name in changed if name.strip("_") and not name.startswith("__")}
@@ -87,15 +95,14 @@ class Store:
         done.defined |= {
             name
             for name in cell.defines & now.keys()
-            if name not in cell.assigns or isinstance(now[name], _DEFINITIONS)
+            if name not in cell.assigns or _is_definition(now[name])
         }
         rebound = changed - done.defined
         # `os.environ[k] = v` and `Model.rate = 2` do not make variables of `os` and `Model`.
         stored_into = {
             name
             for name in (cell.assigns & now.keys()) - done.defined
-            if name.strip("_")
-            and (name in self._slot_of or not isinstance(now[name], _DEFINITIONS))
+            if name.strip("_") and (name in self._slot_of or not _is_definition(now[name]))
         }
         # After a failure these are kept too, in case another worker has made a Composite of them.
         done.assigned = rebound | (stored_into if done.succeeded else set())

@@ -7,6 +7,7 @@ import os
 import site
 import sys
 import sysconfig
+import tempfile
 import time
 from pathlib import Path
 from types import ModuleType
@@ -54,6 +55,7 @@ class Surroundings:
             if moved:
                 os.chdir(context.cwd)
         except OSError as error:
+            leave_deleted_folder()
             return [
                 f"cannot enter the notebook's folder {context.cwd} ({error.strerror}), so relative "
                 f"paths there start from {os.getcwd()}. The option `files` ships what they need"
@@ -99,6 +101,14 @@ class Surroundings:
                 _reload(module)
                 self._loaded[name] = (file, version)
                 reloaded.add(name.rpartition(".")[2])
+
+
+def leave_deleted_folder() -> None:
+    """Much fails in one, IPython's start included."""
+    try:
+        os.getcwd()
+    except OSError:
+        os.chdir(tempfile.gettempdir())
 
 
 def _reload(module: ModuleType) -> None:

@@ -13,6 +13,8 @@ from pool._frames import Frame
 from pool._protocol import NOTEBOOK, Block, Done, Waiting
 from pool._worker.interrupts import Interrupts
 
+_LOOK_MILLISECONDS = 1000
+
 
 class WorkerTransport:
     def __init__(
@@ -63,7 +65,8 @@ class WorkerTransport:
 
     def await_parcel(self, name: str) -> Payload:
         while (self._block, name) not in self._parcels:
-            self._poller.poll()
+            if not self._poller.poll(_LOOK_MILLISECONDS):
+                self.mailbox.require_spare_files()
             with self._interrupts:
                 self.pump()
         return self._parcels.pop((self._block, name))
@@ -85,6 +88,7 @@ class WorkerTransport:
         return self._block in self._messages or bool(self._poller.poll(timeout))
 
     def report_wait(self, source: int | None, call: str, ledger: Ledger) -> None:
+        self.mailbox.require_spare_files()
         stack = traceback.extract_stack()
         frames = [Frame(f.filename, f.lineno or 0, f.name, f.line or "") for f in stack]
         with self._interrupts:

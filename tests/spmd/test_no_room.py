@@ -1,11 +1,13 @@
 """A value that its receiver has no room for fails the call that wanted it, and nothing else."""
 
 import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
 
 import pool
+from tests.support import until
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="uses Linux's `ulimit -v`")
 
@@ -89,3 +91,6 @@ def test_a_notebook_that_has_no_room_keeps_its_pool(kernel):
     ):
         assert "No room on" in kernel.attempt(fetch).traceback, fetch
     assert kernel.value("p.spmd(len, large)[0]") == LENGTH
+    kernel.run("import os; worker = p.spmd(os.getpid)[0]")
+    descriptors = Path(f"/proc/{kernel.value('worker')}/fd")
+    until(lambda: not any("memfd" in str(fd.resolve()) for fd in descriptors.iterdir()), "freeing")
