@@ -9,6 +9,7 @@ import psutil
 import zmq
 
 from pool._job import job_request, ticket_path
+from pool._pinning import pin_release
 from pool._records import read_record, write_private
 from pool._schedulers import get_scheduler
 from pool._wire import Keys, allow_many_files, listen, new_socket
@@ -20,11 +21,13 @@ def main(name: str) -> None:
     owner = psutil.Process(int(sys.stdin.readline()))
     allow_many_files()
     record = read_record(name)
+    if record.keep:
+        pin_release()
     socket = new_socket(zmq.ROUTER)
     socket.router_mandatory = True
     record.pid, record.port = os.getpid(), listen(socket, Keys(*record.keys), record.listen)
     record.save()
-    ticket = {key: getattr(record, key) for key in ("keys", "addresses", "port", "options")}
+    ticket = {key: getattr(record, key) for key in ("keys", "addresses", "port", "options", "keep")}
     write_private(ticket_path(record), ticket)
 
     request = job_request(record)

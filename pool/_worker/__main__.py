@@ -11,6 +11,7 @@ from typing import Any
 from pool._config import from_plain
 from pool._gpu import inventory
 from pool._machine import THREAD_VARIABLES
+from pool._pinning import pin_release
 
 
 def _parts(*, mpi: bool) -> tuple[Any, Any]:
@@ -41,6 +42,8 @@ def main(ticket_path: str) -> None:
             f"This node cannot read {ticket_path}: {error.strerror}. In the notebook's "
             "environment, set POOL_STATE_DIR to a folder that the compute nodes share."
         )
+    if ticket.get("keep"):
+        pin_release()
     options = from_plain(ticket["options"])
     # Before NumPy loads: left alone, every worker would start a thread for every core.
     threads = options.env.get("OMP_NUM_THREADS", str(options.cores_per_worker))

@@ -22,6 +22,7 @@ from pool._comm.shared import memory_domain
 from pool._errors import StartError
 from pool._gpu import Assignment, remember_visible
 from pool._ipp import engine as ipp
+from pool._pinning import pin_release
 from pool._protocol import Block, Forget, Ping
 from pool._running import become_worker
 from pool._spmd import spmd
@@ -33,7 +34,7 @@ from pool._worker.interrupts import Interrupts
 from pool._worker.nearby import NearbyTransport
 from pool._worker.orders import Orders
 from pool._worker.pipes import WorkerEnds, read_settings
-from pool._worker.surroundings import Surroundings
+from pool._worker.surroundings import Surroundings, leave_deleted_folder
 from pool._worker.transport import WorkerTransport
 
 if TYPE_CHECKING:
@@ -58,6 +59,7 @@ class Settings:
     seed: int | None
     repairs: int = 0  # a replacement must not repeat the random numbers of the worker before it
     mpi: "Launch | None" = None
+    keep: bool = False
 
 
 def main(ends: WorkerEnds) -> NoReturn:
@@ -72,6 +74,9 @@ def main(ends: WorkerEnds) -> NoReturn:
 
 def _prepare_process(ends: WorkerEnds, settings: Settings) -> None:
     allow_many_files()
+    leave_deleted_folder()
+    if settings.keep:
+        pin_release()
     atexit._clear()  # those are the supervisor's
     faulthandler.enable(ends.dumps)
     if STACK_SIGNAL:
@@ -103,6 +108,7 @@ class _Worker:
         self._engine = engine = ipp.Engine(
             settings.rank, info, settings.keys, settings.folder, Publisher(self._console)
         )
+        engine.after_client_request = self._console.flush
         atexit._clear()  # IPython's would be slow, and it has no history to save
         definitions.worker_namespace, definitions.worker_rank = engine.shell.user_ns, settings.rank
         definitions.notebook_address = settings.head_address

@@ -1,6 +1,8 @@
 """One node's link to the head: starts workers, relays their output, reports their deaths."""
 
+import contextlib
 import itertools
+import os
 import signal
 import sys
 import time
@@ -72,6 +74,7 @@ class Supervisor:
         self._queries = BackgroundQueries()
         self._folder = folder
         self._keys = Keys(*ticket["keys"])
+        self._keep = ticket.get("keep", False)
         self._placement = get_scheduler(options.scheduler).placement(options)
         self._head_address, self._address = _find_head(ticket["addresses"], ticket["port"])
         self._socket = new_socket(zmq.DEALER)
@@ -196,6 +199,7 @@ class Supervisor:
                 folder=self._folder,
                 gpus=share,
                 seed=self._options.seed,
+                keep=self._keep,
             )
 
     def _start_in_turn(self, ranks: Iterable[int] = ()) -> None:
@@ -210,11 +214,19 @@ class Supervisor:
                 self._start(rank)
 
     def _start(self, rank: int) -> None:
+        self._keep_folder()
         child = self._starter.start(next(self._serials), self._settings[rank])
         self._children[rank] = child
         for fd in child.readers:
             self._readers[fd] = child
             self._poller.register(fd, zmq.POLLIN)
+
+    def _keep_folder(self) -> None:
+        """Whatever cleans /tmp may have removed it, under a pool that has been kept for weeks."""
+        with contextlib.suppress(FileExistsError):
+            os.mkdir(self._folder, 0o700)
+        if sys.platform != "win32" and os.lstat(self._folder).st_uid != os.geteuid():
+            raise PoolError(f"{self._folder} now belongs to another user. Open a new pool.")
 
     def _stop_reading(self, fd: int) -> None:
         if self._readers.pop(fd, None):
