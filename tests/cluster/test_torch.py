@@ -63,6 +63,10 @@ def test_data_parallel_training_gives_the_serial_result(cells):
     assert not np.allclose(alone, serial)
 
 
+def test_plus_counts_true_values(torch_pool):
+    assert torch_pool.values("spmd.plus(torch.arange(3) < spmd.rank).tolist()") == [[2, 1, 0]] * 3
+
+
 def test_the_cell_runs_again_and_on_a_subset(cells):
     again = "dist.init_process_group('gloo') or (dist.get_rank(), count())"
     cells("kept = DistributedDataParallel(torch.nn.Linear(1, 1))")
