@@ -72,7 +72,8 @@ def names_in(code: types.CodeType) -> tuple[frozenset[str], frozenset[str]]:
             reads |= inner_reads
             mentions |= inner_mentions
         elif isinstance(constant, str) and mentions & {"query", "eval"}:
-            reads.update(re.findall(r"@([^\W\d]\w*)", constant))  # pandas: df.query("x > @limit")
+            quoted = re.findall(r"@([^\W\d]\w*)", constant)  # pandas: df.query("x > @limit")
+            reads |= {*quoted} - {*code.co_varnames, *code.co_cellvars, *code.co_freevars}
     return frozenset(reads), frozenset(mentions)
 
 
@@ -126,7 +127,12 @@ def _register(cls: type, token: str) -> None:
 
 def name_cell_classes() -> None:
     """Give the classes that the running cell has defined the same token on every worker."""
-    classes = {name: cls for name, cls in dict(worker_namespace).items() if isinstance(cls, type)}
+    # Not isinstance, which asks the value for its __class__, and a dead proxy raises.
+    classes = {
+        name: cls
+        for name, cls in dict(worker_namespace).items()
+        if type(name) is str and issubclass(type(cls), type)
+    }
     for name, cls in sorted(classes.items()):
         if cls.__module__ == "__main__" and cls not in _tokens:
             token = f"cell:{running_block}:{name}"

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import cloudpickle
 import numpy as np
 
-from pool._comm import definitions
+from pool._comm import definitions, nans
 from pool._comm.mailbox import Payload
 from pool._comm.recipes import special_recipe
 
@@ -34,7 +34,8 @@ class Packer(cloudpickle.Pickler):
     """Pickles one value.
 
     Functions whose globals are `namespace` leave them behind, and `reads` collects the names that
-    they need. `home` is the notebook's token when the value is going there.
+    they need. `home` is the notebook's token when the value is going there. What comes from the
+    notebook always `keeps_nan`, which a pickle that is only compared need not.
     """
 
     def __init__(
@@ -42,14 +43,17 @@ class Packer(cloudpickle.Pickler):
         namespace: dict[str, Any] | None,
         *,
         from_notebook: bool = False,
+        keeps_nan: bool = False,
         home: str | None = None,
         reduce_dask_array: Callable[[Any], Any] | None = None,
     ) -> None:
-        self._stream = io.BytesIO()
+        self._pieces: list[Any] = []
         self._buffers: list[pickle.PickleBuffer] = []
-        super().__init__(self._stream, 5, buffer_callback=self._buffers.append)
+        file = types.SimpleNamespace(write=self._pieces.append)
+        super().__init__(file, 5, buffer_callback=self._buffers.append)
         self._namespace = namespace
         self._from_notebook = from_notebook
+        self._keeps_nan = keeps_nan or from_notebook
         self._home = home
         self._reduce_dask_array = reduce_dask_array
         self.reads: set[str] = set()
@@ -58,14 +62,33 @@ class Packer(cloudpickle.Pickler):
 
     def pack(self, value: object, present: Sequence[object] = ()) -> Payload:
         """`present` are objects that the receiver has already, and will pass to `Unpacker`."""
-        if present:
-            self.memo = {id(item): (index, item) for index, item in enumerate(present)}
-            # Opcodes that put the receiver's objects into its memo, in the same places.
-            fetch = pickle.BINPERSID + pickle.MEMOIZE + pickle.POP
-            for index in range(len(present)):
-                self._stream.write(pickle.BININT + struct.pack("<i", index) + fetch)
+        fetches = [
+            pickle.BININT + struct.pack("<i", index) + pickle.BINPERSID
+            for index in range(len(present))
+        ]
+        self._dump_after(value, present, fetches)
+        if self._keeps_nan and nans.has_nan(self._pieces):
+            self.start_again()
+            self.persistent_id = nans.mark
+            places = [*present, *(object() for _ in nans.FETCHES)]
+            self._dump_after(value, places, [*fetches, *nans.FETCHES.values()])
+            stream = nans.unmark(b"".join(self._pieces), len(present))
+        else:
+            stream = b"".join(self._pieces)
+        self._pieces.clear()
+        return [memoryview(stream), *(b.raw() for b in self._buffers)]
+
+    def _dump_after(self, value: object, known: Sequence[object], fetches: list[bytes]) -> None:
+        """`fetches` are opcodes that give the receiver what is `known`, for its own memo."""
+        if known:
+            self.memo = {id(item): (index, item) for index, item in enumerate(known)}
+            self._pieces += [fetch + pickle.MEMOIZE + pickle.POP for fetch in fetches]
         self.dump(value)
-        return [memoryview(self._stream.getvalue()), *(b.raw() for b in self._buffers)]
+
+    def start_again(self) -> None:
+        self._pieces.clear()
+        self._buffers.clear()
+        self.composites.clear()
 
     def reducer_override(self, obj: Any) -> Any:
         kind = type(obj)
@@ -116,7 +139,7 @@ class Unpacker(pickle.Unpickler):
         return self._present[pid]
 
 
-class _Recipe(tuple[Any, ...]):
+class Reduced(tuple[Any, ...]):
     """Is pickled as the call that it holds."""
 
     def __reduce_ex__(self, _: object) -> tuple[Any, ...]:
@@ -125,12 +148,14 @@ class _Recipe(tuple[Any, ...]):
 
 def pack(value: Any, namespace: dict[str, Any] | None, home: str | None = None) -> Payload:
     if type(value) in _PLAIN:
+        if id(value) in nans.FETCHES:
+            return [memoryview(nans.FETCHES[id(value)] + pickle.STOP)]
         return [memoryview(pickle.dumps(value, 5))]
     if type(value) is np.ndarray and value.nbytes and _is_number(value.dtype):
         buffers: list[pickle.PickleBuffer] = []
-        stream = pickle.dumps(_Recipe(_reduce_array(value)), 5, buffer_callback=buffers.append)
+        stream = pickle.dumps(Reduced(_reduce_array(value)), 5, buffer_callback=buffers.append)
         return [memoryview(stream), buffers[0].raw()]
-    return Packer(namespace, home=home).pack(value)
+    return Packer(namespace, keeps_nan=True, home=home).pack(value)
 
 
 def unpack(payload: Payload) -> Any:
