@@ -3,6 +3,7 @@
 import functools
 import inspect
 import itertools
+import sys
 import time
 from typing import Any
 
@@ -15,7 +16,7 @@ from pool._tasks.courier import Courier
 from pool._tasks.dispatcher import Dispatcher
 from pool._tasks.futures import Future
 from pool._tasks.items import generators_in
-from pool._tasks.naming import describe_call
+from pool._tasks.naming import describe_call, name_of
 from pool._tasks.packing import Namespace, anchor, pack_for_task, snapshot
 from pool._tasks.protocol import Seed
 from pool._tasks.work import Call
@@ -33,6 +34,8 @@ class Service:
         self._seed = seed
         self._counts = {"loop": itertools.count(), "future": itertools.count()}
         self._last_generators: set[bytes] = set()
+        self._cell: int | None = None
+        self._shared_generators: set[tuple[object, bytes]] = set()  # reported in that cell
         self._reported: set[tuple[str, str]] = set()
         runner.before_block.append(self._make_way)
 
@@ -55,17 +58,24 @@ class Service:
         return future
 
     def _check_generators(self, call: functools.partial[Any]) -> None:
+        """Warns once in a cell for each function and generator."""
         owner = getattr(call.func, "__self__", None)
         holders = (call.args, call.keywords, dict(getattr(owner, "__dict__", {})))
         states = {fingerprint(found) for holder in holders for found in generators_in(holder)}
-        if states & self._last_generators and (key := ("", "generator")) not in self._reported:
-            self._reported.add(key)
+        repeated, self._last_generators = states & self._last_generators, states
+        if not repeated:
+            return
+        if (cell := _running_cell()) != self._cell:
+            self._cell, self._shared_generators = cell, set()
+        # By its code, since a list may make a lambda for each future.
+        function = getattr(call.func, "__code__", None) or name_of(call)
+        if new := {(function, state) for state in repeated} - self._shared_generators:
+            self._shared_generators |= new
             faults.warn(
                 "This future gets the same random generator as the last, so both draw the same "
                 "numbers. Use `spmd.rng`, or give each its own with `rng.spawn(n)`.",
                 "submit",
             )
-        self._last_generators = states
 
     def report_changes(self, names: list[str], subject: str) -> None:
         """Once for each function and variable, however many futures there are."""
@@ -78,8 +88,10 @@ class Service:
                         "it was. Return what you need.",
                         "submit",
                     )
-                except Warning as warning:  # made an error, it must not keep the future pending
-                    self.courier.do(functools.partial(_raise, warning))
+                except Exception as error:  # it must not keep the future pending
+                    # Unless it was made an error, it could not be printed, and nor could that.
+                    if isinstance(error, Warning):
+                        self.courier.do(functools.partial(_raise, error))
 
     def _make_way(self, ranks: list[int]) -> None:
         """A block waits here, where an interrupt harms nothing, and goes ahead of queued tasks."""
@@ -111,6 +123,11 @@ class Service:
     def close(self) -> None:
         self.abandon(PoolClosedError("The pool was closed before this had finished."))
         self.courier.retire()
+
+
+def _running_cell() -> int | None:
+    ipython = sys.modules.get("IPython")
+    return getattr(ipython and ipython.get_ipython(), "execution_count", None)
 
 
 def _raise(error: Exception) -> None:

@@ -2,6 +2,7 @@
 
 import contextlib
 import hashlib
+import os
 import random
 import time
 from collections.abc import Callable, Iterator, Sequence
@@ -33,11 +34,30 @@ class Body(Protocol):
         """What goes back to the notebook, and the names of what was changed and does not."""
 
 
+def _seed_globals(entropy: bytes) -> None:
+    np.random.seed(np.frombuffer(entropy, "<u4", 4))
+    random.seed(int.from_bytes(entropy[16:32]))
+
+
+@contextlib.contextmanager
+def _globals_restored() -> Iterator[None]:
+    """Blocks must go on drawing what they would have, whichever tasks came this way."""
+    legacy, plain = np.random.get_state(legacy=False), random.getstate()
+    try:
+        yield
+    finally:
+        np.random.set_state(legacy)
+        random.setstate(plain)
+
+
 @contextlib.contextmanager
 def _seeded(seed: Seed | None) -> Iterator[Callable[[int], None]]:
     """Yields a function that gives every generator the state that belongs to an index."""
     if seed is None:
-        yield lambda index: None
+        # After np.random.seed(42) in a block, every worker would draw the same numbers.
+        with _globals_restored():
+            _seed_globals(os.urandom(32))
+            yield lambda index: None
         return
     entropy, generator = b"", None
 
@@ -46,22 +66,15 @@ def _seeded(seed: Seed | None) -> Iterator[Callable[[int], None]]:
         # A third of the time that a SeedSequence would take, in every iteration.
         entropy = hashlib.blake2b(f"{seed.value} {seed.stream} {index}".encode()).digest()
         generator = None
-        np.random.seed(np.frombuffer(entropy, "<u4", 4))
-        random.seed(int.from_bytes(entropy[16:32]))
+        _seed_globals(entropy)
 
     def own_generator() -> np.random.Generator:
         nonlocal generator
         generator = generator or np.random.default_rng(int.from_bytes(entropy[32:]))
         return generator
 
-    # Blocks must go on drawing what they would have, whichever tasks came this way.
-    legacy, plain = np.random.get_state(), random.getstate()
-    try:
-        with use_rng(own_generator):
-            yield reseed
-    finally:
-        np.random.set_state(legacy)
-        random.setstate(plain)
+    with _globals_restored(), use_rng(own_generator):
+        yield reseed
 
 
 @dataclass

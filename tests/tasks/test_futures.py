@@ -2,13 +2,17 @@
 
 import asyncio
 import concurrent.futures as cf
+import io
 import itertools
 import os
 import queue
+import random
 import signal
 import sys
 import threading
 import time
+import types
+import warnings
 
 import joblib
 import numpy as np
@@ -265,3 +269,43 @@ def test_one_generator_for_several_tasks(p):
 def test_map_reports_a_change_to_its_items(p):
     with pytest.warns(pool.PoolWarning, match="the loop's items"):
         p.map(lambda row: row.append(0), [[1], [2]])
+
+
+def test_a_shared_generator_is_reported_again_where_it_is_news(p, monkeypatch):
+    def warnings_from(function, rng):
+        with warnings.catch_warnings(record=True) as caught:
+            warnings.simplefilter("always", pool.PoolWarning)
+            for _ in range(4):
+                p.submit(function, rng).result()
+        return sum("same random generator" in str(warning.message) for warning in caught)
+
+    first, second = np.random.default_rng().spawn(2)
+    assert [warnings_from(id, first), warnings_from(id, first)] == [1, 0]
+    assert [warnings_from(repr, first), warnings_from(repr, second)] == [1, 1]
+    monkeypatch.setattr("IPython.get_ipython", lambda: types.SimpleNamespace(execution_count=7))
+    assert warnings_from(repr, second) == 1
+
+
+def test_a_seed_set_in_a_block_stays_with_blocks(cells, p):
+    cells("import random, numpy as np\nnp.random.seed(42); random.seed(42)")
+
+    def draw(_):
+        return np.random.rand(), random.random()
+
+    drawn = [*p.map(draw, range(20)), p.submit(draw, 0).result()]
+    seeded = np.random.RandomState(42).rand(), random.Random(42).random()
+    assert len({number for pair in [*drawn, seeded] for number in pair}) == 44
+    assert cells.values("np.random.rand(), random.random()") == [seeded] * 4
+    cells("np.random.seed(); random.seed()")
+
+
+def test_a_warning_that_cannot_be_printed_keeps_no_future_pending(notebook, monkeypatch):
+    notebook.here("unseen = []\ndef unheard(x): unseen.append(x); return x")
+    closed = io.StringIO()
+    closed.close()
+    with warnings.catch_warnings(), monkeypatch.context() as patch:
+        warnings.simplefilter("always", pool.PoolWarning)
+        patch.setattr(warnings, "showwarning", lambda text, *_: print(text, file=sys.stderr))
+        patch.setattr(sys, "stderr", closed)
+        for x in range(2):
+            assert notebook.pool.submit(notebook["unheard"], x).result(60) == x
