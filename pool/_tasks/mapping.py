@@ -7,6 +7,7 @@ from typing import Any
 from pool._errors import ConfigError
 from pool._protocol import Failure
 from pool._tasks.columns import compact
+from pool._tasks.identities import refuse_lookups
 from pool._tasks.items import listed
 from pool._tasks.loop import REPEATED_NUMBERS, Loop
 from pool._tasks.naming import brief, name_of
@@ -84,6 +85,7 @@ def run_map(
         watches_items=True,
         watched={_CARRIED: function},
     )
-    payload, _ = pack_for_task(common, plan.namespace, "The function")
+    payload, packer = pack_for_task(common, plan.namespace, "The function")
+    refuse_lookups(plan.items, {name: plan.namespace.get(name) for name in packer.reads})
     Loop(service, plan, payload, workers=workers, progress=progress).run()
     return plan.results

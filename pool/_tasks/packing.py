@@ -3,6 +3,7 @@
 import contextlib
 import functools
 import random
+import secrets
 import sys
 import types
 import weakref
@@ -14,7 +15,7 @@ import xxhash
 
 from pool._comm.definitions import names_in
 from pool._comm.mailbox import SMALL_BYTES, Payload
-from pool._comm.pickling import Packer
+from pool._comm.pickling import Packer, Reduced
 from pool._comm.recipes import global_generator
 from pool._errors import ConfigError, PoolError, TransferError
 from pool._tasks.loans import fill_on_loan
@@ -23,6 +24,27 @@ Namespace = dict[str, Any]
 
 GENERATORS = (np.random.Generator, np.random.RandomState, np.random.BitGenerator, random.Random)
 _snapshots: "weakref.WeakValueDictionary[bytes, Any]" = weakref.WeakValueDictionary()
+
+
+def hashes_by_identity(kind: Any) -> bool:
+    is_hashable = kind.__hash__ is not None
+    return kind.__hash__ is object.__hash__ or (is_hashable and kind.__eq__ is object.__eq__)
+
+
+class Roll:
+    """Numbers the objects that were pickled before it, of those that hash by identity.
+
+    It arrives as its first number, the places of the copies by their ids, and the copies.
+    """
+
+    def __init__(self) -> None:
+        self.first = secrets.randbits(127)
+        self.members: list[Any] = []
+
+    def recipe(self, members: list[Any]) -> tuple[Any, ...]:
+        self.members = members
+        places = Reduced((zip, (Reduced((map, (id, members))), range(len(members)))))
+        return tuple, ([self.first, Reduced((dict, (places,))), members],)
 
 
 class TaskPacker(Packer):
@@ -34,6 +56,11 @@ class TaskPacker(Packer):
         self.readers: dict[types.CodeType, frozenset[str]] = {}
         self.arrays: list[Any] = []
         self.has_generator = False
+        self._met: list[Any] = []
+
+    def start_again(self) -> None:
+        super().start_again()
+        self._met.clear()
 
     def has_packed(self, value: object) -> bool:
         return id(value) in self.memo.copy()
@@ -41,6 +68,10 @@ class TaskPacker(Packer):
     def reducer_override(self, obj: Any) -> Any:
         if isinstance(obj, np.generic):
             return NotImplemented
+        if type(obj) is Roll:
+            return obj.recipe(self._met.copy())
+        if hashes_by_identity(type(obj)):
+            self._met.append(obj)
         if isinstance(obj, GENERATORS):
             self.has_generator |= not global_generator(obj)
         elif _is_distributed(obj):
@@ -58,9 +89,19 @@ class TaskPacker(Packer):
                 "a Composite has a value for each worker, and a task may run on any of them; "
                 "pass its .gather() or one entry"
             )
+        if type(obj) is types.FunctionType and obj.__code__ in self.readers:
+            _add_quoted_globals(obj, recipe)
         if isinstance(obj, type) and recipe is not NotImplemented and len(recipe) == 6:
             return *recipe[:5], functools.partial(fill_on_loan, recipe[5])
         return recipe
+
+
+def _add_quoted_globals(function: types.FunctionType, recipe: Any) -> None:
+    """cloudpickle takes those that the code loads, and misses df.query("x > @limit")."""
+    match recipe:
+        case (_, _, (_, {"__globals__": dict(taken)}), *_):
+            names = names_in(function.__code__)[0] & function.__globals__.keys()
+            taken.update({name: function.__globals__[name] for name in sorted(names)})
 
 
 def holds_generator(value: object) -> bool:

@@ -31,6 +31,10 @@ def refuse_hidden_reads(packer: TaskPacker, own: set[str], outputs: set[str], bo
             )
 
 
+def hidden_reads(packer: TaskPacker, body: str) -> set[str]:
+    return {n for code, reads in packer.readers.items() if code.co_filename != body for n in reads}
+
+
 def overlap(first: Any, second: Any) -> bool:
     if isinstance(first, np.ndarray) and isinstance(second, np.ndarray):
         try:
@@ -51,6 +55,15 @@ def is_also_read(name: str, namespace: Namespace, sliced: Iterable[str], packer:
     else:
         is_inside = overlap(value, value) and packer.has_packed(value)
     return "something else that the loop reads" if is_inside else ""
+
+
+def is_frame_also_read(
+    name: str, namespace: Namespace, sliced: Iterable[str], packer: TaskPacker
+) -> str:
+    """As `is_also_read`, for a frame that travels under its own name too."""
+    others = TaskPacker(namespace)
+    others.pack([namespace[other] for other in packer.reads & namespace.keys() - {name}])
+    return is_also_read(name, namespace, {*sliced, *packer.reads}, others)
 
 
 def shared_data_error(name: str, other: str) -> ConfigError:

@@ -1,7 +1,6 @@
 """Giving each of a loop's variables its class, or refusing the loop."""
 
 import ast
-import sys
 import types
 from collections.abc import Iterator, Sequence
 from typing import Any
@@ -9,10 +8,12 @@ from typing import Any
 import numpy as np
 
 from pool._blocks.composite import Composite
+from pool._tasks.identities import USE_A_NAME
 from pool._tasks.packing import Namespace
+from pool._tasks.parfor import frames
 from pool._tasks.parfor.aliases import overlap
 from pool._tasks.parfor.body import CONTAINERS
-from pool._tasks.parfor.slices import NotSliced, Sliced, Slicer
+from pool._tasks.parfor.slices import IdentityKeys, NotSliced, Sliced, Slicer, can_slice
 from pool._tasks.parfor.syntax import Source, is_store, refusal
 from pool._tasks.parfor.updates import METHODS, Update, find_update
 
@@ -32,8 +33,10 @@ class Classes:
         self.sliced: list[Sliced] = []
         # Such as `out.shape`, which the notebook works out so that `out` need not travel.
         self.facts: list[ast.expr] = []
-        # Data frames whose columns are each either read or written.
+        # Data frames whose columns are never read after they are written.
         self.by_column: set[str] = set()
+        # Inputs that the body only measures or takes the values of, and so looks nothing up in.
+        self.never_searched: set[str] = set()
         self.temporaries = source.defined - source.targets
         self._written: dict[str, list[Update]] = {}
         for name, uses in list(source.uses.items()):
@@ -74,11 +77,19 @@ class Classes:
                 self._settle_output(name, uses, slicer)
             else:
                 self._refuse_lost_changes(name, uses)
+                if all(map(self._is_only_listed, uses)):
+                    self.never_searched.add(name)
                 try:
                     self.sliced += [slicer.slice(name, uses)] if uses else []
                 except NotSliced:
                     continue
             self.facts += facts.values()
+
+    def _is_only_listed(self, use: ast.Name) -> bool:
+        match self._source.parents[use]:
+            case ast.Call(ast.Name("len")) | ast.Attribute(_, "values"):
+                return True
+        return False
 
     def _fact(self, use: ast.Name) -> ast.expr | None:
         value = self._namespace[use.id]
@@ -101,7 +112,7 @@ class Classes:
         echoes = {update.echo for update in updates if update.echo}
         reads = [use for use in uses if use not in roots and use not in echoes]
         replaces = [u for u in updates if len(u.path) == 2 and isinstance(u.statement, ast.Assign)]
-        why = ""
+        why = NotSliced()
         # A part that the iteration first makes and then fills is best built on the worker.
         if reads or echoes or 0 < len(replaces) < len(updates):
             try:
@@ -110,13 +121,20 @@ class Classes:
                 if in_place and not replaces:
                     sliced.require_separate_parts()
             except NotSliced as error:
-                why = str(error)
+                why = error
             else:
                 self._refuse_deletions(uses)
                 sliced.is_written, sliced.replaces_parts = True, bool(replaces)
                 self.sliced.append(sliced)
                 return
-        if reads and self._uses_other_columns(name, reads, updates):
+        if reads and frames.is_pandas(self._namespace[name], "DataFrame"):
+            columns = frames.Columns(self._source, self._namespace[name], slicer)
+            try:
+                columns.require_independence(reads, updates)
+            except NotSliced as error:
+                raise refusal(
+                    reads[0], self._dependence(name, reads[0], updates[0], error)
+                ) from None
             self.by_column.add(name)
         elif reads:
             raise refusal(reads[0], self._dependence(name, reads[0], updates[0], why))
@@ -131,39 +149,29 @@ class Classes:
                 )
         self.updates += updates
 
-    def _dependence(self, name: str, read: ast.Name, update: Update, why: str) -> str:
+    def _dependence(self, name: str, read: ast.Name, update: Update, why: NotSliced) -> str:
+        if isinstance(why, IdentityKeys):
+            return (
+                f"`{name}` is read and changed, and has keys that compare by identity, which a "
+                f"worker's copies of them would not match. {USE_A_NAME}."
+            )
         written = self._source.quote(update.root)
         text = (
             f"{self._source.quote(read)} is read, and line {update.statement.lineno} changes "
             f"{written}. So through `{name}`, an iteration may depend on another"
-            f"{f': {why}' if why else ''}. "
+            f"{f': {why}' if str(why) else ''}. "
         )
         if len(update.path) == 1:
             return text + f"Use `{name}` only after the loop, or keep this loop serial."
-        return text + (
-            "Use only the iteration's own part, with the same index each time; or write the "
-            f"results to another variable; or, if `{name}` is scratch space, make it in the loop."
+        if frames.is_pandas(self._namespace[name], "DataFrame", "Series"):
+            return text + frames.advice(name)
+        text += (
+            f"Write the results to another variable; or, if `{name}` is scratch space, make it in "
+            "the loop"
         )
-
-    def _uses_other_columns(self, name: str, reads: list[ast.Name], updates: list[Update]) -> bool:
-        if not isinstance(
-            self._namespace[name], getattr(sys.modules.get("pandas"), "DataFrame", ())
-        ):
-            return False
-
-        def column(use: ast.Name) -> str | None:
-            outer = self._source.parents[use]
-            match outer, self._source.parents[outer]:
-                case ast.Attribute(_, "loc" | "at"), ast.Subscript(
-                    _, ast.Tuple([ast.Name(row), ast.Constant(str(label))])
-                ) if row in self._source.targets:
-                    return label
-                case ast.Subscript(_, ast.Constant(str(label)), ast.Load()), _:
-                    return label
-            return None
-
-        read, written = set(map(column, reads)), {column(update.root) for update in updates}
-        return None not in read | written and not read & written
+        if can_slice(self._namespace[name]) and not str(why):
+            text += f"; or use only `{name}[i]`, where `i` is the loop's own variable"
+        return text + ". Otherwise keep this loop serial."
 
     def _refuse_deletions(self, uses: list[ast.Name]) -> None:
         for use in uses:
@@ -218,6 +226,9 @@ class Classes:
             above.append(self._source.parents[above[-1]])
         calls = [ast.unparse(step.func) for step in above if isinstance(step, ast.Call)]
         if any(call in _EAGER or call.endswith((".copy", ".tolist", ".ndindex")) for call in calls):
+            return True
+        is_frame = frames.is_pandas(value, "DataFrame") and value is self._namespace[use.id]
+        if is_frame and frames.keeps_items(self._source, use, value, self._written[name]):
             return True
         is_numbered = (
             calls in (["enumerate"], ["zip", "enumerate"])

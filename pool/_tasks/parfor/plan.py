@@ -1,6 +1,7 @@
 """From a cell's text to a running loop."""
 
 import ast
+import functools
 import itertools
 import linecache
 import time
@@ -16,11 +17,12 @@ from pool._protocol import Failure
 from pool._ranks import plural, sentence
 from pool._tasks import faults
 from pool._tasks.errors import loop_error
+from pool._tasks.identities import refuse_lookups
 from pool._tasks.items import listed
 from pool._tasks.loop import Loop
 from pool._tasks.naming import brief
-from pool._tasks.packing import Namespace, anchor, pack_for_task
-from pool._tasks.parfor import aliases
+from pool._tasks.packing import Namespace, Roll, anchor, pack_for_task
+from pool._tasks.parfor import aliases, keys
 from pool._tasks.parfor.body import Record
 from pool._tasks.parfor.classes import Classes, carried_over
 from pool._tasks.parfor.rewriting import split_loop
@@ -90,25 +92,42 @@ class _Plan:
         self._sliced = {sliced.name: sliced for sliced in classes.sliced}
         # As in `for i, m in enumerate(models): m.fit(); models[i] = m`.
         stores_items = bool(names_in(source.loop.iter) & classes.outputs)
-        recipe, self._replay = split_loop(
+        recipe, self._replay, self._roles = split_loop(
             source, classes, namespace, filename, is_range=isinstance(items, range)
         )
-        common = Common(recipe, anchor(namespace), seed, not stores_items, {})
+        self._roll = Roll()
+        self._chunk_rolls: dict[int, Roll] = {}
+        body = functools.partial(keys.make_body, recipe, self._roll) if self._roles else recipe
+        common = Common(body, anchor(namespace), seed, not stores_items, {})
         self.common, packer = pack_for_task(common, namespace, "Something that the loop uses")
         aliases.refuse_hidden_reads(packer, classes.own, classes.outputs, filename)
         self._also_read = {
             name: aliases.is_also_read(name, namespace, self._sliced, packer)
             for name in (classes.outputs | self._sliced.keys()) - classes.by_column
         }
+        self._also_read |= {
+            name: aliases.is_frame_also_read(name, namespace, self._sliced, packer)
+            for name in classes.by_column
+        }
+        searched = packer.reads - (classes.never_searched - aliases.hidden_reads(packer, filename))
+        refuse_lookups(items, {name: namespace.get(name) for name in searched})
         for name in classes.changed_in_place():
             if self._also_read.get(name):
                 raise aliases.shared_data_error(name, self._also_read[name])
 
-    def slices(self, start: int, stop: int) -> dict[str, Any]:
-        return {name: sliced.take(start, stop) for name, sliced in self._sliced.items()}
+    def slices(self, start: int, stop: int) -> Any:
+        parts = {name: sliced.take(start, stop) for name, sliced in self._sliced.items()}
+        if not self._roles:
+            return parts
+        self._chunk_rolls[start] = Roll()
+        return parts, self._chunk_rolls[start]
 
     def use(self, start: int, done: int, results: Record) -> None:
         began = time.perf_counter()
+        rolls = [self._roll, self._chunk_rolls.pop(start, self._roll)]
+        for (update, place), role in self._roles.items():
+            columns = results.columns[update]
+            columns[place] = keys.restored(columns[place], role, rolls)
         for name, parts in results.slices.items():
             if self._also_read[name]:
                 raise aliases.shared_data_error(name, self._also_read[name])

@@ -5,11 +5,12 @@ import collections
 import re
 import types
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from pool._tasks.packing import Namespace
+from pool._tasks.parfor import keys
 from pool._tasks.parfor.body import Recipe
 from pool._tasks.parfor.classes import Classes
 from pool._tasks.parfor.slices import POSITION
@@ -18,15 +19,24 @@ from pool._tasks.parfor.updates import Update
 
 _HOLDERS = (list, dict, set, collections.deque)
 _HOLDING_METHODS = frozenset({"append", "appendleft", "insert", "add", "setdefault"})
+_HASHING_METHODS = frozenset({"add", "discard", "remove", "update", "subtract"})
 # Each of these makes a new object, which nothing else in the iteration can change.
 _FRESH = (ast.BinOp, ast.UnaryOp, ast.Compare, ast.JoinedStr)
 _UNKNOWN = object()
+_KEYED = (dict, set, frozenset)
+
+
+class Split(NamedTuple):
+    recipe: Recipe
+    replay: Callable[..., None]  # takes a `Record`'s order and columns, and the items
+    # Where a `Record` holds keys: by update and column, the role. If any, use `keys.make_body`.
+    roles: dict[tuple[int, int], str]
 
 
 def split_loop(
     source: Source, classes: Classes, namespace: Namespace, filename: str, *, is_range: bool
-) -> tuple[Recipe, Callable[..., None]]:
-    """Uses up `source`. The second result takes a `Record`'s order and columns, and the items."""
+) -> Split:
+    """Uses up `source`."""
     facts = [eval(ast.unparse(fact), namespace) for fact in classes.facts]
     for sliced in classes.sliced:
         sliced.rewrite()
@@ -43,8 +53,11 @@ def split_loop(
     if counter is not None and any(map(is_store, source.uses[counter])):
         counter = None
     widths, counts = [], []
+    roles: dict[tuple[int, int], str] = {}
     for number, update in enumerate(updates):
-        values = _Hollow(source, update, on_workers, namespace, counter).values
+        hollow = _Hollow(source, update, on_workers, namespace, counter)
+        values = hollow.values
+        roles |= {(number, place + 1): role for place, role in hollow.roles.items()}
         logged = values if once_each[number] else [_name(POSITION), *values]
         record = logged[0] if len(logged) == 1 else ast.Tuple(logged, ast.Load())
         calls = [_call(f"_pool_log{number}", record), _call("_pool_order", ast.Constant(number))]
@@ -59,12 +72,13 @@ def split_loop(
     parameters = [
         *(f"_pool_log{number}" for number in range(len(updates))),
         *(f"_pool_fact{number}" for number in range(len(facts))),
+        *(["_pool_keys"] if roles else []),
         *(sliced.name for sliced in classes.sliced),
     ]
     make_step = _define(_step_maker(source.loop, parameters, namespace), namespace, filename)
     written = frozenset(sliced.name for sliced in classes.sliced if sliced.is_written)
     replay = _define(_replayer(updates, counts), namespace, filename)
-    return Recipe(make_step, widths, once_each, facts, written), replay
+    return Split(Recipe(make_step, widths, once_each, facts, written), replay, roles)
 
 
 def _name(name: str) -> ast.Name:
@@ -157,6 +171,7 @@ class _Hollow:
     ) -> None:
         self._counter = counter
         self.values: list[ast.expr] = []
+        self.roles: dict[int, str] = {}  # of the values that are keys, or hold them
         self._own = own
         self._targets = source.targets
         self._spine: set[ast.AST] = set()
@@ -165,6 +180,7 @@ class _Hollow:
             while node is not update.statement:
                 self._spine.add(node)
                 node = source.parents[node]
+        self._roles = _roles(update, self._spine, namespace)
         container = _example(update.path[:-1] if update.sets_item else update.path, namespace)
         statement = update.statement
         self._is_deep = update.sets_item and isinstance(container, np.ndarray)
@@ -196,11 +212,58 @@ class _Hollow:
             self._hollow_children(node, is_key=is_key)
             return node
         is_item = is_key and isinstance(node, ast.Name) and node.id in self._targets
-        if is_item or isinstance(node, _FRESH) or (self._holds and not is_key):
-            self.values.append(node)
-        else:
-            self.values.append(_call("_pool_keep", node, ast.Constant(self._is_deep)))
+        role = None if isinstance(node, ast.JoinedStr) else self._roles.get(node)
+        value = node
+        is_safe = is_item or isinstance(node, _FRESH) or (self._holds and not is_key)
+        if not is_safe and role != keys.KEY:
+            value = _call("_pool_keep", node, ast.Constant(self._is_deep))
+        if role:
+            self.roles[len(self.values)] = role
+            value = _call("_pool_keys", value, ast.Constant(role))
+        self.values.append(value)
         return ast.copy_location(_name(f"_pool_{len(self.values) - 1}"), node)
+
+
+def _roles(update: Update, spine: set[ast.AST], namespace: Namespace) -> dict[ast.AST, str]:
+    """The parts of an update that a dict or a set may hash."""
+    if isinstance(root := namespace[update.root.id], np.ndarray):
+        return {}
+    roles: dict[ast.AST, str] = {}
+    target = _example(update.path, namespace)
+    for node in spine:
+        match node:
+            case ast.Subscript(box, key) if box in spine:
+                if not (isinstance(box, ast.Name) and isinstance(root, list)):
+                    roles |= dict.fromkeys(_entries(key), keys.KEY)
+            case ast.Call(ast.Attribute(box, "get" | "setdefault"), [key, *_]) if box in spine:
+                roles[key] = keys.KEY
+    if not (update.operation and (target is _UNKNOWN or isinstance(target, _KEYED))):
+        return roles
+    is_mapping = isinstance(target, dict) and not isinstance(target, collections.Counter)
+    role = keys.PAIRS if is_mapping else keys.MEMBERS
+    if update.operation in ("add", "discard", "remove"):
+        role = keys.KEY
+    elif target is _UNKNOWN and update.operation not in ("update", "subtract"):
+        role = keys.TABLE
+    if isinstance(update.statement, ast.Expr) and update.operation not in _HASHING_METHODS:
+        return roles
+    for node in (update.statement, *spine):
+        operands: list[ast.expr] = []
+        match node:
+            case ast.AugAssign(value=value):
+                operands = [value]
+            case ast.BinOp(left, _, right):
+                operands = [left, right]
+            case ast.Call(args=arguments):
+                operands = arguments
+        roles = dict.fromkeys(operands, role) | roles
+    return roles
+
+
+def _entries(key: ast.expr) -> list[ast.expr]:
+    if isinstance(key, ast.Tuple):
+        return [entry for part in key.elts for entry in _entries(part)]
+    return [key]
 
 
 def _example(path: list[ast.expr], namespace: Namespace) -> Any:

@@ -8,7 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from pool._tasks.changes import ATOMS
+from pool._tasks import identities
+from pool._tasks.changes import ATOMS, can_change
 from pool._tasks.packing import Namespace
 from pool._tasks.parfor.syntax import Source, is_store, names_in
 
@@ -19,6 +20,14 @@ POSITION = "_pool_at"
 
 class NotSliced(Exception):
     """Its text, if any, says why the iterations' parts are not their own."""
+
+
+class IdentityKeys(NotSliced):
+    """A part would travel with copies of its keys, which are other keys."""
+
+
+def can_slice(value: object) -> bool:
+    return type(value) in (list, tuple, *_DICTS, *_ARRAYS)
 
 
 @dataclass
@@ -77,6 +86,15 @@ class Sliced:
             if self.replaces_parts or is_new or not _refill(self.value[key], part):
                 self.value[key] = part
 
+    def identity_keys(self) -> list[Any]:
+        """Its parts' keys that compare by identity, and those inside its first parts."""
+        if isinstance(self.value, np.ndarray):
+            return []
+        is_keyed = isinstance(self.value, dict) and can_change(self.keys)
+        first = self.take(0, 100)
+        inside = identities.keys_inside(list(first.values()) if isinstance(first, dict) else first)
+        return [*identities.among(self.keys if is_keyed else ()), *inside]
+
     def require_separate_parts(self) -> None:
         """For a loop that changes them in place. `[[0] * 3] * 3` is one row, three times."""
         if isinstance(self.value, np.ndarray):
@@ -126,6 +144,7 @@ class Slicer:
         self._source = source
         self._namespace = namespace
         self._items = items
+        self.count = len(items)
         self._steady = steady
         self._targets = {t for t in source.targets if not any(map(is_store, source.uses[t]))}
 
@@ -141,7 +160,7 @@ class Slicer:
         if type(value) in _ARRAYS:
             axis, keys = self._array_keys(name, subscripts, value.shape)
             return Sliced(name, value, keys, axis, subscripts)
-        if type(value) not in (list, tuple, *_DICTS):
+        if not can_slice(value):
             raise NotSliced
         key = self._common([subscript.slice for subscript in subscripts])
         if key is None:
@@ -150,7 +169,38 @@ class Slicer:
         if not isinstance(value, dict):
             found = _in_bounds(name, found, len(value))
         _require_distinct(name, [found])
-        return Sliced(name, value, found, 0, subscripts)
+        sliced = Sliced(name, value, found, 0, subscripts)
+        if strangers := sliced.identity_keys():
+            # An input's parts travel with the items, so there an item still finds itself.
+            own = set(map(id, identities.among(self._items))) if name in self._steady else ()
+            if identities.copied(key for key in strangers if id(key) not in own):
+                raise IdentityKeys
+        return sliced
+
+    def foresee(self, key: ast.expr) -> Sequence[Any]:
+        """The value of `key` in each iteration, if nothing but the loop's item can change it."""
+        if not self._is_foreseeable(key):
+            raise NotSliced
+        return self._evaluate(key)
+
+    def _is_foreseeable(self, node: ast.AST) -> bool:
+        match node:
+            case ast.Name(name):
+                is_fixed = name in self._targets | self._steady and name not in self._source.defined
+                return is_fixed and node in self._source.uses[name]
+            case ast.Call(ast.Name("str"), [only], []):
+                is_builtin = "str" not in self._namespace and not self._source.is_rebound("str")
+                return is_builtin and self._is_foreseeable(only)
+            case ast.Attribute(ast.Name(name) as row, "Index") if name in self._targets:
+                return self._is_foreseeable(row) and all(isinstance(i, tuple) for i in self._items)
+            case ast.Subscript(ast.Name(name)) if name in self._steady:
+                pass
+            case ast.Constant() | ast.BinOp() | ast.JoinedStr() | ast.FormattedValue():
+                pass
+            case _:
+                return False
+        parts = (part for part in ast.iter_child_nodes(node) if isinstance(part, ast.expr))
+        return all(map(self._is_foreseeable, parts))
 
     def _array_keys(
         self, name: str, subscripts: list[ast.Subscript], shape: tuple[int, ...]

@@ -75,6 +75,9 @@ class Source:
             else:
                 self._find_uses(part, hidden, is_inner)
 
+    def is_rebound(self, name: str) -> bool:
+        return name in self.defined or any(map(is_store, self.uses.get(name, ())))
+
     def statement_of(self, node: ast.AST) -> ast.stmt:
         while not isinstance(node, ast.stmt):
             node = self.parents[node]
