@@ -61,6 +61,14 @@ def test_a_function_or_an_import_in_the_parameters_cell_sets_no_parameter(projec
         combinations(notebook, [("folder", "x")], [], [])
 
 
+def test_a_default_may_be_set_by_unpacking(project):
+    source = "code, (n, [label]) = '001', (2, ['a'])\nfirst, *rest = 'x', 'y'"
+    notebook = read_notebook(parameterised(project / "in.ipynb", source))
+    typed = [("code", "1.10"), ("n", "1e3"), ("label", "007"), ("rest", "[1]")]
+    values = {"code": "1.10", "n": 1000, "label": "007", "rest": [1]}
+    assert repr(combinations(notebook, typed, [], [])) == repr([values])
+
+
 def test_sweeps_make_a_grid_with_a_file_for_each_point(notebook):
     swept = [("label", 'a/b, "c,d"'), ("shape", "[(1, 2), (3, 4)]")]
     runs = combinations(notebook, [], [("n", "x")], swept)
