@@ -9,6 +9,13 @@ from pool._comm.pickling import is_gpu_array
 from pool._errors import ConfigError
 from pool._ranks import group_ranks, name_ranks
 
+_CONVERSIONS = {
+    "MaskedArray": "Take its .filled(np.nan)",
+    "DataFrame": "Take the .to_numpy() of the columns that you need",
+    "matrix": "Wrap it in np.asarray(...)",
+    "recarray": "Wrap it in np.asarray(...)",
+}
+
 
 class Description(NamedTuple):
     kind: str
@@ -31,9 +38,13 @@ def layout_of_entries(entries: dict[int, Description], axis: int) -> Layout:
             for rank, entry in entries.items()
             if rank not in shapes
         }
+        advice = next(
+            (_CONVERSIONS[entry.kind] for entry in entries.values() if entry.kind in _CONVERSIONS),
+            "Wrap it in np.atleast_1d(...)",
+        )
         raise ConfigError(
             f"Each piece must be a NumPy or CuPy array with at least one axis, but there is "
-            f"{_by_worker(kinds)}. Wrap it in np.atleast_1d(...) on the workers, or gather() it."
+            f"{_by_worker(kinds)}. {advice} on the workers, or gather() it."
         )
     first = max(shapes.values(), key=len)
     axis = check_axis(axis, len(first))

@@ -1,5 +1,6 @@
 """Making pieces, on the workers."""
 
+import copy
 from collections.abc import Callable
 from typing import Any
 
@@ -53,19 +54,35 @@ def joined(places: list[tuple[slice, ...]], blocks: Any, xp: Any, shape: Any, dt
     return whole
 
 
+def _with_own_objects(piece: Any) -> Any:
+    """NumPy's copy of an array of lists shares the lists."""
+    return copy.deepcopy(piece) if piece.dtype.hasobject else piece
+
+
+class UnfitChunk(TypeError, ValueError):
+    """Its Dask array computes, but cannot be cut into pieces."""
+
+
 def check_block(block: Any, shape: tuple[int, ...], dtype: Any) -> None:
     if np.ma.isMaskedArray(block) or not hasattr(block, "dtype"):
-        raise TypeError(f"Pieces are plain NumPy or CuPy arrays, not {type(block).__name__}.")
+        way = "da.ma.filled(array, np.nan)" if np.ma.isMA(block) else "map_blocks(np.asarray)"
+        raise UnfitChunk(
+            f"Pieces are plain NumPy or CuPy arrays, not {type(block).__name__}. Convert the "
+            f"array with {way}, or fetch it with its compute()."
+        )
     if block.shape != shape or not np.can_cast(block.dtype, dtype):
-        raise ValueError(
+        advice = "Give map_blocks the right chunks= and dtype="
+        if block.shape == shape:
+            advice += f", or convert the array with astype('{block.dtype}')"
+        raise UnfitChunk(
             f"A chunk of this Dask array is {block.shape} {block.dtype}, where the array declares "
-            f"{shape} {dtype}. Give map_blocks the right chunks= and dtype=."
+            f"{shape} {dtype}. {advice}."
         )
 
 
 def assemble(layout: Layout, places: list[tuple[slice, ...]], *blocks: Any) -> None:
     """A Dask task."""
-    make(layout, lambda *form: joined(places, blocks, *form))
+    make(layout, lambda *form: _with_own_objects(joined(places, blocks, *form)))
 
 
 def from_rank(function: Callable[[int], Any], on_gpu: bool | None) -> Any:
@@ -77,7 +94,7 @@ def from_rank(function: Callable[[int], Any], on_gpu: bool | None) -> Any:
             return piece
         if on_gpu or (on_gpu is None and gpu.fits(piece.dtype)):
             return gpu.cupy().array(piece)
-        return gpu.to_host(piece) if is_gpu_array(piece) else np.array(piece)
+        return gpu.to_host(piece) if is_gpu_array(piece) else _with_own_objects(np.array(piece))
 
 
 def share(keys: dict[int, PieceKey], entry: Any) -> None:

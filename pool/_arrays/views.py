@@ -18,6 +18,7 @@ import numpy as np
 from pool._arrays import background, holding, internals
 from pool._arrays.cluster import Cluster
 from pool._arrays.layout import Layout, split
+from pool._arrays.making import UnfitChunk
 from pool._arrays.pieces import DistributedArray
 from pool._arrays.placing import Placer
 from pool._blocks.runner import Runner
@@ -88,6 +89,8 @@ class Views:
             return self._reduce(array, ranks)
         except PoolError:
             raise
+        except UnfitChunk as error:
+            raise TransferError(f"This block cannot have pieces of a Dask array. {error}") from None
         except Exception as error:
             raise TransferError(
                 f"This block uses a Dask array that fails to compute ({type(error).__name__}: "

@@ -197,6 +197,11 @@ def test_mistakes_in_a_cell(p, cells, source, advice):
         (lambda p: p.distribute(p.spmd(np.ones, 2)), "to_dask"),
         (lambda p: p.distribute(p.ones(8).map_blocks(lambda c: c[:1])), "right chunks="),
         (lambda p: p.spmd(len, p.ones(4).map_blocks(int, dtype=int)), "fails to compute"),
+        (lambda p: p.gather(da.ma.masked_less(p.ones(4), 2)), r"da.ma.filled\(array, np.nan\)"),
+        (
+            lambda p: p.spmd(np.ma.ones, 2).to_dask(),
+            r"MaskedArray on workers 0-3. Take its .filled",
+        ),
         (lambda p: p.redistribute(np.ones(3)), r"Use distribute\(\)"),
         (lambda p: p.zeros((2, -1)), "not a shape"),
         (lambda p: p.random(3, int), "float32 or float64"),
@@ -220,3 +225,17 @@ def test_without_a_gpu_auto_says_why_and_gpu_refuses(p, capsys):
     with pytest.raises(pool.PoolError, match='pass device="cpu"') as caught:
         p.ones(4, device="gpu")
     assert str(p.doctor()) in str(caught.value)
+
+
+def test_an_array_that_declares_the_wrong_type_can_be_converted_as_advised(p):
+    halves = p.distribute(np.arange(4)).map_blocks(lambda chunk: chunk / 2, dtype=int)
+    with pytest.raises(pool.TransferError, match=r"pieces of a Dask array.*astype\('float64'\)\.$"):
+        p.spmd(len, halves)
+    assert p.spmd(spmd.local_part, halves.astype("float64"))[1] == [0.5]
+
+
+def test_a_copy_of_an_array_of_objects_shares_none_of_them(p, cells):
+    cells["x"] = x = p.distribute(np.array([{}, {}, {}, {}]))
+    old = p.distribute(x)
+    cells("spmd.local_part(x)[0]['seen'] = True")
+    assert (p.gather(old).tolist(), p.gather(x).tolist()) == ([{}] * 4, [{"seen": True}] * 4)
