@@ -7,7 +7,6 @@ import types
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
-from pool._errors import ConfigError
 from pool._tasks.changes import ATOMS, can_change
 from pool._tasks.packing import hashes_by_identity
 
@@ -54,15 +53,16 @@ def keys_inside(value: Any, widths: Sequence[int] = _WIDTHS) -> Iterator[Any]:
                 yield from keys_inside(part, widths[1:])
 
 
-def refuse_lookups(items: Sequence[Any], tables: Mapping[str, Any]) -> None:
+def missed_lookups(items: Sequence[Any], tables: Mapping[str, Any]) -> str | None:
     """Items travel apart from the `tables` that are sent whole, so there they would be missed."""
     if not tables or not can_change(first := items[: _WIDTHS[0]]):
-        return
+        return None
     if not (held := set(map(id, among(first)))):
-        return
+        return None
     for name, table in sorted(tables.items()):
         if copied(key for key in keys_inside(table) if id(key) in held):
-            raise ConfigError(
+            return (
                 f"The loop's items are keys in `{name}` that compare by identity, so a worker's "
                 f"copy of an item would not be found there. {USE_A_NAME}."
             )
+    return None

@@ -6,8 +6,9 @@ from typing import Any
 
 from pool._errors import ConfigError
 from pool._protocol import Failure
+from pool._tasks import faults
 from pool._tasks.columns import compact
-from pool._tasks.identities import refuse_lookups
+from pool._tasks.identities import missed_lookups
 from pool._tasks.items import listed
 from pool._tasks.loop import REPEATED_NUMBERS, Loop
 from pool._tasks.naming import brief, name_of
@@ -86,6 +87,8 @@ def run_map(
         watched={_CARRIED: function},
     )
     payload, packer = pack_for_task(common, plan.namespace, "The function")
-    refuse_lookups(plan.items, {name: plan.namespace.get(name) for name in packer.reads})
+    # Not refused, since the function may only list them.
+    if problem := missed_lookups(plan.items, {n: plan.namespace.get(n) for n in packer.reads}):
+        faults.warn(problem, "map")
     Loop(service, plan, payload, workers=workers, progress=progress).run()
     return plan.results

@@ -118,7 +118,7 @@ def test_a_lookup_that_would_miss_is_refused(notebook, loop):
     with pytest.raises(pool.ConfigError, match="Use a name or an index as the key"):
         notebook.parfor(loop)
     assert notebook["out"] == []
-    with pytest.raises(pool.ConfigError, match="keys in `weights`"):
+    with pytest.warns(pool.PoolWarning, match="keys in `weights`"):
         notebook.pool.map(notebook["weight"], notebook["models"])
 
 

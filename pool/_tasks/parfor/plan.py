@@ -17,7 +17,7 @@ from pool._protocol import Failure
 from pool._ranks import plural, sentence
 from pool._tasks import faults
 from pool._tasks.errors import loop_error
-from pool._tasks.identities import refuse_lookups
+from pool._tasks.identities import missed_lookups
 from pool._tasks.items import listed
 from pool._tasks.loop import Loop
 from pool._tasks.naming import brief
@@ -110,7 +110,8 @@ class _Plan:
             for name in classes.by_column
         }
         searched = packer.reads - (classes.never_searched - aliases.hidden_reads(packer, filename))
-        refuse_lookups(items, {name: namespace.get(name) for name in searched})
+        if problem := missed_lookups(items, {name: namespace.get(name) for name in searched}):
+            raise ConfigError(problem)
         for name in classes.changed_in_place():
             if self._also_read.get(name):
                 raise aliases.shared_data_error(name, self._also_read[name])
