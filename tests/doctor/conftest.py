@@ -4,6 +4,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import dask
 import pytest
 
 from pool._gpu import discovery
@@ -40,7 +41,9 @@ def machine(driver_folder, tmp_path, monkeypatch):
         (tmp_path / "machine.txt").write_text("\n".join([settings, *lines]))
 
     describe("gpu", "gpu")
-    return describe
+    # The doctor reports on this setting, which depends on the tests that came before.
+    with dask.config.set({"distributed.diagnostics.nvml": False}):
+        yield describe
 
 
 @pytest.fixture
