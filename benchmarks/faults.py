@@ -1,6 +1,7 @@
 """How long a block with a fault takes to end in its error, on 4 local workers."""
 
 import contextlib
+import signal
 import tempfile
 from functools import partial
 from pathlib import Path
@@ -23,6 +24,8 @@ def provoke(p: pool.Pool, fault: str, activity: str) -> None:
 
 
 def main() -> None:
+    # A shell starts its background jobs with Ctrl-C ignored.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
     rows = []
     with pool.open("local", 4) as p:
         for fault in faults.OUTCOMES:
