@@ -20,7 +20,7 @@ LIBRARIES = {"mpich": "MPICH", "openmpi": "Open MPI", "intel": "Intel MPI"}
 PING_PONG_POWERS = range(20, 25)
 SUM_MEGABYTES = (1, 8, 64)
 SUMS = 20
-ROUNDS = 5
+ROUNDS = 11
 
 
 class Agreement(Comparison):
