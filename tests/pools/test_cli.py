@@ -28,10 +28,17 @@ def wait_at_gate():
     print("through", spmd.rank, end="")
 
 
-def test_list_logs_stacks_and_close_while_a_block_runs(project, no_pool, cli):
+def test_list_logs_stacks_and_close_while_a_block_runs(project, no_pool, cli, capsys):
     p = pool.open("local", 2, name="watched")
     block = threading.Thread(target=p.spmd, args=(wait_at_gate,), daemon=True)
     block.start()
+    shown = []
+
+    def block_has_printed():
+        shown.append(capsys.readouterr().out)
+        return "".join(shown).count("at the gate") == 2
+
+    until(block_has_printed, "its output, which would mix with the commands'", PATIENCE)
     with started(project / "followed", "logs", "-f") as (follower, shows):
         shows("[0] at the gate 0")
         shows("[1] at the gate 1")

@@ -11,7 +11,7 @@ def test_workers_free_a_class_that_the_notebook_has_redefined(cells):
     cells.here("class Model: pass\nmodel = Model()")
     cells("import gc, sys, weakref\nsys.old_class = weakref.ref(type(model))")
     cells.here("class Model: pass\nmodel = Model()")
-    assert cells.values("gc.collect() and None, vars(sys).pop('old_class')()") == [(None, None)] * 4
+    assert cells.values("(gc.collect(), vars(sys).pop('old_class')())[1]") == [None] * 4
 
 
 def test_a_closed_pool_that_used_dask_is_freed(no_pool):
