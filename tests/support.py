@@ -167,7 +167,9 @@ class Kernel:
         return reply
 
     def value(self, expression):
-        return eval(self.run(f"print(repr(({expression})))").stream("stdout"))
+        # On a line of its own, since what an earlier cell's task printed may still be arriving.
+        reply = self.run(f"print('\\nvalue: %r\\n' % repr(({expression})), end='')")
+        return eval(eval(re.search(r"(?m)^value: (.*)", reply.stream("stdout"))[1]))
 
     def restart(self):
         self.manager.restart_kernel()
