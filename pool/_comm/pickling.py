@@ -14,6 +14,7 @@ import numpy as np
 from pool._comm import definitions, nans
 from pool._comm.mailbox import Payload
 from pool._comm.recipes import special_recipe
+from pool._comm.reduced import Reduced
 
 
 class Large(NamedTuple):
@@ -137,13 +138,6 @@ class Unpacker(pickle.Unpickler):
 
     def persistent_load(self, pid: int) -> object:
         return self._present[pid]
-
-
-class Reduced(tuple[Any, ...]):
-    """Is pickled as the call that it holds."""
-
-    def __reduce_ex__(self, _: object) -> tuple[Any, ...]:
-        return tuple(self)
 
 
 def pack(value: Any, namespace: dict[str, Any] | None, home: str | None = None) -> Payload:

@@ -3,7 +3,6 @@
 import contextlib
 import functools
 import random
-import secrets
 import sys
 import types
 import weakref
@@ -15,36 +14,16 @@ import xxhash
 
 from pool._comm.definitions import names_in
 from pool._comm.mailbox import SMALL_BYTES, Payload
-from pool._comm.pickling import Packer, Reduced
+from pool._comm.pickling import Packer
 from pool._comm.recipes import global_generator
 from pool._errors import ConfigError, PoolError, TransferError
 from pool._tasks.loans import fill_on_loan
+from pool._tasks.roll import Roll, hashes_by_identity
 
 Namespace = dict[str, Any]
 
 GENERATORS = (np.random.Generator, np.random.RandomState, np.random.BitGenerator, random.Random)
 _snapshots: "weakref.WeakValueDictionary[bytes, Any]" = weakref.WeakValueDictionary()
-
-
-def hashes_by_identity(kind: Any) -> bool:
-    is_hashable = kind.__hash__ is not None
-    return kind.__hash__ is object.__hash__ or (is_hashable and kind.__eq__ is object.__eq__)
-
-
-class Roll:
-    """Numbers the objects that were pickled before it, of those that hash by identity.
-
-    It arrives as its first number, the places of the copies by their ids, and the copies.
-    """
-
-    def __init__(self) -> None:
-        self.first = secrets.randbits(127)
-        self.members: list[Any] = []
-
-    def recipe(self, members: list[Any]) -> tuple[Any, ...]:
-        self.members = members
-        places = Reduced((zip, (Reduced((map, (id, members))), range(len(members)))))
-        return tuple, ([self.first, Reduced((dict, (places,))), members],)
 
 
 class TaskPacker(Packer):

@@ -21,7 +21,7 @@ from pool._tasks.identities import missed_lookups
 from pool._tasks.items import listed
 from pool._tasks.loop import Loop
 from pool._tasks.naming import brief
-from pool._tasks.packing import Namespace, Roll, anchor, pack_for_task
+from pool._tasks.packing import Namespace, anchor, pack_for_task
 from pool._tasks.parfor import aliases, keys
 from pool._tasks.parfor.body import Record
 from pool._tasks.parfor.classes import Classes, carried_over
@@ -29,6 +29,7 @@ from pool._tasks.parfor.rewriting import split_loop
 from pool._tasks.parfor.slices import POSITION
 from pool._tasks.parfor.syntax import Source, names_in
 from pool._tasks.protocol import Seed
+from pool._tasks.roll import Roll
 from pool._tasks.service import Service
 from pool._tasks.work import ITEMS, Common
 
