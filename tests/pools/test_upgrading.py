@@ -53,13 +53,6 @@ from IPython import InteractiveShell
 def run(cell):
     InteractiveShell.instance(user_ns=globals()).run_cell(cell).raise_error()
 
-def work(p):
-    assert p.map(lambda i: i * i, range(50)) == [i * i for i in range(50)]
-    assert p.submit(pow, 2, 5).result() == 32
-    run("total, out = 0, {}")
-    run("%%parfor\\nfor i in range(50):\\n    total += i\\n    out[i] = -i")
-    assert (total, out) == (1225, {i: -i for i in range(50)})
-
 run("%load_ext pool")
 """
 
@@ -68,7 +61,7 @@ assert pool.__version__ == "0.1.0"
 p = pool.open("local", 2, name="older", keep=True)
 run("%%spmd\\nx = np.full(3, spmd.rank + 1)")
 if "True" in sys.argv:
-    work(p)
+    p.map(abs, range(50))
 """
 
 ATTACH = """
@@ -76,13 +69,20 @@ run("%pool attach older")
 p = pool.current()
 run("%%spmd\\ny = spmd.plus(x)")
 assert y[1].tolist() == [3, 3, 3]
-work(p)
-assert p.distribute(np.arange(10)).sum().compute() == 45
+assert p.map(lambda i: i * i, range(50)) == [i * i for i in range(50)]
+assert p.submit(pow, 2, 5).result() == 32
+run("total, out = 0, {}")
+run("%%parfor\\nfor i in range(50):\\n    total += i\\n    out[i] = -i")
+assert (total, out) == (1225, {i: -i for i in range(50)})
+doubled = p.distribute(np.arange(10)) * 2
+assert doubled.sum().compute() == 90
+run("%%spmd\\nz = spmd.plus(spmd.local_part(doubled).sum())")
+assert z[0] == 90
 """
 
 
-@pytest.mark.parametrize("has_run_loops", [False, True])
-def test_a_pool_of_the_first_release_still_works(no_pool, tmp_path, has_run_loops):
+@pytest.mark.parametrize("has_mapped", [False, True])
+def test_a_pool_of_the_first_release_still_works(no_pool, tmp_path, has_mapped):
     project = Path(pool.__file__).parents[1]
     export = ["git", "-C", project, "archive", "-o", tmp_path / "old.tar", UNPINNED_RELEASE]
     if subprocess.run([*export, "pool", "magics"]).returncode:
@@ -94,7 +94,7 @@ def test_a_pool_of_the_first_release_still_works(no_pool, tmp_path, has_run_loop
         return subprocess.run([sys.executable, "-B", "-P", *words], env=env).returncode
 
     try:
-        assert python("-c", SHELL + KEEP, str(has_run_loops)) == 0
+        assert python("-c", SHELL + KEEP, str(has_mapped)) == 0
         for package in ("pool", "magics"):
             shutil.rmtree(tmp_path / package)
             shutil.copytree(project / package, tmp_path / package)
