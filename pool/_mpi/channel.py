@@ -8,6 +8,7 @@ import itertools
 import pickle
 from collections import defaultdict, deque
 from collections.abc import Generator, Iterator, Sequence
+from functools import partial
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -42,6 +43,8 @@ class Channel:
     def __init__(self, comm: MPI.Comm, outbox: Outbox) -> None:
         self._comm = comm
         self._outbox = outbox
+        self._send = partial(outbox.start, comm.Isend)
+        self._receive = partial(outbox.start, comm.Irecv)
         # A message has a tag of its own, so one that could not be received spoils no other.
         self._tags = itertools.cycle(range(1, TAGS))
         self._status = MPI.Status()
@@ -61,9 +64,9 @@ class Channel:
             header = pickle.dumps((label, tag, [len(buffer) for buffer in payload]), 5)
             parts = [np.frombuffer(buffer, np.uint8).copy() for buffer in payload]
         for rank in ranks:
-            requests = [self._comm.Isend(header, rank, _HEADER_TAG)]
+            requests = [self._send(header, rank, _HEADER_TAG)]
             for part in parts:
-                requests += [self._comm.Isend(piece, rank, tag) for piece in pieces(part)]
+                requests += [self._send(piece, rank, tag) for piece in pieces(part)]
             self._outbox.add(rank, requests)
 
     def receive(self) -> Iterator[tuple[Any, Payload]]:
@@ -71,7 +74,8 @@ class Channel:
         # Not a posted receive from any source: MPICH can then lose a message from another host.
         while message := self._comm.Improbe(MPI.ANY_SOURCE, _HEADER_TAG, self._status):
             source, header = self._status.source, bytearray(self._status.count)
-            self._arrivals[source].append(self._arrive(source, header, message.Irecv(header)))
+            request = self._outbox.start(message.Irecv, header)
+            self._arrivals[source].append(self._arrive(source, header, request))
         for source in list(self._arrivals):
             arrivals = self._arrivals[source]
             while arrivals:
@@ -95,7 +99,7 @@ class Channel:
                 parts = [np.empty(size, np.uint8) for size in parts]
             except MemoryError as error:
                 return label, in_place_of_lost(error, process.host)
-            for request in [self._comm.Irecv(p, source, tag) for own in parts for p in pieces(own)]:
+            for request in [self._receive(p, source, tag) for own in parts for p in pieces(own)]:
                 while not request.Test():
                     yield
         return label, [memoryview(part) for part in parts]

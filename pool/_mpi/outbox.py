@@ -9,23 +9,40 @@ import contextlib
 import threading
 import time
 from collections import defaultdict, deque
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from itertools import starmap
+from typing import Any
 
 from mpi4py import MPI
 
 _SHORTEST_NAP = 0.0001
 _LONGEST_NAP = 0.002
 _IDLE_NAP = 0.02
+_SWEEP_AFTER = 64
 
 
 class Outbox:
     def __init__(self) -> None:
         # By the other rank, so that one that is slow or gone holds on to no other's buffers.
         self._requests: dict[int, deque[MPI.Request]] = defaultdict(deque)
+        self._started: list[MPI.Request] = []
+        self._sweep_at = _SWEEP_AFTER
         self._lock = threading.Lock()
         self._has_some = threading.Event()
         self._silent = MPI.COMM_WORLD.Dup()  # a probe that finds a message does no other work
         threading.Thread(target=self._push, name="pool mpi", daemon=True).start()
+
+    def start(self, call: Callable[..., MPI.Request], *args: Any) -> MPI.Request:
+        """Post a request and keep it until it has ended. For the blocks' thread.
+
+        A user's signal handler can raise between any two bytecodes, and a request that is dropped
+        frees a buffer that MPI still uses. No bytecode runs between this call and its storing.
+        """
+        if len(self._started) >= self._sweep_at:
+            self._started = list(filter(None, self._started))
+            self._sweep_at = 2 * len(self._started) + _SWEEP_AFTER
+        self._started.extend(starmap(call, [args]))
+        return self._started[-1]
 
     def add(self, rank: int, requests: Sequence[MPI.Request]) -> None:
         """Each request keeps its buffer alive."""
@@ -38,7 +55,7 @@ class Outbox:
         """Their senders keep their buffers until they are received."""
         status = MPI.Status()
         while message := comm.Improbe(status=status):
-            self.add(status.source, [message.Irecv(bytearray(status.count))])
+            self.add(status.source, [self.start(message.Irecv, bytearray(status.count))])
 
     def _advance(self) -> None:
         with self._lock:

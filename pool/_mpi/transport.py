@@ -5,6 +5,7 @@ import time
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future, wait
 from functools import lru_cache, partial
+from itertools import starmap
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -140,18 +141,19 @@ class MpiTransport(WorkerTransport):
     def _swap(self, link: Messages, sends: _Parts, receives: _Parts) -> None:
         """Move flat arrays with no copy."""
         tag, posted = self._block % TAGS, []
+        requests: list[MPI.Request] = []
         try:
             with self._interrupts:
                 for post, parts in ((self._direct.Irecv, receives), (self._direct.Isend, sends)):
                     for rank, array in parts:
                         other = self._members[rank]
                         for piece in pieces(array):
-                            request = post([piece, MPI.BYTE], other, tag)
-                            posted.append((request, other, parts is receives))
-            requests = [request for request, _, _ in posted]
+                            posted.append((other, parts is receives))
+                            # Posted and stored in one step: see Outbox.start.
+                            requests.extend(starmap(post, [([piece, MPI.BYTE], other, tag)]))
             self._until(partial(MPI.Request.Testall, requests), lambda: True, None)
         except BaseException:
-            for request, other, is_receive in posted:
+            for request, (other, is_receive) in zip(requests, posted, strict=False):
                 if request and is_receive:
                     request.Cancel()
                 self._outbox.add(other, [request])

@@ -135,6 +135,27 @@ def test_a_sum_cut_short_leaves_nothing_for_the_next(cells):
         assert cells.values("set(spmd.plus(stale * 2))") == [{8}] * 4
 
 
+def test_an_exception_at_any_line_of_a_swap_frees_no_buffer_that_mpi_uses(cells):
+    """As from a signal handler. The arrays are so large that freeing them unmaps them."""
+    cells("""
+        import sys, numpy as np
+        stale = np.ones(5_000_000)
+        def strike_at(left):
+            def trace(frame, event, _):
+                nonlocal left
+                if frame.f_code.co_name == '_swap':
+                    left -= event == 'line'
+                    if not left:
+                        raise ValueError('struck')
+                    return trace
+            sys.settrace(trace)
+    """)
+    for line in range(6, 20):
+        with pytest.raises(ValueError, match="struck"):
+            cells(f"spmd.rank == 1 and strike_at({line}); spmd.plus(stale)")
+        assert cells.values("bool((spmd.plus(stale * 2) == 8).all())") == [True] * 4
+
+
 def test_ranks_stuck_in_raw_mpi_are_named_and_a_restart_recovers(cells):
     with pytest.raises(ValueError, match=r"(?s)Workers 1-3 have not stopped.*%pool restart"):
         cells("""
