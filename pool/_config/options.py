@@ -48,3 +48,6 @@ class Options:
     ca_file: str | None = None
     shared_folder: str | None = None
     session: str | None = None
+    gpu_model: str | None = None
+    gpu_order: str = "own-first"  # or "host"
+    poll: float | None = None  # seconds

@@ -7,11 +7,17 @@ from typing import Any
 
 from pool._config.options import Options, Size
 
+# Release 0.1 fails on a field that it does not know, so these are stored only when they are set.
+_AFTER_FIRST_RELEASE = ("gpu_model", "gpu_order", "poll")
+
 
 def to_plain(options: Options) -> dict[str, Any]:
     plain = {k: list(v) if isinstance(v, tuple) else v for k, v in asdict(options).items()}
     if options.idle_timeout == math.inf:
         plain["idle_timeout"] = "never"  # JSON has no infinity
+    for key in _AFTER_FIRST_RELEASE:
+        if plain[key] == getattr(Options, key):
+            del plain[key]
     return plain
 
 

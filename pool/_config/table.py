@@ -52,6 +52,12 @@ OPTIONS = {
     ),
     "gpus_per_node": Option(values.read_gpu_count, "N", "GPUs shared by each machine's workers"),
     "gpus_per_worker": Option(values.read_gpu_count, "N", "GPUs for each worker alone"),
+    "gpu_model": Option(values.read_gpu_model, "NAME", "the kind of GPU to ask for, like h100"),
+    "gpu_order": Option(
+        values.read_gpu_order,
+        "ORDER",
+        "own-first: a worker's GPU is its device 0 (default); host: numbered as under torchrun",
+    ),
     "require_gpus": Option(values.read_gpu_count, "N", "fail unless each worker can use N GPUs"),
     "time": Option(
         values.read_duration, "TIME", "the job's limit, like 90m or 1:30:00", values.write_duration
@@ -99,6 +105,12 @@ OPTIONS = {
         shlex.join,
         flag="words",
     ),
+    "poll": Option(
+        values.read_duration,
+        "TIME",
+        "the least time between two questions to the scheduler, like 2m",
+        values.write_duration,
+    ),
     "server": Option(values.read_name, "HOST", "hpcpack: the head node"),
     "user": Option(values.read_name, "NAME", "hpcpack: the account that submits"),
     "ca_file": Option(values.read_path, "PATH", "hpcpack: certificates that vouch for the server"),
@@ -117,6 +129,7 @@ _OTHER_NAMES = {
     "cpus": "cores_per_worker",
     "cpus_per_task": "cores_per_worker",
     "gres": "gpus_per_node",
+    "gpu_type": "gpu_model",
     "modules": "setup",
     "mpiexec": "mpi_launcher",
     "launcher": "mpi_launcher",

@@ -20,6 +20,7 @@ MEBIBYTE = 2**20
 YEAR = 365 * 86400
 LEVELS = ("lowest", "below-normal", "normal", "above-normal", "highest")
 SESSIONS = ("console", "keep-console", "attach", "try-attach")
+GPU_ORDERS = ("own-first", "host")
 
 _NUMBER = r"\d{1,15}(?:\.\d{1,9})?"
 _SPAN = rf"{_NUMBER} *[a-z]+"
@@ -68,6 +69,24 @@ def read_integer(value: object, minimum: int = 1, maximum: int = MAX_WORKERS) ->
 
 def read_gpu_count(value: object) -> int:
     return read_integer(value, minimum=0, maximum=1024)
+
+
+def read_gpu_model(value: object) -> str:
+    """A name that can stand in a scheduler's lists, which colons and commas divide."""
+    name = read_name(value)
+    if re.search(r"[:,=]", name):
+        raise ValueError(
+            "must be the model's name alone, like h100. Give the number of GPUs with "
+            "gpus_per_worker or gpus_per_node."
+        )
+    return name
+
+
+def read_gpu_order(value: object) -> str:
+    name = read_name(value).lower().replace("_", "-")
+    if name not in GPU_ORDERS:
+        raise ValueError(f"is not a way to number GPUs. Use {' or '.join(GPU_ORDERS)}.")
+    return name
 
 
 def read_seed(value: object) -> int:

@@ -19,6 +19,7 @@ from pool._schedulers.priority import Scale
 _DEFAULTS = Options()
 # Options that are refused unless a scheduler names them in `own_options`, and whom they are for.
 SPECIAL = {
+    "gpu_model": "schedulers that can choose a GPU by its model",
     "hosts": "the profile `ssh`; a scheduler's nodes are chosen with --scheduler-args",
     "session": "the profile `hpcpack`",
     "server": "the profile `hpcpack`",

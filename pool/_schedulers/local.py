@@ -18,6 +18,7 @@ NEEDS_A_SCHEDULER = (
     "queue",
     "account",
     "scheduler_args",
+    "poll",
 )
 
 

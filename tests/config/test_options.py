@@ -63,6 +63,11 @@ def parse(line):
         ("mpi", "false", False),
         ("seed", 0, 0),
         ("gpus_per_node", 0, 0),
+        ("gpu_model", "a100_1g.5gb", "a100_1g.5gb"),
+        ("gpu_model", 4090, "4090"),
+        ("gpu_order", "Own_First", "own-first"),
+        ("gpu_order", "host", "host"),
+        ("poll", "2m", 120),
     ],
 )
 def test_values(key, value, expected):
@@ -97,6 +102,9 @@ def test_values(key, value, expected):
         ("scheduler", "slrum", "Did you mean 'slurm'"),
         ("scheduler_args", "--comment='a", "never closed"),
         ("mpi", "perhaps", "true or false"),
+        ("gpu_model", "h100:2", "name alone, like h100"),
+        ("gpu_order", "torchrun", "own-first or host"),
+        ("poll", 60, "needs a unit"),
     ],
 )
 def test_bad_values_name_the_option_and_the_fix(key, value, message):
@@ -152,6 +160,9 @@ words = st.text("ab -='\"$%#", min_size=1, max_size=8).filter(lambda w: w.strip(
             "time": st.sampled_from(["90m", "0.25s", "1-00:00:01"]),
             "idle_timeout": st.sampled_from(["never", "2h"]),
             "queue": words,
+            "gpu_model": st.sampled_from(["h100", "Tesla V100"]),
+            "gpu_order": st.sampled_from(["own-first", "host"]),
+            "poll": st.sampled_from(["2m", "0.5s"]),
             "priority": st.integers(-9, 9),
             "setup": st.lists(texts.filter(lambda t: t.strip() != "--"), max_size=2),
             "env": st.dictionaries(st.sampled_from(["A", "b_2"]), texts),
@@ -164,6 +175,21 @@ def test_options_survive_flags_and_json(overrides):
     options = resolve(None, None, overrides)
     assert resolve(None, None, parse(format_flags(overrides))) == options
     assert from_plain(json.loads(json.dumps(to_plain(options), allow_nan=False))) == options
+
+
+def test_options_stored_by_the_first_release_open_and_are_stored_alike():
+    stored = json.loads(
+        """{"profile": "slurm", "scheduler": "slurm", "workers": {"minimum": 2, "maximum": 2},
+        "nodes": null, "cores_per_worker": 1, "memory_per_worker": null, "gpus_per_node": 1,
+        "gpus_per_worker": null, "require_gpus": null, "time": null, "queue": null,
+        "account": null, "priority": null, "setup": [], "env": {}, "python": null, "files": [],
+        "interface": null, "hosts": [], "idle_timeout": null, "mpi": false, "mpi_launcher": [],
+        "seed": null, "scheduler_args": [], "server": null, "user": null, "ca_file": null,
+        "shared_folder": null, "session": null}"""
+    )
+    options = from_plain(stored)
+    assert (options.gpu_model, options.gpu_order, options.poll) == (None, "own-first", None)
+    assert to_plain(options) == stored
 
 
 def test_flags_read_as_people_type_them():
