@@ -43,11 +43,7 @@ class BasePool:
         assert self._options.workers is not None
         self._workers_asked = self._options.workers.minimum
         self._is_remote = get_scheduler(self._options.scheduler).remote
-        self._runner = Runner(link)
         self._reminders = Reminders(link)
-        self._reminders.signs_of_use.append(self._runner.was_used)
-        self._files = FileShipper(link, self._options.files if self._is_remote else ())
-        self._runner.before_block.append(self._files.ship_changes)
         self._namespace = main_namespace()
         self._has_started = False
         self._was_closed_here = False
@@ -61,12 +57,20 @@ class BasePool:
             contextlib.nullcontext
         )
         self.job: Job = Job(link)
+        self._connect_workers()
+        link.start()
+
+    def _connect_workers(self) -> None:
+        link = self._link
+        self._runner = Runner(link)
+        self._reminders.signs_of_use.append(self._runner.was_used)
+        self._files = FileShipper(link, self._options.files if self._is_remote else ())
+        self._runner.before_block.append(self._files.ship_changes)
         if shell := running_shell():
             for event in ("pre_run_cell", "post_run_cell"):
                 shell.events.register(event, self._tidy)
                 self._cleanups.callback(shell.events.unregister, event, self._tidy)
         link.on_tick.append(lambda: link.declare(stuck=self._stuck()))
-        link.start()
 
     # State
 
@@ -118,9 +122,7 @@ class BasePool:
         if not self._has_started:
             try:
                 self._await_start()
-                self._files.ship_changes()
-                self._check_environment()
-                self._check_gpus()
+                self._prepare_workers()
             except BaseException as error:
                 interrupted = isinstance(error, KeyboardInterrupt)
                 is_kept = self._link.record.keep and self._link.state["state"] == "open"
@@ -137,7 +139,7 @@ class BasePool:
         self._raise_if_ended()
         return self
 
-    def _await_start(self) -> None:
+    def _await_open(self) -> None:
         link, line, began = self._link, LiveLine(), time.monotonic()
         try:
             while not link.wait_until(lambda: link.state["state"] == "open", 0.25):
@@ -147,12 +149,20 @@ class BasePool:
                     line.show(_reports.progress(link.state, self.size), clock)
         finally:
             line.erase()
+
+    def _await_start(self) -> None:
+        self._await_open()
         workers, ranks = self._runner.workers, range(self.size)
-        link.wait_until(
+        self._link.wait_until(
             lambda: all(workers.is_free(r) or workers.facts(r)["state"] != "ready" for r in ranks),
             _FIRST_ANSWER_SECONDS,
         )
         self._has_started = True
+
+    def _prepare_workers(self) -> None:
+        self._files.ship_changes()
+        self._check_environment()
+        self._check_gpus()
 
     @property
     def _is_new(self) -> bool:
@@ -230,7 +240,7 @@ class BasePool:
         if names := manifest.restore(
             self._runner, self._link.greeting["manifest"], self._namespace
         ):
-            say(f"Composites are back: {', '.join(names)}.")
+            say(f"Composites are back: {manifest.list_names(names)}.")
 
     # Blocks
 
@@ -308,6 +318,9 @@ class BasePool:
     @property
     def client(self) -> "ipyparallel.Client":
         """An ipyparallel client on the same workers. Engine ids are the workers' ranks."""
+        return self._connect_client()
+
+    def _connect_client(self) -> "ipyparallel.Client":
         self.wait()
         if self._client is None:
             from pool._ipp.client import connect_client

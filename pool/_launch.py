@@ -20,6 +20,7 @@ from pool._link import Link
 from pool._logs import tail
 from pool._processes import APART
 from pool._records import Record, choose_name
+from pool._release import own_release
 from pool._schedulers import get_scheduler, plan
 from pool._wire import Keys, allow_many_files
 
@@ -95,6 +96,7 @@ def draft_record(wish: Wish) -> tuple[Record, list[str], str]:
         keys=list(Keys.generate()),
         listen=listen,
         addresses=addresses,
+        release=list(own_release(with_source=wish.keep)),
     )
     return record, planned.notes, scheduler.script(job_request(record))
 

@@ -12,6 +12,7 @@ from pool._link import Link
 from pool._output import say
 from pool._ranks import plural
 from pool._records import Record, all_records, read_record
+from pool._release import own_release
 from pool._tables import Text
 
 if TYPE_CHECKING:
@@ -80,7 +81,11 @@ def job_script(
 
 
 def attach(name: str) -> "Pool":
-    """Take over a pool that was opened with `keep`. Its Composites come back as variables."""
+    """Take over a pool that was opened with `keep`. Its Composites come back as variables.
+
+    A pool that another release or another Python has opened can be read and closed, but runs
+    no code.
+    """
     with _lock:
         if (pool := _own()) is None:
             return _attach(read_record(name), None).wait()
@@ -126,13 +131,16 @@ def _start(wish: Wish) -> "Pool":
 
 def _adopt(link: Link, wish: Wish) -> "Pool":
     global _latest
-    from pool._pool import Pool  # NumPy loads here, while the head starts
+    # NumPy loads here, while the head starts.
+    from pool._other_release import OtherReleasePool
+    from pool._pool import Pool
 
     if os.environ.get(RUN_VARIABLE):
         from pool._batch.override import announce
 
         announce(link.record)
-    _latest = Pool(link, wish)
+    is_other = link.record.keep and link.record.opened_by != own_release()
+    _latest = (OtherReleasePool if is_other else Pool)(link, wish)
     # Registered anew, so that it runs before the handlers of whatever was imported since.
     atexit.unregister(_leave)
     atexit.register(_leave)

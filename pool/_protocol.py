@@ -4,6 +4,8 @@ These are pickled, and travel on the engine's shell channel. A payload too large
 goes from mailbox to mailbox instead, and is `None` here.
 """
 
+import pickle
+import struct
 from dataclasses import dataclass, field
 from typing import NamedTuple, TypeAlias
 
@@ -20,6 +22,8 @@ Inline: TypeAlias = list[bytearray] | None
 NOTEBOOK = -1
 # The name under which a function and its arguments arrive, and its result is kept.
 RESULT = "<call>"
+# Before a request's pickle: its block's id, or 0. So even one that does not load can be answered.
+REQUEST_HEADER = struct.Struct("<Q")
 
 
 def inline(payload: Payload) -> Inline:
@@ -89,6 +93,11 @@ class Block:
     comm_used_in: int = 0  # the last block that used `spmd.comm`, which is then made anew
 
 
+def encode_request(request: Ping | Forget | Block) -> bytes:
+    block = request.id if isinstance(request, Block) else 0
+    return REQUEST_HEADER.pack(block) + pickle.dumps(request, 5)
+
+
 class Summary(NamedTuple):
     """What a Composite shows of an entry without fetching it."""
 
@@ -136,6 +145,7 @@ class Done:
     deleted: set[str] = field(default_factory=set)
     result: Inline = None
     failure: Failure | None = None
+    was_read: bool = True  # False if the request itself did not load
     interrupted: bool = False
     used_comm: bool = False
     trace: Trace | None = None  # of a user's block

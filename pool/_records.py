@@ -18,8 +18,10 @@ import psutil
 
 from pool._errors import ConfigError, PoolError, StartError
 from pool._processes import is_alive
+from pool._release import Release
 
-FORMAT = 1
+# Format 2 adds `release`. Its number also keeps 0.1 from attaching a pool that it cannot run.
+FORMAT = 2
 _KEEP_CLOSED_SECONDS = 7 * 24 * 3600
 
 
@@ -76,7 +78,12 @@ class Record:
     job_id: str | None = None
     closed: bool = False
     ending: str = ""  # why it closed, if its head lived to say
+    release: list[str] | None = None  # the fields of a `Release`; the source's only if it is kept
     format: int = FORMAT
+
+    @property
+    def opened_by(self) -> Release:
+        return Release(*self.release) if self.release else Release("0.1", "", "")
 
     @property
     def folder(self) -> Path:

@@ -2,7 +2,6 @@
 
 import contextlib
 import socket
-import sys
 import threading
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
@@ -20,10 +19,8 @@ class _Process:
     has_cupy: bool | None = None
 
 
-# A kept pool of 0.1.0, upgraded in place, loads this file beside a `spmd` that holds these itself.
-_older = sys.modules.get("pool._spmd")
-process: _Process = getattr(_older, "_process", None) or _Process()
-_thread = getattr(_older, "_thread", None) or threading.local()
+process = _Process()
+_thread = threading.local()
 
 
 def become_worker(host: str, rng: np.random.Generator) -> None:

@@ -5,8 +5,6 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any, Literal
 
 from pool._errors import PoolClosedError, WorkerLostError
-from pool._launch import Wish
-from pool._link import Link
 from pool._upkeep import UpkeepMethods
 
 if TYPE_CHECKING:
@@ -22,10 +20,11 @@ Shape = int | Sequence[int]
 
 
 class ArrayMethods(UpkeepMethods):
-    def __init__(self, link: Link, wish: Wish) -> None:
-        self._cluster: Cluster | None = None
-        self._made_arrays: Arrays | None = None
-        super().__init__(link, wish)
+    _cluster: "Cluster | None" = None
+    _made_arrays: "Arrays | None" = None
+
+    def _connect_workers(self) -> None:
+        super()._connect_workers()
         runner = self._runner
         runner.as_dask_array = lambda entries, axis: self._arrays().from_composite(entries, axis)
         runner.reduce_dask_array = lambda array, ranks: self._arrays().views.reduce(array, ranks)

@@ -237,8 +237,9 @@ class Runner:
                 self._last_stopped = block
             large.clear()
             shipment.parcels.clear()
-            for rank in list(exchange.done):
-                self.context.confirm(exchange.identities[rank], requests[rank])
+            for rank, done in list(exchange.done.items()):
+                if done.was_read:
+                    self.context.confirm(exchange.identities[rank], requests[rank])
             if exchange.error is not None or not exchange.has_begun:
                 del self._unsettled[block]
             self._settle()

@@ -14,7 +14,7 @@ import zmq
 from pool._comm.mailbox import Mailbox, Payload, Peer
 from pool._comm.shared import memory_domain
 from pool._link import Link
-from pool._protocol import Block, Done, Forget, Ping, Slot, Waiting
+from pool._protocol import Block, Done, Forget, Ping, Slot, Waiting, encode_request
 from pool._wire import LOOPBACK, POOL_FRAME, Socket, connect, new_socket, waiting
 
 
@@ -115,7 +115,7 @@ class Workers:
                 if self._context is None or self._context.value is not request.context:
                     self._context = _Pickled(request.context)
                 request = replace(request, context=self._context)  # type: ignore[arg-type]
-        self._mux.send_multipart([identity.encode(), POOL_FRAME, pickle.dumps(request, 5)])
+        self._mux.send_multipart([identity.encode(), POOL_FRAME, encode_request(request)])
 
     def send_releases(self) -> None:
         slots = defaultdict(list)
@@ -167,7 +167,7 @@ class Workers:
                 continue
             if listener := self.awaited.get(answer.block):
                 listener.answered(self._ranks[identity], answer)
-            if isinstance(answer, Done):
+            if isinstance(answer, Done) and answer.block:
                 if answer.used_comm:
                     self._comm_used_in = max(self._comm_used_in, answer.block)
                 self.busy.discard(identity)

@@ -36,10 +36,6 @@ class Peer(NamedTuple):
     domain: str | None  # see shared.memory_domain
     pipe: str | None = None  # see pool._comm.pipe
 
-    def __reduce__(self) -> tuple[Any, ...]:
-        """A kept pool's workers may be those of 0.1.0, whose Peer has four fields."""
-        return Peer, self[:4] if self.pipe is None else tuple(self)
-
 
 def size_of(payload: Payload) -> int:
     return sum(map(len, payload))

@@ -12,6 +12,7 @@ from pool._job import job_request, ticket_path
 from pool._pinning import pin_release
 from pool._records import read_record, write_private
 from pool._schedulers import get_scheduler
+from pool._version import __version__
 from pool._wire import Keys, allow_many_files, listen, new_socket
 
 
@@ -21,6 +22,11 @@ def main(name: str) -> None:
     owner = psutil.Process(int(sys.stdin.readline()))
     allow_many_files()
     record = read_record(name)
+    if record.opened_by.version != __version__:
+        sys.exit(
+            f"jupyter-pool {__version__} was installed while this notebook or script was running "
+            f"{record.opened_by.version}. Restart its kernel, and open the pool again."
+        )
     if record.keep:
         pin_release()
     socket = new_socket(zmq.ROUTER)

@@ -17,19 +17,20 @@ from typing import TYPE_CHECKING, Any, NoReturn
 import numpy as np
 
 from pool._comm import definitions, pickling
-from pool._comm.mailbox import Mailbox, Peer
+from pool._comm.mailbox import Mailbox, Payload, Peer
 from pool._comm.shared import memory_domain
 from pool._errors import StartError
 from pool._gpu import Assignment, remember_visible
 from pool._ipp import engine as ipp
 from pool._pinning import pin_release
-from pool._protocol import Block, Forget, Ping
+from pool._protocol import REQUEST_HEADER, Block, Done, Forget, Ping, Slot
 from pool._running import become_worker
 from pool._spmd import spmd
 from pool._wire import Keys, allow_many_files
 from pool._worker import here
 from pool._worker.blocks import BlockRunner
 from pool._worker.console import Console, Publisher
+from pool._worker.describing import describe_error
 from pool._worker.interrupts import Interrupts
 from pool._worker.nearby import NearbyTransport
 from pool._worker.orders import Orders
@@ -95,6 +96,11 @@ def _prepare_process(ends: WorkerEnds, settings: Settings) -> None:
     become_worker(settings.host, np.random.default_rng(own))
 
 
+def _export_entry(slot: Slot) -> Payload:
+    """A Composite's entry, for an owner of another release. See `pool._other_release`."""
+    return pickling.pack(definitions.worker_slots[slot], None)
+
+
 class _Worker:
     def __init__(self, ends: WorkerEnds, settings: Settings) -> None:
         self._interrupts = Interrupts(Orders(ends))
@@ -109,6 +115,7 @@ class _Worker:
             settings.rank, info, settings.keys, settings.folder, Publisher(self._console)
         )
         engine.after_client_request = self._console.flush
+        engine.shell.export_pool_entry = _export_entry
         atexit._clear()  # IPython's would be slow, and it has no history to save
         definitions.worker_namespace, definitions.worker_rank = engine.shell.user_ns, settings.rank
         definitions.notebook_address = settings.head_address
@@ -144,16 +151,35 @@ class _Worker:
 
     def serve(self) -> NoReturn:
         while True:
-            match request := pickle.loads(self._engine.next_request()):
-                case Ping():
-                    self._answer(request)
-                case Forget():
-                    self._runner.store.forget(request)
-                case Block():
-                    done = self._runner.run(request)
-                    self._console.end_block(request.id)
-                    self._answer(done)
-            del request
+            self._obey(self._engine.next_request())
+
+    def _obey(self, data: bytes) -> None:
+        block = 0
+        try:
+            (block,) = REQUEST_HEADER.unpack_from(data)
+            request = pickle.loads(memoryview(data)[REQUEST_HEADER.size :])
+            if not isinstance(request, Ping | Forget | Block):
+                raise TypeError(f"{type(request).__name__} is no request")
+        except Exception as error:
+            self._refuse(block, error)
+            return
+        match request:
+            case Ping():
+                self._answer(request)
+            case Forget():
+                self._runner.store.forget(request)
+            case Block():
+                self._finish(self._runner.run(request))
+
+    def _refuse(self, block: int, error: Exception) -> None:
+        failure = describe_error(error, "block", "reading the notebook's request", "")
+        if not block:  # so no cell will show the answer
+            print(f"This worker failed {failure.doing}: {failure.summary}", file=sys.stderr)
+        self._finish(Done(block, failure=failure, was_read=False))
+
+    def _finish(self, done: Done) -> None:
+        self._console.end_block(done.block)
+        self._answer(done)
 
     def _check_orders(self) -> None:
         self._interrupts.read_orders()

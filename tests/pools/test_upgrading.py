@@ -1,6 +1,8 @@
-"""A kept pool, when the installed files change beneath it."""
+"""A kept pool, when it meets another release."""
 
+import json
 import os
+import pickle
 import shutil
 import subprocess
 import sys
@@ -9,6 +11,9 @@ from pathlib import Path
 import pytest
 
 import pool
+from pool._blocks import workers
+from pool._protocol import REQUEST_HEADER, Block, Forget, encode_request
+from tests.support import until
 
 PROGRAM = """
 import os, pathlib, pool
@@ -43,11 +48,14 @@ def test_it_stays_on_the_release_that_opened_it(no_pool, tmp_path):
     assert f"runs jupyter-pool {pool.__version__}, which has no pool._newer" in said
 
 
-# The one release whose kept pools are not pinned: their workers go on to load today's modules.
-UNPINNED_RELEASE = "3fa0cf056ec5fe2f4306423cffad19d5920b4a1b"
+PROJECT = Path(pool.__file__).parents[1]
+RELEASES = {
+    "0.1.0": "3fa0cf056ec5fe2f4306423cffad19d5920b4a1b",
+    "0.1.1": "79b483dda508650831f75c737a600158165e0538",
+}
 
 SHELL = """
-import sys, numpy as np, pool
+import sys, numpy as np, pool, pytest
 from IPython import InteractiveShell
 
 def run(cell):
@@ -57,47 +65,157 @@ run("%load_ext pool")
 """
 
 KEEP = """
-assert pool.__version__ == "0.1.0"
-p = pool.open("local", 2, name="older", keep=True)
-run("%%spmd\\nx = np.full(3, spmd.rank + 1)")
-if "True" in sys.argv:
-    p.map(abs, range(50))
+run("%pool open local 2 --name older --keep")
+run('''%%spmd
+import dataclasses, functools, pandas, threading
+@dataclasses.dataclass
+class Model:
+    weights: list
+    @functools.cached_property
+    def total(self):
+        return scale * sum(self.weights)
+scale, lock = 10, threading.Lock()
+x, large = np.full(3, spmd.rank + 1), np.arange(1e6) * spmd.rank
+model, frame = Model([1, 2]), pandas.DataFrame({"rank": [spmd.rank]})
+print("said before")
+''')
+pool.current().map(abs, range(5))
 """
 
-ATTACH = """
+READ = """
+frame = "in use"
 run("%pool attach older")
 p = pool.current()
-run("%%spmd\\ny = spmd.plus(x)")
-assert y[1].tolist() == [3, 3, 3]
-assert p.map(lambda i: i * i, range(50)) == [i * i for i in range(50)]
-assert p.submit(pow, 2, 5).result() == 32
-run("total, out = 0, {}")
-run("%%parfor\\nfor i in range(50):\\n    total += i\\n    out[i] = -i")
-assert (total, out) == (1225, {i: -i for i in range(50)})
-doubled = p.distribute(np.arange(10)) * 2
-assert doubled.sum().compute() == 90
-run("%%spmd\\nz = spmd.plus(spmd.local_part(doubled).sum())")
-assert z[0] == 90
+assert (p.state, p.size, isinstance(p, pool.Pool)) == ("open", 2, True)
+assert [own.tolist() for own in x] == [[1, 1, 1], [2, 2, 2]] and scale == [10, 10]
+assert np.array_equal(large[1], np.arange(1e6)) and large[1].flags.writeable
+assert model[0] == model[1] and model[1].total == 30
+assert frame == "in use" and frame_1[1]["rank"].tolist() == [1]
+with pytest.raises(pool.TransferError, match="`lock` on worker 0 .*cannot pickle.*detach"):
+    lock[0]
+for attempt in [
+    lambda: run("%%spmd\\nx = 0"),
+    lambda: run("%%parfor\\nfor i in range(2): pass"),
+    lambda: p.spmd(print),
+    lambda: p.submit(print),
+    lambda: p.zeros(2),
+    lambda: p.client,
+    lambda: x.__setitem__(0, 1),
+    x.to_dask, p.doctor, p.restart, p.repair,
+]:
+    with pytest.raises(pool.ConfigError, match="(?s)Nothing was run.*%pool close.*--name older"):
+        attempt()
+assert "said before" in p.logs() and p.stacks() == "[0-1] idle" and "ready" in repr(p)
+run("del large")
+"""
+
+GO_ON = """
+run("%pool attach older")
+run("%%spmd\\ntotal = spmd.plus(x.sum() + large[1])")
+assert total == [10, 10] and lock.exists(0)
+"""
+
+REPLACE = """
+run("%pool open local 2 --name older --keep")
+saved = x.gather()
+run("%pool close")
+with pytest.raises(pool.PoolClosedError):
+    large[0]
+run("%pool open local 2 --name older --keep")
+run("%%spmd\\nx = saved[spmd.rank] * 2")
+assert x[1].tolist() == [4, 4, 4]
 """
 
 
-@pytest.mark.parametrize("has_mapped", [False, True])
-def test_a_pool_of_the_first_release_still_works(no_pool, tmp_path, has_mapped):
-    project = Path(pool.__file__).parents[1]
-    export = ["git", "-C", project, "archive", "-o", tmp_path / "old.tar", UNPINNED_RELEASE]
+def python(installed, *words):
+    env = os.environ | {"PYTHONPATH": str(installed)}
+    command = [sys.executable, "-P", *words]
+    done = subprocess.run(command, env=env, capture_output=True, text=True)
+    assert done.returncode == 0, done.stdout + done.stderr
+    return done.stdout
+
+
+def install(release, folder):
+    """From the repository's history. "next" is today's source with a change."""
+    folder.mkdir(exist_ok=True)
+    for package in ("pool", "magics"):
+        shutil.rmtree(folder / package, ignore_errors=True)
+        if release == "next":
+            shutil.copytree(PROJECT / package, folder / package)
+    if release == "next":
+        (folder / "pool/_newer.py").write_text("'a module of the next build'")
+        return folder
+    export = ["git", "-C", PROJECT, "archive", "-o", folder / "old.tar", RELEASES[release]]
     if subprocess.run([*export, "pool", "magics"]).returncode:
         pytest.skip("needs the repository's history")
-    subprocess.run(["tar", "-xf", "old.tar"], cwd=tmp_path, check=True)
+    subprocess.run(["tar", "-xf", "old.tar"], cwd=folder, check=True)
+    return folder
 
-    def python(*words):
-        env = os.environ | {"PYTHONPATH": str(tmp_path)}
-        return subprocess.run([sys.executable, "-B", "-P", *words], env=env).returncode
 
-    try:
-        assert python("-c", SHELL + KEEP, str(has_mapped)) == 0
-        for package in ("pool", "magics"):
-            shutil.rmtree(tmp_path / package)
-            shutil.copytree(project / package, tmp_path / package)
-        assert python("-c", SHELL + ATTACH) == 0
-    finally:
-        python("-m", "pool", "close", "older")
+@pytest.fixture
+def closing(no_pool):
+    yield
+    python(PROJECT, "-m", "pool", "close", "older")
+    shutil.rmtree(Path(os.environ["POOL_STATE_DIR"], "pools", "older"))  # 0.1 cannot replace it
+
+
+@pytest.mark.parametrize("release", ["0.1.1", "next"])
+def test_a_pool_of_another_release_is_read_and_not_harmed(closing, tmp_path, release):
+    other = install(release, tmp_path)
+    python(other, "-c", SHELL + KEEP)
+    assert "older" in python(PROJECT, "-m", "pool", "list")
+    assert "said before" in python(PROJECT, "-m", "pool", "logs", "older")
+    said = python(PROJECT, "-c", SHELL + READ)
+    assert f"and this is jupyter-pool {pool.__version__}" in said
+    assert "Composites are back, for reading: frame (as frame_1), large, lock, model," in said
+    python(other, "-c", SHELL + GO_ON)
+
+
+def test_the_first_release_gives_up_its_values_after_an_upgrade_in_place(closing, tmp_path):
+    # Its processes are not pinned to their release, so they would go on to load the new files.
+    python(install("0.1.0", tmp_path), "-c", SHELL + KEEP)
+    said = python(install("next", tmp_path), "-c", SHELL + REPLACE)
+    assert "was opened by jupyter-pool 0.1, and" in said
+
+
+def test_an_older_release_refuses_a_pool_of_this_one(no_pool, tmp_path):
+    attach = "import pool, pytest; print(pytest.raises(pool.PoolError, pool.attach, 'newer').value)"
+    with pool.open("local", 1, name="newer", keep=True) as p:
+        assert "opened by a newer jupyter-pool" in python(install("0.1.1", tmp_path), "-c", attach)
+        assert p.spmd(lambda: 1) == [1]
+
+
+def test_a_kernel_that_was_upgraded_beneath_is_told_to_restart(no_pool, monkeypatch):
+    monkeypatch.setattr("pool._release.__version__", "0.1.9")
+    with pytest.raises(pool.StartError, match=r"was running 0\.1\.9\. Restart its kernel"):
+        pool.open("local", 1)
+
+
+def test_another_python_runs_no_code(no_pool):
+    p = pool.open("local", 1, name="other-python", keep=True)
+    p.detach()
+    path = Path(os.environ["POOL_STATE_DIR"], "pools", p.name, "record.json")
+    record = json.loads(path.read_text())
+    record["release"][1] = "3.99"
+    path.write_text(json.dumps(record))
+    with pool.attach(p.name) as p, pytest.raises(pool.ConfigError, match=r"Python 3\.99, and"):
+        p.spmd(print)
+
+
+@pytest.mark.parametrize(
+    ("unreadable", "said"),
+    [(b"cpool._gone\nBlock\n.", "No module named 'pool._gone'"), (pickle.dumps(7), "int is no")],
+)
+def test_a_worker_answers_what_it_cannot_read_and_lives(cells, monkeypatch, unreadable, said):
+    def spoil(request):
+        header = encode_request(request)[: REQUEST_HEADER.size]
+        return header + unreadable if isinstance(request, Block | Forget) else b"short"
+
+    cells("kept, other = [spmd.rank], []")
+    with monkeypatch.context() as patch:
+        patch.setattr(workers, "encode_request", spoil)
+        del cells.namespace["other"]
+        with pytest.raises(pool.TransferError, match=f"reading the notebook's request.*{said}"):
+            cells("kept = 0")
+    until(lambda: "failed reading" in cells.pool.logs(0), "the word on the request to forget")
+    assert cells.values("kept[0]") == [0, 1, 2, 3]
