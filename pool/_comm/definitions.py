@@ -9,6 +9,8 @@ classes are known by a token that is the same in every process.
 
 import dis
 import functools
+import importlib
+import inspect
 import linecache
 import marshal
 import re
@@ -40,7 +42,6 @@ _sent_from_notebook: list[type] = []
 _FUNCTION_ATTRIBUTES = (
     "__defaults__",
     "__kwdefaults__",
-    "__annotations__",
     "__dict__",
     "__doc__",
     "__module__",
@@ -81,8 +82,15 @@ def reduce_code(code: types.CodeType) -> tuple[Any, ...]:
     """With its file name and its cell's text, for tracebacks and for compilers such as Numba."""
     cached: Any = linecache.cache.get(code.co_filename, ())
     is_cell = len(cached) == 4 and cached[1] is None
-    # Later versions of the format depend on reference counts, and would spoil fingerprints.
-    return _load_code, (marshal.dumps(code, 2), "".join(cached[2]) if is_cell else "")
+    return _load_code, (_dump_code(code), "".join(cached[2]) if is_cell else "")
+
+
+def _dump_code(code: types.CodeType) -> bytes:
+    """The same bytes each time, though marshal's later formats depend on reference counts."""
+    if sys.version_info < (3, 14):
+        return marshal.dumps(code, 2)
+    # Only the newest format holds slices. Nothing else refers to the parts of a fresh copy.
+    return marshal.dumps(marshal.loads(marshal.dumps(code)))
 
 
 def _load_code(data: bytes, source: str) -> types.CodeType:
@@ -94,9 +102,30 @@ def _load_code(data: bytes, source: str) -> types.CodeType:
 
 
 def reduce_function(function: types.FunctionType) -> tuple[Any, ...]:
-    attributes = {name: getattr(function, name) for name in _FUNCTION_ATTRIBUTES}
+    attributes = _attributes_of(function)
     arguments = (function.__code__, function.__closure__)
     return _new_function, arguments, attributes, None, None, _set_attributes
+
+
+def _attributes_of(function: types.FunctionType) -> dict[str, Any]:
+    attributes = {name: getattr(function, name) for name in _FUNCTION_ATTRIBUTES}
+    return attributes | {"__annotations__": _annotations_of(function)}
+
+
+def _annotations_of(owner: Any) -> dict[str, Any]:
+    """From Python 3.14 they may name what is not defined, and then travel as text."""
+    try:
+        return inspect.get_annotations(owner)
+    except Exception:
+        lazy = importlib.import_module("annotationlib")
+        return dict(lazy.get_annotations(owner, format=lazy.Format.STRING))
+
+
+def with_plain_annotations(function: types.FunctionType) -> types.FunctionType:
+    """A copy whose annotations can be read."""
+    copy = types.FunctionType(function.__code__, function.__globals__, closure=function.__closure__)
+    _set_attributes(copy, _attributes_of(function))
+    return copy
 
 
 def _new_function(code: types.CodeType, closure: Any) -> types.FunctionType:
@@ -166,6 +195,10 @@ def reduce_class(
     make, arguments, state, _, _, fill = by_value
     # Python adds these to a class as it is used, which would make the class look changed.
     state[0].pop("__slotnames__", None)
+    if sys.version_info >= (3, 14):
+        for name in ("__annotate_func__", "__annotations_cache__"):
+            state[0].pop(name, None)
+        state[0]["__annotations__"] = _annotations_of(cls)
     if state[0].get("__annotations__") == {}:
         del state[0]["__annotations__"]
     setter = functools.partial(_fill_class, fill, overwrite and token.startswith(_PROCESS))

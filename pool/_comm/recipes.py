@@ -21,6 +21,8 @@ def special_recipe(thing: Any, *, from_notebook: bool) -> Any:
         return functools.cached_property, (thing.func,), {"attrname": thing.attrname}
     if kind is types.FunctionType and "registry" in vars(thing) and _is_dispatcher(thing):
         return _dispatcher, (thing.__wrapped__, dict(thing.registry))
+    if kind is getattr(sys.modules.get("annotationlib"), "ForwardRef", None):
+        return kind, (thing.__forward_arg__,)  # without its class's scope, which may not pickle
     if kind is np.memmap:
         return _reduce_memmap(thing) if from_notebook else None
     if kind.__name__ in ("Random", "RandomState"):
