@@ -17,6 +17,7 @@ from pool._crew import Crew
 from pool._doctors import examine
 from pool._errors import ConfigError, PoolWarning, StartError, interruption
 from pool._files import FileShipper
+from pool._frames import release_frames
 from pool._job_view import Job
 from pool._launch import Wish
 from pool._link import Link
@@ -67,9 +68,9 @@ class BasePool:
         self._files = FileShipper(link, self._options.files if self._is_remote else ())
         self._runner.before_block.append(self._files.ship_changes)
         if shell := running_shell():
-            for event in ("pre_run_cell", "post_run_cell"):
-                shell.events.register(event, self._tidy)
-                self._cleanups.callback(shell.events.unregister, event, self._tidy)
+            for event, hook in ("pre_run_cell", self._tidy), ("post_run_cell", self._after_cell):
+                shell.events.register(event, hook)
+                self._cleanups.callback(shell.events.unregister, event, hook)
         link.on_tick.append(lambda: link.declare(stuck=self._stuck()))
 
     # State
@@ -100,8 +101,8 @@ class BasePool:
 
     def _hurt(self) -> list[int]:
         workers = self._link.state["workers"]
-        down = [rank for rank, facts in workers.items() if facts["state"] in ("lost", "stopped")]
-        return sorted([*down, *self._stuck()])
+        down = [rank for rank, facts in workers.items() if _reports.needs_repair(facts)]
+        return sorted({*down, *self._stuck()})
 
     def _table(self) -> Table:
         return _reports.status_table(self._link, self.size, self._is_remote, self._stuck())
@@ -228,6 +229,10 @@ class BasePool:
     def __exit__(self, *_: object) -> None:
         self.close()
 
+    def _after_cell(self, result: Any) -> None:
+        release_frames(getattr(result, "error_in_exec", None))  # IPython keeps the last error
+        self._tidy()
+
     def _tidy(self, _: object = None) -> None:
         self._runner.tidy()
         if self._link.record.keep and self._has_started and not self._link.is_closed:
@@ -283,8 +288,13 @@ class BasePool:
             raise TypeError(f"spmd() runs a function, not {fn!r}. For source text, use run_cell().")
         call = functools.partial(fn, *args, **kwargs)
         chosen = self._choose(workers, ranks)
-        with self._runner.turn(), self._around_block():
-            return self._runner.call(call, chosen)
+        try:
+            with self._runner.turn(), self._around_block():
+                return self._runner.call(call, chosen)
+        except BaseException as error:
+            del fn, args, kwargs, call
+            release_frames(error)
+            raise
 
     def run_cell(
         self,
@@ -303,6 +313,9 @@ class BasePool:
         try:
             with self._runner.turn(), self._around_block():
                 self._runner.run_cell(source, self._namespace, chosen)
+        except BaseException as error:
+            release_frames(error)
+            raise
         finally:
             self._tidy()
 

@@ -1,10 +1,14 @@
 """Stack frames from a worker, shown without the pool's own machinery."""
 
+import contextlib
+import inspect
 import linecache
 import os
 import re
+import traceback
 from collections.abc import Sequence
 from pathlib import Path
+from types import FrameType
 from typing import NamedTuple
 
 CELL_PREFIX = "<spmd cell"
@@ -12,6 +16,9 @@ _PACKAGE = str(Path(__file__).parent)
 _NOTEBOOK_FILE = re.compile(r".*[/\\]ipykernel_\d+[/\\]\d+\.py|<ipython-input-.*")
 _LIBRARY_FILE = re.compile(r"/lib(64)?/python|\\Lib\\|\.pyx$|_zmq\.py$")
 _IPYTHON = os.path.join("IPython", "core", "")
+_OWN_PACKAGES = ("pool", "dask", "distributed")
+# Clearing such a frame would end its generator, which may be in use.
+_RESUMABLE = inspect.CO_GENERATOR | inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR
 _MOST_FRAMES = 16
 
 
@@ -38,6 +45,32 @@ def users_frames(frames: Sequence[Frame]) -> list[Frame]:
             kept.append(frame)
             in_pool = False  # the pool has called back, as into the function given to `reduce`
     return kept
+
+
+def release_frames(error: BaseException | None) -> None:
+    """Clear the variables of the pool's and Dask's frames in an error's tracebacks.
+
+    They refer to the user's arrays, which would stay on the workers for as long as the error is
+    kept. The user's own frames are left for the debugger.
+    """
+    errors: list[BaseException] = []
+    while error is not None and not any(error is other for other in errors):
+        errors.append(error)
+        error = error.__cause__ or error.__context__
+    frames: set[FrameType] = set()
+    for raised in errors:
+        frame: FrameType | None
+        for frame, _ in traceback.walk_tb(raised.__traceback__):
+            # Dask cuts its frames out of tracebacks, but they are still the callers of the rest.
+            while frame is not None and frame not in frames:
+                frames.add(frame)
+                frame = frame.f_back
+    for frame in frames:
+        package = str(frame.f_globals.get("__name__")).partition(".")[0]
+        if package in _OWN_PACKAGES and not frame.f_code.co_flags & _RESUMABLE:
+            with contextlib.suppress(RuntimeError):  # it is still running
+                frame.clear()
+                frame.f_locals  # noqa: B018 (before Python 3.13, this refreshes a copy)
 
 
 def _is_library(frame: Frame) -> bool:

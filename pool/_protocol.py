@@ -149,6 +149,7 @@ class Done:
     interrupted: bool = False
     used_comm: bool = False
     trace: Trace | None = None  # of a user's block
+    gpu: str | None = None  # the UUID of the one that the worker computes on
     notes: list[str] = field(default_factory=list)
 
     @property

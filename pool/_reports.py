@@ -28,6 +28,17 @@ def progress(state: Message, size: int) -> str:
     return f"{job['title']} is running: {ready} of {plural(size, 'worker')} up"
 
 
+def needs_repair(worker: Message) -> bool:
+    """Whether the worker is lost or stopped, or its GPU has failed."""
+    return worker["state"] in ("lost", "stopped") or "gpu_failure" in worker
+
+
+def gpu_failure(worker: Message) -> str:
+    """Empty unless the worker still runs, and its GPU has failed."""
+    has_failed = worker["state"] == "ready" and "gpu_failure" in worker
+    return f"its GPU has failed ({worker['gpu_failure']})" if has_failed else ""
+
+
 def status_table(link: Link, size: int, remote: bool, stuck: list[int]) -> Table:
     state, name = link.state, link.record.name
     if ending := state["ending"]:
@@ -39,6 +50,7 @@ def status_table(link: Link, size: int, remote: bool, stuck: list[int]) -> Table
     def row(rank: int) -> tuple[str, str, str]:
         worker = workers[rank]
         condition = ": ".join(filter(None, [worker["state"], worker["reason"]]))
+        condition = gpu_failure(worker) or condition
         if rank in stuck:
             condition = "still running an earlier block"
         gpus = (
@@ -51,7 +63,7 @@ def status_table(link: Link, size: int, remote: bool, stuck: list[int]) -> Table
     if state["job"]["ends"]:
         title += f", {time_left(state)} left"
     rows = [[format_ranks(ranks), *cells] for cells, ranks in group_ranks(workers, row).items()]
-    hurt = stuck or any(worker["state"] in ("lost", "stopped") for worker in workers.values())
+    hurt = stuck or any(map(needs_repair, workers.values()))
     advice = "%pool repair replaces the workers that are not ready."
     if link.record.options.get("mpi"):
         advice = "%pool restart replaces all workers: MPI cannot take in new ones."

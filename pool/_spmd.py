@@ -13,6 +13,8 @@ from pool._comm import collectives
 from pool._comm.messages import Messages
 from pool._errors import PoolError, PoolWarning
 from pool._gpu import Gpu, visible_gpus
+from pool._gpu.discovery import own_device
+from pool._gpu.moving import device_of
 from pool._running import current_link, current_rng, process
 
 # What people write who know MPI or MATLAB.
@@ -115,8 +117,9 @@ class Spmd:
 
     @property
     def gpu(self) -> Gpu | None:
-        """This worker's default GPU, which is device 0 to every library."""
-        return next(iter(visible_gpus()), None)
+        """This worker's own GPU: device 0, unless the pool has `gpu_order="host"`."""
+        gpus = visible_gpus()
+        return gpus[own_device()] if gpus else None
 
     @property
     def xp(self) -> Any:
@@ -197,7 +200,7 @@ class Spmd:
     def broadcast(self, value: Any = None, root: int = 0) -> Any:
         """The root's value, on every rank."""
         link = current_link()
-        with link.meter.communicating:
+        with link.meter.communicating, device_of(value):
             return collectives.broadcast(link, value, _rank(link, root, "root"))
 
     def reduce(self, fn: Callable[[Any, Any], Any], value: Any, root: int | None = None) -> Any:
@@ -205,19 +208,19 @@ class Spmd:
         if not callable(fn):
             raise TypeError("spmd.reduce takes the function first, as in spmd.reduce(max, value)")
         link = current_link()
-        with link.meter.communicating:
+        with link.meter.communicating, device_of(value):
             return collectives.reduce(link, fn, value, _optional_rank(link, root, "root"))
 
     def plus(self, value: Any, root: int | None = None) -> Any:
         """The sum of the ranks' values. With `root`, the other ranks get `None`."""
         link = current_link()
-        with link.meter.communicating:
+        with link.meter.communicating, device_of(value):
             return collectives.plus(link, value, _optional_rank(link, root, "root"))
 
     def cat(self, value: Any, axis: int = 0, root: int | None = None) -> Any:
         """The ranks' arrays, lists or data frames, joined in rank order."""
         link = current_link()
-        with link.meter.communicating:
+        with link.meter.communicating, device_of(value):
             return collectives.cat(link, value, axis, _optional_rank(link, root, "root"))
 
     def scatter(self, values: Iterable[Any] | None = None, root: int = 0) -> Any:
@@ -231,7 +234,7 @@ class Spmd:
     def gather(self, value: Any, root: int | None = None) -> Any:
         """A list of the ranks' values."""
         link = current_link()
-        with link.meter.communicating:
+        with link.meter.communicating, device_of(value):
             return collectives.gather(link, value, _optional_rank(link, root, "root"))
 
     def all_to_all(self, values: Iterable[Any]) -> list[Any]:

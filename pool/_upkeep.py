@@ -21,6 +21,7 @@ if TYPE_CHECKING:
     from pool._timeline import Timeline
 
 _REPLACEMENT_SECONDS = 300
+_NEWS_SECONDS = 0.5
 
 
 class UpkeepMethods(BasePool):
@@ -77,9 +78,15 @@ class UpkeepMethods(BasePool):
         return _timeline.of_last_block(self._runner)
 
     def repair(self) -> list[int]:
-        """Replace lost and stuck workers, and return their ranks. The rest keep their variables."""
+        """Replace workers that are lost or stuck, or whose GPU has failed, and return their ranks.
+
+        The rest keep their variables.
+        """
         self.wait()
         self._link.wait_until(lambda: not self._stuck(), STRAGGLER_SECONDS)
+        if any(facts.get("gpus") for facts in self._link.state["workers"].values()):
+            # A task's error can come ahead of the news that its GPU has failed.
+            self._link.wait_until(self._hurt, _NEWS_SECONDS)
         if self._options.mpi and (hurt := self._hurt()):
             raise ConfigError(f"{sentence(name_ranks(hurt))} cannot be repaired. {RESTART_MPI}")
         return self._replace(self._hurt())

@@ -14,7 +14,7 @@ export interface Gpu {
 
 export interface Worker {
   rank: number;
-  state: 'starting' | 'ready' | 'stuck' | 'stopped' | 'lost';
+  state: 'starting' | 'ready' | 'stuck' | 'failed' | 'stopped' | 'lost';
   reason: string;
   cpu: number | null;
   memory: number | null;

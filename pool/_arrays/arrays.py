@@ -7,7 +7,7 @@ from typing import Any
 import dask.array as da
 import numpy as np
 
-from pool._arrays import gpu, holding, making
+from pool._arrays import holding, making
 from pool._arrays.cluster import Cluster
 from pool._arrays.devices import Devices
 from pool._arrays.entries import describe, layout_of_entries
@@ -18,6 +18,7 @@ from pool._arrays.views import Views
 from pool._blocks.composite import Composite
 from pool._blocks.runner import Runner
 from pool._errors import ConfigError
+from pool._gpu.moving import fits, to_host
 
 
 class Arrays:
@@ -34,6 +35,7 @@ class Arrays:
     def _plan(self, shape: Any, dtype: Any, axis: int, device: str, sizes: Any = None) -> Layout:
         shape, dtype = check_shape(shape), np.dtype(dtype)
         axis = check_axis(axis, len(shape))
+        self.views.await_freeing()
         on_gpu, ranks = self._devices.choose(device, dtype, self._ranks)
         return Layout(shape, dtype, axis, split(shape[axis], ranks, sizes), on_gpu)
 
@@ -56,7 +58,7 @@ class Arrays:
             own = self.views.layout(array)
             axis = own.axis if own else next((a for a, n in enumerate(array.numblocks) if n > 1), 0)
         return self.distribute(
-            array, axis, "gpu" if self._placer.is_on_gpu(array) else "cpu", sizes
+            array, axis, "gpu" if self._cluster.is_on_gpu(array) else "cpu", sizes
         )
 
     def make(self, maker: making.Maker, shape: Any, dtype: Any, axis: int, device: str) -> da.Array:
@@ -83,7 +85,7 @@ class Arrays:
         wish = None if on_gpu and device == "auto" else on_gpu
         entries = spmd(making.from_rank, function, wish, ranks=ranks)
         array = self.from_composite(entries, axis, shared=False)
-        if on_gpu and not gpu.fits(array.dtype):
+        if on_gpu and not fits(array.dtype):
             self._devices.note_type(array.dtype)
         return array
 
@@ -109,7 +111,7 @@ class Arrays:
             client = self._cluster.client
             chunks = client.gather(blocks(client.persist(array)))
         if not array.ndim:
-            return chunks[0]
+            return chunks[0][()] if self._cluster.is_on_gpu(array) else chunks[0]
         return making.joined(places(array), chunks, np, array.shape, array.dtype)
 
 
@@ -121,7 +123,7 @@ def _plain(value: Any) -> Any:
             "A masked array would lose its mask. Distribute array.filled(np.nan), or its .data "
             "and .mask apart."
         )
-    array = np.asarray(gpu.to_host(value))
+    array = np.asarray(to_host(value))
     if not array.ndim and array.dtype.hasobject:
         raise TypeError(
             f"distribute() takes an array, not this {type(value).__name__}. Convert it to a "

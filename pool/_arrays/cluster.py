@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import functools
 import html
 import logging
 import pickle
@@ -12,15 +13,17 @@ from concurrent.futures import Future
 from functools import partial
 from typing import Any, NoReturn
 
+import distributed
 from dask.typing import Key
 from distributed.scheduler import KilledWorker, NoValidWorkerError, NoWorkerError
 
-from pool._arrays import background, internals, losses, worker
+from pool._arrays import background, fallback, gpu, internals, losses, worker
 from pool._arrays.scheduler import Scheduler
 from pool._arrays.security import new_security
 from pool._blocks.failures import ended_error
 from pool._blocks.runner import Runner
 from pool._errors import PoolClosedError, PoolError
+from pool._gpu.moving import is_gpu_array
 from pool._link import Link
 from pool._ranks import plural
 
@@ -107,6 +110,10 @@ class Cluster:
             self._followed, self._followed_at = context, now
             order = {"op": worker.FOLLOW, "context": pickle.dumps(context)}
             self.scheduler.loop.add_callback(self.scheduler.tell_workers, order)
+
+    def is_on_gpu(self, collection: Any) -> bool:
+        on_gpu = self.scheduler.on_gpu
+        return bool(on_gpu) and any(f.key in on_gpu for f in distributed.futures_of(collection))
 
     def was_used(self) -> bool:
         """Since the last call."""
@@ -197,6 +204,12 @@ class Client(internals.Client):
             rank: Any = error.last_worker.name
             return losses.killer(error.task, rank, self._pool_cluster.scheduler.link)
         return cause() if error is None and (cause := losses.causes.get(key)) else None
+
+    @functools.wraps(distributed.Client.scatter)
+    def scatter(self, data: Any, *args: Any, **kwargs: Any) -> Any:
+        if "cupy" in sys.modules:  # Dask's own way with its arrays needs Numba or RMM
+            data = fallback.convert(data, lambda v: gpu.Portable(v) if is_gpu_array(v) else v)
+        return super().scatter(data, *args, **kwargs)
 
     def sync(self, *args: Any, **kwargs: Any) -> Any:
         self._pool_cluster.raise_if_unusable()

@@ -1,15 +1,18 @@
 """Choosing between the CPU and the workers' GPUs, and saying so."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import dask
 import numpy as np
 
-from pool._arrays import gpu
+from pool._arrays import fallback, gpu, internals
 from pool._arrays.cluster import Cluster
+from pool._arrays.pieces import is_dask_array
 from pool._blocks.runner import Runner
 from pool._errors import ConfigError, PoolError
+from pool._gpu.moving import fits
 from pool._output import say
 from pool._ranks import group_ranks, name_ranks
 
@@ -41,7 +44,7 @@ class Devices:
                 )
             self._say_once(f"Arrays are on the CPU: {why}.{self._pointer(ranks)}")
             return False, ranks
-        if dtype is not None and not gpu.fits(dtype):
+        if dtype is not None and not fits(dtype):
             if device == "gpu":
                 raise ConfigError(
                     f'A GPU cannot hold {dtype} values. Convert them, or pass device="cpu".'
@@ -50,10 +53,21 @@ class Devices:
             return False, ranks
         if why:
             self._say_once(f"GPU arrays and their work are on {name_ranks(able)} only: {why}.")
+        self._mention_idle_gpus(able)
         return True, able
 
     def note_type(self, dtype: np.dtype[Any]) -> None:
         self._say_once(f"Arrays of {dtype} are on the CPU: a GPU cannot hold that type.")
+
+    def _mention_idle_gpus(self, ranks: list[int]) -> None:
+        """A piece is one array, so it is on one GPU."""
+        shares = [self._runner.workers.facts(rank).get("gpus", []) for rank in ranks]
+        used = {share[0]["uuid"] for share in shares if share}
+        if len(used) < (total := len({gpu["uuid"] for share in shares for gpu in share})):
+            self._say_once(
+                f"Arrays use {len(used)} of the pool's {total} GPUs, since a worker's piece is on "
+                "its own GPU alone. To use them all, open a pool with a worker for each GPU."
+            )
 
     def _survey(self, ranks: list[int]) -> dict[int, str]:
         """What keeps each worker from computing on a GPU. Empty where nothing does."""
@@ -66,9 +80,26 @@ class Devices:
             if not self._able:
                 # Dask's other way moves chunks through host memory and disk, on any worker.
                 self._cluster.undo.enter_context(dask.config.set({"array.rechunk.method": "tasks"}))
+                self._cluster.undo.enter_context(internals.inferring_dtypes(self._infer_dtype))
             self._able |= set(map(workers.identity, able))
             self._cluster.scheduler.gpu_ranks |= able
         return obstacles
+
+    def _infer_dtype(self, function: Any, args: Any, *rest: Any, **options: Any) -> Any:
+        """Dask tries a function on NumPy samples, which one that is written for CuPy refuses."""
+        try:
+            return internals.infer_dtype(function, args, *rest, **options)
+        except ValueError as error:
+            if not any(is_dask_array(arg) and self._cluster.is_on_gpu(arg) for arg in args):
+                raise
+            refusal = error
+        samples = [np.zeros((1,) * a.ndim, a.dtype) if is_dask_array(a) else a for a in args]
+        call = partial(fallback.infer_dtype, function, samples, *rest, **options)
+        ranks = sorted(self._cluster.scheduler.gpu_ranks)
+        try:
+            return self._cluster.client.submit(call, workers=ranks, pure=False).result()
+        except ValueError:
+            raise refusal from None
 
     def _pointer(self, ranks: list[int]) -> str:
         hosts_have_some = any(self._runner.workers.facts(rank).get("physical") for rank in ranks)

@@ -1,34 +1,28 @@
 """CuPy chunks on a worker.
 
 The notebook may have no CuPy, so to it every array is NumPy's: results, types and errors are
-translated on their way out, and NumPy operands are moved to the GPU when they meet a chunk.
+translated on their way out.
 """
 
 import contextlib
-import functools
-import importlib
 import io
 import pickle
 import sys
-from collections.abc import Callable, Iterator
+import traceback
+from collections.abc import Iterator
 from typing import Any
 
 import cloudpickle
-import numpy as np
-from dask.utils import format_bytes
 from distributed.protocol.serialize import register_serialization_family
 
-from pool._arrays import internals
-from pool._comm import definitions
-from pool._comm.pickling import is_gpu_array
+from pool._arrays import fallback, internals
+from pool._comm import definitions, pickling
 from pool._gpu import visible_gpus
+from pool._gpu.moving import cupy, is_gpu_array, to_host
 from pool._running import process
+from pool._worker import gpu as own_gpu
 
 _FAMILY = "pool-gpu"
-
-
-def cupy() -> Any:
-    return importlib.import_module("cupy")
 
 
 def obstacle() -> str:
@@ -36,101 +30,86 @@ def obstacle() -> str:
     if not visible_gpus():
         return "no GPU"
     try:
-        float((cupy().ones(1) + 1).sum())
+        with own_gpu.on_own_device():
+            float((cupy().ones(1) + 1).sum())
     except MemoryError:
         pass  # it works, and running out has an error of its own
     except Exception as error:
         if isinstance(error, ModuleNotFoundError) and error.name == "cupy":
             return "a GPU but no CuPy (install jupyter-pool[cuda12] or jupyter-pool[cuda13])"
+        if own_gpu.check():
+            return "a GPU that has failed (%pool repair replaces the worker)"
         detail = " ".join(str(error).split())[:300]
         return f"a GPU on which CuPy fails ({type(error).__name__}: {detail})"
     return ""
-
-
-def fits(dtype: np.dtype[Any]) -> bool:
-    """Whether CuPy has that type."""
-    return dtype.char in "?bBhHiIlLqQefdFD" and dtype.isnative
 
 
 def is_cupys(kind: object) -> bool:
     return str(getattr(kind, "__module__", "")).startswith("cupy")
 
 
-def to_host(value: Any) -> Any:
-    return value.get(order="A") if is_gpu_array(value) else value
-
-
 @contextlib.contextmanager
-def plain_errors(doing: str) -> Iterator[None]:
-    """CuPy's own errors could not be loaded in the notebook."""
-    try:
-        yield
-    except Exception as error:
-        if not is_cupys(type(error)):
-            raise
-        plain = _translate(error, doing)
+def computing(doing: str) -> Iterator[None]:
+    """Work that starts on the worker's own device, and has ended on the GPU when this ends.
+
+    CuPy's errors become plain ones, since the notebook could not load them.
+    """
+    with own_gpu.on_own_device():
         try:
-            raise plain.with_traceback(error.__traceback__) from None
-        finally:
-            plain.__context__ = None  # Dask would send it along
+            yield
+            own_gpu.finish()
+        except Exception as error:
+            advice = own_gpu.check()
+            if not is_cupys(type(error)):
+                if advice:
+                    error.add_note(advice)
+                raise
+            plain = _translate(error, doing, advice)
+            try:
+                raise plain.with_traceback(error.__traceback__) from None
+            finally:
+                plain.__context__ = None  # Dask would send it along
 
 
-def _translate(error: Exception, doing: str) -> Exception:
+def _translate(error: Exception, doing: str, advice: str) -> Exception:
     where = f"Worker {definitions.worker_rank} on {process.host}"
     if not isinstance(error, MemoryError):
-        return RuntimeError(f"{where} raised {type(error).__name__} {doing}: {error}")
-    device = next(iter(visible_gpus()), None)
-    name = f"{device.name}, {device.pci}, {format_bytes(device.memory)}" if device else "unknown"
+        text = f"{where} raised {type(error).__name__} {doing}: {error}\n{advice}"
+        return RuntimeError(text.rstrip())
     return MemoryError(
-        f"{where} ran out of memory on its GPU ({name}) {doing}. CuPy says: {error}\n"
+        f"{where} ran out of memory on its GPU ({own_gpu.describe_full_device(error)}) {doing}. "
+        f"CuPy says: {error}\n"
         "Delete arrays that you no longer need, use a smaller dtype, more GPUs or fewer "
         'workers on each, or pass device="cpu".'
     )
 
 
 def run_task(task: Any, inputs: Any) -> Any:
-    with plain_errors(f"in the task {task.key!r}"):
-        return (internals.wrap_calls(task, _bridge) if "cupy" in sys.modules else task)(inputs)
-
-
-def _bridge(function: Callable[..., Any]) -> Callable[..., Any]:
-    from dask.array.core import finalize  # slow to load, and only GPU workers come here
-
-    if function is finalize:  # the whole of an array need not fit on one GPU
-        return lambda chunks: finalize(_convert(chunks, to_host))
-    return functools.partial(_call, function)
-
-
-def _call(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
     try:
-        return function(*args, **kwargs)
-    except (TypeError, ValueError):
-        kinds: set[str] = set()
-        _convert(args, lambda value: kinds.add(_whereabouts(value)))
-        if not kinds >= {"gpu", "cpu"}:
-            raise
-    # Only after a refusal: a function may well want one array here and another there.
-    moved = _convert(args, lambda v: cupy().asarray(v) if _whereabouts(v) == "cpu" else v)
-    return function(*moved, **kwargs)
-
-
-def _whereabouts(value: object) -> str:
-    if is_gpu_array(value):
-        return "gpu"
-    return "cpu" if type(value) is np.ndarray and fits(value.dtype) else ""
-
-
-def _convert(value: Any, convert: Callable[[Any], Any]) -> Any:
-    if type(value) in (list, tuple):
-        return type(value)(_convert(item, convert) for item in value)
-    if type(value) is dict:
-        return {key: _convert(item, convert) for key, item in value.items()}
-    return convert(value)
+        with computing(f"in the task {task.key!r}"):
+            adapted = internals.wrap_calls(task, fallback.adapt) if "cupy" in sys.modules else task
+            return adapted(inputs)
+    except Exception as error:
+        traceback.clear_frames(error.__traceback__)  # Dask keeps the error, and so its chunks
+        raise
 
 
 def serializers() -> list[str] | None:
     """How this worker's data must be packed, if not in Dask's own way."""
     return [_FAMILY, "error"] if "cupy" in sys.modules else None
+
+
+class Portable:
+    """Is unpickled as `value`, also by a process that has no CuPy."""
+
+    def __init__(self, value: object) -> None:
+        self._frames = list(map(bytes, _dumps(value)[1]))
+
+    def __sizeof__(self) -> int:
+        return sum(map(len, self._frames))
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _loads, (None, self._frames)
 
 
 class _Pickler(cloudpickle.Pickler):
@@ -142,15 +121,16 @@ class _Pickler(cloudpickle.Pickler):
 
 def _arrive(array: Any) -> Any:
     # Dask would fetch it again for ever if this failed. A task that needs it on the GPU says why.
-    if "cupy" in sys.modules and definitions.worker_namespace and visible_gpus():
-        with contextlib.suppress(Exception):
-            return cupy().asarray(array)
+    if pickling.to_gpu is not None:
+        with contextlib.suppress(Exception), own_gpu.on_own_device():
+            return pickling.to_gpu(array)
     return array
 
 
 def _dumps(value: object) -> tuple[dict[str, Any], list[Any]]:
     stream, buffers = io.BytesIO(), list[pickle.PickleBuffer]()
-    _Pickler(stream, 5, buffer_callback=buffers.append).dump(value)
+    with own_gpu.on_own_device():  # or a new thread would make a context on device 0
+        _Pickler(stream, 5, buffer_callback=buffers.append).dump(value)
     return {"serializer": _FAMILY}, [stream.getvalue(), *(buffer.raw() for buffer in buffers)]
 
 

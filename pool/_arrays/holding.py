@@ -4,7 +4,10 @@ A block gets the very memory that Dask holds. Neither NumPy nor CuPy reports a w
 no read-only arrays, so a piece is checksummed when it is lent and after each block.
 """
 
+import functools
 import pickle
+import sys
+import time
 import weakref
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -17,10 +20,13 @@ from dask.typing import Key
 from pool._arrays import gpu, worker
 from pool._arrays.layout import Layout, PieceKey
 from pool._comm import definitions
-from pool._comm.pickling import is_gpu_array
 from pool._errors import PoolError
+from pool._gpu import context
+from pool._gpu.moving import cupy, device_of, is_gpu_array
+from pool._worker import gpu as own_gpu
 
-_WORDS_AT_ONCE = 2**22
+_GPU_THREADS = 2**16
+_FREEING_SECONDS = 1
 
 
 @dataclass
@@ -47,7 +53,7 @@ _loans: dict[PieceKey, _Loan] = {}
 def lend(layout: Layout) -> Any:
     rank = definitions.worker_rank
     if (key := layout.keys.get(rank)) is None:
-        xp = gpu.cupy() if layout.on_gpu and not gpu.obstacle() else np
+        xp = cupy() if layout.on_gpu and not gpu.obstacle() else np
         return xp.empty(layout.piece_shape(rank), layout.dtype)
     if (piece := worker.held().get(key)) is None:
         raise PoolError(
@@ -98,6 +104,17 @@ def rename(old: Layout, new: Layout) -> None:
             _loans[new_key] = _Loan(_checksum(piece), _loans[key].is_out)
 
 
+def await_freeing(keys: list[PieceKey]) -> None:
+    """Wait until Dask has dropped these pieces, and give their memory back to the GPU."""
+    deadline = time.monotonic() + _FREEING_SECONDS
+    while any(key in worker.held() for key in keys) and time.monotonic() < deadline:
+        time.sleep(0.002)
+    if "cupy" in sys.modules and not own_gpu.check():
+        for device in context.active_devices():  # CuPy would keep it from the GPU's other workers
+            with cupy().cuda.Device(device):
+                cupy().get_default_memory_pool().free_all_blocks()
+
+
 def fetch(layout: Layout) -> Any:
     return worker.held()[layout.keys[definitions.worker_rank]]
 
@@ -109,28 +126,39 @@ def _own(layouts: list[Layout]) -> list[tuple[PieceKey, Any]]:
 
 def _overlap(piece: Any, other: object) -> bool:
     if is_gpu_array(piece):
-        return is_gpu_array(other) and bool(gpu.cupy().may_share_memory(piece, other))
+        return is_gpu_array(other) and bool(cupy().may_share_memory(piece, other))
     return isinstance(other, np.ndarray) and np.may_share_memory(piece, other)
 
 
 def _checksum(piece: Any) -> object:
     if is_gpu_array(piece):
-        with gpu.plain_errors("checking a local part for changes"):
+        with gpu.computing("checking a local part for changes"), device_of(piece):
             return _gpu_checksum(piece)
     data = pickle.dumps(piece) if piece.dtype.hasobject else piece.ravel("K").view(np.uint8)
     return xxhash.xxh3_128_digest(data)
 
 
 def _gpu_checksum(piece: Any) -> list[int]:
+    """It reads the piece where it lies, since there may be no room for a copy."""
+    piece = piece.T if piece.flags.f_contiguous else piece
+    sums = cupy().empty(min(piece.size, _GPU_THREADS), np.uint64)
+    parts = (piece.real, piece.imag) if piece.itemsize > 8 else (piece,)
+    return [
+        int(_checksum_kernel()(part.view(f"u{part.itemsize}"), part.size, sums).sum())
+        for part in parts
+    ]
+
+
+@functools.cache
+def _checksum_kernel() -> Any:
     """Each word is mixed with its place (splitmix64), so that swaps and sign changes show."""
-    cupy, word = gpu.cupy(), np.uint64
-    words = cupy.ascontiguousarray(piece.ravel("A")).view(f"u{min(piece.dtype.itemsize, 8)}")
-    sums = []
-    for start in range(0, words.size, _WORDS_AT_ONCE):
-        mixed = words[start : start + _WORDS_AT_ONCE].astype(word)
-        mixed += cupy.arange(mixed.size, dtype=word) * word(0x9E3779B97F4A7C15)
-        for shift, factor in (30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB), (31, 1):
-            mixed ^= mixed >> word(shift)
-            mixed *= word(factor)
-        sums.append(mixed.sum())
-    return [int(total) for total in sums]
+    body = """
+        total = 0;
+        for (long long place = i; place < count; place += _ind.size()) {
+            unsigned long long mixed = words[place] + place * 0x9E3779B97F4A7C15ull;
+            mixed = (mixed ^ mixed >> 30) * 0xBF58476D1CE4E5B9ull;
+            mixed = (mixed ^ mixed >> 27) * 0x94D049BB133111EBull;
+            total += mixed ^ mixed >> 31;
+        }
+    """
+    return cupy().ElementwiseKernel("raw T words, int64 count", "uint64 total", body, "checksum")

@@ -1,14 +1,18 @@
 """Every use of Dask's private interface. tests/arrays/test_internals.py fails when one changes."""
 
+import contextlib
 import functools
+import importlib
+import types
 from collections import Counter
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Callable, Collection, Iterable, Iterator
 from typing import Any
 
 import cloudpickle
 import distributed
 import distributed.gc
 import distributed.worker
+import numpy as np
 from dask._task_spec import GraphNode, Task, _execute_subgraph
 from dask.typing import Key
 from distributed.core import clean_exception
@@ -155,6 +159,41 @@ def wrap_calls(node: Any, wrap: Callable[[Any], Any]) -> Any:
         return Task(node.key, _execute_subgraph, inner, *(wrap_calls(arg, wrap) for arg in rest))
     args = [wrap_calls(arg, wrap) if isinstance(arg, GraphNode) else arg for arg in node.args]
     return Task(node.key, wrap(node.func), *args, **node.kwargs)
+
+
+@functools.cache
+def _array_core() -> Any:
+    """A copy, from before any patch. It is slow to load, and only GPU workers need it."""
+    return types.SimpleNamespace(**vars(importlib.import_module("dask.array.core")))
+
+
+def is_store(function: Callable[..., Any]) -> bool:
+    """Whether Dask writes a chunk to a file or another target with it."""
+    return function is _array_core().load_store_chunk or function is np.save
+
+
+def is_final_join(function: Callable[..., Any]) -> bool:
+    """Whether `compute` joins an array's chunks with it."""
+    return function is _array_core().finalize
+
+
+def infer_dtype(*args: Any, **kwargs: Any) -> Any:
+    """Dask's own way to learn what a function returns, by calling it on samples."""
+    return _array_core().apply_infer_dtype(*args, **kwargs)
+
+
+@contextlib.contextmanager
+def inferring_dtypes(infer: Callable[..., Any]) -> Iterator[None]:
+    """Dask calls `infer` in place of `infer_dtype` while this lasts."""
+    usual = _array_core().apply_infer_dtype
+    modules = [importlib.import_module(f"dask.array.{name}") for name in ("core", "gufunc")]
+    for module in modules:
+        vars(module)["apply_infer_dtype"] = infer
+    try:
+        yield
+    finally:
+        for module in modules:
+            vars(module)["apply_infer_dtype"] = usual
 
 
 _fill_class = cloudpickle.cloudpickle._class_setstate

@@ -11,7 +11,7 @@ from pool._arrays import gpu, worker
 from pool._arrays.entries import describe
 from pool._arrays.layout import Layout, PieceKey
 from pool._comm import definitions
-from pool._comm.pickling import is_gpu_array
+from pool._gpu.moving import cupy, fits, is_gpu_array, to_device, to_host
 from pool._spmd import spmd
 
 # Given the array module, the shape and the dtype.
@@ -22,8 +22,8 @@ def make(layout: Layout, maker: Maker) -> None:
     rank = definitions.worker_rank
     shape = layout.piece_shape(rank)
     size = format_bytes(int(np.prod(shape, dtype=float)) * layout.dtype.itemsize)
-    with gpu.plain_errors(f"making its {size} piece of a {layout.shape} {layout.dtype} array"):
-        piece = maker(gpu.cupy() if layout.on_gpu else np, shape, layout.dtype)
+    with gpu.computing(f"making its {size} piece of a {layout.shape} {layout.dtype} array"):
+        piece = maker(cupy() if layout.on_gpu else np, shape, layout.dtype)
     worker.hold(layout.keys[rank], piece)
 
 
@@ -42,7 +42,7 @@ def random(seed: Any, xp: Any, shape: tuple[int, ...], dtype: Any) -> Any:
 
 
 def given(values: Any, xp: Any, *_: object) -> Any:
-    return xp.asarray(values)
+    return np.asarray(values) if xp is np else to_device(values)
 
 
 def joined(places: list[tuple[slice, ...]], blocks: Any, xp: Any, shape: Any, dtype: Any) -> Any:
@@ -50,7 +50,7 @@ def joined(places: list[tuple[slice, ...]], blocks: Any, xp: Any, shape: Any, dt
     whole = xp.empty(shape, dtype)
     for place, block in zip(places, blocks, strict=True):
         check_block(block, whole[place].shape, dtype)
-        whole[place] = xp.asarray(gpu.to_host(block) if xp is np else block)
+        whole[place] = to_host(block) if xp is np else to_device(block)
     return whole
 
 
@@ -87,14 +87,15 @@ def assemble(layout: Layout, places: list[tuple[slice, ...]], *blocks: Any) -> N
 
 def from_rank(function: Callable[[int], Any], on_gpu: bool | None) -> Any:
     """With None, on the GPU if its type allows. A copy, since it may be part of a variable."""
-    with gpu.plain_errors("building its piece"):
+    with gpu.computing("building its piece"):
         piece = function(spmd.rank)
         piece = np.asarray(piece) if isinstance(piece, list | tuple | range) else piece
         if describe(piece).shape is None:
             return piece
-        if on_gpu or (on_gpu is None and gpu.fits(piece.dtype)):
-            return gpu.cupy().array(piece)
-        return gpu.to_host(piece) if is_gpu_array(piece) else _with_own_objects(np.array(piece))
+        if on_gpu or (on_gpu is None and fits(piece.dtype)):
+            moved = to_device(piece)
+            return moved.copy("K") if moved is piece else moved
+        return to_host(piece) if is_gpu_array(piece) else _with_own_objects(np.array(piece))
 
 
 def share(keys: dict[int, PieceKey], entry: Any) -> None:

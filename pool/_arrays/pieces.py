@@ -8,7 +8,7 @@ import numpy as np
 
 from pool._arrays.layout import Layout, check_axis
 from pool._comm import definitions
-from pool._comm.pickling import is_gpu_array
+from pool._gpu.moving import is_gpu_array
 from pool._running import current_link
 
 _ADVICE = (

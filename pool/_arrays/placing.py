@@ -88,10 +88,6 @@ class Placer:
         meta = np.empty((0,) * len(layout.shape), layout.dtype)
         return da.Array(graph, layout.name, layout.chunks, meta=meta)
 
-    def is_on_gpu(self, array: da.Array) -> bool:
-        on_gpu = self._cluster.scheduler.on_gpu
-        return bool(on_gpu) and any(f.key in on_gpu for f in distributed.futures_of(array))
-
     def with_known_shape(self, array: da.Array) -> da.Array:
         """After `x[x > 0]`, only computing tells the lengths."""
         if cause := losses.first_cause(f.key for f in distributed.futures_of(array)):

@@ -17,9 +17,10 @@ from distributed.core import Status
 from distributed.diagnostics.plugin import SchedulerPlugin
 from distributed.security import Security
 
-from pool._arrays import internals, losses
+from pool._arrays import fallback, internals, losses
 from pool._arrays.dashboard import Dashboard
 from pool._link import Link
+from pool._output import say
 
 _SETTINGS = {
     # A cell that holds the GIL silences its worker. The pool knows better when one has died.
@@ -90,6 +91,9 @@ class Scheduler(internals.Scheduler):
         holders = self.tasks[key].who_has if key in self.homes else None
         return any(worker.name == self.homes[key] for worker in holders or ())
 
+    def is_wanted(self, key: Key) -> bool:
+        return key in self.tasks and bool(self.tasks[key].who_wants)
+
     def retire(self, keys: Iterable[Key]) -> None:
         """Their memory has been written to."""
         stimulus_id = f"overwritten-{self.transition_counter}"
@@ -117,6 +121,15 @@ class _Bookkeeper(SchedulerPlugin):
         self.losses: dict[str, losses.LostWith] = {}  # by the worker's address
         self._stimulus_id = ""
         self._forgotten: list[Key] = []
+        self._steps_on_host: set[str] = set()
+
+    def log_event(self, topic: str, msg: Any) -> None:
+        if topic == fallback.ON_HOST and msg[0] not in self._steps_on_host:
+            self._steps_on_host.add(msg[0])
+            say(
+                f"The step `{msg[0]}` does not work on CuPy arrays ({msg[1]}), so it runs in host "
+                "memory, which is slower."
+            )
 
     def add_worker(self, scheduler: Any, worker: str) -> None:
         self.losses[worker] = losses.LostWith(scheduler.workers[worker].name, scheduler.link)

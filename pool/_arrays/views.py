@@ -26,6 +26,7 @@ from pool._errors import PoolError, PoolWarning, TransferError
 from pool._output import LiveLine
 
 _QUIET_SECONDS = 2
+_RELEASE_SECONDS = 1
 _TWO_CUTS = (
     "This block changed a distributed array of which a block on other ranks still holds local "
     "parts. Those are now copies, and writing to them does not reach the array. Call "
@@ -58,6 +59,7 @@ class Views:
         self._runner = runner
         self._placer = placer
         self._records: dict[str, _Record] = {}
+        self._freed: list[Layout] = []  # on GPUs, where the workers may not have heard yet
 
     def register(self, array: da.Array, layout: Layout, *, shared: bool = False) -> da.Array:
         self._prune()
@@ -80,6 +82,28 @@ class Views:
         for name, record in list(self._records.items()):
             if not any(key in homes for key in record.layout.keys.values()):
                 del self._records[name]
+                if record.layout.on_gpu:
+                    self._freed.append(record.layout)
+
+    def await_freeing(self) -> None:
+        """After `del x`, the next line may need the GPU memory that Dask is yet to free."""
+        self._runner.tidy()  # which lets go of the arrays that the notebook has deleted
+        scheduler, futures = self._cluster.scheduler, self._cluster.client.futures
+        layouts = [record.layout for record in self._records.values() if record.layout.on_gpu]
+        keys = [key for layout in layouts for key in layout.keys.values()]
+        deadline = time.monotonic() + _RELEASE_SECONDS
+
+        def is_on_its_way() -> bool:
+            return any(key not in futures and scheduler.is_wanted(key) for key in keys)
+
+        while bool(keys) and background.call(is_on_its_way) and time.monotonic() < deadline:
+            time.sleep(0.002)
+        self._prune()
+        freed, self._freed = self._freed, []
+        ranks = {rank for layout in freed for rank in layout.keys}
+        if free := sorted(filter(self._runner.workers.is_free, ranks)):
+            keys = [key for layout in freed for key in layout.keys.values()]
+            self._runner.gather(partial(holding.await_freeing, keys), free)
 
     # Into a block
 
@@ -130,7 +154,7 @@ class Views:
     def _plan(self, array: da.Array, ranks: list[int]) -> Layout:
         """So that the parts of `x` and `x + 1` line up, it follows what the array came from."""
         able = [rank for rank in ranks if rank in self._cluster.scheduler.gpu_ranks]
-        on_gpu = bool(able) and self._placer.is_on_gpu(array)
+        on_gpu = bool(able) and self._cluster.is_on_gpu(array)
         ranks = able if on_gpu else ranks
         shape = tuple(map(int, array.shape))
         cut = [axis for axis, chunks in enumerate(array.chunks) if len(chunks) > 1]
@@ -166,7 +190,7 @@ class Views:
     # Around a block
 
     def before_block(self) -> None:
-        self._prune()
+        self.await_freeing()
         self._await_readers([r for r in self._records.values() if r.is_reachable])
         if fresh := [r for r in self._within_reach() if r.is_unchecked]:
             self._ask(holding.watch, fresh)

@@ -10,12 +10,14 @@ import distributed
 import numpy as np
 from dask.typing import Key
 from distributed.core import Status
+from distributed.protocol.serialize import to_serialize
 from distributed.security import Security
 
 from pool._arrays import background, gpu, internals, nearby
 from pool._comm import definitions
 from pool._errors import PoolError
 from pool._running import stay_outside_blocks
+from pool._worker import gpu as own_gpu
 from pool._worker import here
 
 FOLLOW = "follow-notebook"
@@ -30,6 +32,13 @@ class _Worker(distributed.Worker):
         usual = gpu.serializers() or serializers or ["dask", "pickle"]
         with nearby.serializers(who) as first:
             return await super().get_data(comm, keys, who, [*first, *usual])
+
+    async def run(self, comm: Any, *args: Any, **kwargs: Any) -> Any:
+        with own_gpu.on_own_device():
+            response = await super().run(comm, *args, **kwargs)
+        if gpu.serializers() and "result" in response:
+            response["result"] = to_serialize(gpu.Portable(response["result"].data))
+        return response
 
 
 _current: _Worker | None = None

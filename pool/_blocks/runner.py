@@ -16,11 +16,12 @@ from pool._blocks.analysis import Names, analyse, compile_cell, to_python
 from pool._blocks.binding import Binding
 from pool._blocks.composite import Composite, Entry
 from pool._blocks.context import ContextWatch
+from pool._blocks.crowding import explain_crowding
 from pool._blocks.exchange import Exchange
 from pool._blocks.history import History
 from pool._blocks.holdings import Holdings, Namespace
 from pool._blocks.shipment import Shipment
-from pool._blocks.trouble import raise_trouble
+from pool._blocks.trouble import raise_trouble, warn
 from pool._blocks.workers import Workers
 from pool._comm.mailbox import Payload
 from pool._comm.pickling import unpack
@@ -67,6 +68,7 @@ class Runner:
         self._was_used = False
         self._link = link
         self.context = ContextWatch(self.workers)
+        self._warned_of: set[str] = set()
         self._last_block = 0
         self._last_stopped = 0
         self._lock = threading.RLock()
@@ -244,8 +246,19 @@ class Runner:
                 del self._unsettled[block]
             self._settle()
             output.finish()
+        if name:
+            self._warn_of_crowding(exchange)
         raise_trouble(exchange, shipment, self._link)
         return exchange, binding
+
+    def _warn_of_crowding(self, exchange: Exchange) -> None:
+        """Each text is shown once."""
+        used = {rank: done.gpu for rank, done in list(exchange.done.items())}
+        if any(used.values()) and self._link.record.options.get("gpu_order") != "host":
+            for text in explain_crowding(used, self._link.state["workers"]):
+                if text not in self._warned_of:
+                    self._warned_of.add(text)
+                    warn(text)
 
     def _route(
         self, shipment: Shipment, requests: Mapping[int, Block]

@@ -19,7 +19,7 @@ def raise_trouble(exchange: Exchange, shipment: Shipment, link: Link) -> None:
         for note in done.notes:
             notes[note].append(rank)
     for note, members in notes.items():
-        _warn(f"{sentence(name_ranks(members))} {note}.")
+        warn(f"{sentence(name_ranks(members))} {note}.")
     mpi = link.record.options.get("mpi", False)
     behind = [failures.left_behind_note(r, mpi=mpi)] if (r := exchange.left_behind) else []
     if exchange.interrupted:
@@ -51,9 +51,9 @@ def raise_trouble(exchange: Exchange, shipment: Shipment, link: Link) -> None:
     if mismatch := deadlock.explain_mismatch(left, ranks):
         raise DeadlockError(mismatch)
     if unreceived := deadlock.explain_unreceived(left):
-        _warn(unreceived)
+        warn(unreceived)
 
 
-def _warn(text: str) -> None:
+def warn(text: str) -> None:
     # With no registry it shows each time, and with this file name it shows no line of ours.
     warnings.warn_explicit(text, PoolWarning, "spmd", 0)

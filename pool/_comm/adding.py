@@ -5,6 +5,8 @@ from typing import Any
 
 import numpy as np
 
+from pool._gpu.moving import together
+
 # Asked first, since most sums are of these.
 _UNLABELLED = frozenset({int, float, np.int64, np.float64, np.ndarray})
 
@@ -47,4 +49,6 @@ def add(left: Any, right: Any) -> Any:
                     left, right = left.reindex(**both), right.reindex(**both)
         elif _is_of(left, "xarray", "DataArray", "Dataset"):
             left, right = sys.modules["xarray"].align(left, right, join="outer", fill_value=0)
+    elif type(left) is not type(right):
+        left, right = together([left, right])
     return left + right

@@ -7,6 +7,8 @@ from typing import Any
 
 import numpy as np
 
+from pool._gpu.moving import together
+
 
 def join(values: list[Any], axis: int) -> Any:
     first = values[0]
@@ -21,7 +23,7 @@ def join(values: list[Any], axis: int) -> Any:
         return np.ma.concatenate([np.ma.atleast_1d(value) for value in values], axis)
     if all(map(_is_plain, values)):
         # NumPy hands CuPy arrays to CuPy, so they stay on the GPU.
-        return np.concatenate([np.atleast_1d(value) for value in values], axis=axis)
+        return np.concatenate(together([np.atleast_1d(value) for value in values]), axis=axis)
     libraries = {_library(value) for value in values}
     if libraries == {"pandas"}:
         pandas = sys.modules["pandas"]

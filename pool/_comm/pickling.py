@@ -6,6 +6,7 @@ import struct
 import sys
 import types
 from collections.abc import Callable, Sequence
+from contextvars import ContextVar
 from typing import Any, NamedTuple
 
 import cloudpickle
@@ -15,6 +16,7 @@ from pool._comm import definitions, nans
 from pool._comm.mailbox import Payload
 from pool._comm.recipes import special_recipe
 from pool._comm.reduced import Reduced
+from pool._gpu.moving import is_gpu_array, to_device, to_host
 
 
 class Large(NamedTuple):
@@ -29,6 +31,7 @@ _PLAIN = _NUMBERS | {type(None), bool, int, float, complex, str, bytes, Large}
 
 # Set on a worker that has a GPU. Everywhere else, CuPy arrays arrive as NumPy arrays.
 to_gpu: Callable[[Any], Any] | None = None
+_wants_gpu = ContextVar("wants_gpu", default=False)
 
 
 class Packer(cloudpickle.Pickler):
@@ -107,7 +110,7 @@ class Packer(cloudpickle.Pickler):
         if special := special_recipe(obj, from_notebook=self._from_notebook):
             return special
         if is_gpu_array(obj):
-            return _on_gpu, (obj.get(order="A"),)
+            return _on_gpu, (to_host(obj),)
         if self._reduce_dask_array and kind is getattr(
             sys.modules.get("dask.array"), "Array", None
         ):
@@ -119,7 +122,12 @@ class Packer(cloudpickle.Pickler):
                 return getattr, (sys, "stdout" if obj is sys.stdout else "stderr")
             # cloudpickle would pass off a copy of the file's text as the file.
             raise TypeError("cannot pickle an open or closed file")
-        recipe = super().reducer_override(obj)
+        try:
+            recipe = super().reducer_override(obj)
+        except (NameError, AttributeError):  # cloudpickle has evaluated a lazy annotation
+            if kind is not types.FunctionType:
+                raise
+            return super().reducer_override(definitions.with_plain_annotations(obj))
         if isinstance(obj, type) and recipe is not NotImplemented and len(recipe) == 6:
             return self.reduce_class(obj, recipe)
         return recipe
@@ -156,13 +164,18 @@ def unpack(payload: Payload) -> Any:
     return pickle.loads(payload[0], buffers=payload[1:])
 
 
-def is_gpu_array(value: object) -> bool:
-    cupy = sys.modules.get("cupy")
-    return type(value) is getattr(cupy, "ndarray", None)
+def unpack_to_gpu(payload: Payload) -> Any:
+    """As `unpack`, but CuPy arrays arrive as such in the notebook too."""
+    token = _wants_gpu.set(True)
+    try:
+        return unpack(payload)
+    finally:
+        _wants_gpu.reset(token)
 
 
 def _on_gpu(array: Any) -> Any:
-    return array if to_gpu is None else to_gpu(array)
+    move = to_device if _wants_gpu.get() else to_gpu
+    return array if move is None else move(array)
 
 
 def _is_number(dtype: np.dtype[Any]) -> bool:

@@ -1,7 +1,8 @@
 """Share one host's GPUs among its workers.
 
-Masks do not nest: a child's value replaces its parent's and counts from the whole host. So workers
-get UUIDs, which name the granted GPUs whatever mask or numbering led to them.
+Masks do not nest: a child's value replaces its parent's and counts from the whole host. Some
+libraries can read only numbers in a mask, so workers get numbers where those are sure to name the
+granted GPUs, and UUIDs elsewhere.
 """
 
 from dataclasses import dataclass
@@ -17,32 +18,61 @@ EARLIER_MASK = "POOL_GPUS_BEFORE"
 
 @dataclass(frozen=True)
 class Assignment:
-    """One worker's GPUs, its default first, and the environment that selects them."""
+    """One worker's GPUs in CUDA's order, and the environment that selects them."""
 
     gpus: tuple[Gpu, ...]
     env: dict[str, str]
+    own: int = 0  # the number of its default GPU
+
+    @property
+    def own_first(self) -> tuple[Gpu, ...]:
+        return self.gpus[self.own :] + self.gpus[: self.own]
 
 
-def assign(inventory: Inventory, workers: int, gpus_per_worker: int | None) -> list[Assignment]:
-    """Give each worker every GPU, in rotated order, or `gpus_per_worker` GPUs of its own."""
-    gpus = inventory.gpus
-    if gpus_per_worker is None:
+def assign(
+    inventory: Inventory, workers: int, gpus_per_worker: int | None, order: str = "own-first"
+) -> list[Assignment]:
+    """Give each worker every GPU, or `gpus_per_worker` GPUs of its own.
+
+    In the order "own-first", its default GPU is its device 0. In the order "host", each sees the
+    GPUs of all the workers, under the same numbers.
+    """
+    gpus, each = inventory.gpus, gpus_per_worker
+    if each is not None and workers * each > len(gpus):
+        raise StartError(_too_few(inventory, workers, each))
+    if each is None:
         starts = [worker % max(len(gpus), 1) for worker in range(workers)]
         shares = [gpus[start:] + gpus[:start] for start in starts]
-    elif workers * gpus_per_worker > len(gpus):
-        raise StartError(_too_few(inventory, workers, gpus_per_worker))
     else:
-        shares = [gpus[w * gpus_per_worker : (w + 1) * gpus_per_worker] for w in range(workers)]
+        gpus, starts = gpus[: workers * each], [worker * each for worker in range(workers)]
+        shares = [gpus[start : start + each] for start in starts]
+    if order == "host":
+        return [Assignment(gpus, _environment(gpus, inventory), start) for start in starts]
     return [Assignment(share, _environment(share, inventory)) for share in shares]
 
 
 def _environment(share: tuple[Gpu, ...], inventory: Inventory) -> dict[str, str]:
     if not inventory.gpus:
         return {}
+    names = dict(zip(inventory.gpus, _mask_entries(inventory), strict=True))
     # Windows cannot hold an empty variable, so -1 is the portable way to hide every GPU.
-    mask = ",".join(gpu.uuid for gpu in share) or "-1"
+    mask = ",".join(names[gpu] for gpu in share) or "-1"
     earlier = {} if inventory.mask is None else {EARLIER_MASK: inventory.mask}
     return {MASK: mask, ASSIGNED_MASK: mask, **earlier}
+
+
+def _mask_entries(inventory: Inventory) -> list[str]:
+    """What names each of the inventory's GPUs in a mask."""
+    gpus, addresses = inventory.gpus, [gpu.pci for gpu in inventory.gpus]
+    if inventory.mask is not None:
+        numbers = inventory.mask.split(",")
+        is_sure = len(numbers) == len(gpus) and all(map(str.isdecimal, numbers))
+    else:
+        numbers = [str(number) for number in range(len(gpus))]
+        # Then CUDA_DEVICE_ORDER=PCI_BUS_ID, which notebooks often set, changes nothing.
+        is_sure = all(addresses) and addresses == sorted(addresses)
+    is_whole = not any(gpu.uuid.startswith("MIG-") for gpu in gpus)
+    return numbers if is_sure and is_whole else [gpu.uuid for gpu in gpus]
 
 
 def _too_few(inventory: Inventory, workers: int, gpus_per_worker: int) -> str:

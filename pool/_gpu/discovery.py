@@ -13,6 +13,7 @@ from pool._gpu.runner import Request, patience, run_probe
 _SECONDS = 20.0
 _DECIDING_VARIABLES = (MASK, "CUDA_DEVICE_ORDER", "CUDA_MPS_PIPE_DIRECTORY", "LD_LIBRARY_PATH")
 _visible: dict[tuple[str | None, ...], tuple[Gpu, ...]] = {}
+_own: dict[str | None, int] = {}  # by the mask that gives the number its meaning
 
 
 def inventory() -> Inventory:
@@ -31,7 +32,7 @@ def inventory() -> Inventory:
 
 
 def visible_gpus() -> tuple[Gpu, ...]:
-    """This process's GPUs, the default one first. Probes again only if the environment changed."""
+    """This process's GPUs, in CUDA's order. Probes again only if the environment changed."""
     key = _environment_key()
     if key not in _visible:
         found = inventory()
@@ -42,9 +43,15 @@ def visible_gpus() -> tuple[Gpu, ...]:
     return _visible[key]
 
 
-def remember_visible(gpus: Iterable[Gpu]) -> None:
+def remember_visible(gpus: Iterable[Gpu], own: int = 0) -> None:
     """Spare a new worker the probe. Call it after the worker's environment is in place."""
     _visible[_environment_key()] = tuple(gpus)
+    _own[os.environ.get(MASK)] = own
+
+
+def own_device() -> int:
+    """The number of the device that the pool has chosen for this process."""
+    return _own.get(os.environ.get(MASK), 0)
 
 
 def remembered_gpus() -> tuple[Gpu, ...] | None:

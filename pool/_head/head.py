@@ -70,6 +70,8 @@ class _Head:
             node.silent_ticks = 0
             if not node.gone:
                 self._nodes.hear(node, message)
+                if "gpu_failure" in message.get("facts", ()):
+                    self._publish()  # ahead of the end of the block that caused it
                 # An answer goes to whoever asked, and output to the owner.
                 client = self._owner if message["kind"] == "output" else message.get("client")
                 if client is not None:

@@ -9,7 +9,7 @@ from pool._errors import PoolError
 from pool._lab.watching import Watch, watch
 from pool._ranks import plural
 from pool._records import Record, all_records, pools_folder, read_record
-from pool._reports import short_of_gpus
+from pool._reports import gpu_failure, needs_repair, short_of_gpus
 from pool._schedulers import get_scheduler
 from pool._wire import TICK_SECONDS, Message
 
@@ -42,7 +42,7 @@ def overview(expanded: Collection[str]) -> list[Message]:
 
 def hurt_ranks(workers: dict[int, Message], glance: Message) -> list[int]:
     stuck = glance["declared"].get("stuck", ())
-    return [r for r, own in workers.items() if own["state"] in ("lost", "stopped") or r in stuck]
+    return [r for r, own in workers.items() if needs_repair(own) or r in stuck]
 
 
 def _describe(record: Record, expanded: bool) -> Message:
@@ -156,7 +156,9 @@ def _hosts(watched: Watch, workers: dict[int, Message], hurt: list[int]) -> list
     def describe_worker(rank: int, worker: Message) -> Message:
         state, reason = worker["state"], worker["reason"]
         figures = usage[rank][0] if rank in usage and state != "lost" else {}
-        if state == "ready" and rank in hurt:
+        if failure := gpu_failure(worker):
+            state, reason = "failed", failure
+        elif state == "ready" and rank in hurt:
             state, reason = "stuck", "it is still running an earlier block"
         return {
             "rank": rank,

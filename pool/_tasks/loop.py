@@ -9,7 +9,7 @@ from typing import Any, Protocol
 
 from pool._blocks.failures import left_behind_note, revive
 from pool._comm.mailbox import Payload, size_of
-from pool._comm.pickling import unpack
+from pool._comm.pickling import unpack, unpack_to_gpu
 from pool._errors import PoolError, WorkerLostError
 from pool._output import say
 from pool._protocol import Failure
@@ -41,6 +41,7 @@ class Plan(Protocol):
     name: str
     items: Sequence[Any]
     namespace: Namespace
+    has_gpu_outputs: bool  # then CuPy results must not turn into NumPy
 
     def slices(self, start: int, stop: int) -> Any:
         """What those iterations need besides their items."""
@@ -195,7 +196,7 @@ class Loop:
         if ended.failure is not None:
             raise self._error(ended.failure, task.worker.rank, span, ended.position)
         try:
-            harvest = unpack(payload)
+            harvest = (unpack_to_gpu if self._plan.has_gpu_outputs else unpack)(payload)
         except Exception as error:
             raise faults.unreadable_error(error, f"a result of {self._name(span)}") from None
         size = size_of(payload)

@@ -36,6 +36,7 @@ class _Body:
 
 class _Plan:
     name = "map"
+    has_gpu_outputs = False
 
     def __init__(self, function: Callable[..., Any], items: Sequence[Any]) -> None:
         self.items = items

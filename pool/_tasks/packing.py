@@ -17,6 +17,7 @@ from pool._comm.mailbox import SMALL_BYTES, Payload
 from pool._comm.pickling import Packer
 from pool._comm.recipes import global_generator
 from pool._errors import ConfigError, PoolError, TransferError
+from pool._gpu.moving import is_array
 from pool._tasks.loans import fill_on_loan
 from pool._tasks.roll import Roll, hashes_by_identity
 
@@ -58,7 +59,7 @@ class TaskPacker(Packer):
         if type(obj) is types.FunctionType and obj.__globals__ is self._notebook:
             self.readers[obj.__code__] = names_in(obj.__code__)[0]
             self.reads |= self.readers[obj.__code__]
-        elif isinstance(obj, np.ndarray):
+        elif is_array(obj):
             self.arrays.append(obj)
         elif (ipython := sys.modules.get("IPython")) and obj is ipython.get_ipython():
             return ipython.get_ipython, ()

@@ -14,7 +14,7 @@ from pool._comm.pickling import pack
 from pool._tasks.line import Line, NotebookGone, line_to
 from pool._tasks.loans import Loan, lent, unpack_on_loan
 from pool._tasks.protocol import Claim, Ended, Home, Order, TicketUsed
-from pool._worker import here
+from pool._worker import gpu, here
 from pool._worker.console import Publisher
 from pool._worker.describing import describe_error
 from pool._worker.forks import ending_forks
@@ -73,7 +73,7 @@ class _Run:
         line, failure, result = self._line, None, None
         line.task, line.position = self._order.task, None
         try:
-            with ending_forks(here.worker.console):
+            with ending_forks(here.worker.console), gpu.on_own_device():
                 result = line.exposed(partial(self._perform, payload))
         except BaseException as error:
             failure = describe_error(error, "task", self._doing, self._line.home.token)
@@ -97,6 +97,7 @@ class _Run:
         with lent([*loans, *share.loans]):
             try:
                 result = work(line, share.value)
+                gpu.finish()
             finally:
                 self._shell.events.trigger("post_execute")  # matplotlib shows its figures
             self._doing = "sending the result to the notebook"

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any, Protocol
 
 import numpy as np
 
+from pool._gpu import seeding
 from pool._running import use_rng
 from pool._tasks.changes import Watch, can_change, fingerprint
 from pool._tasks.protocol import Harvest, Reached, Seed
@@ -37,6 +38,7 @@ class Body(Protocol):
 def _seed_globals(entropy: bytes) -> None:
     np.random.seed(np.frombuffer(entropy, "<u4", 4))
     random.seed(int.from_bytes(entropy[16:32]))
+    seeding.seed(entropy)
 
 
 @contextlib.contextmanager
@@ -44,7 +46,8 @@ def _globals_restored() -> Iterator[None]:
     """Blocks must go on drawing what they would have, whichever tasks came this way."""
     legacy, plain = np.random.get_state(legacy=False), random.getstate()
     try:
-        yield
+        with seeding.restored():
+            yield
     finally:
         np.random.set_state(legacy)
         random.setstate(plain)

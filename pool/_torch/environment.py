@@ -26,14 +26,16 @@ def _interface(address: str) -> str | None:
     return next((name for name, own in entries if any(e.address == address for e in own)), None)
 
 
-def describe(block: int, rank: int, peers: Sequence[Peer]) -> dict[str, str]:
+def describe(
+    block: int, rank: int, peers: Sequence[Peer], own_first: bool = True
+) -> dict[str, str]:
     own, first = peers[rank], peers[0]
     hosts = [peer.host for peer in peers]
     values = {
         "RANK": rank,
         "WORLD_SIZE": len(peers),
-        # It is used as a device's number, and each worker's own GPU is its device 0.
-        "LOCAL_RANK": 0 if visible_gpus() else hosts[:rank].count(own.host),
+        # It is used as a device's number, and each worker's own GPU is usually its device 0.
+        "LOCAL_RANK": 0 if own_first and visible_gpus() else hosts[:rank].count(own.host),
         "LOCAL_WORLD_SIZE": hosts.count(own.host),
         "MASTER_ADDR": first.address,
         "MASTER_PORT": _PORTS[zlib.crc32(f"{first.port} {block}".encode()) % len(_PORTS)],

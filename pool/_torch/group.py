@@ -18,10 +18,10 @@ import zmq
 
 from pool._comm.mailbox import Peer
 from pool._comm.messages import Messages
+from pool._importing import AfterImport
 from pool._protocol import Block, Done
 from pool._torch.connections import Connections
 from pool._torch.environment import SWITCH, Environment, describe
-from pool._torch.importing import AfterImport
 from pool._torch.meeting import meeting
 
 if TYPE_CHECKING:
@@ -35,7 +35,8 @@ _LEFT_NOTE = (
 
 
 class ProcessGroup:
-    def __init__(self, interrupts: "Interrupts") -> None:
+    def __init__(self, interrupts: "Interrupts", gpu_order: str) -> None:
+        self._own_first = gpu_order == "own-first"
         self._interrupts = interrupts
         self._environment = Environment()
         self._connections = Connections()
@@ -72,7 +73,7 @@ class ProcessGroup:
         if is_spoiled:
             self._connections.cut()
             self._dist.destroy_process_group()
-        self._environment.provide(describe(block.id, link.rank, link.peers))
+        self._environment.provide(describe(block.id, link.rank, link.peers, self._own_first))
         self._running = block, link
         if self._made_in:
             self._connections.pools_ports = {peer.port for peer in peers.values()}

@@ -22,6 +22,7 @@ from pool._protocol import NOTEBOOK, RESULT, Block, Cell, Context, Done, Parcel,
 from pool._running import use_messages
 from pool._spmd import spmd
 from pool._torch import ProcessGroup
+from pool._worker import gpu
 from pool._worker.console import Console
 from pool._worker.describing import describe_error
 from pool._worker.forks import ending_forks
@@ -38,6 +39,7 @@ class BlockRunner:
         shell: InteractiveShell,
         transport: WorkerTransport,
         console: Console,
+        gpu_order: str,
     ) -> None:
         self.store = Store(shell.user_ns)
         self._rank = rank
@@ -45,7 +47,7 @@ class BlockRunner:
         self._transport = transport
         self._console = console
         self._interrupts = console.interrupts
-        self._torch = ProcessGroup(console.interrupts)
+        self._torch = ProcessGroup(console.interrupts, gpu_order)
         self.surroundings = surroundings
         self._context: Context
         self._loop: asyncio.AbstractEventLoop | None = None
@@ -93,11 +95,18 @@ class BlockRunner:
         self._inner_cells.clear()
         self.surroundings.note_imports()
         if block.is_users:
-            done.trace = messages.meter.trace()
+            done.trace, done.gpu = messages.meter.trace(), gpu.in_use()
         self._transport.finish(done)
         return done
 
     def _perform(self, block: Block, done: Done, meter: Meter) -> None:
+        gpu.begin_block()
+        self._load_and_run(block, done, meter)
+        # Not after an error: a kernel may be waiting for ranks that will never join it.
+        if block.is_users:
+            gpu.finish()
+
+    def _load_and_run(self, block: Block, done: Done, meter: Meter) -> None:
         self._doing = "receiving variables"
         # All are passed on first: a value that fails to load here must not hold up the others.
         payloads = [self._collect(block, parcel) for parcel in block.parcels]

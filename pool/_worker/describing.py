@@ -7,6 +7,7 @@ from pool._comm.pickling import pack
 from pool._frames import Frame
 from pool._protocol import Failure, inline
 from pool._spmd import spmd
+from pool._worker import gpu
 
 _LONGEST_MESSAGE = 4000
 
@@ -18,9 +19,12 @@ def describe_error(error: BaseException, work: str, doing: str, notebook_token: 
     if isinstance(error, SyntaxError) and error.filename:
         frames.append(Frame(error.filename, error.lineno or 0, "<module>", error.text or ""))
     cause = error.__cause__ or (None if error.__suppress_context__ else error.__context__)
+    if (advice := gpu.check()) and advice not in _message(error, work):
+        error.add_note(advice)
     pickled, portable = None, error
     if str(type(error).__module__).startswith("cupy"):  # the notebook may have no CuPy
-        portable = (MemoryError if isinstance(error, MemoryError) else RuntimeError)(str(error))
+        kind = MemoryError if isinstance(error, MemoryError) else RuntimeError
+        portable = kind(_message(error, work))
     with contextlib.suppress(Exception):
         pickled = inline(pack(portable, None, notebook_token))
     return Failure(
@@ -40,6 +44,6 @@ def _message(error: BaseException, work: str) -> str:
         text = "\n".join([str(error), *vars(error).get("__notes__", ())])
     except Exception:
         return "(its message could not be made)"
-    if type(error).__name__ == "OutOfMemoryError" and (gpu := spmd.gpu):  # CuPy's or PyTorch's
-        text += f" (on {gpu.name}, {gpu.pci}, {gpu.memory / 2**30:.3g} GiB, of {spmd.host})"
+    if type(error).__name__ == "OutOfMemoryError" and spmd.gpu:  # CuPy's or PyTorch's
+        text += f" (on {gpu.describe_full_device(error)}, of {spmd.host})"
     return text if len(text) <= _LONGEST_MESSAGE else f"{text[:_LONGEST_MESSAGE]} ..."

@@ -20,14 +20,13 @@ from pool._comm import definitions, pickling
 from pool._comm.mailbox import Mailbox, Payload, Peer
 from pool._comm.shared import memory_domain
 from pool._errors import StartError
-from pool._gpu import Assignment, remember_visible
+from pool._gpu import Assignment, seeding
 from pool._ipp import engine as ipp
 from pool._pinning import pin_release
 from pool._protocol import REQUEST_HEADER, Block, Done, Forget, Ping, Slot
 from pool._running import become_worker
-from pool._spmd import spmd
 from pool._wire import Keys, allow_many_files
-from pool._worker import here
+from pool._worker import gpu, here
 from pool._worker.blocks import BlockRunner
 from pool._worker.console import Console, Publisher
 from pool._worker.describing import describe_error
@@ -61,6 +60,7 @@ class Settings:
     repairs: int = 0  # a replacement must not repeat the random numbers of the worker before it
     mpi: "Launch | None" = None
     keep: bool = False
+    gpu_order: str = "own-first"
 
 
 def main(ends: WorkerEnds) -> NoReturn:
@@ -82,17 +82,15 @@ def _prepare_process(ends: WorkerEnds, settings: Settings) -> None:
     faulthandler.enable(ends.dumps)
     if STACK_SIGNAL:
         faulthandler.register(STACK_SIGNAL, ends.dumps)
-    os.environ.update(settings.gpus.env)
+    gpu.prepare(settings.gpus)
     os.environ["MPLBACKEND"] = "module://matplotlib_inline.backend_inline"
-    remember_visible(settings.gpus.gpus)
-    if settings.gpus.gpus:
-        pickling.to_gpu = lambda array: spmd.xp.asarray(array)
     own, legacy = np.random.SeedSequence(
         settings.seed, spawn_key=(settings.rank, settings.repairs)
     ).spawn(2)
     # Forked workers would otherwise all draw the same numbers from the global generators.
     np.random.seed(legacy.generate_state(8))
     random.seed(legacy.generate_state(8).tobytes())
+    seeding.seed(legacy.generate_state(8).tobytes())
     become_worker(settings.host, np.random.default_rng(own))
 
 
@@ -124,7 +122,12 @@ class _Worker:
         mailbox = Mailbox(settings.keys, own, settings.address)
         transport = kind(mailbox, self._interrupts, self._answer)
         self._runner = BlockRunner(
-            settings.rank, Surroundings(settings.folder), engine.shell, transport, self._console
+            settings.rank,
+            Surroundings(settings.folder),
+            engine.shell,
+            transport,
+            self._console,
+            settings.gpu_order,
         )
         here.worker = here.Here(settings, self._console, self._runner.surroundings)
         engine.when_idle_and_readable(mailbox.socket.fileno(), transport.pump)

@@ -11,8 +11,9 @@ import numpy as np
 
 from pool._comm import definitions
 from pool._comm.mailbox import Payload
-from pool._comm.pickling import Unpacker, is_gpu_array
+from pool._comm.pickling import Unpacker
 from pool._errors import MissingEntryError
+from pool._gpu.moving import is_gpu_array
 from pool._protocol import Cell, Done, Forget, Parcel, Slot, Summary
 
 _SHORT = 1000

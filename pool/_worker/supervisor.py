@@ -187,7 +187,8 @@ class Supervisor:
         self._start_in_turn(ranks)
 
     def _settle(self, ranks: list[int], engine_info: Message) -> None:
-        shares = assign(self._gpus, len(ranks), self._options.gpus_per_worker)
+        options = self._options
+        shares = assign(self._gpus, len(ranks), options.gpus_per_worker, options.gpu_order)
         for rank, share in zip(ranks, shares, strict=True):
             self._settings[rank] = Settings(
                 rank=rank,
@@ -200,6 +201,7 @@ class Supervisor:
                 gpus=share,
                 seed=self._options.seed,
                 keep=self._keep,
+                gpu_order=options.gpu_order,
             )
 
     def _start_in_turn(self, ranks: Iterable[int] = ()) -> None:
@@ -254,11 +256,13 @@ class Supervisor:
         """True if the event was meant for the supervisor alone."""
         if kind == "ready":
             child.is_ready, child.pid = True, content["pid"]
-            gpus = [asdict(gpu) for gpu in self._settings[child.rank].gpus.gpus]
+            gpus = [asdict(gpu) for gpu in self._settings[child.rank].gpus.own_first]
             self._report(child, state="ready", gpus=gpus, physical=self._gpus.physical, **content)
+        elif kind == "gpu-failed":
+            self._report(child, state="ready", gpu_failure=content)
         elif not child.is_ready and kind in ("stdout", "stderr"):
             child.last_words = (child.last_words + content.decode(errors="replace"))[-1500:]
-        return kind == "ready"
+        return kind in ("ready", "gpu-failed")
 
     def _report(self, child: Child, **facts: object) -> None:
         self._send("worker", rank=child.rank, facts=facts)

@@ -1,20 +1,12 @@
-"""CuPy on the workers. These skip without a GPU; tests/arrays runs them on a stand-in as well."""
+"""CuPy on the workers."""
 
+import dask
 import dask.array as da
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
-from tests.support import Cells
-
 VALUES = np.random.default_rng(0).normal(size=(12, 5))
-
-
-@pytest.fixture
-def gpu_cells(gpu_pool):
-    made = Cells(gpu_pool)
-    yield made
-    made.clear()
 
 
 def chunk_kinds(array):
@@ -108,8 +100,9 @@ def test_cupy_values_pass_through_every_collective(gpu_cells, call, expected):
 def test_running_out_of_gpu_memory_names_the_worker_the_gpu_and_the_sizes(gpu_pool, gpu_cells):
     [gpu] = gpu_cells.values("spmd.gpu", workers=1)
     x = gpu_pool.ones(2, device="gpu")
-    with pytest.raises(MemoryError) as caught:
-        x.map_blocks(lambda c: np.empty_like(c, shape=2**37), meta=np.empty(0))[0].compute()
+    with pytest.raises(MemoryError) as caught, dask.annotate(workers=[0]):
+        huge = x.map_blocks(lambda c: np.empty_like(c, shape=2**37), meta=np.empty(0))
+        huge.blocks[0].compute(optimize_graph=False)
     for fact in "Worker ", gpu.name, "1,099,511,627,776 bytes", 'device="cpu"':
         assert fact in str(caught.value)
     with pytest.raises(MemoryError, match=r"(?s)Worker 0 .*TiB piece of a \(2, 137438953472\)"):
@@ -117,3 +110,10 @@ def test_running_out_of_gpu_memory_names_the_worker_the_gpu_and_the_sizes(gpu_po
     with pytest.raises(MemoryError, match=f"Worker 0 .*1,099,511,627,776 bytes.*{gpu.name}"):
         gpu_cells("spmd.xp.empty(2**37)", workers=1)
     assert x.sum().compute() == 2
+
+
+@pytest.mark.parametrize("on_gpu", [0, 1])
+def test_numpy_on_one_rank_and_cupy_on_another(gpu_cells, on_gpu):
+    gpu_cells(f"import numpy; v = (spmd.xp if spmd.rank == {on_gpu} else numpy).ones(2)", workers=2)
+    assert_array_equal(gpu_cells.values("spmd.plus(v)", workers=2), [[2, 2]] * 2)
+    assert_array_equal(gpu_cells.values("spmd.cat(v)", workers=2), [[1] * 4] * 2)

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from pool._errors import ConfigError
+from pool._gpu.moving import cupy, is_array, is_gpu_array
 from pool._tasks.changes import ATOMS
 from pool._tasks.packing import Namespace, TaskPacker
 
@@ -41,6 +42,8 @@ def overlap(first: Any, second: Any) -> bool:
             return bool(np.shares_memory(first, second, 10_000))  # type: ignore[arg-type]
         except np.exceptions.TooHardError:
             return True
+    if is_gpu_array(first) and is_gpu_array(second):
+        return bool(cupy().may_share_memory(first, second))
     return first is second and type(first) not in ATOMS and not isinstance(first, tuple | frozenset)
 
 
@@ -50,7 +53,7 @@ def is_also_read(name: str, namespace: Namespace, sliced: Iterable[str], packer:
     for other in sorted({*sliced, *packer.reads} & namespace.keys() - {name}):
         if overlap(value, namespace[other]):
             return f"`{other}`"
-    if isinstance(value, np.ndarray):
+    if is_array(value):
         is_inside = any(overlap(value, array) for array in packer.arrays)
     else:
         is_inside = overlap(value, value) and packer.has_packed(value)

@@ -6,8 +6,7 @@ from collections.abc import Callable, ItemsView, Iterator, KeysView, Sequence, V
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-import numpy as np
-
+from pool._gpu.moving import is_array
 from pool._tasks.changes import ATOMS, can_change, fingerprint
 from pool._tasks.columns import compact
 
@@ -28,8 +27,8 @@ def keep(value: Any, deep: bool = False) -> Any:
         return value
     if isinstance(value, Iterator | KeysView | ValuesView | ItemsView):
         return list(value)
-    is_array = hasattr(value, "shape") and not isinstance(value, CONTAINERS)
-    return copy.deepcopy(value) if deep or is_array else copy.copy(value)
+    has_shape = hasattr(value, "shape") and not isinstance(value, CONTAINERS)
+    return copy.deepcopy(value) if deep or has_shape else copy.copy(value)
 
 
 @dataclass
@@ -57,7 +56,7 @@ class _Body:
             name: fingerprint(parts)
             for name, parts in slices.items()
             if name not in recipe.written
-            and (isinstance(parts, np.ndarray | dict) or can_change(parts))
+            and (is_array(parts) or isinstance(parts, dict) or can_change(parts))
         }
         recorders = [
             log.append if width == 1 else log.extend
@@ -78,7 +77,7 @@ class _Body:
         back = self._recipe.written | {
             name
             for name in changed
-            if isinstance(parts := self._slices[name], np.ndarray) and not parts.dtype.hasobject
+            if is_array(parts := self._slices[name]) and not parts.dtype.hasobject
         }
         record = Record(self._order, columns, {name: self._slices[name] for name in back})
         return record, [f"`{name}`" for name in changed - back]

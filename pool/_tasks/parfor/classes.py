@@ -5,9 +5,8 @@ import types
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-import numpy as np
-
 from pool._blocks.composite import Composite
+from pool._gpu.moving import is_array
 from pool._tasks.identities import USE_A_NAME
 from pool._tasks.packing import Namespace
 from pool._tasks.parfor import frames
@@ -99,11 +98,12 @@ class Classes:
         )
         match self._source.parents[use]:
             case ast.Attribute(_, attribute, ast.Load()) as fact if attribute in _ARRAY_FACTS:
-                return fact if isinstance(value, np.ndarray) and keeps_length else None
+                return fact if is_array(value) and keeps_length else None
             case ast.Call(ast.Name("len"), [only]) as fact if only is use:
                 is_sized = isinstance(value, list | tuple) or getattr(value, "ndim", 0) > 0
-                is_plain = isinstance(value, list | tuple | np.ndarray) and "len" not in self.own
-                return fact if is_plain and is_sized and keeps_length else None
+                is_plain = isinstance(value, list | tuple) or is_array(value)
+                is_builtin = "len" not in self.own
+                return fact if is_plain and is_builtin and is_sized and keeps_length else None
         return None
 
     def _settle_output(self, name: str, uses: list[ast.Name], slicer: Slicer) -> None:
@@ -185,7 +185,7 @@ class Classes:
             return
         self._refuse_deletions(uses)
         methods = _IN_PLACE if isinstance(value, CONTAINERS) else frozenset()
-        methods = _ARRAY_IN_PLACE if isinstance(value, np.ndarray) else methods
+        methods = _ARRAY_IN_PLACE if is_array(value) else methods
         for use in uses:
             match self._source.parents[use]:
                 case ast.Attribute(_, method) as outer if method in methods:

@@ -12,6 +12,7 @@ from typing import Any
 from pool._blocks.composite import Composite
 from pool._errors import ConfigError
 from pool._frames import Frame, format_frames
+from pool._gpu.moving import holds_gpu_array
 from pool._output import say
 from pool._protocol import Failure
 from pool._ranks import plural, sentence
@@ -86,6 +87,7 @@ class _Plan:
         self.items = items
         self.namespace = namespace
         self.outputs = ", ".join(f"`{name}`" for name in sorted(classes.outputs))
+        self.has_gpu_outputs = any(holds_gpu_array(namespace[name]) for name in classes.outputs)
         self.replay_seconds = 0.0
         self._target = ast.unparse(source.loop.target).strip("()")
         self._stopped_at = 0

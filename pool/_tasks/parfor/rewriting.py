@@ -7,8 +7,7 @@ import types
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-import numpy as np
-
+from pool._gpu.moving import is_array
 from pool._tasks.packing import Namespace
 from pool._tasks.parfor import keys
 from pool._tasks.parfor.body import Recipe
@@ -183,7 +182,7 @@ class _Hollow:
         self._roles = _roles(update, self._spine, namespace)
         container = _example(update.path[:-1] if update.sets_item else update.path, namespace)
         statement = update.statement
-        self._is_deep = update.sets_item and isinstance(container, np.ndarray)
+        self._is_deep = update.sets_item and is_array(container)
         self._holds = _holds_reference(update, container)
         if isinstance(statement, ast.Assign):  # Python evaluates its value first
             statement.value = self._hollow(statement.value, is_key=False)
@@ -226,7 +225,7 @@ class _Hollow:
 
 def _roles(update: Update, spine: set[ast.AST], namespace: Namespace) -> dict[ast.AST, str]:
     """The parts of an update that a dict or a set may hash."""
-    if isinstance(root := namespace[update.root.id], np.ndarray):
+    if is_array(root := namespace[update.root.id]):
         return {}
     roles: dict[ast.AST, str] = {}
     target = _example(update.path, namespace)
@@ -278,7 +277,7 @@ def _example(path: list[ast.expr], namespace: Namespace) -> Any:
             found = found[label] if is_known else next(iter(found.values()), _UNKNOWN)
         elif isinstance(found, list | tuple):
             found = next(iter(found), _UNKNOWN)
-        elif not isinstance(found, np.ndarray):
+        elif not is_array(found):
             found = _UNKNOWN
     return found
 

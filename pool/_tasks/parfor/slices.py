@@ -8,13 +8,13 @@ from typing import Any
 
 import numpy as np
 
+from pool._gpu.moving import device_of, is_array, is_gpu_array, to_device
 from pool._tasks import identities
 from pool._tasks.changes import ATOMS, can_change
 from pool._tasks.packing import Namespace
 from pool._tasks.parfor.syntax import Source, is_store, names_in
 
 _DICTS = (dict, collections.defaultdict, collections.Counter, collections.OrderedDict)
-_ARRAYS = (np.ndarray, np.memmap)
 POSITION = "_pool_at"
 
 
@@ -26,8 +26,12 @@ class IdentityKeys(NotSliced):
     """A part would travel with copies of its keys, which are other keys."""
 
 
+def _is_plain_array(value: object) -> bool:
+    return type(value) in (np.ndarray, np.memmap) or is_gpu_array(value)
+
+
 def can_slice(value: object) -> bool:
-    return type(value) in (list, tuple, *_DICTS, *_ARRAYS)
+    return type(value) in (list, tuple, *_DICTS) or _is_plain_array(value)
 
 
 @dataclass
@@ -44,7 +48,7 @@ class Sliced:
         """A worker holds its chunk's parts side by side, so it finds them by position."""
         if isinstance(self.value, dict):
             return
-        count = len(self.keys) if isinstance(self.value, np.ndarray) else 1
+        count = len(self.keys) if is_array(self.value) else 1
         for subscript in self.subscripts:
             position = ast.Name(POSITION, ast.Load())
             if isinstance(subscript.slice, ast.Tuple):
@@ -61,8 +65,10 @@ class Sliced:
         return (*[slice(None)] * (self.axis % self.value.ndim), *index)
 
     def take(self, start: int, stop: int) -> Any:
-        if isinstance(self.value, np.ndarray):
-            return np.asarray(self.value)[self._index(start, stop)]
+        if is_array(self.value):
+            whole = self.value if is_gpu_array(self.value) else np.asarray(self.value)
+            with device_of(whole):
+                return whole[self._index(start, stop)]
         if not isinstance(self.value, dict):
             return type(self.value)([self.value[key] for key in self.keys[start:stop]])
         parts = {key: self.value[key] for key in self.keys[start:stop] if key in self.value}
@@ -72,9 +78,11 @@ class Sliced:
 
     def put(self, start: int, stop: int, parts: Any) -> None:
         """`parts` may go on past `stop`, for iterations that were handed back."""
-        if isinstance(self.value, np.ndarray):
+        if is_array(self.value):
             done = (*[slice(None)] * (self.axis % self.value.ndim), slice(stop - start))
-            self.value[self._index(start, stop)] = parts[done]
+            with device_of(self.value):
+                parts = to_device(parts) if is_gpu_array(self.value) else parts
+                self.value[self._index(start, stop)] = parts[done]
             return
         keys = self.keys[start:stop]
         if isinstance(self.value, dict):
@@ -88,7 +96,7 @@ class Sliced:
 
     def identity_keys(self) -> list[Any]:
         """Its parts' keys that compare by identity, and those inside its first parts."""
-        if isinstance(self.value, np.ndarray):
+        if is_array(self.value):
             return []
         is_keyed = isinstance(self.value, dict) and can_change(self.keys)
         first = self.take(0, 100)
@@ -97,7 +105,7 @@ class Sliced:
 
     def require_separate_parts(self) -> None:
         """For a loop that changes them in place. `[[0] * 3] * 3` is one row, three times."""
-        if isinstance(self.value, np.ndarray):
+        if is_array(self.value):
             return
         whole = self.value.values() if isinstance(self.value, dict) else self.value
         changeable = [id(part) for part in whole if type(part) not in ATOMS]
@@ -109,9 +117,7 @@ def _refill(old: Any, new: Any) -> bool:
     """Change `old` in place, as the serial loop would have, for others that refer to it."""
     if type(old) is not type(new):
         return False
-    if isinstance(old, list) or (
-        isinstance(old, np.ndarray) and old.ndim and old.shape == new.shape
-    ):
+    if isinstance(old, list) or (is_array(old) and old.ndim and old.shape == new.shape):
         old[:] = new
     elif type(old) in (*_DICTS, set):
         old.clear()
@@ -157,7 +163,7 @@ class Slicer:
         ]
         if not uses or len(subscripts) < len(uses):
             raise NotSliced
-        if type(value) in _ARRAYS:
+        if _is_plain_array(value):
             axis, keys = self._array_keys(name, subscripts, value.shape)
             return Sliced(name, value, keys, axis, subscripts)
         if not can_slice(value):

@@ -1,7 +1,7 @@
-"""The GPU path without a GPU: a stand-in driver lists two, and a stand-in CuPy computes."""
+"""A pool in which only some workers have a GPU, and what stays on the CPU."""
 
+import ctypes
 import sys
-from pathlib import Path
 
 import distributed
 import numpy as np
@@ -10,8 +10,8 @@ import pytest
 import pool
 from pool._comm import pickling
 from pool._gpu import remember_visible
-from tests.doctor.conftest import driver_folder  # noqa: F401
-from tests.gpu.test_cupy import *  # noqa: F403
+from tests.gpu import test_cupy
+from tests.gpu.conftest import stand_in_only
 from tests.gpu.test_cupy import chunk_kinds
 
 
@@ -22,37 +22,33 @@ def lose_the_gpus():
 
 
 @pytest.fixture
-def gpu_pool(shared_pool, driver_folder):  # noqa: F811
-    machine = driver_folder / "two.txt"
-    machine.write_text('gpu name="Stand-in A1"\ngpu name="Stand-in A1"\n')
-    env = {
-        "LD_LIBRARY_PATH": str(driver_folder),
-        "FAKEGPU_MACHINE": str(machine),
-        "PYTHONPATH": str(Path(__file__).parent / "stand_in"),
-    }
-    made = shared_pool(3, env=env)
+def gpu_pool(needs_gpu, shared_pool):
+    made = shared_pool(3, env={"ONE_WORKER": "has no GPU"})
     made.spmd(lose_the_gpus, ranks=2)
-    yield made
-    assert "cupy" not in sys.modules
+    return made
 
 
 def traffic(p):
-    return p.spmd(lambda: dict(pool.spmd.xp.traffic), workers=2).gather()
+    def count():
+        return ctypes.c_size_t.in_dll(ctypes.CDLL("libcuda.so.1"), "cpucuda_traffic").value
+
+    return sum(p.spmd(count, workers=2))
 
 
-def test_the_stand_in_refuses_what_cupy_refuses(gpu_cells):
-    gpu_cells("import numpy as np; v = spmd.xp.ones(2)", workers=1)
-    for mistake in "np.asarray(v)", "v + np.ones(2)", "np.concatenate([np.ones(2), v])":
-        with pytest.raises(TypeError, match=r"Implicit conversion|Unsupported type"):
-            gpu_cells(mistake, workers=1)
+test_chunks_are_on_the_gpu = test_cupy.test_chunks_are_on_the_gpu_and_results_are_numpy
+test_formulas_match_numpy = test_cupy.test_formulas_match_numpy
+test_constructors_build_on_the_gpu = test_cupy.test_constructors_build_on_the_gpu
 
 
+@stand_in_only
 def test_chunks_stay_on_the_device_between_cells_and_dask(gpu_pool, gpu_cells):
     gpu_cells("own = spmd.xp.ones(1000)", workers=2)
     before = traffic(gpu_pool)
     gpu_cells["y"] = (gpu_cells["own"].to_dask() * 2).persist()
     assert gpu_cells.values("float(spmd.local_part(y).sum())") == [2000, 2000, 0]
-    assert traffic(gpu_pool) == before
+    assert traffic(gpu_pool) - before < 200  # sums and checksums
+    gpu_cells["own"].gather()
+    assert traffic(gpu_pool) - before > 16_000
 
 
 def test_gpu_work_runs_only_where_there_is_a_gpu_and_the_user_is_told(gpu_pool, capsys):
@@ -87,9 +83,12 @@ def test_types_that_a_gpu_cannot_hold(gpu_pool, capsys):
         gpu_pool.distribute(words, device="gpu")
 
 
-def test_a_result_that_fits_on_no_gpu_still_arrives(gpu_pool):
-    x = gpu_pool.ones(2**26 + 2**20, "u1", device="gpu")
-    assert x.compute().sum() == len(x)
+@stand_in_only
+def test_a_result_that_fits_on_no_gpu_still_arrives(no_pool, needs_gpu, tmp_path):
+    (tmp_path / "small").write_text("gpu memory=32\ngpu memory=32\n")
+    with pool.open("local", 2, env={"FAKEGPU_MACHINE": str(tmp_path / "small")}) as p:
+        x = p.ones(40 * 2**17, device="gpu")
+        assert x.compute().sum() == len(x)
 
 
 @pytest.mark.parametrize(
