@@ -37,10 +37,19 @@ def _open(words: list[str], no_wait: bool, dry_run: bool, **options: Any) -> obj
             'like --time 2h, and a value with a space needs quotes, as in "2 GB".'
         )
     profile, workers = next(iter(names), None), options.pop("workers", next(iter(sizes), None))
+    if "env" in options:
+        options["env"] = [_with_last_value(entry) for entry in options["env"]]
     if dry_run:
         print(pool.job_script(profile, workers, **options))
         return None
     return pool.open(profile, workers, wait=not no_wait, **options)
+
+
+def _with_last_value(entry: str) -> str:
+    """`--env NAME` takes the last pool's value, so that advice need not show a secret."""
+    last = pool.current(closed=True)
+    env = last._options.env if last is not None else {}
+    return f"{entry}={env[entry]}" if entry in env else entry
 
 
 def _status() -> object:

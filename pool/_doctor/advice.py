@@ -5,6 +5,8 @@ from collections.abc import Iterable
 
 from pool._doctor.cards import Card
 from pool._doctor.case import Case
+from pool._doctor.findings import Fix
+from pool._doctor.reopening import reopen, reopen_with_setup, reopen_with_variable
 from pool._gpu.device import MASK
 
 
@@ -18,79 +20,65 @@ def ask_admin(case: Case, cards: Iterable[Card], problem: str, request: str) -> 
     )
 
 
-def reopen(case: Case, **changes: object) -> str:
-    """None removes an option."""
-    flags = {name: f"--{name.replace('_', '-')}" for name in changes}
-    if not case.open_line:  # saved facts do not hold the pool's line, which may include secrets
-        words = [
-            f"without `{flags[name]}`" if value is None else f"with `{flags[name]} {value}`"
-            for name, value in changes.items()
-        ]
-        return " ".join(["close the pool and open it again", " and ".join(words)]).strip()
-    pool, line = case.pool, case.open_line()
-    in_profile = [
-        name
-        for name, value in changes.items()
-        if value is None and getattr(pool, name, None) is not None and flags[name] not in line
-    ]
-    first = f"take {' and '.join(in_profile)} out of the profile, then " if in_profile else ""
-    return f"{first}`%pool close`, then `{case.open_line(**changes)}`"
-
-
-def _reopen_with_variable(case: Case, name: str, value: str | None) -> str:
-    if not case.open_line:
-        how = f"without `--env {name}`" if value is None else f"with `--env {name}={value}`"
-        return f"{reopen(case)} {how}"
-    # Edit the line rather than the option, whose other entries may be a profile's secrets.
-    words = shlex.split(case.open_line())
-    given = [at for at, word in enumerate(words) if word.startswith(f"{name}=")]
-    given = [at for at in given if words[at - 1] == "--env"]
-    if value is None and not given:
-        return f"take {name} out of the profile's env, then {reopen(case)}"
-    kept = [word for at, word in enumerate(words) if at not in given and at + 1 not in given]
-    added = [] if value is None else ["--env", f"{name}={value}"]
-    return f"`%pool close`, then `{shlex.join(kept + added)}`"
-
-
-def request_gpus(case: Case, count: int) -> str:
+def request_gpus(case: Case, count: int) -> Fix:
     """The only way to more GPUs in a job: ask the scheduler."""
     job, pool, notebook = case.job, case.pool, case.notebook
     assert job
-    resubmit = f"submit the job again with `{job.request(count)}`"
+    resubmit = Fix(f"submit the job again with `{job.request(count)}`")
     if not pool or not notebook:
         return resubmit
-    changes: dict[str, object] = {"gpus_per_node": count}
-    if pool.gpus_per_worker is not None:
-        changes["gpus_per_worker"] = None
     inside = notebook.job and (notebook.job.scheduler, notebook.job.id) == (job.scheduler, job.id)
     if pool.scheduler == "local" or (inside and len(notebook.granted) < count):
-        return f"the pool runs inside this notebook's own job, so {resubmit}"
-    return reopen(case, **changes)
+        return resubmit + ". The pool runs inside this notebook's own job"
+    if pool.gpus_per_worker is None:
+        return reopen(case, gpus_per_node=count)
+    if pool.gpus_per_node is None and (each := larger_share(case, count)):
+        return reopen(case, gpus_per_worker=each)
+    return reopen(case, gpus_per_node=count, gpus_per_worker=None)
 
 
-def one_gpu_each(case: Case) -> str:
+def larger_share(case: Case, count: int) -> int | None:
+    """The `gpus_per_worker` that divides `count` GPUs evenly among this host's workers."""
+    each, left_over = divmod(count, len(case.neighbours) or 1)
+    present = case.pool and case.pool.gpus_per_worker
+    return each if not left_over and each > (present or 0) else None
+
+
+def to_use(count: int) -> str:
+    """How advice that leads to all of a host's GPUs begins."""
+    return f"to use {'it' if count == 1 else 'both' if count == 2 else f'all {count}'}, "
+
+
+def one_gpu_each(case: Case) -> Fix:
     workers = max(len(case.under_outer_mask), 1) * (case.pool.hosts if case.pool else 1)
-    return f"give each worker its own GPU: {reopen(case, workers=workers, gpus_per_worker=1)}"
+    return "to give each worker its own GPU, " + reopen(case, workers=workers, gpus_per_worker=1)
 
 
-def set_variable(case: Case, name: str, value: str | None) -> str:
+def set_variable(case: Case, name: str, value: str | None) -> Fix:
     """Give a variable a value, or remove it, so that the processes concerned start with it."""
+    change = f"del os.environ[{name!r}]" if value is None else f"os.environ[{name!r}] = {value!r}"
+    in_cell = f"import os; {change}"
+    verb = "remove" if value is None else "set"
     if case.pool and name == MASK and case.pool.sets_mask:
-        return _reopen_with_variable(case, name, value)
+        return reopen_with_variable(case, name, value)
     if case.pool and name == MASK and _notebook_passes_mask(case):
-        change = (
-            f"del os.environ[{name!r}]" if value is None else f"os.environ[{name!r}] = {value!r}"
-        )
-        return f"run `import os; {change}`, then {reopen(case)}"
+        again = reopen(case)
+        if not again.lines:
+            return f"run `{in_cell}`, then " + again
+        return Fix(f"{verb} it in the notebook and {again.words}", (in_cell, *again.lines))
     if case.pool and value is not None and not case.pool.has_setup:  # setup runs after env
-        return _reopen_with_variable(case, name, value)
+        return reopen_with_variable(case, name, value)
     if case.place.platform == "win32":
         command = f"set {name}={value or ''}"
     else:
         command = f"unset {name}" if value is None else f"export {name}={shlex.quote(value)}"
     if case.pool:
-        return f"make `{command}` the last of the pool's setup lines, then {reopen(case)}"
-    return f"run `{command}` before Python starts"
+        return reopen_with_setup(case, command)
+    # CUDA reads its variables when it starts; the loader has read its own already.
+    if case.process.in_notebook and name.startswith("CUDA_"):
+        first = "restart the kernel, and " if case.process.cuda_loaded else ""
+        return Fix(f"{first}{verb} it before anything uses a GPU", (in_cell,))
+    return Fix(f"run `{command}` before Python starts")
 
 
 def _notebook_passes_mask(case: Case) -> bool:
@@ -104,5 +92,5 @@ def mask_for(cards: Iterable[Card]) -> str:
     return ",".join(card.uuid for card in cards if card.uuid)
 
 
-def restart(case: Case) -> str:
-    return reopen(case) if case.pool else "restart Python (in a notebook, the kernel)"
+def restart(case: Case) -> Fix:
+    return reopen(case) if case.pool else Fix("restart Python (in a notebook, the kernel)")

@@ -99,6 +99,16 @@ class Case:
         return bool(self.pool and self.pool.scheduler not in ("local", "slurm-step") and self.job)
 
     @property
+    def gpus_asked(self) -> int | None:
+        """How many of this host's GPUs the pool's options ask for, if they say."""
+        pool = self.pool
+        if pool and pool.gpus_per_node is not None and pool.scheduler != "local":
+            return pool.gpus_per_node
+        if pool and pool.gpus_per_worker is not None:
+            return pool.gpus_per_worker * len(self.neighbours)
+        return None
+
+    @property
     def pool_chose_mask(self) -> bool:
         return self.process.mask is not None and self.process.mask == self.process.assigned_mask
 

@@ -13,6 +13,7 @@ class Mark(Enum):
 
     PASSED = "ok"
     LOST = "LOST"
+    UNASKED = "not asked for"
     FAULTY = "error"  # this layer fails, and the GPU gets by without it
     UNKNOWN = "-"
     NOT_REACHED = ""
@@ -56,7 +57,7 @@ def _marks(case: Case, card: Card) -> dict[Layer, Mark]:
     marks, reached = {}, True
     for layer, passed in _observed(case, card).items():
         if loss and loss.lost_at is layer and not loss.by_design:
-            marks[layer], reached = Mark.LOST, False
+            marks[layer], reached = Mark.UNASKED if loss.unasked else Mark.LOST, False
         elif not reached:
             marks[layer] = Mark.NOT_REACHED
         else:

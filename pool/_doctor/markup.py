@@ -4,11 +4,24 @@ from collections.abc import Iterable
 
 from pool._doctor.grid import Grid, Mark
 from pool._doctor.stories import Story
-from pool._presenting.markup import AMBER, GREEN, GREY, QUIET, RED, page, section, text
+from pool._presenting.markup import (
+    AMBER,
+    GREEN,
+    GREY,
+    QUIET,
+    RED,
+    cell,
+    page,
+    section,
+    text,
+    with_code,
+)
+from pool._presenting.words import introduce
 
 _MARKS = {
     Mark.PASSED: ("✓", "passes", GREEN),
     Mark.LOST: ("✗ lost", "lost here", RED),
+    Mark.UNASKED: ("not asked for", "stops here, because it was not asked for", None),
     Mark.FAULTY: ("! error", "fails, but the GPU does not need it", AMBER),
     Mark.UNKNOWN: ("?", "not known", None),
     Mark.NOT_REACHED: ("", "not reached", None),
@@ -21,9 +34,14 @@ def as_html(stories: Iterable[Story]) -> str:
 
 
 def _story(story: Story) -> str:
-    parts = [_table(story.grid)] if story.grid else []
+    parts = []
+    if advice := story.advice:
+        words = with_code(introduce(advice.words, advice.lines))
+        parts.append(f"<div>{words}</div>{cell(advice.lines)}")
     parts += (item.html() for item in story.items)
-    if parts:
+    if story.grid:
+        parts.append(_table(story.grid))
+    if story.context:
         parts.append(f'<div style="{QUIET};font-size:90%">{text(story.context)}</div>')
     return section(story.headline, parts)
 
@@ -36,7 +54,7 @@ def _table(grid: Grid) -> str:
     rows = "".join(
         f'<tr style="background:none"><th scope="row" style="{_CELL};text-align:left">'
         f'{text(row.label)} <span style="{QUIET};font-weight:normal">{text(row.pci)}</span></th>'
-        f"{''.join(map(_cell, row.marks))}</tr>"
+        f"{''.join(map(_mark, row.marks))}</tr>"
         for row in grid.rows
     )
     return (
@@ -46,7 +64,7 @@ def _table(grid: Grid) -> str:
     )
 
 
-def _cell(mark: Mark) -> str:
+def _mark(mark: Mark) -> str:
     symbol, meaning, colour = _MARKS[mark]
     tint = f";background:rgba({colour},.25)" if colour else ""
     content = f"<b>{symbol}</b>" if mark is Mark.LOST else symbol

@@ -22,9 +22,10 @@ from pool._gpu.probes import Nonsense, mapped_library
 from pool._gpu.probes.bus import list_folder, read_text
 from pool._gpu.probes.cuda import LIBRARY, CudaError, Driver
 from pool._machine import machine_id, soft_limit
+from pool._output import running_shell
 
 # Facts are saved and sent around, so no other variable's value is ever read into them.
-_VARIABLES = (
+VARIABLES = (
     *JOB_VARIABLES,
     EARLIER_MASK,
     "CUDA_DEVICE_ORDER",
@@ -46,7 +47,7 @@ def surroundings() -> Surroundings:
         machine=machine_id(),
         platform=sys.platform,
         python=sys.executable,
-        env={name: os.environ[name] for name in _VARIABLES if name in os.environ},
+        env={name: os.environ[name] for name in VARIABLES if name in os.environ},
         jupyterhub="JUPYTERHUB_USER" in os.environ,
         user=_user(),
     )
@@ -109,6 +110,7 @@ def _process() -> Process:
         assigned_mask=os.environ.get(ASSIGNED_MASK),
         earlier_mask=os.environ.get(EARLIER_MASK),
         misspelt=tuple(sorted(filter(_resembles_mask, os.environ))),
+        in_notebook=hasattr(running_shell(), "kernel"),
         counted_none=remembered_gpus() == (),
         cuda_loaded=_loaded_driver() is not None,
         forked_from_cuda=_forked_from_cuda(),

@@ -9,10 +9,11 @@ from pool._doctor import saved
 from pool._doctor.case import Case
 from pool._doctor.diagnosis import diagnose
 from pool._doctor.facts import Visit
+from pool._doctor.findings import Fix
 from pool._doctor.markup import as_html
 from pool._doctor.stories import tell
 from pool._doctor.text import as_text
-from pool._presenting.words import plain
+from pool._presenting.words import introduce, plain, printable
 
 SCHEMA = 1
 
@@ -58,6 +59,11 @@ class Report:
         return as_html(self._stories)
 
 
+def _fix_text(fix: Fix) -> str:
+    """The words on the first line, and the cell on the rest."""
+    return "\n".join(map(printable, [plain(introduce(fix.words, fix.lines)), *fix.lines]))
+
+
 def _entry(case: Case) -> dict[str, Any]:
     return {
         "rank": case.facts.rank,
@@ -72,7 +78,7 @@ def _entry(case: Case) -> dict[str, Any]:
                 "gpus": [card.id for card in found.cards if card.number >= 0],
                 "summary": found.summary,
                 "evidence": list(found.evidence),
-                "fix": plain(found.fix),
+                "fix": _fix_text(found.fix),
             }
             for found in case.findings
         ],

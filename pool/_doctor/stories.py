@@ -6,10 +6,10 @@ from dataclasses import dataclass, replace
 from pool._doctor.case import Case, name_cards
 from pool._doctor.diagnosis import Diagnosis
 from pool._doctor.evidence import cuda_release
-from pool._doctor.findings import Finding
+from pool._doctor.findings import Finding, Fix
 from pool._doctor.grid import Grid, build_grid, label
 from pool._presenting.items import Item
-from pool._presenting.markup import AMBER, RED
+from pool._presenting.markup import AMBER, GREY, RED
 from pool._ranks import name_ranks, plural, sentence
 
 _MOST_HOSTS = 4
@@ -23,12 +23,13 @@ class Story:
     grid: Grid | None = None
     items: tuple[Item, ...] = ()
     context: str = ""
+    advice: Fix | None = None  # how to get more, where nothing is broken
 
 
 def tell(diagnosis: Diagnosis) -> list[Story]:
     groups: dict[object, list[Case]] = {}
     for case in diagnosis.workers:
-        fate = (_predicate(case, False), _deep_check(case), _details(case))
+        fate = (_grant(case), _predicate(case, False), _deep_check(case), _details(case))
         groups.setdefault(fate, []).append(case)
     stories = [_story(_subject(cases), cases[0], len(cases) > 1) for cases in groups.values()]
     if notebook := diagnosis.notebook:
@@ -51,27 +52,53 @@ def _beside_notebook(stories: list[Story], notebook: Case, workers: list[Case]) 
     told = {(item.subject, item.cause) for story in stories for item in story.items}
     news = tuple(item for item in own.items if (item.subject, item.cause) not in told)
     grid = build_grid(notebook)
-    compared = [story.grid for story in stories if story.grid]
+    compared = [story.grid for story in stories if story.grid and not story.advice]
     if news or (grid.rows and compared and grid not in compared):
         stories.append(Story(own.headline, grid if grid.rows else None, news, _context(notebook)))
     return stories
 
 
 def _story(subject: str, case: Case, several: bool) -> Story:
-    grid, items = _details(case)
-    headline = f"{subject} {_predicate(case, several)}.{_deep_check(case)}"
-    if case.pool_has_own_job and not case.cards and not items:
-        headline += " To get one, open the pool with --gpus-per-node 1."
-    return Story(headline, grid, items, _context(case) if items else "")
+    grid, items, advice = _details(case)
+    headline = f"{_grant(case)}{subject} {_predicate(case, several)}.{_deep_check(case)}"
+    return Story(headline, grid, items, _context(case) if items else "", advice)
 
 
-def _details(case: Case) -> tuple[Grid | None, tuple[Item, ...]]:
+def _unasked(case: Case) -> list[Finding]:
+    """The findings about GPUs that nobody asked for, unless another GPU is really lost."""
+    losses = [found for found in case.findings if found.lost_at and not found.by_design]
+    return losses if all(found.unasked for found in losses) else []
+
+
+def _grant(case: Case) -> str:
+    """What was asked for and granted, where that alone is why GPUs are out of reach."""
+    if not (unasked := _unasked(case)):
+        return ""
+    pool, job, usable = case.pool, case.job, len(case.usable)
+    have = f"and have {'it' if usable == 1 else 'them'}" if usable else "and have none"
+    if pool and pool.gpus_per_worker == usable:
+        return f"You asked for {plural(usable, 'GPU')} per worker {have}. "
+    if pool and pool.gpus_per_node == usable and pool.scheduler != "local":
+        return f"You asked for {plural(usable, 'GPU')} per node {have}. "
+    if case.pool_has_own_job and not usable and case.gpus_asked is None:
+        return f"You asked for no GPU, so {job} was granted none. "
+    return f"{sentence(unasked[0].summary)}. "
+
+
+def _details(case: Case) -> tuple[Grid | None, tuple[Item, ...], Fix | None]:
     shown = [f for f in case.findings if not f.by_design and f.cause != "no-gpu-on-host"]
-    items = tuple(map(_item, shown))
-    return (build_grid(case) if items and case.cards else None), items
+    leading = _unasked(case)
+    if case.pool_has_own_job and not shown:
+        leading = [found for found in case.findings if found.cause == "no-gpu-on-host"]
+    fix = leading[0].fix if leading else None
+    # What is broken comes before what was merely not asked for.
+    shown.sort(key=lambda found: not found.lost_at or found.unasked)
+    items = tuple(_item(found, with_fix=found.fix != fix) for found in shown)
+    advice = fix and replace(fix, words=f"{sentence(fix.words)}.")
+    return (build_grid(case) if items and case.cards else None), items, advice
 
 
-def _item(found: Finding) -> Item:
+def _item(found: Finding, with_fix: bool) -> Item:
     cards = found.cards
     subject = label(cards[0]) if len(cards) == 1 and cards[0].number >= 0 else name_cards(cards)
     return Item(
@@ -79,8 +106,9 @@ def _item(found: Finding) -> Item:
         summary=found.summary,
         aside=found.confidence,
         cause=found.cause,
-        colour=RED if found.lost_at else AMBER,
-        fix=found.fix,
+        colour=GREY if found.unasked else RED if found.lost_at else AMBER,
+        fix=found.fix.words if with_fix else "",
+        cell=found.fix.lines if with_fix else (),
         evidence=found.evidence,
     )
 

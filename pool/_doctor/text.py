@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator
 
 from pool._doctor.grid import Grid
 from pool._doctor.stories import Story
-from pool._presenting.words import paragraphs
+from pool._presenting.words import introduce, paragraphs, set_apart
 
 
 def as_text(stories: Iterable[Story]) -> str:
@@ -13,6 +13,9 @@ def as_text(stories: Iterable[Story]) -> str:
 
 def _lines(story: Story) -> Iterator[str]:
     yield story.headline
+    if advice := story.advice:
+        yield introduce(advice.words, advice.lines)
+        yield from set_apart(advice.lines) or [""]
     for item in story.items:
         yield from item.lines()
     if story.grid:

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 from pool._presenting import markup
-from pool._presenting.words import plain
+from pool._presenting.words import introduce, plain, set_apart
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -15,6 +15,7 @@ class Item:
     cause: str = ""
     colour: str  # one of `markup`'s
     fix: str = ""
+    cell: tuple[str, ...] = ()  # lines to paste, which carry out the fix
     # It may differ in details between workers that fare alike.
     evidence: tuple[str, ...] = field(default=(), compare=False)
 
@@ -24,12 +25,14 @@ class Item:
         for number, line in enumerate(self.evidence):
             yield f"    {'' if number else 'evidence:':9} {line}"
         if self.fix:
-            yield f"    fix: {plain(self.fix)}"
+            yield f"    fix: {plain(introduce(self.fix, self.cell))}"
+            yield from set_apart(self.cell)
 
     def html(self) -> str:
         subject, summary = markup.text(self.subject), markup.text(self.summary)
         title = f"<b>{subject}:</b> {summary}" if subject else f"<b>{summary}</b>"
-        fix = self.fix and f"<div><b>Fix:</b> {markup.with_code(self.fix)}</div>"
+        words = markup.with_code(introduce(self.fix, self.cell))
+        fix = words and f"<div><b>Fix:</b> {words}</div>{markup.cell(self.cell)}"
         return (
             f'<div style="border-left:3px solid rgb({self.colour});padding-left:10px;margin:8px 0">'
             f'<div>{title} <span style="{markup.QUIET}">{markup.text(self._brackets())}</span>'

@@ -33,6 +33,14 @@ def with_code(words: str) -> str:
     )
 
 
+def cell(lines: Iterable[str]) -> str:
+    """Lines to paste. One click selects them all."""
+    style = f"background:rgba({GREY},.2);color:inherit;padding:6px 10px;margin:4px 0"
+    style += ";white-space:pre-wrap;user-select:all"
+    code = "\n".join(map(text, lines))
+    return code and f'<pre style="{style}">{code}</pre>'
+
+
 def line(words: str, *, bold: bool = False) -> str:
     return f"<div><b>{text(words)}</b></div>" if bold else f"<div>{text(words)}</div>"
 

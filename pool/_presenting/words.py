@@ -1,7 +1,7 @@
 """Phrases that reports share. In a fix, code to paste stands between backquotes."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 _MOST_LISTED = 8
 
@@ -16,9 +16,20 @@ def plain(fix: str) -> str:
     return re.sub(r"`(%pool [^`]*)`", r"\1", fix)
 
 
+def introduce(fix: str, cell: Sequence[str]) -> str:
+    """A fix's words, leading up to the lines of its cell if it has one."""
+    return f"{fix.removesuffix('.')}. Paste into a cell:" if cell else fix
+
+
+def set_apart(cell: Sequence[str]) -> list[str]:
+    """Lines to paste, between blank ones. An indent would be copied too, and break the cell."""
+    return ["", *cell, ""] if cell else []
+
+
 def paragraphs(blocks: Iterable[Iterable[str]]) -> str:
     """From the lines of each. Blocks of one line each need no blank lines between them."""
-    texts = ["\n".join(map(printable, lines)) for lines in blocks]
+    texts = ["\n".join(map(printable, lines)).rstrip("\n") for lines in blocks]
+    texts = [re.sub(r"\n{3,}", "\n\n", text) for text in texts]
     return ("\n\n" if any("\n" in text for text in texts) else "\n").join(texts)
 
 

@@ -32,7 +32,7 @@ def test_the_quickstart_finds_the_hidden_gpu_and_its_fix_works(tmp_path):
     assert shown_by(cells, "%pool open cluster").count("%pool doctor") == 1
     report = " ".join(shown_by(cells, "%pool doctor").split())
     assert re.search(r"RTX A6000.*Slurm job \d+ was granted 1 GPU", report)
-    fix = re.search(r"%pool close, then (%pool open cluster 8 --gpus-per-node \d)", report)[1]
+    fix = re.search(r"%pool close (%pool open cluster 8 --gpus-per-node \d)", report)[1]
     again = write_notebook(
         tmp_path / "fix.ipynb", "%load_ext pool", fix, "%%spmd\nspmd.gpu_count()"
     )

@@ -8,6 +8,7 @@ import pytest
 import pool
 from pool._gpu.device import MASK
 from tests.doctor.hosts import findings, only
+from tests.support import Kernel
 
 pytestmark = pytest.mark.usefixtures("no_pool")
 
@@ -31,9 +32,9 @@ def assert_usable(kernel, count):
 
 
 def paste(kernel, fix):
-    """Run the `%pool` lines at the end of a fix."""
-    for line in fix[fix.index("%pool") :].split(", then "):
-        kernel.run(line)
+    """Run the lines that follow a fix's words, as one cell."""
+    _, cell = fix.split("Paste into a cell:\n")
+    kernel.run(cell)
 
 
 def test_one_worker_probes_for_its_host(machine, tmp_path):
@@ -93,11 +94,11 @@ def test_saved_facts_leave_out_the_pools_own_secrets(machine, tmp_path):
 
 
 def test_a_fix_names_the_profile_and_repeats_none_of_its_secrets(machine, tmp_path, monkeypatch):
-    profile = f'[profiles.own]\ngpus_per_worker = 1\nenv = {{TOKEN = "hunter2", {MASK} = "0,1"}}'
+    profile = f'[profiles.own]\ngpus_per_worker = 1\nenv = {{TOKEN = "hunter2", {MASK} = "0,1,2"}}'
     (tmp_path / "pool.toml").write_text(profile)
     monkeypatch.setenv("POOL_CONFIG", str(tmp_path / "pool.toml"))
-    machine("gpu", "gpu", "gpu")
-    text = str(pool.open("own", 1).doctor())
+    machine("gpu", "gpu", "gpu", "gpu")
+    text = str(pool.open("own", 2).doctor())
     assert "take gpus_per_worker out of the profile" in text
     assert f"take {MASK} out of the profile's env" in text
     assert "hunter2" not in text
@@ -107,6 +108,43 @@ def test_the_fix_for_a_mask_in_the_pools_options(machine, kernel):
     kernel.run(f"%pool open local 2 --env {MASK}=1")
     paste(kernel, first_fix(kernel, "cvd-subset"))
     assert_usable(kernel, 2)
+
+
+def test_a_pasted_fix_keeps_the_other_options_and_shows_no_secret(machine, kernel):
+    setup = """'export GREETING="it is `echo me`"'"""
+    kernel.run("import pool; token = 'hunter' + '2 x'")
+    options = f"--setup {setup} --seed 5 --name own --keep"
+    kernel.run(f"%pool open local 1 --gpus-per-worker 1 {options} --env 'TOKEN={{token}}'")
+    try:
+        before = kernel.value("pool.current()._link.record.options")
+        text = kernel.run("%pool doctor").text
+        assert text.startswith("You asked for 1 GPU per worker and have it.")
+        assert "hunter" not in text + kernel.value("pool.current().doctor()._repr_html_()")
+        kernel.run(text.split("\n\n")[1])
+        record = "pool.current()._link.record"
+        assert kernel.value(f"{record}.options") == before | {"gpus_per_worker": 2}
+        assert kernel.value(f"[{record}.name, {record}.keep]") == ["own", True]
+        kernel.run("%%spmd\nimport os\nseen = [os.environ['TOKEN'], spmd.gpu_count()]")
+        assert kernel.value("list(seen)") == [["hunter2 x", 2]]
+    finally:
+        kernel.run("%pool close")
+
+
+def test_the_fix_for_a_mask_that_a_setup_line_sets(machine, kernel):
+    kernel.run(f"%pool open local 2 --setup 'export {MASK}=1'")
+    paste(kernel, first_fix(kernel, "cvd-subset"))
+    assert_usable(kernel, 2)
+
+
+def test_the_fixes_for_a_mask_that_the_notebook_inherits(machine, monkeypatch, tmp_path):
+    monkeypatch.setenv(MASK, "1")
+    with Kernel(tmp_path) as kernel:
+        kernel.run("%load_ext pool")
+        kernel.run(kernel.run("%pool doctor").text.split("\n\n")[1])
+        assert "can use 2 of 2 GPUs" in kernel.run("%pool doctor").text
+        kernel.run(f"%env {MASK}=1\n%pool open local 2")
+        paste(kernel, first_fix(kernel, "cvd-subset"))
+        assert_usable(kernel, 2)
 
 
 def test_the_fix_for_workers_that_lost_the_drivers_folder(machine, kernel):
@@ -126,7 +164,9 @@ def test_the_fix_for_workers_that_lost_the_drivers_folder(machine, kernel):
     ],
 )
 def test_the_fix_for_a_slurm_grant(kernel, options, cause):
-    kernel.run(f"%pool open cluster 2 {options}")
+    kernel.run(f"%pool open cluster 2 {options} --time 17m")
+    assert kernel.run("%pool doctor").text.startswith("You asked for")
     paste(kernel, first_fix(kernel, cause))
     assert_usable(kernel, 2)
+    assert kernel.value("__import__('pool').current()._options.time") == 17 * 60
     kernel.run("%pool close")

@@ -2,6 +2,7 @@
 
 import json
 import pickle
+import re
 from html.parser import HTMLParser
 
 import msgspec
@@ -12,6 +13,7 @@ from hypothesis import strategies as st
 from pool._doctor import Report
 from pool._doctor.facts import Facts
 from pool._errors import ConfigError
+from pool._presenting.markup import RED
 from tests.doctor.catalogue import EXAMPLES
 from tests.doctor.hosts import (
     PCI,
@@ -33,20 +35,26 @@ def granted(gpu, host="node1"):
 
 
 def main_story():
-    return pooled([as_worker(granted(0), rank, 0) for rank in range(8)], scheduler="slurm")
+    workers = [as_worker(granted(0), rank, 0) for rank in range(8)]
+    return pooled(workers, scheduler="slurm", gpus_per_node=1)
 
 
 def test_the_main_story():
     lines = str(main_story()).splitlines()
-    assert lines[:2] == [
+    assert lines[:7] == [
+        "You asked for 1 GPU per node and have it. "
         "Workers 0-7 on node1 can use 1 of 2 GPUs. This notebook can use 2.",
+        "To use both, open the pool again, which clears its workers' variables. Paste into a cell:",
+        "",
+        "%pool close",
+        "%pool open cluster 8 --gpus-per-node 2",
+        "",
         "  GPU 1 Quadro K4000: Slurm job 17 was granted 1 GPU per node "
         "(confirmed, cgroup-device-denied)",
     ]
-    assert "    fix: %pool close, then %pool open cluster 8 --gpus-per-node 2" in lines
     header, first, second = [line for line in lines if "NVML" in line or "0000:" in line][:3]
-    assert second.index("LOST") == header.index("device file")
-    assert second.endswith("LOST")
+    assert second.index("not asked for") == header.index("device file")
+    assert second.endswith("not asked for")
     assert first.split()[-6:] == ["ok"] * 6
 
 
@@ -67,8 +75,8 @@ def test_workers_are_grouped_by_story_not_by_host():
     report = pooled(
         [as_worker(facts, r, r % 2) for r, facts in enumerate(places)], scheduler="slurm"
     )
-    headlines = [line.partition(" can")[0] for line in str(report).splitlines() if line[:1].strip()]
-    assert headlines == ["Workers 0,2 on a, c", "Worker 1 on b", "This notebook"]
+    subjects = re.findall(r"(Worker.*?) can use", str(report))
+    assert subjects == ["Workers 0,2 on a, c", "Worker 1 on b"]
 
 
 @pytest.mark.parametrize(
@@ -94,9 +102,54 @@ def test_nothing_wrong_is_one_calm_line(report, line):
     assert report.ok
 
 
-def test_a_gpu_that_no_worker_was_given_is_reported():
-    report = pooled([as_worker(healthy(), 0, 0)], gpus_per_worker=1)
-    assert "GPU 1 Quadro K4000: the pool gave it to no worker" in str(report)
+NO_GRANT = in_slurm(blocked("EPERM", "nvidia0", "nvidia1"))
+
+
+@pytest.mark.parametrize(
+    ("report", "opening", "advice"),
+    [
+        (main_story(), "You asked for 1 GPU per node and have it.", "--gpus-per-node 2"),
+        (
+            pooled([as_worker(healthy(), 0, 0)], gpus_per_worker=1),
+            "You asked for 1 GPU per worker and have it.",
+            "--gpus-per-worker 2",
+        ),
+        (
+            pooled([change(NO_GRANT, rank=0)], scheduler="slurm"),
+            "You asked for no GPU, so Slurm job 17 was granted none.",
+            "--gpus-per-node 2",
+        ),
+        (alone(granted(0)), "Slurm job 17 was granted 1 GPU per node.", "--gres=gpu:2"),
+    ],
+)
+def test_getting_what_was_asked_for_is_no_breakage(report, opening, advice):
+    html = report._repr_html_()
+    for text in (str(report), Page(html).text):
+        assert text.startswith(opening)
+        assert text.index(advice) < text.index("(confirmed")
+        assert not re.search("lost|EPERM|error", text, re.IGNORECASE)
+    assert RED not in html
+    assert not report.ok
+
+
+def test_a_broken_gpu_comes_before_one_that_was_not_asked_for():
+    facts = change(granted(0), survey__nvml__devices__0__mode="prohibited")
+    text = str(pooled([as_worker(facts, 0, 0)], scheduler="slurm", gpus_per_node=1))
+    assert text.startswith("Worker 0 on node1 can use 0 of 2 GPUs")
+    assert text.index("compute-prohibited") < text.index("cgroup-device-denied")
+    assert "LOST" in text
+
+
+def test_a_grant_below_the_request_is_a_fault_that_asking_again_does_not_mend():
+    text = str(pooled([as_worker(granted(0), 0, 0)], scheduler="slurm", gpus_per_node=2))
+    assert "was granted 1 GPU per node, though the pool asked for 2" in text
+    assert "LOST" in text
+    assert "%pool open" not in text
+
+
+def test_a_fix_is_one_block_in_html():
+    cell = re.search(r"(?s)<pre[^>]*>(.*?)</pre>", main_story()._repr_html_())[1]
+    assert cell == "%pool close\n%pool open cluster 8 --gpus-per-node 2"
 
 
 class Page(HTMLParser):

@@ -141,7 +141,7 @@ def test_no_uuid_is_carried_into_a_new_job():
 
 def test_a_pool_on_a_cpu_node_is_told_how_to_ask_for_a_gpu():
     report = pooled([in_slurm(without_gpus(rank=0))], without_gpus(), scheduler="slurm")
-    assert str(report).endswith("To get one, open the pool with --gpus-per-node 1.")
+    assert str(report).endswith("\n%pool close\n%pool open cluster 8 --gpus-per-node 1")
 
 
 def test_more_workers_than_exclusive_gpus_are_warned_before_one_fails():
@@ -168,6 +168,14 @@ def test_a_notebooks_mask_is_blamed_rather_than_the_pools():
     found = only(pooled([as_worker(notebook, 0, 1)], notebook))
     assert found["evidence"][0] == "CUDA_VISIBLE_DEVICES is '1', as in the notebook"
     assert "del os.environ['CUDA_VISIBLE_DEVICES']" in found["fix"]
+
+
+@each_example
+def test_no_fix_for_a_pool_buries_a_magic_in_its_words(example):
+    for found in findings(pooled([change(example.facts, rank=0)], example.facts)):
+        words, *cell = found["fix"].splitlines()
+        assert not re.search(r"%pool (close|open)|Fix\(", words)
+        assert words.endswith("Paste into a cell:") == bool(cell)
 
 
 def test_workers_that_share_a_gpu_while_another_idles_are_flagged():

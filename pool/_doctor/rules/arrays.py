@@ -7,21 +7,22 @@ from pool._doctor.advice import ask_admin, restart
 from pool._doctor.case import Case
 from pool._doctor.evidence import cuda_release, nvml_says
 from pool._doctor.facts import ArrayLibrary
-from pool._doctor.findings import Finding, Layer, finding
+from pool._doctor.findings import Finding, Fix, Layer, finding
 from pool._gpu.device import MASK
 from pool._ranks import plural
 
 _TITLES = {"cupy": "CuPy", "torch": "PyTorch"}
+_MONITOR_OFF = 'import dask; dask.config.set({"distributed.diagnostics.nvml": False})'
 
 
-def _reinstall(case: Case, cupy: ArrayLibrary) -> str | None:
+def _reinstall(case: Case, cupy: ArrayLibrary) -> Fix | None:
     """The commands that install the one CuPy that suits this driver."""
     major = min((case.facts.cuda.version or 0) // 1000, 13)
     if major < 11:
         return None
     pip = f"{case.place.python or 'python'} -m pip"
     remove = f"`{pip} uninstall -y {' '.join(cupy.packages)}`, " if cupy.packages else ""
-    return f"run {remove}`{pip} install cupy-cuda{major}x`, then {restart(case)}"
+    return f"run {remove}`{pip} install cupy-cuda{major}x`, and " + restart(case)
 
 
 def _failure(cupy: ArrayLibrary) -> str | None:
@@ -78,7 +79,7 @@ def miscounts(case: Case) -> Iterator[Finding]:
                 f"{title} counts {plural(library.count or 0, 'GPU')} "
                 f"where the driver gives {library.expected}",
                 f"{title} {library.version} may read {MASK} itself, and it is {mask!r}",
-                fix=f"upgrade {title}, then {restart(case)}",
+                fix=f"upgrade {title}, and " + restart(case),
             )
 
 
@@ -90,5 +91,5 @@ def dask_monitor(case: Case) -> Iterator[Finding]:
             "monitor-crash",
             "a Dask cluster of your own would crash here, in its GPU monitor",
             f"{MASK} is {mask!r}" if bad_mask else nvml_says(case),
-            fix='run `dask.config.set({"distributed.diagnostics.nvml": False})` before starting it',
+            fix=Fix("turn the monitor off in the process that starts the cluster", (_MONITOR_OFF,)),
         )

@@ -6,7 +6,7 @@ from pool._doctor.advice import ask_admin, request_gpus
 from pool._doctor.cards import Card
 from pool._doctor.case import Case, is_fenced_off
 from pool._doctor.evidence import cuda_says, files_say, handles_say, nvml_says
-from pool._doctor.findings import Finding, Layer, finding
+from pool._doctor.findings import Finding, Fix, Layer, finding
 from pool._ranks import plural
 
 _GRANT_GPUS = {
@@ -76,7 +76,9 @@ def container(case: Case) -> Iterator[Finding]:
     inside = f"this process runs in a container ({kind})"
     granted = case.env.get("NVIDIA_VISIBLE_DEVICES")
     told = None if granted is None else f"NVIDIA_VISIBLE_DEVICES is {granted!r}"
-    grant = _GRANT_GPUS.get(kind, "give the container the GPUs").format(len(case.cards) or 1)
+    grant: Fix | str = _GRANT_GPUS.get(kind, "give the container the GPUs").format(
+        len(case.cards) or 1
+    )
 
     if _control(case) == "EPERM":
         yield finding(

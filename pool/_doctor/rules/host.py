@@ -2,11 +2,12 @@
 
 from collections.abc import Iterator
 
-from pool._doctor.advice import ask_admin, reopen
+from pool._doctor.advice import ask_admin
 from pool._doctor.cards import NVIDIA_DRIVERS, Card
 from pool._doctor.case import Case
 from pool._doctor.evidence import cuda_says, files_say, handles_say, nvml_says
 from pool._doctor.findings import Finding, Layer, finding
+from pool._doctor.reopening import reopen
 
 
 def no_gpu(case: Case) -> Iterator[Finding]:
@@ -22,7 +23,7 @@ def no_gpu(case: Case) -> Iterator[Finding]:
         "none is on the PCI bus" if sure else None,
         nvml_says(case),
         cuda_says(survey.unmasked),
-        fix=f"for GPU work, {reopen(case, gpus_per_node=1)}"
+        fix="to get one, " + reopen(case, gpus_per_node=1)
         if case.pool_has_own_job
         else "for GPU work, use a host or a queue that has GPUs",
         confirmed=sure,

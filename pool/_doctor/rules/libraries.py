@@ -8,13 +8,18 @@ from pool._doctor.advice import ask_admin, set_variable
 from pool._doctor.case import Case
 from pool._doctor.evidence import cuda_says, library_is, nvml_says, proof
 from pool._doctor.experiments import WSL_FOLDER
-from pool._doctor.findings import Finding, Layer, finding
+from pool._doctor.findings import Finding, Fix, Layer, finding
 
 _PATH = "LD_LIBRARY_PATH"
 
 
 def _wrong_library(
-    case: Case, cause: str, summary: str, *evidence: str | None, fix: str, certain: bool = False
+    case: Case,
+    cause: str,
+    summary: str,
+    *evidence: str | None,
+    fix: Fix | str,
+    certain: bool = False,
 ) -> Finding:
     """`fix` is for when no other library path was shown to work."""
     cards, cuda = case.missing_from_cuda(), case.survey.unmasked

@@ -2,11 +2,12 @@
 
 from collections.abc import Iterator
 
-from pool._doctor.advice import mask_for, reopen, restart, set_variable
+from pool._doctor.advice import larger_share, mask_for, restart, set_variable, to_use
 from pool._doctor.cards import Card
 from pool._doctor.case import Case, name_cards
-from pool._doctor.findings import Finding, Layer, finding
+from pool._doctor.findings import Finding, Fix, Layer, finding
 from pool._doctor.mask import names_uuids
+from pool._doctor.reopening import reopen
 from pool._gpu.device import MASK
 from pool._ranks import plural
 
@@ -18,6 +19,10 @@ def pool_share(case: Case) -> Iterator[Finding]:
     others = {card.id for other in case.neighbours for card in other.visible}
     taken = [card for card in cards if card.id in others]
     share = plural(len(case.visible), "GPU")
+    count = len(case.under_outer_mask)
+    sharing = "to let every worker use them all, " + reopen(case, gpus_per_worker=None)
+    each = larger_share(case, count)
+    more = to_use(count) + reopen(case, gpus_per_worker=each) if each else sharing
     for group, summary in (
         (taken, f"the pool gave each worker {share} of its own"),
         ([card for card in cards if card not in taken], "the pool gave it to no worker"),
@@ -27,11 +32,12 @@ def pool_share(case: Case) -> Iterator[Finding]:
                 "cvd-subset",
                 summary,
                 f"--gpus-per-worker gives each worker {share}, through {MASK}",
-                fix=f"to let every worker use them all, {reopen(case, gpus_per_worker=None)}",
+                fix=sharing if group is taken else more,
                 confirmed=True,
                 cards=group,
                 lost_at=Layer.MASK,
                 by_design=group is taken,
+                unasked=True,
             )
 
 
@@ -115,19 +121,19 @@ def _origin(case: Case, mask: str) -> str:
     return "as when the process started"
 
 
-def _mend(case: Case, intended: bool) -> str:
+def _mend(case: Case, intended: bool) -> Fix:
     if _changed_while_running(case):
-        fix = f"remove the line of code that sets {MASK}, then {restart(case)}"
+        fix = f"remove the line of code that sets {MASK}, and " + restart(case)
     elif case.job and case.pool and case.pool.sets_mask:
         fix = set_variable(case, MASK, None)  # which leaves the scheduler's own value
     elif case.pool_has_own_job:
-        fix = f"remove the setup line that changes the scheduler's {MASK}, then {reopen(case)}"
+        fix = f"remove the setup line that changes the scheduler's {MASK}, and " + reopen(case)
     else:
         granted = [card for card in case.granted if card.reachable]
         # With no mask, a job would reach GPUs that are not its own.
         others_in_reach = any(card.reachable for card in case.withheld)
         fix = set_variable(case, MASK, mask_for(granted) if others_in_reach else None)
-    return f"if that is not what you want, {fix}" if intended else fix
+    return "if that is not what you want, " + fix if intended else fix
 
 
 def misspelt(case: Case) -> Iterator[Finding]:
@@ -136,7 +142,7 @@ def misspelt(case: Case) -> Iterator[Finding]:
             "cvd-name-misspelt",
             f"{name} is set, but CUDA reads only {MASK}",
             f"{MASK} was not set, so no GPU is hidden",
-            fix=f"rename it to `{MASK}`, then {restart(case)}",
+            fix=f"rename it to `{MASK}`, and " + restart(case),
         )
 
 

@@ -7,7 +7,7 @@ from pool._doctor.cards import Card
 from pool._doctor.case import Case
 from pool._doctor.evidence import cuda_error, cuda_says, proof
 from pool._doctor.facts import MPS_ERRORS
-from pool._doctor.findings import Finding, Layer, finding
+from pool._doctor.findings import Finding, Fix, Layer, finding
 from pool._gpu.device import MASK
 from pool._ranks import plural
 
@@ -71,9 +71,9 @@ def mig(case: Case) -> Iterator[Finding]:
     )
     if whole := [card for card in wanted if card.uuid and not _instances(card)]:
         cured = proof(case, "whole-gpus", "when the mask names only whole GPUs", whole)
-        fix = f"choose the whole GPUs instead: {set_variable(case, MASK, mask_for(whole))}"
+        fix = "to use the whole GPUs instead, " + set_variable(case, MASK, mask_for(whole))
         if case.pool_has_own_job:
-            fix = "ask the scheduler for whole GPUs or for MIG instances, but not both"
+            fix = Fix("ask the scheduler for whole GPUs or for MIG instances, but not both")
         yield finding(
             "mig-hides-others",
             "CUDA drops whole GPUs as soon as it sees a MIG instance",
@@ -159,6 +159,7 @@ def _busy(
     case: Case, card: Card, pids: tuple[int, ...], refusal: str | None, confirmed: bool
 ) -> Finding:
     notebook = case.nearby_notebook
+    fix: Fix | str
     worker = next((other for other in case.neighbours if other.process.pid in pids), None)
     if worker:
         holder = f"worker {worker.facts.rank}"
@@ -170,7 +171,7 @@ def _busy(
         holder = f"process {_join(pids)}" if pids else "another process"
         fix = f"wait for {holder} to end, or end it if it is yours"
         if case.place.container:
-            fix += f". It may be this very process, under the host's number: then {restart(case)}"
+            fix += ". It may be this very process, under the host's number: then " + restart(case)
     return finding(
         "exclusive-mode-busy",
         f"it takes one process at a time, and {holder} has it",

@@ -6,14 +6,18 @@ from pool._doctor.advice import ask_admin
 from pool._doctor.case import Case
 from pool._doctor.evidence import cuda_says, files_say, handles_say, library_is, nvml_says
 from pool._doctor.facts import Answer
-from pool._doctor.findings import Finding, Layer, finding
+from pool._doctor.findings import Finding, Fix, Layer, finding
+from pool._doctor.reopening import reopen_with_variable
 from pool._gpu.runner import TIMEOUT_VARIABLE
 
 
-def _wait_longer(case: Case) -> str:
-    setting = f"{TIMEOUT_VARIABLE}=60"
-    how = f"open the pool with `--env {setting}`" if case.pool else f"set `{setting}`"
-    return f"if it is only slow, {how}. Otherwise, "
+def _wait_longer(case: Case) -> Fix:
+    how = Fix(f"set `{TIMEOUT_VARIABLE}=60`")
+    if case.pool:
+        how = reopen_with_variable(case, TIMEOUT_VARIABLE, "60")
+    elif case.process.in_notebook:
+        how = Fix("give it longer", (f"%env {TIMEOUT_VARIABLE}=60",))
+    return "if it is only slow, " + how + ". Otherwise, "
 
 
 def cuda_broke(case: Case) -> Iterator[Finding]:
@@ -79,11 +83,12 @@ def unexplained(case: Case) -> Iterator[Finding]:
     if cards := list(case.missing):
         masked = all(card in case.unmasked for card in cards)
         cuda = case.facts.cuda if masked else case.survey.unmasked
-        save = (
-            '`pool.current().doctor().save("gpus.json")`'
-            if case.pool
-            else "`pool doctor --save gpus.json`"
-        )
+        send = "and send that file to your administrator"
+        fix = Fix(f"run `pool doctor --save gpus.json`, {send}")
+        if case.pool or case.process.in_notebook:
+            subject = "pool.current()" if case.pool else "pool"
+            save = f'import pool; {subject}.doctor().save("gpus.json")'
+            fix = Fix(f"save the facts as gpus.json, {send}", (save,))
         yield finding(
             "unexplained",
             "CUDA does not list it, and no known cause fits",
@@ -92,7 +97,7 @@ def unexplained(case: Case) -> Iterator[Finding]:
             handles_say(cards),
             files_say(cards),
             library_is(cuda),
-            fix=f"run {save}, and send that file to your administrator",
+            fix=fix,
             cards=cards,
             lost_at=Layer.MASK if masked else Layer.CUDA,
         )

@@ -22,7 +22,7 @@ def set_too_late(case: Case) -> Iterator[Finding]:
         f"{MASK} changed after CUDA had started, and CUDA reads it only once",
         f"this process holds {_in_order(case.held)}",
         f"under {MASK}={case.process.mask!r}, a new process gets {_in_order(case.visible)}",
-        fix=f"{restart(case)}. To choose GPUs, {way}",
+        fix=restart(case) + f". To choose GPUs, {way}",
         confirmed=True,
         cards=cards,
         lost_at=Layer.PROCESS if cards else None,

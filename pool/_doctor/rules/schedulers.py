@@ -2,12 +2,12 @@
 
 from collections.abc import Iterator
 
-from pool._doctor.advice import reopen, request_gpus
+from pool._doctor.advice import ask_admin, request_gpus, to_use
 from pool._doctor.cards import Card
 from pool._doctor.case import Case, is_fenced_off, name_cards
-from pool._doctor.evidence import files_say
-from pool._doctor.findings import Finding, Layer, finding
+from pool._doctor.findings import Finding, Fix, Layer, finding
 from pool._doctor.jobs import numbers
+from pool._doctor.reopening import reopen
 from pool._gpu.device import MASK
 from pool._ranks import plural
 
@@ -18,7 +18,8 @@ def fenced(case: Case) -> Iterator[Finding]:
     if not case.job or (control and control.error == "EPERM"):
         return
     if cards := case.missing_where(is_fenced_off):
-        seen = f"{files_say(cards)}; the job's cgroup denies it"
+        paths = ", ".join(card.file.path for card in cards if card.file)
+        seen = f"the job's cgroup does not let it open {paths}"
         yield _not_granted(case, cards, "cgroup-device-denied", Layer.FILE, seen, proven=True)
 
 
@@ -44,7 +45,9 @@ def _not_granted(
     working = [card for card in case.cards if not _is_broken(case, card)]
     count = job.gpu_count or len([card for card in working if card in case.granted])
     summary = f"{job} was granted {plural(count, 'GPU')} per node"
-    fix = request_gpus(case, len(working))
+    fix = to_use(len(working)) + request_gpus(case, len(working))
+    asked = case.gpus_asked or 0
+    unasked = count >= asked
     job_has = max(len(numbers(case.env.get("SLURM_JOB_GPUS"))), count)
     reaches = len([card for card in working if card in (case.under_outer_mask or case.granted)])
 
@@ -57,13 +60,18 @@ def _not_granted(
         summary = f"Slurm bound this task to {reaches} of the job's {plural(job_has, 'GPU')} here"
         other_way = reopen(case, gpus_per_node=job_has, gpus_per_worker=None)
         if not case.pool:
-            other_way = f"start the step with `--gpus-per-node={job_has}` and no GPU binding"
-        fix = f"use device 0, which is this task's own. For them all, {other_way}"
+            other_way = Fix(f"start the step with `--gpus-per-node={job_has}` and no GPU binding")
+        fix = "use device 0, which is this task's own. For them all, " + other_way
     elif case.pool and case.pool.scheduler == "slurm-step" and job_has > count:
         summary = f"the pool took {count} of the {plural(job_has, 'GPU')} of {job} here"
     elif layer is Layer.FILE and count > len(working) - len(cards):
         summary = f"a cgroup denies it, though {job} was granted {plural(count, 'GPU')} per node"
-        proven = False
+        proven = unasked = False
+    if count < asked and case.pool_has_own_job and cause != "scheduler-task-binding":
+        # Asking in the same way again would get the same.
+        summary += f", though the pool asked for {asked}"
+        request = "say how a job must ask for GPUs here"
+        fix = Fix(ask_admin(case, cards, summary, request))
     return finding(
         cause,
         summary,
@@ -73,6 +81,7 @@ def _not_granted(
         confirmed=proven,
         cards=cards,
         lost_at=layer,
+        unasked=unasked,
     )
 
 

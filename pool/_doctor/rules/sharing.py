@@ -2,10 +2,11 @@
 
 from collections.abc import Iterator
 
-from pool._doctor.advice import one_gpu_each, reopen
+from pool._doctor.advice import one_gpu_each
 from pool._doctor.cards import Card
 from pool._doctor.case import Case, name_cards
 from pool._doctor.findings import Finding, finding
+from pool._doctor.reopening import reopen
 from pool._gpu.device import MASK
 from pool._ranks import name_ranks
 
@@ -38,7 +39,7 @@ def idle_gpu(case: Case) -> Iterator[Finding]:
                 f"and nothing runs on {name_cards(idle)}",
                 "NVML lists their processes on it" if measured else "it is the default GPU of each",
                 fix=f"leave {MASK} alone in your cells and use device 0, which the pool makes a "
-                f"different GPU on each worker. To start afresh, {reopen(case)}",
+                "different GPU on each worker. To start afresh, " + reopen(case),
                 confirmed=measured,
                 cards=[card],
             )

@@ -2,10 +2,11 @@
 
 from collections.abc import Iterator
 
-from pool._doctor.advice import ask_admin, reopen, set_variable
+from pool._doctor.advice import ask_admin, set_variable
 from pool._doctor.case import Case
 from pool._doctor.evidence import cuda_says, nvml_says, proof
-from pool._doctor.findings import Finding, Layer, finding
+from pool._doctor.findings import Finding, Fix, Layer, finding
+from pool._doctor.reopening import reopen_with_setup
 from pool._gpu.device import MASK
 
 
@@ -43,14 +44,16 @@ def out_of_memory(case: Case) -> Iterator[Finding]:
     if cuda.code != 2 or case.visible or not (cards := case.missing_from_cuda()):
         return
     cured = limit and proof(case, "no-memory-limit", "with that limit lifted", cards)
+    fix: Fix | str
     if case.job:
         more = "virtual memory, or for no limit on it" if limit else "memory, or for fewer GPUs"
         fix = f"ask {case.job.scheduler} for more {more}"
     elif not limit:
-        fix = f"let CUDA start on fewer GPUs: {set_variable(case, MASK, '0')}"
+        fix = "to start CUDA on fewer GPUs, " + set_variable(case, MASK, "0")
+    elif case.pool:
+        fix = reopen_with_setup(case, "ulimit -v unlimited")
     else:
         fix = "run `ulimit -v unlimited` before Python starts"
-        fix += f" (as a setup line), then {reopen(case)}" if case.pool else ""
     yield finding(
         "init-out-of-memory",
         "CUDA runs out of memory as it starts",

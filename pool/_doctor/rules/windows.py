@@ -6,12 +6,13 @@ possibility. Direct3D is a separate matter: it needs a desktop, and no driver mo
 
 from collections.abc import Iterator
 
-from pool._doctor.advice import ask_admin, reopen
+from pool._doctor.advice import ask_admin
 from pool._doctor.cards import Card, find
 from pool._doctor.case import Case, name_cards
 from pool._doctor.facts import NvmlDevice, Windows
-from pool._doctor.findings import Finding, Layer, finding
+from pool._doctor.findings import Finding, Fix, Layer, finding
 from pool._doctor.jobs import SESSION_VARIABLES, numbers
+from pool._doctor.reopening import reopen
 
 
 def _where(windows: Windows) -> str:
@@ -21,14 +22,14 @@ def _where(windows: Windows) -> str:
     return f"this process runs in {kind} of Windows {windows.release}{hidden}"
 
 
-def _get_a_desktop(case: Case) -> str:
+def _get_a_desktop(case: Case) -> Fix:
     if not case.job or case.job.scheduler != "HPC Pack":
-        return "start the process from a user's session at the console, not from a service"
-    how = "give the job the environment variable `HPC_CREATECONSOLE=True`"
+        return Fix("start the process from a user's session at the console, not from a service")
+    how = Fix("give the job the environment variable `HPC_CREATECONSOLE=True`")
     if case.pool and case.pool.scheduler == "hpcpack":
-        how = f"{reopen(case, session='console')}. That sets `HPC_CREATECONSOLE=True`"
-    return (
-        f"{how}, which logs you on at the "
+        how = reopen(case, session="console") + ". That sets `HPC_CREATECONSOLE=True`"
+    return how + (
+        ", which logs you on at the "
         "node's console. An administrator must first enable HpcConsoleSupport on the node. "
         "`HPC_ATTACHTOSESSION` only borrows a Remote Desktop session that you already have there, "
         "so it works only while you are logged on"
@@ -86,23 +87,25 @@ def session(case: Case) -> Iterator[Finding]:
         )
 
 
-def _session_fix(case: Case, card: Card, gpu: NvmlDevice | None, old: bool) -> str:
+def _session_fix(case: Case, card: Card, gpu: NvmlDevice | None, old: bool) -> Fix | str:
     if gpu and gpu.pending_model in ("TCC", "MCDM"):
         return f"reboot the node: this card's change to {gpu.pending_model} is waiting for that"
     fix = _get_a_desktop(case)
     if not old:
-        fix = f"update the NVIDIA driver, and compare `pool doctor` at the console. Or {fix}"
+        fix = "update the NVIDIA driver, and compare `pool doctor` at the console. Or " + fix
     if "geforce" in card.name.lower():
-        return f"{fix}. TCC mode is no way out: GeForce cards do not have it"
+        return fix + ". TCC mode is no way out: GeForce cards do not have it"
     if gpu and gpu.display:
-        return f"{fix}. TCC mode is no way out: it would turn off this card's display"
+        return fix + ". TCC mode is no way out: it would turn off this card's display"
     if not gpu:
         return fix
     switch = f"nvidia-smi -i {card.pci or card.uuid} -dm"
     request = f"switch it to TCC ({switch} 1)"
     if not old:
         request = f"switch it to MCDM ({switch} 2), or else to TCC ({switch} 1),"
-    return f"{fix}. Or {ask_admin(case, [card], 'services do not see it', f'{request} and reboot')}"
+    return (
+        fix + ". Or " + ask_admin(case, [card], "services do not see it", f"{request} and reboot")
+    )
 
 
 def _session_not_given(case: Case) -> Iterator[Finding]:
@@ -116,7 +119,7 @@ def _session_not_given(case: Case) -> Iterator[Finding]:
             "the job asked for a user's session, but runs in Session 0, with the services",
             _where(windows),
             asked,
-            fix=f"only programs that draw need one. For them, {_get_a_desktop(case)}",
+            fix="only programs that draw need one. For them, " + _get_a_desktop(case),
             confirmed=True,
         )
 
@@ -135,6 +138,8 @@ def direct3d(case: Case) -> Iterator[Finding]:
         "; ".join(api.failure or "" for api in failed.values()),
         "it works in the notebook's session, on the same machine" if proven else None,
         _asked_for(case),
-        fix=f"CUDA does not need this. For DirectX, {_get_a_desktop(case)}. TCC mode does not help",
+        fix="CUDA does not need this. For DirectX, "
+        + _get_a_desktop(case)
+        + ". TCC mode does not help",
         confirmed=proven,
     )
