@@ -132,7 +132,7 @@ class Spmd:
             process.has_cupy = False
             message = (
                 f"There is a GPU here, but CuPy does not load ({error}), so arrays stay on the "
-                "CPU. Install jupyter-pool[cuda12] or jupyter-pool[cuda13], then %pool restart."
+                "CPU. %pool doctor says how to install the CuPy that fits."
             )
             warnings.warn(message, PoolWarning, stacklevel=2)
             return np

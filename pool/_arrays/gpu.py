@@ -36,7 +36,7 @@ def obstacle() -> str:
         pass  # it works, and running out has an error of its own
     except Exception as error:
         if isinstance(error, ModuleNotFoundError) and error.name == "cupy":
-            return "a GPU but no CuPy (install jupyter-pool[cuda12] or jupyter-pool[cuda13])"
+            return "a GPU but no CuPy (%pool doctor says how to install the one that fits)"
         if own_gpu.check():
             return "a GPU that has failed (%pool repair replaces the worker)"
         detail = " ".join(str(error).split())[:300]

@@ -15,6 +15,7 @@ class Card:
     pci: str | None = None
     uuids: list[str] = field(default_factory=list)  # its own, and its MIG instances'
     name: str = ""
+    capability: int = 0  # 75 is compute capability 7.5, and 0 is unknown
     number: int = -1  # its place on the bus, which is what nvidia-smi shows on the bare host
     bus: BusDevice | None = None
     entry: DriverEntry | None = None
@@ -62,7 +63,9 @@ def join(facts: Facts, witnesses: Sequence[Facts] = ()) -> list[Card]:
         meet(entry.pci, entry.name, entry.uuid).entry = entry
     for cuda in _listings(facts):
         for device in cuda.listed:
-            meet(device.pci, device.name, device.uuid).reachable = True
+            card = meet(device.pci, device.name, device.uuid)
+            card.reachable = True
+            card.capability = card.capability or dict(cuda.capabilities).get(device.uuid, 0)
     for witness in witnesses:
         for other in join(witness):
             if other.uuids:

@@ -30,6 +30,8 @@ class Case:
         self.start_mask = _mask_at_start(facts, witnesses)
         self.notebook: Case | None = None
         self.neighbours: list[Case] = []  # the pool's workers on this host, this one included
+        self.oldest_cuda = facts.cuda.version or 0  # these two are the least of any worker's
+        self.oldest_capability = 0
         self.findings: list[Finding] = []
         self.visible = self.cards_in(facts.cuda)
         self.unmasked = self.cards_in(self.survey.unmasked)

@@ -22,7 +22,10 @@ def diagnose(visit: Visit, open_line: Callable[..., str] | None = None) -> Diagn
     notebook = Case(visit.notebook) if visit.notebook else None
     workers = [Case(w, witnesses(w), visit.pool, open_line) for w in visit.workers]
     hosts: dict[str, list[Case]] = {}
+    cudas = [case.facts.cuda.version for case in workers if case.facts.cuda.version]
+    kinds = [card.capability for case in workers for card in case.visible if card.capability]
     for case in workers:
+        case.oldest_cuda, case.oldest_capability = min(cudas, default=0), min(kinds, default=0)
         case.notebook = notebook
         case.neighbours = hosts.setdefault(case.facts.host, [])
         case.neighbours.append(case)

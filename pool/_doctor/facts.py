@@ -98,6 +98,7 @@ class Cuda(Answer, kw_only=True, frozen=True):
     call: str | None = None
     code: int | None = None
     devices: tuple[CudaDevice, ...] = ()
+    capabilities: tuple[tuple[str, int], ...] = ()  # by UUID; 75 is compute capability 7.5
     contexts: tuple[Context, ...] = ()
 
     @property
@@ -117,10 +118,23 @@ class ArrayLibrary(Answer, kw_only=True, frozen=True):
     expected: int = 0  # how many devices the driver lists under the same mask
     version: str | None = None
     packages: tuple[str, ...] = ()
+    toolkit: tuple[str, ...] = ()  # the packages of CUDA's parts that are installed beside it
     count: int | None = None
     computed: bool | None = None
     error: str | None = None
     code: int | None = None
+
+
+class Build(Record, kw_only=True, frozen=True):
+    capability: int
+    error: str | None = None
+
+
+class Compiler(Answer, kw_only=True, frozen=True):
+    """How CuPy's compiler did with a small kernel, for each kind of GPU."""
+
+    version: int | None = None  # of NVRTC, written as CUDA's is
+    builds: tuple[Build, ...] = ()
 
 
 class OpenClDevice(Record, kw_only=True, frozen=True):
@@ -171,6 +185,8 @@ class Survey(Record, kw_only=True, frozen=True):
     experiments: dict[ExperimentName, Experiment] = {}
     deep: Cuda | None = None  # the listing that tried contexts
     libraries: dict[str, ArrayLibrary] = {}
+    compiler: Compiler | None = None
+    lacks_cupy: bool = False
     opencl: OpenCl = OpenCl()
     windows: Windows | None = None
     direct3d: dict[int, Direct3D] = {}

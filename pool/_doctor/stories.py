@@ -88,14 +88,15 @@ def _grant(case: Case) -> str:
 def _details(case: Case) -> tuple[Grid | None, tuple[Item, ...], Fix | None]:
     shown = [f for f in case.findings if not f.by_design and f.cause != "no-gpu-on-host"]
     leading = _unasked(case)
-    if case.pool_has_own_job and not shown:
+    if case.pool_has_own_job and not case.cards and not shown:
         leading = [found for found in case.findings if found.cause == "no-gpu-on-host"]
     fix = leading[0].fix if leading else None
     # What is broken comes before what was merely not asked for.
     shown.sort(key=lambda found: not found.lost_at or found.unasked)
     items = tuple(_item(found, with_fix=found.fix != fix) for found in shown)
     advice = fix and replace(fix, words=f"{sentence(fix.words)}.")
-    return (build_grid(case) if items and case.cards else None), items, advice
+    about_gpus = any(found.cause != "array-library-missing" for found in shown)
+    return (build_grid(case) if about_gpus and case.cards else None), items, advice
 
 
 def _item(found: Finding, with_fix: bool) -> Item:

@@ -2,7 +2,8 @@
 
 import os
 import sys
-from collections.abc import Mapping, Sequence
+import time
+from collections.abc import Iterable, Mapping, Sequence
 from importlib.util import find_spec
 from typing import Any, TypeVar
 
@@ -12,6 +13,7 @@ from pool._doctor import experiments, opencl
 from pool._doctor.facts import (
     Answer,
     ArrayLibrary,
+    Compiler,
     Cuda,
     Direct3D,
     Experiment,
@@ -26,7 +28,8 @@ from pool._gpu.assignment import EARLIER_MASK
 from pool._gpu.device import MASK
 from pool._gpu.runner import Request, patience, run_probe, run_probes
 
-# Experiments get half as long again, so that an answer comes within 15 s however much hangs.
+# Experiments get half as long again, and the compiler what is left of 14 s. So an answer comes
+# within 15 s however much hangs.
 _SECONDS = 8.0
 
 A = TypeVar("A", bound=Answer)
@@ -37,6 +40,7 @@ def survey(
 ) -> tuple[Survey, dict[str | None, Cuda]]:
     """Also gives CUDA's list under each mask. `hints` are folders that may hold the driver."""
     seconds = patience(_SECONDS)
+    deadline = time.monotonic() + seconds * 1.75
     own_mask, earlier_mask = os.environ.get(MASK), os.environ.get(EARLIER_MASK)
     cuda_probes = {mask: f"cuda {mask!r}" for mask in (None, earlier_mask, *masks)}
     wanted = ("cupy", "torch") if deep else ("cupy",)  # importing PyTorch takes seconds
@@ -60,6 +64,7 @@ def survey(
         libraries={
             name: _read(answers[name], ArrayLibrary, expected=len(own.listed)) for name in libraries
         },
+        lacks_cupy="cupy" not in libraries,
         opencl=OpenCl(
             wanted=is_installed("pyopencl") or "OCL_ICD_VENDORS" in os.environ,
             place=place,
@@ -80,7 +85,19 @@ def survey(
         name: Experiment(cuda=_read(results[name], Cuda), setting=trial.setting)
         for name, trial in trials.items()
     }
-    return msgspec.structs.replace(found, experiments=outcomes), lists
+    compiler = _try_compiler(found, lists.values(), max(deadline - time.monotonic(), seconds / 8))
+    return msgspec.structs.replace(found, experiments=outcomes, compiler=compiler), lists
+
+
+def _try_compiler(found: Survey, lists: Iterable[Cuda], seconds: float) -> Compiler | None:
+    """Have CuPy compile for each kind of GPU in these lists, if it could be imported."""
+    cupy = found.libraries.get("cupy")
+    kinds = sorted({kind for cuda in lists for _, kind in cuda.capabilities if kind})
+    if not cupy or not cupy.version or cupy.trouble or not kinds:
+        return None
+    # With every GPU hidden, nothing that CuPy does can make a context.
+    request = Request("compiler", {"capabilities": kinds}, {MASK: "-1"}, site=True)
+    return _read(run_probe(request, round(seconds, 1)), Compiler)
 
 
 def try_gpus(uuids: Sequence[str]) -> tuple[Cuda, ArrayLibrary | None]:

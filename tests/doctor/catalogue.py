@@ -4,6 +4,8 @@ from dataclasses import dataclass
 
 from pool._doctor.facts import (
     ArrayLibrary,
+    Build,
+    Compiler,
     Context,
     Cuda,
     CudaDevice,
@@ -65,6 +67,18 @@ def context_gives(code):
 
 def with_library(name="cupy", facts=None, **answer):
     return change(facts or healthy(), survey__libraries={name: ArrayLibrary(expected=2, **answer)})
+
+
+def with_cupy(*capabilities, wheel=13, driver=13000, nvrtc=None, error=None, **answer):
+    """CuPy counts the two GPUs. Compiling for the first of them gives `error`."""
+    builds = {kind: Build(capability=kind) for kind in capabilities}
+    builds[capabilities[0]] = Build(capability=capabilities[0], error=error)
+    facts = healthy(
+        cuda__version=driver,
+        cuda__capabilities=tuple(zip(UUID, capabilities, strict=False)),
+        survey__compiler=Compiler(version=nvrtc, builds=tuple(builds.values())),
+    )
+    return with_library(facts=facts, count=2, packages=(f"cupy-cuda{wheel}x",), **answer)
 
 
 def with_opencl(library, wanted=True, **answer):
@@ -200,12 +214,20 @@ EXAMPLES = [
     Example("runtime-newer-than-driver",
             with_library(facts=healthy(cuda__version=12040), error="too old", code=35,
                          packages=("cupy-cuda13x",)),
-            "confirmed", [0, 1], "install cupy-cuda12x",
+            "confirmed", [0, 1], 'install "cupy-cuda12x[ctk]',
             with_library(facts=NO_LIBRARY, error="too old", code=35)),
     Example("array-library-broken", with_library(error="ImportError: libnvrtc.so.13"), "confirmed",
             [0, 1], "cupy-cuda13x", with_library(trouble="hung for 8 s", hung=True)),
     Example("array-library-broken", with_library(count=2, computed=False), "confirmed",
             [0, 1], "cupy-cuda13x", with_library(count=2, computed=True)),
+    Example("array-library-broken", with_cupy(80, 80, error="no headers"), "confirmed", [0, 1],
+            "cupy-cuda13x[ctk]", with_cupy(80, 80, error="no headers", computed=True)),
+    Example("array-library-broken", with_cupy(120, 80, wheel=12, error="bad -arch"), "confirmed",
+            [0], "cupy-cuda12x[ctk]", with_cupy(120, 80, wheel=12)),
+    Example("gpu-too-old", with_cupy(80, 70), "confirmed", [1], "cupy-cuda12x[ctk]",
+            with_cupy(80, 75)),
+    Example("gpu-too-old", with_cupy(30, 80, wheel=12), "confirmed", [0], "a newer GPU",
+            with_cupy(70, 80, wheel=12)),
     Example("fork-after-init", healthy(process__forked_from_cuda=True, own=NOT_STARTED),
             "confirmed", [0, 1], "spawn", healthy(own=NOT_STARTED)),
     Example("init-out-of-memory", tried(LIMITED, "no-memory-limit", cuda(0, 1)), "confirmed",

@@ -11,6 +11,7 @@ from tests.doctor.running import build_library, examine, examine_after, run, ver
 pytestmark = [pytest.mark.cluster, pytest.mark.usefixtures("gpuhost")]
 
 FIRST, SECOND = "0000:3b:00.0", "0000:af:00.0"
+CUPY = Path(__file__).parents[2] / ".venv-cupy/lib"  # from testbed/prepare-cupy.sh
 PRIVATE_DEV = "mount -t tmpfs tmpfs /dev; mknod /dev/null c 1 3; mknod /dev/urandom c 1 9"
 
 
@@ -118,15 +119,13 @@ def test_the_toolkits_stub_library(prepared, tmp_path):
     assert examine(**{name: value})["usable"] == 2
 
 
-def test_cupy_for_a_newer_cuda_than_the_drivers(prepared, tmp_path):
+def test_cupy_for_a_newer_cuda_than_the_drivers(tmp_path):
     older = Path(os.environ["FAKEGPU_MACHINE"]).read_text().replace("cuda=13000", "cuda=12040")
     (tmp_path / "machine.txt").write_text(older)
-    entry = examine(
-        PYTHONPATH=str(prepared / "cupy"), FAKEGPU_MACHINE=str(tmp_path / "machine.txt")
-    )
+    entry = examine(PYTHONPATH=str(CUPY), FAKEGPU_MACHINE=str(tmp_path / "machine.txt"))
     assert verdicts(entry) == [("runtime-newer-than-driver", "confirmed")]
     assert "cudaErrorInsufficientDriver" in entry["findings"][0]["evidence"][0]
-    assert "install cupy-cuda12x" in entry["findings"][0]["fix"]
+    assert "cupy-cuda12x[ctk]" in entry["findings"][0]["fix"]
 
 
 BAD_VENDOR = """

@@ -40,7 +40,7 @@ def paste(kernel, fix):
 def test_one_worker_probes_for_its_host(machine, tmp_path):
     p = pool.open("local", 4)
     (tmp_path / "calls").unlink()
-    assert str(p.doctor()).endswith("can use 2 of 2 GPUs. This notebook can use 2.")
+    assert "can use 2 of 2 GPUs. This notebook can use 2." in str(p.doctor())
     calls = (tmp_path / "calls").read_text().split()
     assert calls.count("nvmlInit") == 2  # once for the workers, once for the notebook
     assert not set(map(str, p.spmd(os.getpid).gather())) & set(calls)
@@ -56,7 +56,7 @@ def test_workers_that_choose_their_own_gpu(machine):
 
     p = pool.open("local", 2)
     p.spmd(choose_first)
-    hidden, shared = findings(p.doctor())
+    hidden, shared, *_ = findings(p.doctor())
     assert "set by code in this process" in hidden["evidence"][0]
     assert shared["summary"] == "workers 0-1 share GPU 0, and nothing runs on GPU 1"
 
@@ -68,7 +68,8 @@ def test_a_deep_check_of_exclusive_gpus_does_not_compete_with_itself(machine, tm
     machine("gpu mode=exclusive", "gpu mode=exclusive")
     report = pool.open("local", 2, gpus_per_worker=1).doctor(deep=True)
     assert counts(report) == [(1, 2), (1, 2)]
-    assert "\n" not in str(report)
+    assert report.ok
+    assert "Each of those takes a context" in str(report)
     assert len(list(tmp_path.glob("GPU-*"))) == 2
 
 

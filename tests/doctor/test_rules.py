@@ -6,10 +6,10 @@ from pathlib import Path
 import pytest
 
 from pool._doctor.case import Case
-from pool._doctor.facts import BusDevice, Direct3D
+from pool._doctor.facts import BusDevice, Compiler, Direct3D
 from pool._doctor.rules import RULES
 from tests.doctor import catalogue
-from tests.doctor.catalogue import EXAMPLES, WINDOWS_7, WINDOWS_11
+from tests.doctor.catalogue import EXAMPLES, WINDOWS_7, WINDOWS_11, with_cupy
 from tests.doctor.hosts import (
     MIG,
     PCI,
@@ -67,14 +67,15 @@ def test_every_rule_has_an_example():
             for found in rule(case):
                 case.record(found)
                 fired.add(rule.__name__)
-    tested_below = {"pool_share", "second_obstacle", "idle_gpu", "exclusive_gpu"}
+    tested_below = {"pool_share", "second_obstacle", "idle_gpu", "exclusive_gpu", "cupy_missing"}
     assert {rule.__name__ for rule in RULES} - fired == tested_below
 
 
 def test_the_manual_lists_every_cause():
     manual = (Path(__file__).parents[2] / "docs/doctor-causes.md").read_text()
     listed = set(re.findall(r"^\| `([a-z0-9-]+)` \|", manual, re.MULTILINE))
-    assert listed == {example.cause for example in EXAMPLES} | {"gpu-shared-while-idle"}
+    only_in_pools = {"gpu-shared-while-idle", "array-library-missing"}
+    assert listed == {example.cause for example in EXAMPLES} | only_in_pools
 
 
 def test_several_causes_hold_at_once_each_for_its_own_gpu():
@@ -168,6 +169,60 @@ def test_a_notebooks_mask_is_blamed_rather_than_the_pools():
     found = only(pooled([as_worker(notebook, 0, 1)], notebook))
     assert found["evidence"][0] == "CUDA_VISIBLE_DEVICES is '1', as in the notebook"
     assert "del os.environ['CUDA_VISIBLE_DEVICES']" in found["fix"]
+
+
+CUDA_13 = ("nvidia-cuda-nvrtc", "nvidia-cuda-runtime")
+CUDA_12 = tuple(f"{name}-cu12" for name in CUDA_13)
+
+
+@pytest.mark.parametrize(
+    ("facts", "removed", "wheel"),
+    [
+        (with_cupy(80, 80, error="no headers"), "", 13),
+        (with_cupy(80, 80, error="no headers", wheel=12), "", 12),
+        (with_cupy(80, 80, error="another CUDA", toolkit=CUDA_13), "cupy-cuda13x", 13),
+        (with_cupy(70, 70, toolkit=CUDA_13), f"cupy-cuda13x {' '.join(CUDA_13)}", 12),
+        (
+            with_cupy(70, 70, wheel=12, nvrtc=13000, toolkit=CUDA_12 + CUDA_13),
+            " ".join(CUDA_13),
+            12,
+        ),
+        (
+            with_cupy(80, 80, wheel=12, driver=12040, nvrtc=13000, toolkit=CUDA_12 + CUDA_13),
+            " ".join(CUDA_13),
+            12,
+        ),
+    ],
+)
+def test_the_advice_for_cupy_changes_what_is_wrong(facts, removed, wheel):
+    _, *cell = only(pooled([as_cupy_worker(facts, 0)]))["fix"].splitlines()
+    assert cell == [
+        *[f"%pip uninstall -y {removed}"] * bool(removed),
+        f'%pip install "cupy-cuda{wheel}x[ctk]>=14"',
+        "%pool restart",
+    ]
+
+
+def as_cupy_worker(facts, rank, **changes):
+    return change(as_worker(facts, rank, 0, 1), cuda=facts.cuda, **changes)
+
+
+def test_a_pool_without_cupy_is_told_the_one_wheel_that_fits_all_its_workers():
+    def worker(rank, capability):
+        facts = change(with_cupy(capability, capability), survey__libraries={}, host=f"n{rank}")
+        python = {"surroundings__python": "/envs/my gpu/python"}
+        return as_cupy_worker(facts, rank, survey__lacks_cupy=True, **python)
+
+    assert "cupy-cuda13x" in only(pooled([worker(0, 80)]))["fix"]
+    report = pooled([worker(0, 80), worker(1, 70)])
+    assert report.ok
+    assert "\n!'/envs/my gpu/python' -m pip install \"cupy-cuda12x[ctk]" in only(report)["fix"]
+    assert findings(alone(worker(0, 80))) == []
+
+
+def test_a_compiler_that_did_not_answer_is_not_passed_over():
+    facts = change(with_cupy(80, 80), survey__compiler=Compiler(trouble="hung for 6 s", hung=True))
+    assert only(alone(facts))["summary"] == "CuPy's compiler hung for 6 s"
 
 
 @each_example

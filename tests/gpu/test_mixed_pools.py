@@ -94,7 +94,7 @@ def test_a_result_that_fits_on_no_gpu_still_arrives(no_pool, needs_gpu, tmp_path
 @pytest.mark.parametrize(
     ("cupy", "said"),
     [
-        ("raise ModuleNotFoundError(name='cupy')", "a GPU but no CuPy (install jupyter-pool["),
+        ("raise ModuleNotFoundError(name='cupy')", "a GPU but no CuPy (%pool doctor says"),
         ("raise OSError('no libnvrtc')", "a GPU on which CuPy fails (OSError: no libnvrtc)"),
     ],
 )

@@ -14,12 +14,10 @@ if [ "$installed" != "${#packages[@]}" ]; then
         --no-install-recommends "${packages[@]}" >/dev/null
 fi
 bash "$here/wine.sh" install
+bash "$here/prepare-cupy.sh"
 
 if [ ! -e "$dir/.complete" ]; then
     rm -rf "$dir"
     micromamba create -q -y -r "$dir/mamba" -p "$dir/toolkit" -c conda-forge cuda-driver-dev_linux-64
-    # Outside the project's environment, so that only the tests that ask for CuPy find it.
-    "$here/../../.venv/bin/python" -m pip install -q --disable-pip-version-check --no-deps \
-        --target "$dir/cupy" cupy-cuda13x cuda-pathfinder
     touch "$dir/.complete"
 fi

@@ -60,6 +60,8 @@ RULES: tuple[Rule, ...] = (
     masks.hidden,
     process.forked,
     modes.compute_mode,
+    arrays.gpu_too_old,
+    arrays.runtime_too_new,
     arrays.cupy_fails,
     probes.unexplained,
     # The rest are remarks, which cost no GPU.
@@ -74,4 +76,5 @@ RULES: tuple[Rule, ...] = (
     probes.others_broke,
     sharing.idle_gpu,
     sharing.exclusive_gpu,
+    arrays.cupy_missing,
 )

@@ -49,6 +49,7 @@ def others_broke(case: Case) -> Iterator[Finding]:
         "the CUDA driver, with no mask,": None if case.facts.cuda.trouble else survey.unmasked,
         "the CUDA driver, making a context,": survey.deep,
         **{f"the library {name}": answer for name, answer in survey.libraries.items()},
+        "CuPy's compiler": survey.compiler,
         **{f"the OpenCL driver {vendor.library}": vendor for vendor in survey.opencl.vendors},
         **{f"Direct3D {version}": answer for version, answer in survey.direct3d.items()},
     }

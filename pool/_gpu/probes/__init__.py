@@ -27,6 +27,11 @@ def plausible(count: int) -> int:
     return count
 
 
+def one_line(error: object) -> str:
+    """An error's text, short enough to be evidence."""
+    return " ".join(str(error).replace("=" * 8, "").split())[:400]
+
+
 def pci_address(text: str) -> str:
     """The spelling that sysfs uses: NVML writes a longer domain, and in capitals."""
     domain, _, rest = text.lower().partition(":")

@@ -8,6 +8,7 @@ from typing import Any
 from . import Nonsense, mapped_library, pci_address, plausible, tell
 
 LIBRARY = "nvcuda.dll" if sys.platform == "win32" else "libcuda.so.1"
+_CAPABILITY_MAJOR, _CAPABILITY_MINOR = 75, 76  # attributes of a device
 
 
 class CudaError(Exception):
@@ -55,6 +56,13 @@ class Driver:
             "memory": memory.value,
         }
 
+    def capability(self, handle: ctypes.c_int) -> int:
+        """The compute capability: 75 is 7.5, and 0 is unknown."""
+        major, minor = ctypes.c_int(0), ctypes.c_int(0)
+        self.attempt("cuDeviceGetAttribute", ctypes.byref(major), _CAPABILITY_MAJOR, handle)
+        self.attempt("cuDeviceGetAttribute", ctypes.byref(minor), _CAPABILITY_MINOR, handle)
+        return major.value * 10 + minor.value
+
     def _uuid(self, call: str, handle: ctypes.c_int) -> str:
         raw = ctypes.create_string_buffer(16)
         self.require(call, raw, handle)
@@ -87,6 +95,7 @@ def probe(contexts: Sequence[str] = (), lift_memory_limit: bool = False) -> None
         for handle in driver.handles():
             device = driver.describe(handle)
             tell(devices=[device])
+            tell(capabilities=[[device["uuid"], driver.capability(handle)]])
             if device["uuid"] in contexts:
                 _try_context(driver, handle, device["uuid"])
     except CudaError as error:

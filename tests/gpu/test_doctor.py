@@ -1,0 +1,68 @@
+"""The doctor with the real CuPy: on a GPU, or on the stand-ins of testbed/with-cupy.sh."""
+
+import importlib.util
+import os
+import shutil
+
+import pytest
+
+import pool
+from tests.doctor.hosts import findings
+from tests.doctor.running import examine, verdicts
+
+pytestmark = pytest.mark.skipif(not importlib.util.find_spec("cupy"), reason="needs CuPy")
+
+
+@pytest.fixture
+def stand_ins(tmp_path, monkeypatch):
+    """Describe the stand-in GPUs that child processes will find."""
+    if "FAKEGPU_MACHINE" not in os.environ:
+        pytest.skip("needs the stand-in GPUs")
+    monkeypatch.setenv("FAKEGPU_MACHINE", str(tmp_path / "machine.txt"))
+
+    def describe(*lines):
+        settings = f"driver cuda=13000 state={tmp_path} trace={tmp_path}/calls"
+        (tmp_path / "machine.txt").write_text("\n".join([settings, *lines]))
+
+    describe("gpu", "gpu")
+    return describe
+
+
+def test_a_cupy_that_computes_is_healthy():
+    if not pool.gpu_count():
+        pytest.skip("needs a GPU that CUDA can use")
+    assert not {"array-library-broken", "probe-crashed"} & set(dict(verdicts(examine())))
+
+
+def test_the_plain_doctor_compiles_without_a_context(stand_ins, tmp_path):
+    stand_ins("gpu mode=exclusive", "gpu cc=9.0")
+    report = pool.doctor()
+    assert str(report).endswith("can use 2 of 2 GPUs.")
+    builds = report._visit.workers[0].survey.compiler.builds
+    assert [(build.capability, build.error) for build in builds] == [(80, None), (90, None)]
+    assert "Ctx" not in (tmp_path / "calls").read_text()
+
+
+@pytest.mark.parametrize(
+    ("absent", "words"), [("include", "Failed to find CUDA headers"), ("libnvrtc*", "libnvrtc")]
+)
+def test_a_host_with_only_a_driver_is_not_healthy(stand_ins, tmp_path, absent, words):
+    toolkit, partial = os.environ["CUDA_PATH"], tmp_path / "cuda"
+    shutil.copytree(toolkit, partial, ignore=shutil.ignore_patterns(absent, "cache", "*.gch"))
+    names = ("CUDA_PATH", "LD_LIBRARY_PATH", "LD_PRELOAD", "CUPY_CACHE_DIR")
+    env = {name: os.environ[name].replace(toolkit, str(partial)) for name in names}
+    for arguments in ([], ["--deep"]):
+        entry = examine(*arguments, **env)
+        assert verdicts(entry) == [("array-library-broken", "confirmed")]
+        assert entry["usable"] == 0
+        [found] = entry["findings"]
+        assert words in found["evidence"][0]
+        assert found["fix"].endswith('pip install "cupy-cuda13x[ctk]>=14"`')
+
+
+def test_only_the_worker_with_a_v100_is_told_that_it_is_too_old(stand_ins, no_pool):
+    stand_ins("gpu", 'gpu name="Tesla V100" cc=7.0')
+    report = pool.open("local", 2, gpus_per_worker=1).doctor()
+    assert [entry["usable"] for entry in report.to_dict()["workers"]] == [1, 0]
+    assert findings(report, 1)[-1]["cause"] == "gpu-too-old"
+    assert 'uninstall -y cupy-cuda13x\n%pip install "cupy-cuda12x[ctk]>=14"' in str(report)
