@@ -131,6 +131,12 @@ def test_error_codes_and_modes(machine, lines, cause, lost):
     assert entry["physical"] - entry["usable"] == lost
 
 
+def test_an_older_driver_still_tells_tcc_from_wddm(machine):
+    machine("gpu model=tcc", "gpu model=wddm", "gpu")
+    devices = run_probes({"nvml": Request("nvml")}, 60)["nvml"]["devices"]
+    assert [device["model"] for device in devices] == ["TCC", "WDDM", None]
+
+
 def test_gpus_that_nothing_can_count_are_not_called_absent(machine):
     machine("gpu", "fault call=cuInit error=803", "fault call=nvmlInit error=18")
     report = examine_here()

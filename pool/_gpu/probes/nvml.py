@@ -51,7 +51,7 @@ def ask(call: str, *arguments: object) -> Any:
 def _describe(handle: object) -> dict[str, object]:
     pci = ask("nvmlDeviceGetPciInfo", handle)
     mig = bool((ask("nvmlDeviceGetMigMode", handle) or [0])[0])
-    model, pending_model = ask("nvmlDeviceGetDriverModel", handle) or (-1, -1)
+    model, pending_model = _driver_models(handle) or (-1, -1)
     processes = ask("nvmlDeviceGetComputeRunningProcesses", handle) or []
     return {
         "name": ask("nvmlDeviceGetName", handle),
@@ -65,6 +65,17 @@ def _describe(handle: object) -> dict[str, object]:
         "pending_model": _DRIVER_MODELS.get(pending_model),
         "display": bool(ask("nvmlDeviceGetDisplayActive", handle)),
     }
+
+
+def _driver_models(handle: object) -> Any:
+    """The model in use and the one after a reboot, on Windows."""
+    import pynvml
+
+    models = ask("nvmlDeviceGetDriverModel", handle)
+    # Newer bindings make that the call's second version, which drivers before CUDA 12.5 lack.
+    if models is None and hasattr(pynvml, "nvmlDeviceGetDriverModel_v1"):
+        return ask("nvmlDeviceGetDriverModel_v1", handle)
+    return models
 
 
 def _instances(handle: object) -> list[str]:
