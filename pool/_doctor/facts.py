@@ -222,6 +222,7 @@ class Process(Record, kw_only=True, frozen=True):
     assigned_mask: str | None = None  # what a pool set
     earlier_mask: str | None = None  # what that replaced
     misspelt: tuple[str, ...] = ()  # names that resemble the mask's
+    meant_mask: str | None = None  # the value of one of those, if it has the form of a mask
     in_notebook: bool = False
     counted_none: bool = False  # `gpu_count()` has settled on 0
     cuda_loaded: bool = False

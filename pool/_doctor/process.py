@@ -36,6 +36,7 @@ VARIABLES = (
     "NVIDIA_VISIBLE_DEVICES",
     "OCL_ICD_VENDORS",
 )
+_LIST_OF_GPUS = re.compile(r"((\d{1,3}|(GPU|MIG)-[0-9a-f-]{1,36})(,|$))+")
 
 
 def describe() -> tuple[Surroundings, Process]:
@@ -103,13 +104,16 @@ def _has_private_dev() -> bool:
 
 def _process() -> Process:
     dask = sys.modules.get("dask") if "distributed" in sys.modules else None
+    misspelt = tuple(sorted(filter(_resembles_mask, os.environ)))
+    values = (os.environ.get(name, "") for name in misspelt)
     return Process(
         pid=os.getpid(),
         mask=os.environ.get(MASK),
         start_mask=_start_mask(),
         assigned_mask=os.environ.get(ASSIGNED_MASK),
         earlier_mask=os.environ.get(EARLIER_MASK),
-        misspelt=tuple(sorted(filter(_resembles_mask, os.environ))),
+        misspelt=misspelt,
+        meant_mask=next(filter(_LIST_OF_GPUS.fullmatch, values), None),
         in_notebook=hasattr(running_shell(), "kernel"),
         counted_none=remembered_gpus() == (),
         cuda_loaded=_loaded_driver() is not None,

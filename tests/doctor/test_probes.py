@@ -225,6 +225,19 @@ def test_the_doctor_does_not_start_a_driver_that_is_only_loaded(machine, tmp_pat
     assert entry["findings"] == []
 
 
+def test_an_empty_mask_beside_a_misspelt_one_is_given_its_value(machine, monkeypatch):
+    monkeypatch.setenv(MASK, "")
+    monkeypatch.setenv("CUDA_VISABLE_DEVICES", "1")
+    empty, misspelt = here()["findings"]
+    assert (empty["cause"], misspelt["cause"]) == ("cvd-empty", "cvd-name-misspelt")
+    assert f"`export {MASK}=1`" in empty["fix"]
+
+    monkeypatch.setenv("CUDA_VISABLE_DEVICES", "hunter2")
+    report = examine_here()
+    assert "Do not remove it" in str(report)
+    assert "hunter2" not in repr(report._visit)
+
+
 def test_only_real_misspellings_of_the_mask_are_reported(machine, monkeypatch):
     wrong = ["CUDA_DEVICES_VISIBLE", "CUDA_VISABLE_DEVICES", "CUDA_VISIBLE_DEVICE", MASK.lower()]
     right = [

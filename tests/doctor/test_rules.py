@@ -134,6 +134,14 @@ def test_a_mask_that_hides_a_granted_gpu_is_mended_with_that_gpu_alone():
     assert found["cvd-subset"]["gpus"] == [PCI[0]]
 
 
+@pytest.mark.parametrize("job", JOBS, ids=lambda job: next(iter(job)))
+def test_a_misspelt_mask_does_not_go_around_a_grant(job):
+    facts = masked("", process__misspelt=("CUDA_VISABLE_DEVICES",), process__meant_mask="1")
+    text = str(alone(in_job(facts, **job)))
+    assert "cvd-name-misspelt" in text
+    assert not any(word in text for word in ("unset", "rename", "DEVICES=1", UUID[1]))
+
+
 def test_no_uuid_is_carried_into_a_new_job():
     worker = change(in_slurm(masked(""), 1), rank=0)
     for sets_mask in (False, True):

@@ -122,6 +122,8 @@ def _origin(case: Case, mask: str) -> str:
 
 
 def _mend(case: Case, intended: bool) -> Fix:
+    if _hides_all(case) and case.process.misspelt and not case.job:
+        return _use_meant_mask(case)
     if _changed_while_running(case):
         fix = f"remove the line of code that sets {MASK}, and " + restart(case)
     elif case.job and case.pool and case.pool.sets_mask:
@@ -136,13 +138,37 @@ def _mend(case: Case, intended: bool) -> Fix:
     return "if that is not what you want, " + fix if intended else fix
 
 
+def _hides_all(case: Case) -> bool:
+    return case.outer_mask is not None and case.read(case.outer_mask).flaw == "empty"
+
+
+def _use_meant_mask(case: Case) -> Fix:
+    """Someone hid every GPU and meant to grant some. Removing the mask would expose them all."""
+    name, meant = case.process.misspelt[0], case.process.meant_mask
+    if not meant or not case.selected_by(meant):
+        return Fix(f"set {MASK} to the GPUs that you were given. Do not remove it")
+    if _changed_while_running(case):
+        return f"make the line of code that sets {MASK} give it {meant!r}, and " + restart(case)
+    return f"to give {MASK} the value of {name}, " + set_variable(case, MASK, meant)
+
+
 def misspelt(case: Case) -> Iterator[Finding]:
-    for name in case.process.misspelt if case.cards and case.outer_mask is None else ():
+    mask = case.outer_mask
+    if not case.cards or not (mask is None or _hides_all(case)):
+        return
+    for name in case.process.misspelt:
+        seen = f"{MASK} was not set, so no GPU is hidden"
+        fix = f"rename it to `{MASK}` where it is set, and " + restart(case)
+        if mask is not None:
+            fix = Fix(f"rename it to `{MASK}` where it is set, so that the mistake does not return")
+            seen = f"{MASK} is {mask!r}, which hides every GPU"
+            if case.job:
+                fix = Fix(f"remove it: only {case.job.scheduler} may say which GPUs are the job's")
         yield finding(
             "cvd-name-misspelt",
             f"{name} is set, but CUDA reads only {MASK}",
-            f"{MASK} was not set, so no GPU is hidden",
-            fix=f"rename it to `{MASK}`, and " + restart(case),
+            seen,
+            fix=fix,
         )
 
 
