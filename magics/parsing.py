@@ -9,6 +9,7 @@ from typing import Any, NoReturn
 
 from pool import ConfigError
 from pool._config.magic_line import split_words
+from pool._config.table import GPU_CHOICE, GPU_WORDS, normalise
 
 
 class HelpShown(Exception):
@@ -56,6 +57,9 @@ class Parser(argparse.ArgumentParser):
 
 
 def with_guess(word: str, valid: list[str]) -> str:
+    if "--gpus-per-node" in valid and normalise(word.lstrip("-")) in GPU_WORDS:
+        choice = GPU_CHOICE.replace("gpus_per_", "--gpus-per-")
+        return f"{word} (did you mean {choice}?)"
     guesses = difflib.get_close_matches(word, valid, 1)
     return f"{word} (did you mean {guesses[0]}?)" if guesses else word
 

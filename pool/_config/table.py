@@ -138,6 +138,10 @@ _OTHER_NAMES = {
 }
 
 
+GPU_WORDS = ("gpu", "gpus", "ngpus", "num_gpus")
+GPU_CHOICE = "gpus_per_worker, for each worker alone, or gpus_per_node, shared by a node's workers"
+
+
 def read_settings(given: Mapping[str, object], where: str = "") -> dict[str, Any]:
     """Checked values under their proper keys. Every mistake is reported in one error."""
     settings: dict[str, Any] = {}
@@ -151,6 +155,7 @@ def read_settings(given: Mapping[str, object], where: str = "") -> dict[str, Any
             )
         elif key not in OPTIONS:
             hint = suggest(_OTHER_NAMES.get(key, key), OPTIONS)
+            hint = f" Did you mean {GPU_CHOICE}?" if key in GPU_WORDS else hint
             hint = hint or f" The options are: {', '.join(OPTIONS)}."
             problems.append(f"There is no option {spelling!r}.{hint}")
         elif value is None:

@@ -91,6 +91,7 @@ def test_pool_config_replaces_the_search(monkeypatch, tmp_path):
         (PROFILE.replace(".big-gpu", ""), "'scheduler' directly under"),
         (PROFILE + "[profiles.Big_GPU]", "twice"),
         (PROFILE + "gpus-per-node = 1", "gpus_per_node is given twice"),
+        (PROFILE + "gpus = 1", "gpus_per_worker, .* alone, or gpus_per_node, shared"),
         (PROFILE + "acount = 1", r"'big-gpu' of .*pool\.toml:\n.*Did you mean 'account'"),
         (PROFILE.replace("big-gpu", "big-gpus"), "no profile 'big-gpu'. Did you mean 'big-gpus'"),
     ],

@@ -46,6 +46,7 @@ def test_verbs(notebook):
         ("%pool opne", "did you mean open"),
         ("%pool open locl 2", "locl"),
         ("%pool open local 2 --gpus-per-nod 1 --tme 1h", "--gpus-per-node.*--time"),
+        ("%pool open local 2 --gpus 1", "--gpus-per-worker, .* alone, or --gpus-per-node, shared"),
         ("%pool open local 0", "0"),
         ("%pool open local -2", "-2"),
         ("%pool open local 8:2", "8:2"),
