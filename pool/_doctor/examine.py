@@ -142,8 +142,9 @@ def _gather(call: Call, hosts: Mapping[int, str], deep: bool) -> list[Facts]:
             )
 
     if started := [rank for rank in ranks if _safe_to_ask(facts[rank])]:
-        for rank, own in zip(started, call(process.own_list, (), started), strict=True):
-            facts[rank] = replace(facts[rank], own=own)
+        states = call(process.own_state, (), started)
+        for rank, (held, error) in zip(started, states, strict=True):
+            facts[rank] = replace(facts[rank], own=held, context_error=error)
     return [facts[rank] for rank in ranks]
 
 

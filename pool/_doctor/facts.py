@@ -238,6 +238,7 @@ class Facts(Record, kw_only=True, frozen=True):
     survey: Survey = Survey()
     cuda: Cuda = Cuda()  # a fresh process's list under this one's mask
     own: Cuda | None = None  # this process's list, if it has loaded CUDA
+    context_error: str | None = None  # what has ended this process's CUDA context for good
 
 
 class PoolFacts(Record, kw_only=True, frozen=True):

@@ -9,12 +9,15 @@ import platform
 import re
 import sys
 import threading
+from collections.abc import Callable
 from pathlib import Path
+from typing import TypeVar
 
 import msgspec
 
 from pool._doctor.facts import Cuda, CudaDevice, Process, Surroundings
 from pool._doctor.jobs import JOB_VARIABLES
+from pool._gpu import context
 from pool._gpu.assignment import ASSIGNED_MASK, EARLIER_MASK
 from pool._gpu.device import MASK
 from pool._gpu.discovery import remembered_gpus
@@ -37,6 +40,8 @@ VARIABLES = (
     "OCL_ICD_VENDORS",
 )
 _LIST_OF_GPUS = re.compile(r"((\d{1,3}|(GPU|MIG)-[0-9a-f-]{1,36})(,|$))+")
+
+T = TypeVar("T")
 
 
 def describe() -> tuple[Surroundings, Process]:
@@ -160,26 +165,40 @@ def _loaded_driver() -> ctypes.CDLL | None:
     return None
 
 
-def own_list() -> Cuda | None:
-    """The devices that CUDA has already given this process; code 3 if it has not been started.
+def own_state() -> tuple[Cuda | None, str | None]:
+    """This process's devices, and the error that has ended its context, if one has.
 
-    No child can see these. Call this only after a child has made the same calls and survived.
+    No child can see these. Call this only after a child has listed the devices and survived.
     """
-    library = _loaded_driver()
-    answers: list[Cuda] = []
+    own = _own_list()
+    return own, _briefly(context.failure) if own and own.code != 3 else None
 
-    def ask(driver: Driver) -> None:
+
+def _briefly(ask: Callable[[], T | None]) -> T | None:
+    """Ask the driver, inside which another thread of the user's may be stuck, holding its lock."""
+    answers: list[T | None] = []
+
+    def run() -> None:
+        with contextlib.suppress(Nonsense, AttributeError):  # a stub lacks some calls
+            answers.append(ask())
+
+    thread = threading.Thread(target=run, daemon=True)
+    thread.start()
+    thread.join(1)
+    return answers[0] if answers else None
+
+
+def _own_list() -> Cuda | None:
+    """The devices that CUDA has already given this process; code 3 if it has not been started."""
+    if not (library := _loaded_driver()):
+        return None
+    driver = Driver(library, lambda _: None)
+
+    def ask() -> Cuda:
         try:
             devices = [driver.describe(handle) for handle in driver.handles()]
-            answers.append(Cuda(devices=msgspec.convert(devices, tuple[CudaDevice, ...])))
         except CudaError as error:
-            answers.append(Cuda(call=error.call, code=error.code))
-        except (Nonsense, AttributeError):
-            pass
+            return Cuda(call=error.call, code=error.code)
+        return Cuda(devices=msgspec.convert(devices, tuple[CudaDevice, ...]))
 
-    if library:
-        # Another thread of the user's may be stuck inside the driver, holding its lock.
-        thread = threading.Thread(target=ask, args=[Driver(library, lambda _: None)], daemon=True)
-        thread.start()
-        thread.join(1)
-    return answers[0] if answers else None
+    return _briefly(ask)

@@ -228,6 +228,8 @@ EXAMPLES = [
             with_cupy(80, 75)),
     Example("gpu-too-old", with_cupy(30, 80, wheel=12), "confirmed", [0], "a newer GPU",
             with_cupy(70, 80, wheel=12)),
+    Example("context-dead", healthy(own=cuda(0, 1), context_error="CUDA_ERROR_ASSERT"), "confirmed",
+            [0, 1], "restart", healthy(own=cuda(0, 1))),
     Example("fork-after-init", healthy(process__forked_from_cuda=True, own=NOT_STARTED),
             "confirmed", [0, 1], "spawn", healthy(own=NOT_STARTED)),
     Example("init-out-of-memory", tried(LIMITED, "no-memory-limit", cuda(0, 1)), "confirmed",

@@ -12,7 +12,7 @@ from pool._doctor import examine_here
 from pool._doctor.mask import read_mask
 from pool._gpu.device import MASK
 from pool._gpu.runner import Request, run_probes
-from tests.doctor.running import COMMAND, build_library, examine_after, verdicts
+from tests.doctor.running import COMMAND, build_library, examine, examine_after, verdicts
 from tests.support import is_running, until
 
 FIRST, SECOND = "0000:01:00.0", "0000:02:00.0"
@@ -228,7 +228,7 @@ def test_the_doctor_does_not_start_a_driver_that_is_only_loaded(machine, tmp_pat
 def test_an_empty_mask_beside_a_misspelt_one_is_given_its_value(machine, monkeypatch):
     monkeypatch.setenv(MASK, "")
     monkeypatch.setenv("CUDA_VISABLE_DEVICES", "1")
-    empty, misspelt = here()["findings"]
+    empty, misspelt = examine()["findings"]
     assert (empty["cause"], misspelt["cause"]) == ("cvd-empty", "cvd-name-misspelt")
     assert f"`export {MASK}=1`" in empty["fix"]
 

@@ -1,5 +1,6 @@
 """The doctor with the real CuPy: on a GPU, or on the stand-ins of testbed/with-cupy.sh."""
 
+import contextlib
 import importlib.util
 import os
 import shutil
@@ -7,7 +8,7 @@ import shutil
 import pytest
 
 import pool
-from tests.doctor.hosts import findings
+from tests.doctor.hosts import findings, only
 from tests.doctor.running import examine, verdicts
 
 pytestmark = pytest.mark.skipif(not importlib.util.find_spec("cupy"), reason="needs CuPy")
@@ -66,3 +67,23 @@ def test_only_the_worker_with_a_v100_is_told_that_it_is_too_old(stand_ins, no_po
     assert [entry["usable"] for entry in report.to_dict()["workers"]] == [1, 0]
     assert findings(report, 1)[-1]["cause"] == "gpu-too-old"
     assert 'uninstall -y cupy-cuda13x\n%pip install "cupy-cuda12x[ctk]>=14"' in str(report)
+
+
+def test_a_worker_whose_context_is_dead_is_not_healthy(stand_ins, no_pool):
+    def compute():
+        import cupy
+
+        ones = cupy.ones(1, "i1")
+        if pool.spmd.rank == 1:
+            with pytest.raises(Exception, match=r"(?i)illegal"):
+                cupy.ElementwiseKernel("", "int8 y", "y = *(volatile char *)8")(ones).get()
+
+    p = pool.open("local", 2)
+    with contextlib.suppress(pool.SpmdError):  # the block may report the error too
+        p.spmd(compute)
+    report = p.doctor()
+    assert findings(report, 0) == []
+    found = only(report, 1)
+    assert (found["cause"], len(found["gpus"])) == ("context-dead", 2)
+    assert "CUDA_ERROR_ILLEGAL_ADDRESS" in found["evidence"][0]
+    assert found["fix"].endswith("\n%pool repair")

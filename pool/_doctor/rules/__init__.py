@@ -59,6 +59,7 @@ RULES: tuple[Rule, ...] = (
     masks.order,
     masks.hidden,
     process.forked,
+    process.context_dead,
     modes.compute_mode,
     arrays.gpu_too_old,
     arrays.runtime_too_new,

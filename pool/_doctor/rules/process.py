@@ -6,7 +6,7 @@ from pool._doctor.advice import restart
 from pool._doctor.cards import Card
 from pool._doctor.case import Case, name_cards
 from pool._doctor.evidence import cuda_says
-from pool._doctor.findings import Finding, Layer, finding
+from pool._doctor.findings import Finding, Fix, Layer, finding
 from pool._gpu.device import MASK
 
 
@@ -43,6 +43,22 @@ def forked(case: Case) -> Iterator[Finding]:
             "its parent has CUDA running",
             fix='start processes with `multiprocessing.get_context("spawn")`, or fork them '
             "before anything uses the GPU",
+            confirmed=True,
+            cards=case.usable,
+            lost_at=Layer.PROCESS,
+        )
+
+
+def context_dead(case: Case) -> Iterator[Finding]:
+    if (error := case.facts.context_error) and case.usable:
+        fix = restart(case)
+        if case.pool:
+            fix = Fix("replace the worker, which clears its variables", ("%pool repair",))
+        yield finding(
+            "context-dead",
+            "an earlier GPU error has ended CUDA in this process, and it cannot start again",
+            f"every CUDA call now gives {error}",
+            fix=fix,
             confirmed=True,
             cards=case.usable,
             lost_at=Layer.PROCESS,
