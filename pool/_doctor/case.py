@@ -7,7 +7,7 @@ from pool._doctor.cards import Card, find, join
 from pool._doctor.facts import Cuda, DeviceFile, ExperimentName, Facts, PoolFacts
 from pool._doctor.findings import Finding
 from pool._doctor.jobs import find_job
-from pool._doctor.mask import Reading, read_mask
+from pool._doctor.mask import Reading, names_uuids, read_mask
 from pool._ranks import name_ranks
 
 _MEANS_NO_GPU_TO_CUDA = (None, 34, 100)
@@ -72,9 +72,10 @@ class Case:
     def missing_from_pool_mask(self) -> list[Card]:
         """Those that the pool had to give, and did not give to this worker."""
         mask = self.process.mask or ""
-        return self.missing_where(
-            lambda card: card in self.under_outer_mask and not any(u in mask for u in card.uuids)
-        )
+        given = [card for card in self.cards if any(uuid in mask for uuid in card.uuids)]
+        if not names_uuids(mask):
+            given = self.selected_by(mask)
+        return self.missing_where(lambda card: card in self.under_outer_mask and card not in given)
 
     def restored_by(self, name: ExperimentName) -> list[Card]:
         experiment = self.survey.experiments.get(name)

@@ -102,6 +102,7 @@ def _pool_facts(options: "Options", hosts: Mapping[int, str]) -> PoolFacts:
         scheduler=options.scheduler,
         gpus_per_node=options.gpus_per_node,
         gpus_per_worker=options.gpus_per_worker,
+        host_order=options.gpu_order == "host",
         hosts=len(set(hosts.values())),
         has_setup=bool(options.setup),
         sets_mask=MASK in options.env,
@@ -175,8 +176,9 @@ def _probed_mask(worker: Process) -> str | None:
 def _in_own_order(cuda: Cuda, worker: Process) -> Cuda:
     if worker.mask == _probed_mask(worker):
         return cuda
-    mask = worker.mask or ""
-    return replace(cuda, devices=tuple(sorted(cuda.devices, key=lambda d: mask.find(d.uuid))))
+    entries = (worker.mask or "").split(",")
+    listed = dict(zip(sorted(entries), cuda.devices, strict=False))
+    return replace(cuda, devices=tuple(listed[entry] for entry in entries if entry in listed))
 
 
 def _safe_to_ask(facts: Facts) -> bool:

@@ -245,6 +245,7 @@ class PoolFacts(Record, kw_only=True, frozen=True):
     scheduler: str = "local"
     gpus_per_node: int | None = None
     gpus_per_worker: int | None = None
+    host_order: bool = False  # whether a node's workers all number its GPUs alike
     hosts: int = 1
     has_setup: bool = False
     sets_mask: bool = False  # through its `env` option

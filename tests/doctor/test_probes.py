@@ -8,10 +8,14 @@ import sys
 import psutil
 import pytest
 
+from pool._config import Options
 from pool._doctor import examine_here
+from pool._doctor.examine import describe_node, examine_nodes
 from pool._doctor.mask import read_mask
+from pool._gpu.assignment import ASSIGNED_MASK
 from pool._gpu.device import MASK
 from pool._gpu.runner import Request, run_probes
+from tests.doctor.hosts import open_line
 from tests.doctor.running import COMMAND, build_library, examine, examine_after, verdicts
 from tests.support import is_running, until
 
@@ -41,6 +45,16 @@ def test_a_mask_is_confirmed_by_removing_it(machine, monkeypatch):
     entry = here()
     assert verdicts(entry) == [("cvd-subset", "confirmed")]
     assert entry["findings"][0]["gpus"] == [FIRST]
+
+
+@pytest.mark.parametrize("masks", [["1,0", "0,1"], ["0", "1"]])
+def test_a_pools_masks_may_be_numbers(machine, masks):
+    envs = {rank: {MASK: mask, ASSIGNED_MASK: mask} for rank, mask in enumerate(masks)}
+    options = Options(gpus_per_worker=1 if masks == ["0", "1"] else None)
+    nodes = [describe_node(envs)]
+    report = examine_nodes(lambda: nodes, {0: "a", 1: "a"}, options, open_line=open_line)
+    assert report.ok
+    assert "gpu-shared-while-idle" not in str(report)
 
 
 def test_masks_are_read_as_the_driver_reads_them(machine):

@@ -262,6 +262,11 @@ def test_sharing_is_not_flagged_without_an_idle_gpu(workers):
     assert "gpu-shared-while-idle" not in str(pooled(workers))
 
 
+def test_workers_in_host_order_default_to_different_gpus():
+    workers = [as_worker(catalogue.in_mode("exclusive"), rank, 0, 1) for rank in range(2)]
+    assert findings(pooled(workers, host_order=True)) == []
+
+
 def test_the_holder_of_an_exclusive_gpu_is_named():
     for pid, holder in [(100, "this notebook"), (201, "worker 1")]:
         facts = catalogue.in_mode("exclusive", pid)

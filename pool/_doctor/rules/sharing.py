@@ -14,7 +14,10 @@ from pool._ranks import name_ranks
 def _working_on(case: Case) -> list[Card]:
     """Where NVML has seen this worker, or else its default GPU."""
     seen = [card for card in case.cards if card.nvml and case.process.pid in card.nvml.pids]
-    return seen or (case.held or case.visible)[:1]
+    listed, first = case.held or case.visible, 0
+    if listed and case.pool and case.pool.host_order and case.pool_chose_mask:
+        first = case.neighbours.index(case) * (case.pool.gpus_per_worker or 1) % len(listed)
+    return seen or listed[first : first + 1]
 
 
 def idle_gpu(case: Case) -> Iterator[Finding]:
@@ -38,8 +41,8 @@ def idle_gpu(case: Case) -> Iterator[Finding]:
                 f"{name_ranks(crowd)} share {name_cards([card])}, "
                 f"and nothing runs on {name_cards(idle)}",
                 "NVML lists their processes on it" if measured else "it is the default GPU of each",
-                fix=f"leave {MASK} alone in your cells and use device 0, which the pool makes a "
-                "different GPU on each worker. To start afresh, " + reopen(case),
+                fix=f"in your cells, leave {MASK} alone and choose no device: the pool gives each "
+                "worker its own. To start afresh, " + reopen(case),
                 confirmed=measured,
                 cards=[card],
             )
