@@ -133,7 +133,7 @@ def test_examples_under_slurm(occupy, tmp_path):  # noqa: F811
         reader = Reader(kernel)
         shown = read(reader, "README.md", tmp_path)
         (report,) = (text for source, text in shown.items() if "%pool doctor" in source)
-        promised = re.search(r"(?s)```text\n(Workers.*?)```", PAGES["docs/gpus.md"].text)[1]
+        promised = re.search(r"(?s)```text\n(You asked.*?)```", PAGES["docs/gpus.md"].text)[1]
         assert agrees(promised, report), report
         reader.close()
         occupy("--nodes=2", "--exclusive")  # so that the next pool queues
