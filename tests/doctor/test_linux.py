@@ -43,7 +43,7 @@ def test_slurm_fences_off_the_gpu_that_it_did_not_grant(slurm):
     [found] = entry["findings"]
     assert verdicts(entry) == [("cgroup-device-denied", "confirmed")]
     assert (entry["physical"], entry["usable"], found["gpus"]) == (2, 1, [SECOND])
-    assert "/dev/nvidia1 gives EPERM" in found["evidence"][0]
+    assert "cgroup does not let it open /dev/nvidia1" in found["evidence"][0]
     assert examine(before=["srun", found["fix"].split("`")[1]])["usable"] == 2
 
 
