@@ -80,6 +80,10 @@ NodeName=node1 NodeHostname=$(hostname -s) NodeAddr=127.0.0.1 Port=$((port + 1))
 NodeName=node2 NodeHostname=$(hostname -s) NodeAddr=127.0.0.1 Port=$((port + 2))
 PartitionName=main Nodes=node[1-2] Default=YES MaxTime=1-0
 CONF
+    # newer-slurm.sh leaves its settings beside its programs.
+    local extra
+    extra=$(dirname "$(command -v slurmctld)")/extra.conf
+    [ ! -e "$extra" ] || cat "$extra" >>"$SLURM_CONF"
 }
 
 up() {
