@@ -144,12 +144,14 @@ class BasePool:
         link, line, began = self._link, LiveLine(), time.monotonic()
         try:
             while not link.wait_until(lambda: link.state["state"] == "open", 0.25):
+                self._say_notices(line)
                 self._raise_if_ended()
                 if self._is_remote and link.state["job"]["id"]:
                     clock = f"{time.monotonic() - began:.0f} s; interrupt to cancel"
                     line.show(_reports.progress(link.state, self.size), clock)
         finally:
             line.erase()
+        self._say_notices(line)
 
     def _await_start(self) -> None:
         self._await_open()
@@ -164,6 +166,11 @@ class BasePool:
         self._files.ship_changes()
         self._check_environment()
         self._check_gpus()
+
+    def _say_notices(self, line: LiveLine) -> None:
+        if self._is_remote and self._is_new and (notices := self.job._new_notices()):
+            line.erase()
+            say("\n".join(notices))
 
     @property
     def _is_new(self) -> bool:

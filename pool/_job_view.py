@@ -7,6 +7,7 @@ from pool._errors import PoolClosedError
 from pool._job import job_request
 from pool._link import Link
 from pool._schedulers import JobRequest, Priorities, Scheduler, get_scheduler
+from pool._schedulers.notices import read_notices
 
 _CATCH_UP_SECONDS = 15.0
 
@@ -18,6 +19,13 @@ class Job:
 
     def __init__(self, link: Link) -> None:
         self._link = link
+        self._notices_given = 0
+
+    def _new_notices(self) -> list[str]:
+        """What the site has said about the job since the last call."""
+        fresh = read_notices(job_request(self._link.record))[self._notices_given :]
+        self._notices_given += len(fresh)
+        return fresh
 
     def _facts(self) -> dict[str, Any]:
         self._link.wait_until(lambda: self._link.state["job"]["id"])

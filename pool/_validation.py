@@ -182,6 +182,7 @@ class _Trial:
         self._await(lambda state: state["job"]["id"])
         if not link.state["job"]["id"]:
             self._pool._raise_if_ended()
+        notes += self._pool.job._new_notices()
         return " ".join([f"{link.state['job']['title']}.", *notes]).removesuffix(".")
 
     def _starts(self) -> str:

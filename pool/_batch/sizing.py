@@ -14,7 +14,7 @@ from pool._errors import ConfigError
 from pool._schedulers.checks import name_flags
 
 # A job need not know these: they only matter to the workers, inside it.
-_NOT_RESOURCES = ("seed", "env", "idle_timeout", "require_gpus", "files", "interface")
+_NOT_RESOURCES = ("seed", "env", "idle_timeout", "require_gpus", "gpu_order", "files", "interface")
 
 
 def job_options(

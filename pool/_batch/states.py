@@ -15,9 +15,12 @@ from pool._logs import tail
 from pool._processes import is_alive
 from pool._records import read_record
 from pool._schedulers import JobRequest, Scheduler, get_scheduler
+from pool._schedulers.notices import read_notices
+from pool._schedulers.pace import SLOWEST_SECONDS, Pace
 
 _TICK_SECONDS = 0.2
-_SLOWEST_ASKING_SECONDS = 15
+_SLOWEST_WITHOUT_SCHEDULER_SECONDS = 5.0
+_FASTEST_FOR_THE_PANEL_SECONDS = 15.0
 _STOP_SECONDS = 20
 
 TURN = Progress("queued", "waiting for its turn")
@@ -34,11 +37,13 @@ def job_of(run: Run) -> tuple[Scheduler, JobRequest]:
     return get_scheduler(options.scheduler), request
 
 
-def submit(run: Run) -> None:
+def submit(run: Run) -> list[str]:
+    """Queue the run's job, and return the site's notices about it."""
     scheduler, request = job_of(run)
     os.environ.update(scheduler.credentials(request.options))
     run.job_id = scheduler.submit(request)
     run.save()
+    return read_notices(request)
 
 
 def job_title(run: Run) -> str:
@@ -112,6 +117,21 @@ def _conclude(run: Run, reason: str) -> Progress:
     return verdict
 
 
+def _poll_of(run: Run) -> float | None:
+    return run.options.get("poll") if run.options else None
+
+
+def _slowest(run: Run) -> float:
+    has_scheduler = run.options is not None and run.options["scheduler"] != "local"
+    return SLOWEST_SECONDS if has_scheduler else _SLOWEST_WITHOUT_SCHEDULER_SECONDS
+
+
+def seconds_between_questions(run: Run) -> float:
+    """For the panel, which comes and goes: the older the run, the more seldom it asks."""
+    backed_off = min((time.time() - run.created) / 2, _slowest(run))
+    return max(backed_off, _FASTEST_FOR_THE_PANEL_SECONDS, _poll_of(run) or 0)
+
+
 def watch(runs: Sequence[Run]) -> Iterator[dict[str, Progress]]:
     """Each run's progress, several times a second until all have ended.
 
@@ -120,22 +140,28 @@ def watch(runs: Sequence[Run]) -> Iterator[dict[str, Progress]]:
     """
     latest: dict[str, Progress] = {}
     read: dict[str, Progress | None] = {}
-    next_asking, delay = 0.0, _TICK_SECONDS
+    paces = {run.name: Pace(_poll_of(run)) for run in runs}
+    next_round = 0.0
     while True:
-        ask = time.monotonic() >= next_asking
+        may_ask, questions = time.monotonic() >= next_round, 0
         for run in runs:
-            if run.name in latest and latest[run.name].has_ended:
+            before, pace = latest.get(run.name), paces[run.name]
+            if before and before.has_ended:
                 continue
             own = run.ending() or run.progress()
-            if ask:
-                latest[run.name] = progress_of(run)
+            if may_ask and not own:
+                pace.look_at(run.folder)
+            if may_ask and not pace.seconds_left:
+                now = latest[run.name] = progress_of(run)
+                changed = before is not None and before.state != now.state
+                pace.note_answer(changed=changed, slowest=_slowest(run))
+                questions += 1
             elif own and own != read.get(run.name):
                 latest[run.name] = own
             read[run.name] = own
         waiting = sum(not progress.has_ended for progress in latest.values())
-        if ask:
-            delay = min(delay * 1.25, _SLOWEST_ASKING_SECONDS)
-            next_asking = time.monotonic() + max(delay, waiting / 2)
+        if may_ask:
+            next_round = time.monotonic() + max(questions / 2, waiting / 50)
         yield latest
         if not waiting:
             return

@@ -82,9 +82,13 @@ def _submit(arguments: argparse.Namespace) -> int:
             report(f"Would save {run.output}")
         return 0
     name = runs[0].sweep or runs[0].name
+    told: set[str] = set()
     try:
         for run in runs:
-            states.submit(run)
+            notices = states.submit(run)
+            for notice in (line for line in notices if line not in told):
+                report(notice)
+            told.update(notices)
             report(f"Submitted {run.name} ({states.job_title(run)}), to be saved as {run.output}")
     except (SchedulerError, KeyboardInterrupt):
         left = [run for run in runs if run.job_id is None]

@@ -68,13 +68,17 @@ def read_integer(value: object, minimum: int = 1, maximum: int = MAX_WORKERS) ->
 
 
 def read_gpu_count(value: object) -> int:
+    if typed := re.fullmatch(r"(?:gpu:)?(?!gpu:)([\w.+-]*[A-Za-z][\w.+-]*):(\d+)", str(value)):
+        raise ValueError(
+            f"takes only the number. Write {typed[2]}, and add --gpu-model {typed[1]}."
+        )
     return read_integer(value, minimum=0, maximum=1024)
 
 
 def read_gpu_model(value: object) -> str:
-    """A name that can stand in a scheduler's lists, which colons and commas divide."""
+    """A name with no character that means something in a scheduler's lists or expressions."""
     name = read_name(value)
-    if re.search(r"[:,=]", name):
+    if not re.fullmatch(r"\w[\w .+-]*", name, re.ASCII):
         raise ValueError(
             "must be the model's name alone, like h100. Give the number of GPUs with "
             "gpus_per_worker or gpus_per_node."

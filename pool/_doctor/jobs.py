@@ -21,6 +21,8 @@ _SLURM_BINDINGS = (
     "SLURM_TRES_BIND",
 )
 _SLURM_GRANTS = ("SLURM_GPUS_ON_NODE", "SLURM_JOB_GPUS", "SLURM_STEP_GPUS")
+# Since Slurm 26.05, a job's folder under cgroup v2 has its SLUID, which commands take for its id.
+_SLURM_CGROUP = r"slurm.*/job_(\d+)|slurmstepd[^/]*/(s[0-9A-Z]{13})(?:/|$)"
 _CONDOR_GRANT = "_CONDOR_AssignedGPUs"
 # How an HPC Pack job asks for a user's session.
 SESSION_VARIABLES = (
@@ -58,8 +60,8 @@ class Job:
 def find_job(place: Surroundings) -> Job | None:
     env = place.env
     # Clearing SLURM_JOB_ID, or logging in by ssh, leaves a process in its job's cgroup.
-    in_cgroup = re.search(r"slurm.*/job_(\d+)", place.cgroup)
-    slurm_id = env.get("SLURM_JOB_ID") or (in_cgroup[1] if in_cgroup else "")
+    in_cgroup = re.search(_SLURM_CGROUP, place.cgroup)
+    slurm_id = env.get("SLURM_JOB_ID") or (in_cgroup[1] or in_cgroup[2] if in_cgroup else "")
     if slurm_id or env.get("SLURM_GPUS_ON_NODE"):
         indices = numbers(env.get("SLURM_STEP_GPUS") or env.get("SLURM_JOB_GPUS"))
         count = next(iter(numbers(env.get("SLURM_GPUS_ON_NODE"))), len(indices) or None)

@@ -4,10 +4,14 @@ import asyncio
 import contextlib
 import sys
 import time
+import traceback
 from collections.abc import Callable
 
-from pool._errors import SchedulerError
+from pool._errors import PoolError, SchedulerError
 from pool._schedulers import JobRequest, JobStatus, get_scheduler
+from pool._schedulers.pace import SLOWEST_SECONDS, Pace
+
+_SLOWEST_WHILE_STARTING_SECONDS = 15.0
 
 
 class JobWatch:
@@ -27,8 +31,8 @@ class JobWatch:
         assert self.id is not None
         try:
             status = await asyncio.to_thread(self.scheduler.status, self.request, self.id)
-        except SchedulerError as error:
-            print(error, file=sys.stderr)
+        except Exception as error:  # no answer, however odd, is worth the workers' data
+            _log(error)
             if self.status.state != "queued":
                 return self.status
             status = JobStatus("queued", f"the scheduler does not answer: {error}")
@@ -40,24 +44,53 @@ class JobWatch:
         return self.status
 
     async def poll(self, is_open: Callable[[], bool]) -> None:
-        """Back off while nothing changes. Once the pool is open, supervisors bring news sooner."""
-        delay = 0.1
+        """Follow the job to its end. Once the pool is open, supervisors bring news sooner."""
+        pace = Pace(self.request.options.poll)
         while self.status.state != "ended":
-            before = self.status.state
-            changed = (await self.refresh()).state != before
-            if self.scheduler.remote:
-                limit = 30 if is_open() else 2 if self.status.state == "running" else 10
-                delay = 0.2 if changed else min(delay * 1.25, limit)
-            await asyncio.sleep(2 if is_open() and not self.scheduler.remote else delay)
+            before, was_open = self.status.state, is_open()
+            state = (await self.refresh()).state
+            if not self.scheduler.remote:
+                await asyncio.sleep(2 if is_open() else 0.1)
+            elif was_open:
+                pace.note_answer(changed=False)
+                await asyncio.sleep(pace.seconds_left)
+            else:
+                slowest = _SLOWEST_WHILE_STARTING_SECONDS if state == "running" else SLOWEST_SECONDS
+                pace.note_answer(changed=state != before, slowest=slowest)
+                await self._await_turn(pace, is_open)
+
+    async def _await_turn(self, pace: Pace, is_open: Callable[[], bool]) -> None:
+        # A pool that opens while its job is known as queued must learn its time limit at once.
+        while not (is_open() and self.status.is_waiting):
+            if not is_open():
+                await asyncio.to_thread(pace.look_at, self.request.folder)
+            if not (left := pace.seconds_left):
+                return
+            await asyncio.sleep(min(left, 1.0 if left > 10 else 0.1))
 
     async def await_end(self, seconds: float) -> bool:
+        delay, growth = (0.1, 1.5) if self.scheduler.remote else (0.01, 1.0)
         with contextlib.suppress(TimeoutError):
             async with asyncio.timeout(seconds):
                 while (await self.refresh()).state != "ended":
-                    await asyncio.sleep(0.2 if self.scheduler.remote else 0.01)
+                    await asyncio.sleep(delay)
+                    delay *= growth
         return self.status.state == "ended"
 
     async def cancel(self) -> None:
         if self.id is not None:
-            await asyncio.to_thread(self.scheduler.cancel, self.request, self.id)
+            try:
+                await asyncio.to_thread(self.scheduler.cancel, self.request, self.id)
+            except PoolError:
+                raise
+            except Exception as error:  # the head must still finish closing
+                _log(error)
+                raise SchedulerError(f"{type(error).__name__}: {error}") from error
             await self.await_end(5)
+
+
+def _log(error: Exception) -> None:
+    if isinstance(error, PoolError):
+        print(error, file=sys.stderr)
+    else:
+        traceback.print_exception(error)

@@ -1,5 +1,6 @@
 """What the panel shows of batch runs, and does to them."""
 
+import math
 import threading
 import time
 from pathlib import Path
@@ -12,7 +13,6 @@ from pool._wire import Message
 
 _RECENTLY_ENDED = 20
 # Runs' own files are read at every look. Schedulers are shared, so they are asked sparingly.
-_ASK_EVERY_SECONDS = 15.0
 _ASKS_PER_LOOK = 2
 
 _asked: dict[str, tuple[float, Progress]] = {}
@@ -46,11 +46,12 @@ def _progress(runs: list[Run]) -> list[tuple[Run, Progress]]:
     for name in _asked.keys() - {run.name for run in living}:
         del _asked[name]
 
-    def asked_at(run: Run) -> float:
-        return _asked[run.name][0] if run.name in _asked else -_ASK_EVERY_SECONDS
+    def due_at(run: Run) -> float:
+        asked_at = _asked[run.name][0] if run.name in _asked else -math.inf
+        return asked_at + states.seconds_between_questions(run)
 
-    for run in sorted(living, key=asked_at)[:_ASKS_PER_LOOK]:
-        if time.monotonic() - asked_at(run) >= _ASK_EVERY_SECONDS:
+    for run in sorted(living, key=due_at)[:_ASKS_PER_LOOK]:
+        if time.monotonic() >= due_at(run):
             try:
                 answer = states.progress_of(run)
             except PoolError as error:

@@ -19,13 +19,28 @@ from pool._schedulers.priority import Scale
 _DEFAULTS = Options()
 # Options that are refused unless a scheduler names them in `own_options`, and whom they are for.
 SPECIAL = {
-    "gpu_model": "schedulers that can choose a GPU by its model",
+    "gpu_model": (
+        "Slurm, HTCondor, Grid Engine, PBS and LSF; elsewhere, choose machines that have the model"
+    ),
     "hosts": "the profile `ssh`; a scheduler's nodes are chosen with --scheduler-args",
     "session": "the profile `hpcpack`",
     "server": "the profile `hpcpack`",
     "user": "the profile `hpcpack`; for `ssh`, write --hosts USER@HOST",
     "ca_file": "the profile `hpcpack`",
     "shared_folder": "the profile `hpcpack`",
+}
+STATE_FOLDER_ADVICE = (
+    "set POOL_STATE_DIR to a folder that the compute nodes can write to, such as one in your "
+    "scratch space"
+)
+# Advice for refusals that read alike under every scheduler, by a pattern of the site's words.
+SITE_ADVICE = {
+    r"read.only|(not|n't|un)\s?(be )?writ": (
+        f"The job writes its log to the pool's state folder: {STATE_FOLDER_ADVICE}."
+    ),
+    r"gpu.?(type|model)|gmodel|(type|model) of gpu": (
+        "Name one of the site's kinds of GPU with --gpu-model."
+    ),
 }
 
 
@@ -93,6 +108,15 @@ def refuse_contradictions(options: Options) -> None:
             )
 
 
+def require_gpu_count(options: Options) -> None:
+    """For a new job, which would otherwise start without the GPU that was named."""
+    if options.gpu_model and options.gpus_per_node is None and options.gpus_per_worker is None:
+        raise ConfigError(
+            f"--gpu-model {options.gpu_model} says which GPUs, but not how many. Add "
+            "--gpus-per-worker 1 or --gpus-per-node N; for none, --gpus-per-node 0."
+        )
+
+
 def require_leading_flag(arguments: Sequence[str], example: str) -> None:
     if arguments and not arguments[0].startswith("-"):
         raise ConfigError(
@@ -101,10 +125,14 @@ def require_leading_flag(arguments: Sequence[str], example: str) -> None:
         )
 
 
-def competing_argument(word: str, key: str) -> ConfigError:
-    return ConfigError(
-        f"{word} in scheduler_args competes with {flag_for(key)}. Use only the latter."
-    )
+def competing_argument(word: str, key: str, more: str = "") -> ConfigError:
+    flag = flag_for(key)
+    text = f"{word} in scheduler_args competes with {flag}. Use only the latter."
+    if word == flag:
+        text = f"The pool has its own option {flag}. Use that, and take it out of scheduler_args."
+    if key.startswith("gpus_"):
+        text += " --gpu-model chooses the kind of GPU."
+    return ConfigError(f"{text} {more}".rstrip())
 
 
 def reserved_argument(word: str) -> ConfigError:

@@ -1,13 +1,15 @@
-"""Running a scheduler's commands, none of which may hang, and reading the times they print."""
+"""Running a scheduler's commands, none of which may hang, and reading what they print."""
 
+import json
 import os
 import re
 import shlex
 import signal
 import subprocess
-from collections.abc import Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import Any, NamedTuple
 
 import psutil
 
@@ -25,8 +27,43 @@ class CommandError(SchedulerError):
         self.output = output
 
 
+class UnreadableError(SchedulerError):
+    """A scheduler answered in a form that the pool does not know."""
+
+    def __init__(self, source: str, answer: object) -> None:
+        self.seen = f"{source} answered {str(answer).strip()[:300]!r}, which the pool cannot read"
+        super().__init__(
+            f"{self.seen}. Try again later. If it stays, report it with the scheduler's version."
+        )
+
+
+class Answer(NamedTuple):
+    output: str
+    errors: str
+
+
+@contextmanager
+def reading(source: str, answer: object) -> Iterator[None]:
+    """Around code that takes `answer` apart: what it trips over becomes an UnreadableError."""
+    try:
+        yield
+    except (ValueError, LookupError, TypeError, AttributeError) as error:
+        raise UnreadableError(source, answer) from error
+
+
+def read_json(text: str) -> Any:
+    """The first list or object that begins a line. Sites and busy servers print around it."""
+    start = re.search(r'(?m)^ *(?=\{\s*["}]|\[\s*[\]{])', text)
+    return json.JSONDecoder(strict=False).raw_decode(text, start.end() if start else 0)[0]
+
+
 def run(command: Sequence[str], env: Mapping[str, str], cwd: Path | None = None) -> str:
     """The command's standard output."""
+    return ask(command, env, cwd).output
+
+
+def ask(command: Sequence[str], env: Mapping[str, str], cwd: Path | None = None) -> Answer:
+    """Both streams of the command. Raises CommandError if it fails or stays silent."""
     try:
         # In its own session, a site's wrapper script can be ended together with what it started.
         process = subprocess.Popen(
@@ -62,7 +99,7 @@ def run(command: Sequence[str], env: Mapping[str, str], cwd: Path | None = None)
         raise CommandError(
             f"`{shlex.join(command)}` failed with exit code {process.returncode}:\n{output}", output
         )
-    return stdout
+    return Answer(stdout, stderr)
 
 
 def _kill_all(leader: int) -> None:

@@ -11,7 +11,7 @@ from pool._config.options import Options
 from pool._errors import ConfigError, SchedulerError
 from pool._schedulers import checks
 from pool._schedulers.base import JobRequest, JobStatus, Plan
-from pool._schedulers.commands import CommandError
+from pool._schedulers.commands import CommandError, reading
 from pool._schedulers.launch import script_path
 from pool._schedulers.priority import Reading, Scale, after_start
 from pool._schedulers.queues.base import QueueScheduler, option_flags
@@ -21,6 +21,7 @@ from pool._schedulers.shape import Shape, shape_of
 # Sites name their own resources. h_vmem comes last: CUDA reserves far more than it uses.
 _MEMORY_NAMES = ("m_mem_free", "mem_free", "h_rss", "virtual_free", "h_data", "h_vmem")
 _GPU_NAMES = ("gpu", "gpus", "ngpus", "gpu_card", "cuda")
+_GPU_MODEL_NAMES = ("gpu_type", "gpu_model", "gputype", "gpu_name")
 _ONE_HOST = "$pe_slots"
 
 
@@ -79,6 +80,8 @@ class GridEngineScheduler(QueueScheduler):
                 "-p": checks.priority_number(options, self.scale),
             }
         )
+        if shape.gpus and options.gpu_model:
+            fixed += ["-l", f"{self._gpu_model_name()}={options.gpu_model}"]
         choices = [
             [*fixed, *environment, *self._resources(shape, cores_on_host), *extra]
             for environment, cores_on_host in self._environments(shape, wanted)
@@ -107,7 +110,7 @@ class GridEngineScheduler(QueueScheduler):
         found = []
         for name in [name for name in names if wanted in (None, name)]:
             facts = dict(re.findall(r"(?m)^(\w+)\s+(\S+)", self.run("qconf", "-sp", name)))
-            rule = facts["allocation_rule"]
+            rule = facts.get("allocation_rule", "")
             cores = shape.slots if rule == _ONE_HOST else int(rule) if rule.isdecimal() else 0
             if shape.are_nodes:
                 fits = cores == shape.cores
@@ -116,7 +119,7 @@ class GridEngineScheduler(QueueScheduler):
             else:
                 fits = shape.cores == 1  # any other worker could be split between two hosts
             # Without control_slaves, qrsh may not start anything on the other hosts.
-            if fits and (cores == shape.slots or facts["control_slaves"] == "TRUE"):
+            if fits and (cores == shape.slots or facts.get("control_slaves") == "TRUE"):
                 found.append((["-pe", name, str(shape.slots)], cores))
         return sorted(found, key=lambda way: (way[1] != shape.slots, way[1] != 0))
 
@@ -131,11 +134,24 @@ class GridEngineScheduler(QueueScheduler):
                     raise
         return False
 
+    def _requestable(self) -> dict[str, str]:
+        """The resources that a job may ask for, each with how it is consumed."""
+        rows = map(str.split, self.run("qconf", "-sc").splitlines())
+        return {row[0]: row[5] for row in rows if len(row) > 5 and row[4] != "NO"}
+
+    def _gpu_model_name(self) -> str:
+        known = self._requestable()
+        if name := next((name for name in _GPU_MODEL_NAMES if name in known), None):
+            return name
+        raise ConfigError(
+            f"This Grid Engine has no resource named {', '.join(_GPU_MODEL_NAMES)}. Leave out "
+            "--gpu-model, find the name with `qconf -sc`, and use --scheduler-args='-l NAME=MODEL'."
+        )
+
     def _resources(self, shape: Shape, cores_on_host: int) -> list[str]:
         if not shape.gpus and not shape.mebibytes:
             return []
-        rows = map(str.split, self.run("qconf", "-sc").splitlines())
-        counted = {row[0]: row[5] for row in rows if len(row) > 5 and row[4] != "NO"}
+        counted = self._requestable()
 
         def request(names: tuple[str, ...], per_chunk: int, unit: str, flag: str) -> list[str]:
             known = [name for name in names if name in counted]
@@ -159,7 +175,9 @@ class GridEngineScheduler(QueueScheduler):
     def _qstat(self, *arguments: str) -> ElementTree.Element:
         answer = self.run("qstat", "-xml", *arguments)
         try:
-            listing = ElementTree.fromstring(answer)
+            # A site's wrapper may print around the document.
+            document = re.search(r"(?s)<job_info\b.*</job_info>", answer)
+            listing = ElementTree.fromstring(document[0] if document else answer)
         except ElementTree.ParseError:
             listing = None
         if listing is None or listing.tag != "job_info":
@@ -190,7 +208,7 @@ class GridEngineScheduler(QueueScheduler):
         state = job.findtext("state", "")
         if "E" in state:
             cause = "; ".join(self._details(job_id, "error reason"))
-            advice = "check that the nodes share POOL_STATE_DIR with this machine"
+            advice = f"if it could not open a file, {checks.STATE_FOLDER_ADVICE}"
             return JobStatus("queued", f"it failed on its node ({cause}); {advice}", hopeless=True)
         if set(state) & set("sST"):
             return JobStatus("suspended", f"Grid Engine has paused it ({state})")
@@ -212,12 +230,16 @@ class GridEngineScheduler(QueueScheduler):
         for queue in self._qstat("-f", *option_flags({"-q": options.queue})).iter("Queue-List"):
             if not queue.findtext("state"):
                 host = queue.findtext("name", "").partition("@")[2]
-                total, used = (int(queue.findtext(f"slots_{k}", "0")) for k in ("total", "used"))
+                slots = [queue.findtext(f"slots_{key}", "0") for key in ("total", "used")]
+                with reading("qstat", slots):
+                    total, used = map(int, slots)
                 free[host] = max(free.get(host, 0), total - used)
         return list(free.values())
 
     def read_priority(self, request: JobRequest, job_id: str, status: JobStatus) -> Reading:
-        number = int(next(iter(self._details(job_id, "priority")), "0"))  # 0 is not shown
+        shown = next(iter(self._details(job_id, "priority")), "0")  # 0 is not shown
+        with reading("qstat", shown):
+            number = int(shown)
         if not status.is_waiting:
             return after_start(number)
         if self._is_operator():
@@ -260,4 +282,8 @@ def _seconds_left(job: ElementTree.Element) -> float | None:
     limit, start = job.findtext("hard_request[@name='h_rt']", ""), job.findtext("JAT_start_time")
     if not limit.isdecimal() or not start:
         return None
-    return max(0.0, datetime.fromisoformat(start).timestamp() + int(limit) - time.time())
+    try:
+        began = datetime.fromisoformat(start).timestamp()
+    except ValueError:  # that the job runs matters more than for how long
+        return None
+    return max(0.0, began + int(limit) - time.time())

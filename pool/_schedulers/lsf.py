@@ -1,6 +1,5 @@
 """A pool as a job of IBM Spectrum LSF 10.1."""
 
-import json
 import math
 import re
 import shlex
@@ -8,13 +7,12 @@ from contextlib import suppress
 from functools import cached_property
 
 from pool._config.options import Options
-from pool._errors import SchedulerError
 from pool._schedulers import checks
 from pool._schedulers.base import JobRequest, JobStatus
-from pool._schedulers.commands import CommandError
+from pool._schedulers.commands import CommandError, read_json, reading
 from pool._schedulers.launch import script_path
 from pool._schedulers.priority import Reading, Scale, after_start
-from pool._schedulers.queues.base import QueueScheduler, option_flags
+from pool._schedulers.queues.base import QueueScheduler, option_flags, take_values
 from pool._schedulers.queues.script import scheduler_log
 from pool._schedulers.shape import shape_of
 
@@ -40,12 +38,16 @@ class LsfScheduler(QueueScheduler):
         "workers": r"^-(n|nnodes)$",
         "nodes": r"span\[",
         "memory_per_worker": r"rusage\[.*\bmem=",
-        "gpus_per_node": "^-gpu$",
-        "gpus_per_worker": "^-gpu$",
         "time": "^-W$",
         "queue": "^-q$",
         "account": "^-P$",
         "priority": "^-sp$",
+    }
+    own_advice = {  # noqa: RUF012
+        "memlimit|memory limit": (
+            "The pool gives -M the memory of all its workers. Lower --memory-per-worker or, where "
+            "the limit counts for each process, give your own: --scheduler-args='-M 4GB'."
+        )
     }
 
     @cached_property
@@ -73,6 +75,12 @@ class LsfScheduler(QueueScheduler):
         checks.require_command(self.submitter, self.title)
         self.run("bparams", "-a")
 
+    def own_arguments(self, options: Options) -> list[str]:
+        if options.gpus_per_node is None and options.gpus_per_worker is None:
+            return list(options.scheduler_args)
+        _gpu_settings(options)
+        return take_values(options.scheduler_args, "-gpu")[0]
+
     def arguments(self, request: JobRequest, name: str) -> list[str]:
         options, shape = request.options, shape_of(request.options)
         flags = ["-J", name, "-n", str(shape.slots), "-rn", "-cwd", "/"]
@@ -84,10 +92,16 @@ class LsfScheduler(QueueScheduler):
             needs.append(f"span[{'ptile' if by_host else 'block'}={shape.cores}]")
         if shape.mebibytes:
             needs.append(f"rusage[mem={math.ceil(shape.mebibytes / shape.cores)}MB/task]")
+        gpus = f"num={shape.gpus}/{'host' if by_host else 'task'}"
+        # rusage only reserves, and the queue's own limit would still kill the workers. A site may
+        # count -M for each process, host or job, and only the job's total is enough for all three.
+        has_limit = any(re.fullmatch(r"-M(\d.*)?", word) for word in options.scheduler_args)
+        limit = 0 if has_limit else shape.mebibytes * shape.chunks
         flags += option_flags(
             {
                 "-R": " ".join(needs) or None,
-                "-gpu": f"num={shape.gpus}/{'host' if by_host else 'task'}" if shape.gpus else None,
+                "-M": f"{limit}MB" if limit else None,
+                "-gpu": ":".join([gpus, *_gpu_settings(options)]) if shape.gpus else None,
                 "-W": options.time and math.ceil(options.time / 60),
                 "-q": options.queue,
                 "-P": options.account,
@@ -95,7 +109,7 @@ class LsfScheduler(QueueScheduler):
             }
         )
         command = shlex.join(["exec", "/bin/bash", str(script_path(request))])
-        return [*flags, *options.scheduler_args, command]
+        return [*flags, *self.own_arguments(options), command]
 
     def _record(self, job_id: str) -> dict[str, str]:
         """Empty if LSF does not know the job."""
@@ -105,16 +119,12 @@ class LsfScheduler(QueueScheduler):
             if f"Job <{job_id}> is not found" in (error.output or ""):
                 return {}
             raise
-        try:
-            # Lines like "LSF is processing your request. Please wait ..." may come first.
-            record: dict[str, str] = json.loads(answer[answer.index("{") :])["RECORDS"][0]
-            if "STAT" in record:
-                return record
-            if "is not found" in record["ERROR"]:
+        with reading("bjobs", answer):
+            record = read_json(answer)["RECORDS"][0]
+            if "is not found" in record.get("ERROR", ""):
                 return {}
-        except (ValueError, LookupError):
-            pass
-        raise SchedulerError(f"bjobs did not answer as LSF 10.1 does: {answer[:200]!r}.")
+            fields = {name: str(record.get(name, "")) for name in _FIELDS.upper().split()}
+            return fields | {"STAT": record["STAT"]}
 
     def look_up(self, job_id: str) -> JobStatus | None:
         if not (job := self._record(job_id)):
@@ -145,8 +155,10 @@ class LsfScheduler(QueueScheduler):
 
     def free_cores(self, options: Options) -> list[int]:
         # HOST_NAME STATUS JL/U MAX NJOBS ...
-        rows = map(str.split, self.run("bhosts", "-w").splitlines())
-        return [int(r[3]) - int(r[4]) for r in rows if r[1:2] == ["ok"] and r[3].isdecimal()]
+        listing = self.run("bhosts", "-w")
+        with reading("bhosts", listing):
+            rows = map(str.split, listing[listing.index("HOST_NAME") :].splitlines())
+            return [int(r[3]) - int(r[4]) for r in rows if r[1:2] == ["ok"] and r[3].isdecimal()]
 
     def read_priority(self, request: JobRequest, job_id: str, status: JobStatus) -> Reading:
         shown = self._record(job_id).get("JOB_PRIORITY", "")
@@ -166,3 +178,17 @@ class LsfScheduler(QueueScheduler):
         # bstop pauses a job that started a moment ago, which must not be left frozen.
         if held and self._record(job_id).get("STAT") in ("RUN", "USUSP"):
             self.run("bresume", job_id)
+
+
+def _gpu_settings(options: Options) -> list[str]:
+    """What follows the number in -gpu: the model, and all that `scheduler_args` adds."""
+    values = take_values(options.scheduler_args, "-gpu")[1]
+    added = [item for value in values for item in value.split(":") if item not in ("", "-")]
+    for item in added:
+        if item.startswith("num="):
+            key = "gpus_per_worker" if options.gpus_per_worker else "gpus_per_node"
+            more = "The other settings of -gpu can stay."
+            raise checks.competing_argument(f"-gpu {item}", key, more)
+        if item.startswith("gmodel=") and options.gpu_model:
+            raise checks.competing_argument(f"-gpu {item}", "gpu_model")
+    return [f"gmodel={options.gpu_model}", *added] if options.gpu_model else added

@@ -6,7 +6,6 @@ from typing import NamedTuple
 
 from pool._config.options import Options, Size
 from pool._config.values import MEBIBYTE
-from pool._ranks import plural
 from pool._schedulers import checks, sizing
 from pool._schedulers.base import Plan
 
@@ -48,10 +47,9 @@ def settle_among(options: Options, free_cores: list[int], title: str) -> Plan:
     """Fix the size of MIN:MAX, given the cores that are free on each node."""
     if options.gpus_per_worker:
         # More workers than there are GPUs for would wait forever.
-        plan = sizing.settle(options, 0, "")
-        count = plural(sizing.planned_workers(plan.options), "worker")
-        note = f"Taking {count} of {options.workers}: {title}'s free GPUs are not counted."
-        return Plan(plan.options, [note])
+        return sizing.settle_uncounted(options, f"{title}'s free GPUs are not counted")
+    if options.gpu_model and options.gpus_per_node:
+        return sizing.settle_uncounted(options, f"{title}'s nodes are not told apart by GPU model")
     rooms = sorted((cores // options.cores_per_worker for cores in free_cores), reverse=True)
     if nodes := options.nodes or (1 if options.gpus_per_node else 0):
         rooms = [rooms[nodes - 1]] * nodes if len(rooms) >= nodes else []

@@ -37,6 +37,13 @@ def settle(options: Options, room: int, where: str) -> Plan:
     return Plan(replace(options, workers=Size(count, count)), notes)
 
 
+def settle_uncounted(options: Options, why: str) -> Plan:
+    """Take the minimum of MIN:MAX, where what is free cannot be told."""
+    settled = settle(options, 0, "").options
+    count = plural(planned_workers(settled), "worker")
+    return Plan(settled, [f"Taking {count} of {options.workers}: {why}."])
+
+
 def planned_workers(options: Options) -> int:
     return clamp(options.workers, workers_for_own_cores(options))
 

@@ -2,6 +2,7 @@
 
 import os
 import re
+import shutil
 import signal
 import time
 
@@ -21,6 +22,7 @@ from tests.notebooks import (
 )
 from tests.spmd import conformance
 from tests.spmd.examples import EXAMPLES
+from tests.stand_ins.programs import Programs
 from tests.support import Cells, is_running, processes_naming, until
 
 pytestmark = [pytest.mark.cluster, pytest.mark.usefixtures("slurm", "no_pool")]
@@ -120,6 +122,32 @@ def test_inside_an_allocation_the_pool_uses_it_and_leaves_it(enter):
 def test_a_job_that_cannot_work_says_why(options, kind, message):
     with pytest.raises(kind, match=message):
         pool.open("slurm", 2, **options)
+
+
+def test_a_site_that_gives_notices_wants_a_cluster_named_and_limits_polling(
+    tmp_path, monkeypatch, capsys
+):
+    # Slurm's own -M needs an accounting database, so wrappers ask for the flag and remove it.
+    real = {name: shutil.which(name) for name in ("sbatch", "squeue", "scancel")}
+    with monkeypatch.context() as patch:
+        site = Programs(tmp_path / "bin", patch)
+        for name, path in real.items():
+            site.define(
+                name,
+                'case $* in *--clusters=lab*) ;; *) echo "Specify a cluster" >&2; exit 1;; esac\n'
+                'for word; do shift; [ "$word" = --clusters=lab ] || set -- "$@" "$word"; done\n'
+                'echo "Maintenance on Monday" >&2\n'
+                'case $word in */job.sh) sed -i /--clusters=/d "$word";; esac\n'
+                f'exec {path} "$@"',
+            )
+        patch.setenv("SLURM_CLUSTERS", "lab")
+        with pool.open("slurm", 1, poll="5m") as p:
+            assert capsys.readouterr().out.count("Slurm says: Maintenance on Monday\n") == 1
+            until(lambda: p.job.state == "running", "the job's state")
+            assert len(site.calls("squeue")) <= 2
+            assert p.job.priority == "normal"
+    assert state_of(p.job.id) in ("CANCELLED", "COMPLETING", "COMPLETED")
+    assert len(site.calls("scancel")) == 1
 
 
 def test_a_cancelled_job_is_reported():

@@ -10,6 +10,8 @@ import pytest
 from pool._config import Size, resolve
 from pool._errors import ConfigError, SchedulerError
 from pool._schedulers import plan, sizing
+from pool._schedulers.notices import read_notices
+from pool._schedulers.slurm.capacity import has_nodes_out_of_service
 from tests.cluster.commands import ask, state_of
 from tests.schedulers.jobs import AWKWARD, is_alive, job_starter, until
 
@@ -53,6 +55,16 @@ def test_one_supervisor_holds_each_nodes_grant(
     assert all(report["workers_per_node"] == placed for report in reports)
     assert all(report["host"] == report["env"]["SLURMD_NODENAME"] for report in reports)
     assert (cpus(reports), gpus(reports)) == (held_cpus, held_gpus)
+    # With one of these, Slurm 25.11 and later would give the supervisor one worker's GPUs.
+    assert not any({"SLURM_TRES_BIND", "SLURM_GPU_BIND"} & {*report["env"]} for report in reports)
+
+
+@pytest.mark.parametrize("count", [{"gpus_per_worker": 1}, {"gpus_per_node": 2}])
+def test_a_gpu_model_chooses_the_node(start, count):
+    job = start("slurm", "1:2", gpu_model="h100", scheduler_args="--gpu-bind=closest", **count)
+    (report,) = job.reports()
+    assert (report["host"], report["gpus"], report["workers_per_node"]) == ("node2", 2, [2])
+    assert not {"SLURM_TRES_BIND", "SLURM_GPU_BIND"} & {*report["env"]}
 
 
 def test_options_reach_slurm_and_stale_variables_do_not(start, monkeypatch):
@@ -70,9 +82,11 @@ def test_options_reach_slurm_and_stale_variables_do_not(start, monkeypatch):
     with monkeypatch.context() as patch:
         for name, value in stale.items():
             patch.setenv(name, value)
+        patch.setenv("SLURM_MPI_TYPE", "pmi2")
         options = {"memory_per_worker": "3 GB", "cores_per_worker": 2, "time": "1:30:00"}
         job = start("slurm", 3, queue="main", account="lab", **options)
         assert cpus(job.reports()) == [6]
+        assert job.reports()[0]["env"]["SLURM_MPI_TYPE"] == "pmi2"
         assert 5000 < job.status().seconds_left <= 5400
         assert "Account=lab" in ask("scontrol", "show", "job", job.id)
         assert "mem=9G" in ask("scontrol", "show", "step", f"{job.id}.0")
@@ -186,15 +200,43 @@ def test_queued_held_and_suspended(start, occupy):
     ask("scontrol", "resume", job.id)
 
 
+@pytest.fixture
+def one_node_a_job(slurm):
+    ask("scontrol", "update", "partition=main", "MaxNodes=1")
+    yield
+    ask("scontrol", "update", "partition=main", "MaxNodes=UNLIMITED")
+
+
+def test_a_drained_node_is_waited_for_and_not_counted(start):
+    assert not has_nodes_out_of_service("main", None)
+    ask("scontrol", "update", "node=node2", "state=drain", "reason=test")
+    try:
+        assert has_nodes_out_of_service("main", None)
+        assert plan(resolve("slurm", "1:64", {})).options.workers == Size(8, 8)
+        job = start("slurm", 2, nodes=2)
+        until(lambda: "down" in job.status().reason)
+        assert not job.status().hopeless
+    finally:
+        ask("scontrol", "update", "node=node2", "state=resume")
+    assert len(job.reports()) == 2
+
+
+def test_a_log_that_the_node_cannot_write_names_the_state_folder(start, occupy):
+    other = occupy("-n", "16")
+    job = start("slurm", 1)
+    job.request.log.symlink_to("/proc/not-even-for-root")
+    ask("scancel", other)
+    assert re.match("Slurm could not start it .* set POOL_STATE_DIR", job.ending())
+
+
 @pytest.mark.parametrize(
     ("workers", "options", "words"),
     [
-        (17, {}, "17 CPUs, but the queue main has 16"),
         (1, {"time": "2d"}, "48h, but the queue main allows 24h; lower --time"),
-        (3, {"nodes": 3}, "3 nodes, but the queue main has 2"),
+        (2, {"nodes": 2}, "2 nodes, but the queue main allows 1"),
     ],
 )
-def test_jobs_that_can_never_start_are_hopeless(start, workers, options, words):
+def test_jobs_that_can_never_start_are_hopeless(one_node_a_job, start, workers, options, words):
     job = start("slurm", workers, **options)
     until(lambda: job.status().hopeless)
     assert words in job.status().reason
@@ -207,6 +249,9 @@ def test_jobs_that_can_never_start_are_hopeless(start, workers, options, words):
     [
         ({"gpus_per_node": 3}, "not available.*fewer GPUs"),
         ({"memory_per_worker": "99G"}, "Memory specification.*fewer GPUs, cores or memory"),
+        ({"cores_per_worker": 17}, "fewer GPUs, cores or memory"),
+        ({"gpus_per_node": 1, "gpu_model": "v100"}, "another --queue or --gpu-model"),
+        ({"scheduler_args": "-M other"}, "'other' can't be reached.*sacctmgr list clusters"),
         ({"queue": "nope"}, "invalid partition specified: nope.*Check --queue"),
         ({"scheduler_args": "--nope"}, "--nope.*Check --scheduler-args"),
         ({"scheduler_args": "--comment"}, "Check --scheduler-args"),
@@ -229,13 +274,15 @@ def test_a_range_takes_what_is_free(occupy):
         return plan(resolve("slurm", size, options)).options.workers.minimum
 
     assert (taken("2:64"), taken("2:5")) == (16, 5)
-    occupy("-N1", "-n5", "--gres=gpu:2")
+    occupy("-N1", "-n5", "--gres=gpu:a100:2")
     assert taken("2:64") == 11
     assert taken("12:64") == 12
     assert taken("1:64", nodes=2) == 6
     assert taken("1:64", cores_per_worker=2) == 5
     assert taken("1:64", gpus_per_node=1) == 8
     assert taken("1:64", gpus_per_worker=1) == 2
+    assert taken("1:64", gpus_per_worker=1, gpu_model="a100") == 1  # the minimum: none is free
+    assert taken("1:64", gpus_per_worker=1, gpu_model="h100") == 2
     assert taken("1:64", memory_per_worker="7000M") == 3
 
 
@@ -282,12 +329,15 @@ def test_a_pool_in_an_allocation_uses_it_and_leaves_it_running(start, enter):
         ("-n4 --gpus-per-task=1", 4, {}, [2, 2]),
         ("-n4 --gres=gpu:2", 4, {"gpus_per_node": 1}, [1]),
         ("-n4 --gres=gpu:2", 4, {"gpus_per_node": 0}, [0]),
+        ("-n2 --gres=gpu:h100:2", 2, {"gpu_model": "h100"}, [2]),
         ("-N2 --ntasks-per-node=2", 2, {"nodes": 1}, [0]),
     ],
 )
 def test_gpus_in_an_allocation(start, enter, flags, workers, options, held_gpus):
     enter(*flags.split())
-    assert gpus(start("slurm", workers, **options).reports()) == held_gpus
+    job = start("slurm", workers, **options)
+    assert gpus(job.reports()) == held_gpus
+    assert read_notices(job.request) == []
 
 
 def test_two_pools_in_an_allocation_end_separately(start, enter):
@@ -325,6 +375,8 @@ def test_what_an_allocation_cannot_give_is_refused(enter, monkeypatch):
             plan(resolve("cluster", workers, options))
     with pytest.raises(ConfigError, match="--queue"):
         plan(resolve("slurm", 1, {"queue": "other"}))
+    with pytest.raises(ConfigError, match="cannot change to suit --gpu-model"):
+        plan(resolve("slurm", 1, {"gpu_model": "v100"}))
     notes = plan(resolve("cluster", 1, {"queue": "other", "time": "1h"})).notes
     assert "not applied: --queue" in notes[0]
     assert "ends with that job" in notes[1]

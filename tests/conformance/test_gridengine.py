@@ -101,6 +101,21 @@ def test_the_parallel_environment_suits_the_pool(tmp_path, workers, options, exp
     assert expected in Job(tmp_path, "sge", workers, **options).script()
 
 
+def test_a_gpu_model_is_asked_for_under_the_sites_name(tmp_path):
+    options = {"gpus_per_node": 1, "gpu_model": "h100"}
+    with pytest.raises(pool.ConfigError, match="-l NAME=MODEL"):
+        Job(tmp_path, "sge", **options).script()
+    resources = f"{ask('qconf', '-sc')}\ngpu_type gpu_type RESTRING == YES NO NONE 0\n"
+    (tmp_path / "resources").write_text(resources)
+    ask("qconf", "-Mc", tmp_path / "resources")
+    ask("qconf", "-mattr", "exechost", "complex_values", "gpu_type=h100", "sge2")
+    with Job(tmp_path, "sge", **options) as job:
+        job.reaches("running")
+        assert "all.q@sge2" in ask("qstat")
+    with pytest.raises(pool.SchedulerError, match="no suitable queues"):
+        Job(tmp_path, "sge", **options | {"gpu_model": "v100"}).__enter__()
+
+
 def test_a_job_that_could_never_start_is_refused():
     with pytest.raises(pool.SchedulerError, match=r"(?s)no suitable queues.*fewer workers, GPUs"):
         pool.open("sge", 1, gpus_per_node=3)

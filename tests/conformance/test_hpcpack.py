@@ -125,6 +125,7 @@ def test_the_windows_script_keeps_text_as_text(job, wine, tmp_path):
         ({"server": "http://localhost"}, "must be HOST"),
         ({"ca_file": __file__}, "PEM format"),
         ({"nodes": 2, "gpus_per_node": 1}, "either nodes or GPUs"),
+        ({"gpus_per_node": 1, "gpu_model": "h100"}, "cannot honour --gpu-model"),
         ({"scheduler_args": "MinCores=9"}, "sets MinCores itself"),
         ({"scheduler_args": "Project=a", "account": "b"}, "competes with --account"),
     ],
@@ -183,7 +184,24 @@ def test_an_outage_is_not_an_ending(job, head):
         assert "Not enough available cores" in queued.call("status").reason
 
 
-def test_a_range_takes_the_idle_nodes(job, head):
+def test_a_range_under_hpc_pack_2016_keeps_to_its_group_or_takes_its_minimum(job, head):
+    head.machine.set(is_2016=True)
+    assert str(job("1:99").plan.options.workers) == "16"
+    assert str(job("1:99", queue="First").plan.options.workers) == "8"
+    (note,) = job("2:99", queue="Absent").plan.notes
+    assert note.startswith("Taking 2 workers of 2:99: the nodes cannot be listed")
+
+
+def test_an_answer_of_another_shape_is_shown(job, monkeypatch):
+    monkeypatch.setattr("tests.stand_ins.hpcpack._answer", lambda *_: ({"Portal": "moved"}, {}))
+    with pytest.raises(pool.SchedulerError, match=r"moved.*cannot read"):
+        job().call("status")
+    assert "cannot read" in job("1:99").plan.notes[0]
+
+
+@pytest.mark.parametrize("is_2016", [False, True])
+def test_a_range_takes_the_idle_nodes(job, head, is_2016):
+    head.machine.set(is_2016=is_2016)
     with head.machine.full((1, 0)):
         assert str(job("1:99").plan.options.workers) == "8"
 

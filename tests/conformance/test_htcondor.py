@@ -88,6 +88,18 @@ def test_refusals_secrets_and_a_machine_that_shares_no_files():
     as_user(refuse_and_keep_secrets)
 
 
+def choose_a_gpu_model():
+    with pytest.raises(pool.SchedulerError, match=r"0 GPUs.*Only GPUs of the model a10 count"):
+        pool.open("htcondor", 1, gpus_per_node=1, gpu_model="a10")
+    with pool.open("htcondor", 1, gpus_per_node=1, gpu_model="a100") as p:
+        assert "a100" in ask("condor_q", p.job.id, "-af:r", "RequireGPUs")
+    until(lambda: not SITE.jobs(), "an empty queue", PATIENCE)
+
+
+def test_a_gpu_model_is_a_word_of_the_devices_name():
+    as_user(choose_a_gpu_model)
+
+
 def run_once():
     options = plan(resolve("htcondor", 2, {"gpus_per_node": 1}), once=True).options
     code = (

@@ -46,10 +46,32 @@ def test_queue(check, tmp_path, monkeypatch, no_pool):
         ({"gpus_per_worker": 1, "time": "61s"}, "-gpu num=1/task -W 2"),
         ({"gpus_per_worker": 1, "cores_per_worker": 3}, "'span[ptile=3]' -gpu num=1/host"),
         ({"gpus_per_node": 2, "nodes": 2}, "'span[ptile=2]' -gpu num=2/host"),
+        ({"memory_per_worker": "1G"}, "task]' -M 4096MB 'exec"),
+        ({"memory_per_worker": "1G", "scheduler_args": "-M 2GB"}, "task]' -M 2GB 'exec"),
+        (
+            {"gpus_per_worker": 1, "gpu_model": "H100", "scheduler_args": "-gpu mode=shared -x"},
+            "-gpu num=1/task:gmodel=H100:mode=shared -x 'exec",
+        ),
+        ({"scheduler_args": "-gpu num=2:mode=shared"}, " -gpu num=2:mode=shared 'exec"),
+        ({"gpus_per_node": 0, "scheduler_args": "-gpu mode=shared"}, "scheduler.txt' 'exec"),
     ],
 )
 def test_options_become_a_request(tmp_path, options, expected):
     assert expected in Job(tmp_path, "lsf", 4, **options).script()
+
+
+@pytest.mark.parametrize(
+    ("settings", "message"),
+    [("num=2", "with --gpus-per-worker"), ("gmodel=A", "with --gpu-model"), ("", "needs a value")],
+)
+def test_gpu_settings_may_not_repeat_an_option(tmp_path, settings, message):
+    with pytest.raises(pool.ConfigError, match=message):
+        Job(tmp_path, "lsf", gpus_per_worker=1, gpu_model="B", scheduler_args=f"-gpu {settings}")
+
+
+def test_a_memory_limit_that_the_queue_refuses_is_explained(tmp_path):
+    with pytest.raises(pool.SchedulerError, match=r"(?s)MEMLIMIT.*give your own"):
+        Job(tmp_path, "lsf", 4, memory_per_worker="20G").__enter__()
 
 
 def test_a_site_without_priorities_says_so(tmp_path, machine):

@@ -40,6 +40,10 @@ def only_ssh(tmp_path, monkeypatch):
         ("ssh", {"hosts": "a", "time": "1h"}, "cannot honour --time"),
         ("ssh", {"hosts": "a", "priority": "lowest"}, "cannot honour --priority"),
         ("ssh", {"hosts": "a", "scheduler_args": "-tt"}, "Remove it"),
+        ("ssh", {"hosts": "a", "poll": "1m"}, "cannot honour --poll"),
+        ("ssh", {"hosts": "a", "gpu_model": "h100"}, "cannot honour --gpu-model"),
+        ("local", {"poll": "1m"}, "cannot honour --poll"),
+        ("local", {"gpu_model": "h100"}, "cannot honour --gpu-model"),
         ("hpcpack", {"password": "hunter2"}, "^A password does not belong[^2]*$"),
     ],
 )

@@ -24,7 +24,7 @@ def request_for(folder, **options):
         ({"nodes": 5}, "4 workers cannot fill 5 nodes"),
         ({"nodes": 2, "gpus_per_worker": 1, "gpus_per_node": 1}, "needs 2 GPUs on a node"),
         ({"scheduler_args": "-N2"}, "competes with --nodes"),
-        ({"scheduler_args": "--time=5", "time": "1h"}, "competes with --time"),
+        ({"scheduler_args": "--time=5", "time": "1h"}, "its own option --time"),
         ({"scheduler_args": "--gres=gpu:1", "gpus_per_node": 2}, "--gres .* competes"),
         ({"scheduler_args": "--array=1-3"}, "--array .* Remove it"),
         ({"scheduler_args": "--out=log"}, "--out .* Remove it"),

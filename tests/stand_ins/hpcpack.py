@@ -71,6 +71,7 @@ def _describe(job):
         "Id": job["id"],
         "State": state,
         "ErrorMessage": error,
+        "AllocatedNodes": ",".join(chunk["node"] for chunk in job.get("grant", ())),
         "ExpandedPriority": str(job["priority"]),
         "PendingReason": "Not enough available cores" if state == "Queued" else "None",
         "HoldUntil": f"{until.day}/{until.month}/{until.year:04} 00:00:00",
@@ -158,7 +159,12 @@ def _answer(machine, state, method, path, query, body):
             return "6.3.8359.0", {}
         case "GET", "/hpc/cluster/info/dateTimeFormat":
             return "d/M/yyyy HH:mm:ss", {}
-        case "GET", "/hpc/cluster/nodes":
+        case "GET", "/hpc/nodes":
+            nodes = [{"Name": name, "NumCores": str(m.CORES)} for name in m.NODES]
+            return _page(nodes, query)
+        case "GET", "/hpc/nodes/groups/First":
+            return m.NODES[:1], {}
+        case "GET", "/hpc/cluster/nodes" if not state.get("is_2016"):
             ids = query["jobs"].split(",") if "jobs" in query else []
             names = {c["node"] for i in ids for c in jobs[i]["grant"]} if ids else m.NODES
             return [{"Name": name, "State": "Online", "Cores": m.CORES} for name in names], {}

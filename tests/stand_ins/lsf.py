@@ -26,14 +26,16 @@ def _priority(state, text, outcome):
 
 
 def bsub(state, words):
-    flags, command = parse(words, "-J -n -cwd -o -R -gpu -W -q -P -sp", "-rn -V")
+    flags, command = parse(words, "-J -n -cwd -o -R -M -gpu -W -q -P -sp", "-rn -V")
     if "-V" in flags:
         print("IBM Spectrum LSF Standard 10.1.0.14", file=sys.stderr)
         return
     one = {flag: values[-1] for flag, values in flags.items()}
     needs = r"(?:span\[(ptile|block)=(\d+)\])? ?(?:rusage\[mem=\d+MB/task\])?"
     span = re.fullmatch(needs, one.get("-R", ""))
-    gpu = re.fullmatch(r"num=(\d+)/(host|task)", one.get("-gpu", "num=0/task"))
+    gpu = re.fullmatch(r"num=(\d+)/(host|task)(:\w+=\w+)*", one.get("-gpu", "num=0/task"))
+    if int(one.get("-M", "0").removesuffix("MB")) > 64 * 1024:
+        sys.exit("MEMLIMIT: Cannot exceed queue's hard limit(s). Job not submitted.")
     if not span or not gpu:
         sys.exit("Bad resource requirement syntax. Job not submitted.")
     if one.get("-q", "normal") != "normal":

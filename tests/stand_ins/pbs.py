@@ -11,6 +11,8 @@ from tests.stand_ins import machine as m
 from tests.stand_ins.commands import parse
 
 DOWN = "Connection refused\n{}: cannot connect to server head (errno=15010)"
+_OF_CHUNKS = {"ncpus", "mpiprocs", "ngpus", "mem", "gpu_type", "cpu_type"}
+_DOMAIN = ".cluster.test"  # in the node file, but not in exec_host
 
 
 def _clock(seconds):
@@ -26,10 +28,19 @@ def _priority(command, text):
 def qsub(state, words):
     flags, (script,) = parse(words, "-N -S -C -r -l -j -o -q -A -p")
     resources = dict(item.split("=", 1) for item in flags.get("-l", []))
-    count, *parts = resources.pop("select", "1:ncpus=1").split(":")
-    chunk = dict(part.split("=") for part in parts)
+    if "select" in resources and state.get("forbids_select"):
+        sys.exit("qsub: Error: select statements are not supported here")
+    if "select" in resources:
+        count, *parts = resources.pop("select").split(":")
+        chunk = dict(part.split("=") for part in parts)
+    else:  # totals for the job become its one chunk
+        count, chunk = 1, {name: resources.pop(name) for name in _OF_CHUNKS if name in resources}
+    for name in resources.keys() & _OF_CHUNKS:
+        sys.exit(
+            f'qsub: "-lresource=" cannot be used with "select" or "place", resource is: {name}'
+        )
     place, walltime = resources.pop("place", "free"), resources.pop("walltime", "0")
-    for name in [*resources, *set(chunk) - {"ncpus", "mpiprocs", "ngpus", "mem"}]:
+    for name in [*resources, *set(chunk) - _OF_CHUNKS]:
         sys.exit(f"qsub: Unknown resource: {name}")
     if flags.get("-q", ["workq"]) != ["workq"]:
         sys.exit("qsub: Unknown queue")
@@ -55,10 +66,13 @@ def qsub(state, words):
 def processes(machine, job):
     script, nodes = machine.folder / f"{job['id']}.SC", machine.folder / f"{job['id']}.nodes"
     script.write_text(job["script"])
-    nodes.write_text("".join(f"{chunk['node']}\n" * job["ranks"] for chunk in job["grant"]))
+    nodes.write_text(
+        "".join(f"{chunk['node']}{_DOMAIN}\n" * job["ranks"] for chunk in job["grant"])
+    )
     first = job["grant"][0]["node"]
     env = {"PBS_JOBID": f"{job['id']}.head", "PBS_NODEFILE": str(nodes), "STAND_IN_NODE": first}
     env |= {"PBS_ENVIRONMENT": "PBS_BATCH", "CUDA_VISIBLE_DEVICES": m.gpus_on(job, first)}
+    env["NCPUS"] = str(job["grant"][0]["cores"] // job["ranks"])
     return [(["/bin/bash", str(script)], env, job["output"])]
 
 
@@ -76,6 +90,7 @@ def _describe(job):
     letter = {"queued": "H" if job["held"] else "Q", "running": "R", "ended": "F"}[job["state"]]
     facts = {"Job_Name": job["name"], "job_state": letter, "Priority": job["priority"]}
     facts |= {"Hold_Types": "u" if job["held"] else "n", "Resource_List": {}}
+    facts |= {"Account_Name": "007", "Variable_List": {"A": "00", "B": "1e", "C": "a\\u b"}}
     if job["limit"]:
         facts["Resource_List"]["walltime"] = _clock(job["limit"])
     if letter == "Q":
@@ -95,7 +110,9 @@ def _describe(job):
 def _answer(flags, **content):
     if flags.get("-F") != ["json"]:
         sys.exit("this stand-in answers only in JSON")
-    print(json.dumps({"pbs_version": "23.06.06", "pbs_server": "head", **content}, indent=4))
+    text = json.dumps({"pbs_version": "23.06.06", "pbs_server": "head", **content}, indent=4)
+    # As PBS does, though neither is JSON: what looks like a number is bare, and \ stays single.
+    print(re.sub(r': "(\d+e?)"', r":\1", text).replace("\\\\", "\\"))
 
 
 def qstat(state, words):
@@ -136,7 +153,7 @@ def pbsnodes(state, words):
     nodes = {
         node: {
             "state": "free" if left["cores"] else "job-busy",
-            "resources_available": {"ncpus": m.CORES, "ngpus": m.GPUS},
+            "resources_available": {"ncpus": m.CORES, "ngpus": m.GPUS, **state.get("listed", {})},
             "resources_assigned": {"ncpus": m.CORES - left["cores"]},
         }
         for node, left in m.free(state).items()
@@ -147,7 +164,9 @@ def pbsnodes(state, words):
 def pbs_tmrsh(state, words):
     job = _find("pbs_tmrsh", state, os.environ["PBS_JOBID"])
     node, *command = parse(words, "", "-n")[1]
-    return lambda: m.become_task(job, node, command)
+    if node not in Path(os.environ["PBS_NODEFILE"]).read_text().split():
+        sys.exit(f'pbs_tmrsh: host "{node}" is not a node in job <{job["id"]}>')
+    return lambda: m.become_task(job, node.removesuffix(_DOMAIN), command)
 
 
 COMMANDS = {f.__name__: f for f in (qsub, qstat, qdel, qalter, qselect, pbsnodes, pbs_tmrsh)}

@@ -3,8 +3,9 @@
 #
 #   slurm.sh up | down | env        (clients: eval "$(slurm.sh env)")
 #
-# Two nodes, each advertising 8 CPUs and 2 stand-in GPUs. Opening a stand-in
-# fails with ENXIO when the job owns it and with EPERM when it does not.
+# Two nodes, each advertising 8 CPUs and 2 stand-in GPUs: of the type a100
+# on node1, and h100 on node2. Opening a stand-in fails with ENXIO when the job
+# owns it and with EPERM when it does not.
 # Inside gpuhost.sh, that script's device files are used instead.
 # Submit as $TESTBED_USER to get the permissions of an ordinary user.
 set -euo pipefail
@@ -38,7 +39,8 @@ configure() {
     (umask 077; head -c 128 /dev/urandom >"$dir/munge.key")
     # Major 60 is reserved for local use, so no driver answers.
     for i in 0 1; do mknod -m 666 "$dir/dev/nvidia$i" c 60 "$i"; done
-    echo "Name=gpu File=${TESTBED_GPU_FILES:-$dir/dev/nvidia[0-1]}" >"$dir/gres.conf"
+    local files=${TESTBED_GPU_FILES:-$dir/dev/nvidia[0-1]}
+    printf 'NodeName=%s Name=gpu Type=%s File=%s\n' node1 a100 "$files" node2 h100 "$files" >"$dir/gres.conf"
 
     local tracking=proctrack/linuxproc tasks=task/none
     if [ -w /sys/fs/cgroup/devices/tasks ] && [ -w /sys/fs/cgroup/freezer/tasks ]; then
@@ -75,9 +77,9 @@ SchedulerParameters=batch_sched_delay=0,sched_min_interval=0,sched_interval=1,bf
 KillWait=2
 # With 2, a node that a test takes down can come back by itself.
 ReturnToService=1
-NodeName=DEFAULT CPUs=8 RealMemory=16000 Gres=gpu:2
-NodeName=node1 NodeHostname=$(hostname -s) NodeAddr=127.0.0.1 Port=$((port + 1))
-NodeName=node2 NodeHostname=$(hostname -s) NodeAddr=127.0.0.1 Port=$((port + 2))
+NodeName=DEFAULT CPUs=8 RealMemory=16000
+NodeName=node1 NodeHostname=$(hostname -s) NodeAddr=127.0.0.1 Port=$((port + 1)) Gres=gpu:a100:2
+NodeName=node2 NodeHostname=$(hostname -s) NodeAddr=127.0.0.1 Port=$((port + 2)) Gres=gpu:h100:2
 PartitionName=main Nodes=node[1-2] Default=YES MaxTime=1-0
 CONF
     # newer-slurm.sh leaves its settings beside its programs.

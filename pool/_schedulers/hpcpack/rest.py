@@ -15,7 +15,7 @@ from urllib.request import Request, urlopen
 
 from pool._config.options import Options
 from pool._errors import ConfigError, SchedulerError
-from pool._schedulers.commands import TIMEOUT_SECONDS
+from pool._schedulers.commands import TIMEOUT_SECONDS, reading
 from pool._schedulers.hpcpack import passwords
 
 
@@ -71,7 +71,9 @@ class Server:
         request.add_unredirected_header("Authorization", f"Basic {token}")
         try:
             with urlopen(request, timeout=TIMEOUT_SECONDS, context=self._trust()) as reply:
-                return json.loads(reply.read() or "null"), reply.headers
+                content = reply.read()
+            with reading("HPC Pack", content.decode(errors="replace")):
+                return json.loads(content or "null"), reply.headers
         except HTTPError as error:
             with error:
                 if error.code == 401:
@@ -99,21 +101,29 @@ class Server:
         return self.call(method, path, pairs)
 
     def read(self, path: str, *names: str) -> dict[str, str]:
-        return _plain(self.call("GET", path, properties=",".join(names)))
+        """The properties, among which the first of `names` is sure to be."""
+        answer = self.call("GET", path, properties=",".join(names))
+        with reading("HPC Pack", answer):
+            return _plain(answer, names[0])
 
     def rows(self, path: str, *names: str, **filters: str) -> Iterator[dict[str, str]]:
-        """Every page of a listing."""
+        """Every page of a listing. Each row is sure to have the first of `names`."""
         query = {"properties": ",".join(names), "rowsPerRead": 100, **filters}
         while True:
             page, headers = self._exchange("GET", path, None, query)
-            yield from (_plain(row["Properties"]) for row in page)
+            with reading("HPC Pack", page):
+                found = [_plain(row["Properties"], names[0]) for row in page]
+            yield from found
             if not (more := headers.get("x-ms-continuation-queryId")):
                 return
             query["queryId"] = more
 
 
-def _plain(pairs: list[dict[str, str | None]]) -> dict[str, str]:
-    return {pair["Name"] or "": pair["Value"] or "" for pair in pairs}
+def _plain(pairs: list[dict[str, str | None]], needed: str) -> dict[str, str]:
+    properties = {pair["Name"] or "": str(pair["Value"] or "") for pair in pairs}
+    if needed not in properties:
+        raise KeyError(needed)
+    return properties
 
 
 def _words(body: bytes) -> str:

@@ -14,12 +14,13 @@ from pool._errors import ConfigError, SchedulerError, StartError
 from pool._ranks import plural
 from pool._schedulers import checks, sizing
 from pool._schedulers.base import JobRequest, JobStatus, Placement, Plan, Scheduler
+from pool._schedulers.commands import reading
 from pool._schedulers.hpcpack import passwords, staging, states
+from pool._schedulers.hpcpack.capacity import settle_on_idle_nodes
 from pool._schedulers.hpcpack.layout import SCALE, SESSIONS, job_properties, lay_out
 from pool._schedulers.hpcpack.rest import RefusedError, Server
 from pool._schedulers.local import NEEDS_A_SCHEDULER, LocalScheduler
 from pool._schedulers.priority import Reading
-from pool._schedulers.shape import settle_among
 
 _VALIDATION_SECONDS = 15.0
 # A job template puts a read-only property back to its default, and says nothing.
@@ -61,7 +62,7 @@ class HpcPackScheduler(Scheduler):
             options = replace(options, shared_folder=f"{here}={there}")
         checks.refuse_contradictions(options)
         if sizing.is_range(options):
-            plan = settle_among(options, _idle_cores(server, options), self.title)
+            plan = settle_on_idle_nodes(server, options)
         else:
             plan = sizing.settle(options, sizing.workers_for_own_cores(options), "")
         job_properties(plan.options, "", windows=windows)  # refuses what a job cannot ask for
@@ -143,7 +144,8 @@ class HpcPackScheduler(Scheduler):
     def read_priority(self, request: JobRequest, job_id: str, status: JobStatus) -> Reading:
         job = Server(request.options).read(f"/jobs/{job_id}", "ExpandedPriority")
         limit = "The job's template may allow fewer."
-        return Reading(int(job["ExpandedPriority"]), SCALE.numbers, limit)
+        with reading(self.title, job):
+            return Reading(int(job["ExpandedPriority"]), SCALE.numbers, limit)
 
     def write_priority(self, request: JobRequest, job_id: str, number: int) -> None:
         Server(request.options).send("PUT", f"/jobs/{job_id}", {"ExpandedPriority": number})
@@ -170,16 +172,3 @@ def _confirm(server: Server, job_id: str, asked: dict[str, object]) -> None:
                 f"The job's template does not let you choose {_READ_BACK[name]}: HPC Pack changed "
                 f"{name} from {asked[name]} to {got}. {_ADVICE}"
             )
-
-
-def _idle_cores(server: Server, options: Options) -> list[int]:
-    """The API does not say how much of a node is in use, so only idle nodes count."""
-    query = {"state": "Online"} | ({"group": options.queue} if options.queue else {})
-    running = server.rows("/jobs", "Id", **{"$filter": "JobState eq Running"})
-    ids = ",".join(job["Id"] for job in running)
-    busy = {node["Name"] for node in server.call("GET", "/cluster/nodes", jobs=ids)} if ids else ()
-    return [
-        int(node["Cores"])
-        for node in server.call("GET", "/cluster/nodes", **query)
-        if node["Name"] not in busy and (not options.hosts or node["Name"] in options.hosts)
-    ]

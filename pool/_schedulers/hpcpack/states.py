@@ -54,7 +54,7 @@ def _is_ahead(server: Server, moment: str) -> bool:
     if len(numbers) < 3 or max(numbers) < date.today().year:
         return False
     pattern = server.call("GET", "/cluster/info/dateTimeFormat")
-    order = "yMd" if numbers[0] > 31 else sorted("yMd", key=pattern.find)
+    order = "yMd" if numbers[0] > 31 else sorted("yMd", key=str(pattern).find)
     parts = dict(zip(order, numbers, strict=True))
     return (parts["y"], parts["M"], parts["d"]) > date.today().timetuple()[:3]
 

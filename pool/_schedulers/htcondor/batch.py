@@ -10,9 +10,9 @@ from shutil import which
 from pool._config.options import Options
 from pool._errors import ConfigError, SchedulerError
 from pool._ranks import plural
-from pool._schedulers import checks, sizing
+from pool._schedulers import checks, commands, sizing
 from pool._schedulers.base import JobRequest, JobStatus, Placement, Plan, Scheduler
-from pool._schedulers.commands import CommandError
+from pool._schedulers.commands import CommandError, UnreadableError, reading
 from pool._schedulers.htcondor import client, slots, states
 from pool._schedulers.htcondor.request import NOT_INHERITED, SCALE, check_options, description
 from pool._schedulers.launch import (
@@ -23,14 +23,17 @@ from pool._schedulers.launch import (
     save_private,
     save_script,
 )
+from pool._schedulers.notices import keep_notices
 from pool._schedulers.priority import Reading, after_start
 
 _SLOT = "POOL_HTCONDOR_SLOT"  # which of the pool's slots this is
+_SUBMITTED = r"(?m)^(\d+)\.\d+ - \d+\.\d+"
 
 
 class HTCondorScheduler(Scheduler):
     name = "htcondor"
     title = "HTCondor"
+    own_options = ("gpu_model",)
     scale = SCALE
     can_hold = True
 
@@ -71,14 +74,18 @@ class HTCondorScheduler(Scheduler):
     def _plan_jobs(self, options: Options) -> Plan:
         check_options(options)
         checks.require_command("condor_submit", self.title)
+        unread = ""
         try:
-            free, whole = slots.survey()
-        except SchedulerError:  # some sites let users submit, but not list the machines
+            free, whole = slots.survey(options.gpu_model)
+        except SchedulerError as error:  # some sites let users submit, but not list the machines
             free, whole = [], []
+            unread = error.seen if isinstance(error, UnreadableError) else ""
         size, room = options.workers, sizing.workers_for_own_cores(options)
         if size and size.minimum < size.maximum:
             room = slots.room(options, free, size.maximum)
         plan = sizing.settle(options, room, "on HTCondor's free machines")
+        if unread and sizing.is_range(options):
+            plan = sizing.settle_uncounted(options, unread)
         workers = sizing.planned_workers(plan.options)
         count = slots.fewest_slots(options, workers, free)
         count = count or slots.fewest_slots(options, workers, whole)
@@ -88,6 +95,11 @@ class HTCondorScheduler(Scheduler):
                 f"HTCondor's machines could never hold {plural(workers, 'worker')} with these "
                 f"options: it has {plural(len(whole), 'slot')}, the largest with {largest}. "
                 "Ask for fewer workers, GPUs or cores, or lower --memory-per-worker."
+                + (
+                    f" Only GPUs of the model {model} count."
+                    if (model := options.gpu_model)
+                    else ""
+                )
             )
         planned = replace(plan.options, scheduler=self.name, nodes=count or options.nodes or 1)
         checks.refuse_contradictions(planned)
@@ -108,7 +120,9 @@ class HTCondorScheduler(Scheduler):
         save_environment(request, NOT_INHERITED)
         save_private(request.folder / "job.sub", "\n".join([*description(request), ""]))
         try:
-            answer = client.run("condor_submit", "-terse", "job.sub", cwd=request.folder)
+            answer = commands.ask(
+                ["condor_submit", "-terse", "job.sub"], os.environ, request.folder
+            )
         except KeyboardInterrupt:
             _withdraw(request)
             raise
@@ -116,14 +130,13 @@ class HTCondorScheduler(Scheduler):
             _withdraw(request)
             if not error.output:
                 raise
-            raise SchedulerError(
-                f"HTCondor refused the job:\n{error.output}\nCheck --scheduler-args and "
-                "--account, or show this to your cluster's support."
-            ) from None
-        if found := re.search(r"(?m)^(\d+)\.\d+ - \d+\.\d+", answer):
+            advice = _advise(error.output)
+            raise SchedulerError(f"HTCondor refused the job:\n{error.output}\n{advice}") from None
+        if found := re.search(_SUBMITTED, answer.output):
+            keep_notices(request, self.title, answer, _SUBMITTED)
             return found[1]
         _withdraw(request)
-        raise SchedulerError(f"condor_submit gave no job id, but {answer!r}. Try again.")
+        raise SchedulerError(f"condor_submit gave no job id, but {''.join(answer)!r}. Try again.")
 
     def status(self, request: JobRequest, job_id: str) -> JobStatus:
         return states.job_status(request, job_id)
@@ -149,7 +162,9 @@ class HTCondorScheduler(Scheduler):
         return Placement(host or f"slot{node}", node, layout)
 
     def read_priority(self, request: JobRequest, job_id: str, status: JobStatus) -> Reading:
-        number = min((ad["JobPrio"] for ad in states.jobs(job_id)), default=0)
+        ads = states.jobs(job_id)
+        with reading("condor_q", ads):
+            number = min((int(ad["JobPrio"]) for ad in ads), default=0)
         if not status.is_waiting:
             return after_start(number)
         return Reading(number, SCALE.numbers, "It orders only your own jobs.")
@@ -170,6 +185,13 @@ class HTCondorScheduler(Scheduler):
             with suppress(CommandError):
                 idle = f"ClusterId == {job_id} && JobStatus == {states.IDLE}"
                 client.run("condor_hold", "-constraint", idle)
+
+
+def _advise(output: str) -> str:
+    known = (text for sign, text in checks.SITE_ADVICE.items() if re.search(sign, output, re.I))
+    return next(
+        known, "Check --scheduler-args and --account, or show this to your cluster's support."
+    )
 
 
 def _flocks() -> bool:

@@ -27,6 +27,7 @@ _SAME_AS = {
     "accounting_group": "account",
     "priority": "priority",
 }
+_JOINED_BY = {"requirements": "&&", "require_gpus": "&&", "periodic_remove": "||"}
 _RESERVED = (
     "executable|arguments|input|output|error|log|log_xml|initial_?dir|queue|batch_name|"
     "transfer_input_files|should_transfer_files|transfer_executable|max_retries|on_exit_remove"
@@ -42,6 +43,7 @@ def check_options(options: Options) -> None:
     advice = "It has no queues: choose machines with --scheduler-args=requirements=EXPRESSION."
     checks.refuse(options, "HTCondor", {"queue": advice})
     checks.refuse_contradictions(options)
+    checks.require_gpu_count(options)
     if options.account and not re.fullmatch(r"[\w.@-]+", options.account):
         raise ConfigError(
             f"{options.account!r} is not an accounting group. Use letters, digits, dots and dashes."
@@ -82,6 +84,7 @@ def description(request: JobRequest) -> list[str]:
         "request_memory": f"{slot.megabytes}M",
         "request_disk": "100M",
         "request_gpus": slot.gpus or None,
+        **(_gpu_model(options.gpu_model) if slot.gpus and options.gpu_model else {}),
         **(_time_limit(options.time) if options.time else {}),
         "accounting_group": options.account,
         "priority": checks.priority_number(options, SCALE),
@@ -99,10 +102,14 @@ def description(request: JobRequest) -> list[str]:
         "(JobStatus == 5 && (NumJobStarts > 0 || !member(HoldReasonCode, {1, 15})))",
     }
     for name, value in _extra_commands(options).items():
-        joiner = {"requirements": "&&", "periodic_remove": "||"}.get(name)
+        joiner = _JOINED_BY.get(name) if name in commands else None
         commands[name] = f"({commands[name]}) {joiner} ({value})" if joiner else value
     lines = [f"{name} = {value}" for name, value in commands.items() if value is not None]
     return [*lines, f"queue {count}"]
+
+
+def _gpu_model(model: str) -> dict[str, object]:
+    return {"require_gpus": f'regexp("{slots.model_pattern(model)}", DeviceName, "i")'}
 
 
 def _time_limit(seconds: float) -> dict[str, object]:

@@ -1,6 +1,7 @@
 """Fitting workers into slots: new ones, each a job of its own, or the one around this process."""
 
 import math
+import re
 from collections import Counter
 from dataclasses import replace
 from typing import NamedTuple
@@ -10,6 +11,7 @@ from pool._config.values import MEBIBYTE, write_memory
 from pool._ranks import plural
 from pool._schedulers import checks, sizing
 from pool._schedulers.base import Plan
+from pool._schedulers.commands import reading
 from pool._schedulers.htcondor import client
 from pool._schedulers.inside import FIXED_AT_SUBMISSION, OuterJob
 from pool._schedulers.local import NEEDS_A_SCHEDULER
@@ -39,22 +41,36 @@ def slot_for(options: Options, workers: int) -> Slot:
     return Slot(workers * options.cores_per_worker, math.ceil(memory / MEBIBYTE), gpus)
 
 
-def survey() -> tuple[list[Slot], list[Slot]]:
-    """What is free now, and what would be if no job ran."""
+def model_pattern(model: str) -> str:
+    """Finds the model as whole words of a device's name, so that a10 is not an A100.
+
+    It has no backslash, and so means the same here and in a submit description.
+    """
+    literal = re.sub(r"[.+]", r"[\g<0>]", model)
+    return f"(^|[^a-z0-9]){literal}([^a-z0-9]|$)"
+
+
+def survey(model: str | None = None) -> tuple[list[Slot], list[Slot]]:
+    """What is free now, and what would be if no job ran. GPUs of other models do not count."""
     names = "PartitionableSlot State Cpus Memory GPUs TotalSlotCpus TotalSlotMemory TotalSlotGPUs"
     free, whole = [], []
+    names += " GPUs_DeviceName"  # only on machines whose GPUs are all alike
     for ad in client.ads("condor_status", "-constraint", "DynamicSlot =!= true", attributes=names):
-        now = [int(ad.get(name, 0)) for name in ("Cpus", "Memory", "GPUs")]
-        slot = Slot(now[0], now[1], now[2], bool(ad.get("PartitionableSlot")))
-        if ad.get("State") == "Unclaimed":
-            free.append(slot)
-        whole.append(
-            slot._replace(
-                cpus=int(ad.get("TotalSlotCpus", slot.cpus)),
-                megabytes=int(ad.get("TotalSlotMemory", slot.megabytes)),
-                gpus=int(ad.get("TotalSlotGPUs", slot.gpus)),
+        with reading("condor_status", ad):
+            device = ad.get("GPUs_DeviceName")
+            if model and device and not re.search(model_pattern(model), device, re.I):
+                ad |= {"GPUs": 0, "TotalSlotGPUs": 0}
+            now = [int(ad.get(name, 0)) for name in ("Cpus", "Memory", "GPUs")]
+            slot = Slot(now[0], now[1], now[2], bool(ad.get("PartitionableSlot")))
+            if ad.get("State") == "Unclaimed":
+                free.append(slot)
+            whole.append(
+                slot._replace(
+                    cpus=int(ad.get("TotalSlotCpus", slot.cpus)),
+                    megabytes=int(ad.get("TotalSlotMemory", slot.megabytes)),
+                    gpus=int(ad.get("TotalSlotGPUs", slot.gpus)),
+                )
             )
-        )
     return free, whole
 
 
@@ -82,7 +98,9 @@ def surrounding() -> tuple[str, Slot] | None:
     job, machine = client.own_ad("_CONDOR_JOB_AD"), client.own_ad("_CONDOR_MACHINE_AD")
     if "clusterid" not in job or "cpus" not in machine:
         return None
-    cpus, megabytes, gpus = (int(float(machine.get(key, 0))) for key in ("cpus", "memory", "gpus"))
+    sizes = {key: machine.get(key, "0") for key in ("cpus", "memory", "gpus")}
+    with reading("The slot's ad", sizes):
+        cpus, megabytes, gpus = (int(float(size)) for size in sizes.values())
     return job["clusterid"], Slot(cpus, megabytes, gpus)
 
 

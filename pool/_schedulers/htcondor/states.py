@@ -5,6 +5,7 @@ import time
 from contextlib import suppress
 
 from pool._schedulers.base import JobRequest, JobStatus
+from pool._schedulers.commands import UnreadableError, reading
 from pool._schedulers.htcondor import client
 from pool._schedulers.htcondor.request import EVENTS, TIME_LIMIT
 from pool._schedulers.sessions import describe_exit
@@ -22,7 +23,10 @@ _GIVE_UP_AFTER = 3  # failed attempts to start, which HTCondor would repeat for 
 
 
 def jobs(job_id: str) -> list[client.Ad]:
-    return client.ads("condor_q", job_id, attributes=_ATTRIBUTES)
+    ads = client.ads("condor_q", job_id, attributes=_ATTRIBUTES)
+    if not all("JobStatus" in ad for ad in ads):
+        raise UnreadableError("condor_q", ads)
+    return ads
 
 
 def job_status(request: JobRequest, job_id: str) -> JobStatus:
@@ -31,7 +35,9 @@ def job_status(request: JobRequest, job_id: str) -> JobStatus:
     status = JobStatus("ended", logged)
     # An eviction is also the first sign of a cancel or a hold, which only the queue knows yet.
     if logged in ("", EVICTED):
-        listed = interpret(jobs(job_id), request)
+        ads = jobs(job_id)
+        with reading("condor_q", ads):
+            listed = interpret(ads, request)
         if listed.reason == _UNLISTED:
             status = JobStatus("ended", _await_ending(request) or _UNLISTED)
         elif not logged or listed.state != "queued":

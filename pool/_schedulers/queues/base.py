@@ -5,6 +5,7 @@ import re
 import shlex
 import time
 from abc import abstractmethod
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
 from typing import ClassVar
@@ -15,8 +16,9 @@ from pool._logs import tail
 from pool._ranks import plural
 from pool._schedulers import checks, commands, inside, sessions, sizing
 from pool._schedulers.base import JobRequest, JobStatus, Placement, Plan, Scheduler
-from pool._schedulers.commands import CommandError
+from pool._schedulers.commands import Answer, CommandError, UnreadableError, reading
 from pool._schedulers.launch import environment_path, save_environment, save_script
+from pool._schedulers.notices import keep_notices
 from pool._schedulers.queues import script
 from pool._schedulers.shape import settle_among
 
@@ -26,6 +28,7 @@ _ADVICE = {
     "unable to (contact|send)|cannot connect|not responding|is down": (
         "The scheduler is busy or down: try again later."
     ),
+    **checks.SITE_ADVICE,
     "priority": "Change --priority, or leave it out.",
     "(unknown|no such) queue|cannot use the queue|queue has been closed": "Check --queue.",
     "account|project": "Check --account.",
@@ -39,6 +42,8 @@ _ADVICE = {
 
 class QueueScheduler(Scheduler):
     can_hold = True
+    own_options = ("gpu_model",)
+    own_advice: ClassVar[dict[str, str]] = {}  # for refusals, by a pattern of their words
     submitter: ClassVar[str]
     submitted: ClassVar[str]  # finds the job's id in the submitter's output
     job_variable: ClassVar[str]  # holds the id inside a job
@@ -68,15 +73,24 @@ class QueueScheduler(Scheduler):
     def granted_cores(self, job_id: str) -> dict[str, int]:
         """On each host of the job that this process runs in, starting with this host."""
         grant: dict[str, int] = {}
-        for line in self.run("bash", "-c", self.list_grant).splitlines():
-            host, cores = line.split()[:2]
-            grant[host] = grant.get(host, 0) + int(cores)
+        listing = self.run("bash", "-c", self.list_grant)
+        with reading(f"The list of {self._job(job_id)}'s hosts", listing):
+            for line in listing.splitlines() or [""]:
+                host, cores = line.split()[:2]
+                grant[host] = grant.get(host, 0) + int(cores)
         return grant
 
+    def own_arguments(self, options: Options) -> list[str]:
+        """The `scheduler_args` that go to the submitter as they are."""
+        return list(options.scheduler_args)
+
     def run(self, *command: str) -> str:
+        return self.ask(*command).output
+
+    def ask(self, *command: str) -> Answer:
         # bsub would hand this machine's GPU mask to the job.
         env = {name: text for name, text in os.environ.items() if name != "CUDA_VISIBLE_DEVICES"}
-        return commands.run(command, env)
+        return commands.ask(command, env)
 
     def surrounding_job(self) -> str | None:
         """A variable left over from an ended job is no job."""
@@ -103,8 +117,12 @@ class QueueScheduler(Scheduler):
         checks.refuse_missing_python(options)
         self._check_scheduler_args(options)
         checks.refuse_contradictions(options)
+        checks.require_gpu_count(options)
         if sizing.is_range(options):
-            plan = settle_among(options, self.free_cores(options), self.title)
+            try:
+                plan = settle_among(options, self.free_cores(options), self.title)
+            except UnreadableError as error:
+                plan = sizing.settle_uncounted(options, error.seen)
         else:
             plan = sizing.settle(options, sizing.workers_for_own_cores(options), "")
         checks.refuse_contradictions(plan.options)
@@ -112,7 +130,7 @@ class QueueScheduler(Scheduler):
 
     def _check_scheduler_args(self, options: Options) -> None:
         checks.require_leading_flag(options.scheduler_args, "-FLAG VALUE")
-        for word in options.scheduler_args:
+        for word in self.own_arguments(options):
             if re.fullmatch(self.reserved, word):
                 raise checks.reserved_argument(word)
             for key in ["workers", *checks.given(options, self.competing)]:
@@ -173,10 +191,11 @@ class QueueScheduler(Scheduler):
             inside.start_script(request, os.environ)
             return job_id
         try:
-            answer = self.run(*self._command(request))
-            if found := re.search(self.submitted, answer, re.MULTILINE):
+            answer = self.ask(*self._command(request))
+            if found := re.search(self.submitted, answer.output, re.MULTILINE):
+                keep_notices(request, self.title, answer, self.submitted)
                 return found[1]
-            raise CommandError(f"{self.submitter} gave no job id, but {answer!r}.")
+            raise CommandError(f"{self.submitter} gave no job id, but {''.join(answer)!r}.")
         except BaseException as error:
             environment_path(request).unlink(missing_ok=True)
             if isinstance(error, CommandError) and error.output:
@@ -186,7 +205,8 @@ class QueueScheduler(Scheduler):
             raise
 
     def refusal(self, output: str) -> SchedulerError:
-        advice = next(text for sign, text in _ADVICE.items() if re.search(sign, output, re.I))
+        choices = (self.own_advice | _ADVICE).items()
+        advice = next(text for sign, text in choices if re.search(sign, output, re.I))
         return SchedulerError(f"{self.title} refused the job:\n{output}\n{advice}")
 
     def status(self, request: JobRequest, job_id: str) -> JobStatus:
@@ -234,9 +254,26 @@ def option_flags(flags: dict[str, object]) -> list[str]:
     return [word for flag, v in flags.items() if v is not None for word in (flag, str(v))]
 
 
+def take_values(arguments: Sequence[str], flag: str) -> tuple[list[str], list[str]]:
+    """The arguments without each `flag VALUE`, and those values."""
+    rest, values, words = [], [], iter(arguments)
+    for word in words:
+        if word != flag:
+            rest.append(word)
+        elif (value := next(words, None)) is None:
+            raise ConfigError(f"{flag} in scheduler_args needs a value. Add one, or remove it.")
+        else:
+            values.append(value)
+    return rest, values
+
+
 def _guess_ending(request: JobRequest) -> str:
     if request.log.exists():
         return "it was killed from outside, or its node failed"
+    cannot_write = f"its node cannot write to {request.folder}"
     if said := tail(script.scheduler_log(request), 3).strip():
-        return f"it could not start ({said}); check that the nodes can write to {request.folder}"
-    return f"it was cancelled before it started, or its node cannot write to {request.folder}"
+        return f"it could not start ({said}); if {cannot_write}, {checks.STATE_FOLDER_ADVICE}"
+    return (
+        f"it was cancelled before it started, or {cannot_write}; in that case, "
+        f"{checks.STATE_FOLDER_ADVICE}"
+    )

@@ -9,15 +9,17 @@ from shutil import which
 
 from pool._config.options import Options
 from pool._errors import SchedulerError
-from pool._schedulers import checks, sizing
+from pool._schedulers import checks, commands, sizing
 from pool._schedulers.base import JobRequest, JobStatus, Placement, Plan, Scheduler
-from pool._schedulers.commands import CommandError
+from pool._schedulers.commands import CommandError, UnreadableError, reading
 from pool._schedulers.launch import launch_lines, save_script
+from pool._schedulers.notices import keep_notices
 from pool._schedulers.priority import Reading, after_start
-from pool._schedulers.slurm import capacity, client, states, step, supervisors
+from pool._schedulers.slurm import capacity, client, clusters, states, step, supervisors
 from pool._schedulers.slurm.request import (
     SCALE,
     check_scheduler_args,
+    gpu_prefix,
     gpus_follow_tasks,
     sbatch_arguments,
 )
@@ -27,23 +29,32 @@ pool_hosts=($(scontrol show hostnames "$SLURM_JOB_NODELIST"))
 export {supervisors.HOSTS}="${{pool_hosts[*]}}" {supervisors.ROOM}="$SLURM_TASKS_PER_NODE"
 # These describe one worker, and srun would cut the supervisor down to them.
 unset ${{!SLURM_NTASKS@}} ${{!SLURM_MEM_PER_@}} SLURM_NPROCS SLURM_{{CPUS,GPUS,TRES}}_PER_TASK
+unset SLURM_{{GPU,TRES}}_BIND
 """
 _ONE_STEP = 'pool_step "$SLURM_JOB_NUM_NODES" "$SLURM_JOB_NODELIST"'
 _STEPS_FOR_GPUS_PER_TASK = f"""\
 pool_node=0
 for pool_run in ${{SLURM_TASKS_PER_NODE//,/ }}; do  # like 2(x3),1
     [[ $pool_run =~ ([0-9]+)(.x([0-9]+))? ]]
-    pool_gpus=$((BASH_REMATCH[1] * %d)) pool_count=${{BASH_REMATCH[3]:-1}}
+    pool_gpus=$((BASH_REMATCH[1] * %(each)d)) pool_count=${{BASH_REMATCH[3]:-1}}
     if [ "$pool_run" = "$SLURM_TASKS_PER_NODE" ]; then
-        {_ONE_STEP} --gres=gpu:$pool_gpus
+        {_ONE_STEP} --gres=gpu:%(model)s$pool_gpus
     else
         while ((pool_count--)); do
-            pool_step 1 "${{pool_hosts[pool_node++]}}" --gpus=$pool_gpus
+            pool_others="${{pool_hosts[*]:0:pool_node}} ${{pool_hosts[*]:pool_node+1}}"
+            pool_step 1 "${{pool_hosts[pool_node++]}}" \\
+                --exclude="$(echo $pool_others | tr ' ' ,)" --gpus=%(model)s$pool_gpus
         done
     fi
 done"""
 
+# A site's wrapper may print more than the id, or drop --parsable.
+_SUBMITTED = r"(?m)^(?:Submitted batch job )?(\d+)(?:(?:;| on cluster )(\S+))? *$"
 _ADVICE = {
+    **checks.SITE_ADVICE,
+    "--cluster|(specify|select|invalid|no) (a |the )?cluster": (
+        "Name the cluster with --scheduler-args='-M NAME': `sacctmgr list clusters` shows them."
+    ),
     "(unrecognized|invalid) option|is ambiguous|unable to open file|script is empty": (
         "Check --scheduler-args."
     ),
@@ -52,7 +63,7 @@ _ADVICE = {
     "account|qos": "Check --account, and that your limits allow a job of this size.",
     "time limit": "Change --time: `sinfo -s` shows each queue's limit.",
     "node configuration|gres|satisfied|more processors": (
-        "Ask for fewer GPUs, cores or memory, or another --queue: "
+        "Ask for fewer GPUs, cores or memory, or another --queue or --gpu-model: "
         "`sinfo -o '%P %c %m %G'` shows what the nodes have."
     ),
     "contact slurm controller|timed out": "Slurm is busy or down: try again later.",
@@ -64,6 +75,7 @@ _ADVICE = {
 class SlurmScheduler(Scheduler):
     name = "slurm"
     title = "Slurm"
+    own_options = ("gpu_model",)
     scale = SCALE
     can_hold = True
 
@@ -79,8 +91,9 @@ class SlurmScheduler(Scheduler):
 
     def check(self, options: Options) -> None:
         checks.require_command("sbatch", self.title)
+        cluster = clusters.asked(clusters.with_variable(options))
         try:
-            client.run("sinfo", "--summarize", "--noheader")
+            client.run("sinfo", "--summarize", "--noheader", cluster=cluster)
         except CommandError as error:
             raise SchedulerError(f"{error}\n{_advise(error.output or 'timed out')}") from None
 
@@ -97,12 +110,8 @@ class SlurmScheduler(Scheduler):
         if may_join and (allocation := capacity.surrounding_allocation()):
             return step.plan_within(allocation, options)
         check_scheduler_args(options)
-        options = replace(options, scheduler=self.name)
-        if sizing.is_range(options):
-            room = _room_now(options)
-        else:
-            room = sizing.workers_for_own_cores(options)
-        plan = sizing.settle(options, room, "on Slurm's free nodes")
+        checks.require_gpu_count(options)
+        plan = _settle(replace(clusters.with_variable(options), scheduler=self.name))
         checks.refuse_contradictions(plan.options)
         return plan
 
@@ -115,7 +124,8 @@ class SlurmScheduler(Scheduler):
         if request.once:
             return "\n".join([f"#!/bin/bash\n{header}", *launch_lines(request), ""])
         if gpus_follow_tasks(options):
-            steps = _STEPS_FOR_GPUS_PER_TASK % (options.gpus_per_worker or 0)
+            model = shlex.quote(gpu_prefix(options)) if options.gpu_model else ""
+            steps = _STEPS_FOR_GPUS_PER_TASK % {"each": options.gpus_per_worker, "model": model}
         else:
             steps = _ONE_STEP
         return f"#!/bin/bash\n{header}\n{supervisors.script_body(request, _READ_LAYOUT + steps)}"
@@ -125,7 +135,9 @@ class SlurmScheduler(Scheduler):
         # The script's own #SBATCH lines again, since SBATCH_* variables would override those.
         arguments = [*sbatch_arguments(request), *request.options.scheduler_args]
         try:
-            answer = client.run("sbatch", "--parsable", *arguments, str(script))
+            answer = commands.ask(
+                ["sbatch", "--parsable", *arguments, str(script)], client.environment()
+            )
         except KeyboardInterrupt:
             _withdraw(request)
             raise
@@ -136,26 +148,29 @@ class SlurmScheduler(Scheduler):
                 raise
             advice = _advise(error.output)
             raise SchedulerError(f"Slurm refused the job:\n{error.output}\n{advice}") from None
-        # A site's wrapper may print more than the id.
-        if found := re.search(r"(?m)^(?:Submitted batch job )?(\d+)(?:;\S+)?$", answer):
+        if found := re.search(_SUBMITTED, answer.output):
+            if found[2]:
+                clusters.remember(request, found[2])
+            keep_notices(request, self.title, answer, _SUBMITTED)
             return found[1]
         _withdraw(request)
-        raise SchedulerError(f"sbatch gave no job id, but {answer!r}. Check --scheduler-args.")
+        said = "".join(answer)
+        raise SchedulerError(f"sbatch gave no job id, but {said!r}. Check --scheduler-args.")
 
     def status(self, request: JobRequest, job_id: str) -> JobStatus:
-        return states.job_status(job_id, request.log)
+        return states.job_status(job_id, request.log, clusters.of_job(request))
 
     def cancel(self, request: JobRequest, job_id: str) -> None:
-        client.run_about_job("scancel", "--quiet", job_id)
+        client.run_about_job("scancel", "--quiet", job_id, cluster=clusters.of_job(request))
 
     def placement(self, options: Options) -> Placement:
         return supervisors.placement(options)
 
     def read_priority(self, request: JobRequest, job_id: str, status: JobStatus) -> Reading:
-        rows = client.rows(
-            client.run("squeue", "--noheader", "--states=all", "-j", job_id, client.columns("Nice"))
-        )
-        nice = int(rows[0][0])
+        flags = ("--noheader", "--states=all", "-j", job_id, client.columns("Nice"))
+        listing = client.run("squeue", *flags, cluster=clusters.of_job(request))
+        with reading("squeue", listing):
+            nice = int(client.rows(listing, 1)[-1][0])
         if not status.is_waiting:
             return after_start(nice)
         if os.getuid() == 0:
@@ -164,20 +179,33 @@ class SlurmScheduler(Scheduler):
         return Reading(nice, range(SCALE.numbers.stop), why)
 
     def write_priority(self, request: JobRequest, job_id: str, number: int) -> None:
-        client.run("scontrol", "update", f"JobId={job_id}", f"Nice={number}")
+        change = (f"JobId={job_id}", f"Nice={number}")
+        client.run("scontrol", "update", *change, cluster=clusters.of_job(request))
 
     def write_hold(self, request: JobRequest, job_id: str, held: bool) -> None:
-        client.run("scontrol", "uhold" if held else "release", job_id)
+        verb = "uhold" if held else "release"
+        client.run("scontrol", verb, job_id, cluster=clusters.of_job(request))
 
 
 def _advise(output: str) -> str:
     return next(advice for sign, advice in _ADVICE.items() if re.search(sign, output, re.I))
 
 
-def _room_now(options: Options) -> int:
-    rooms = sorted(
-        (node.room(options) for node in capacity.free_nodes(options.queue)), reverse=True
-    )
+def _settle(options: Options) -> Plan:
+    if not sizing.is_range(options):
+        return sizing.settle(options, sizing.workers_for_own_cores(options), "")
+    cluster = clusters.asked(options)
+    if clusters.is_several(cluster):
+        return sizing.settle_uncounted(options, "Slurm has yet to choose the job's cluster")
+    try:
+        return sizing.settle(options, _room_now(options, cluster), "on Slurm's free nodes")
+    except UnreadableError as error:
+        return sizing.settle_uncounted(options, error.seen)
+
+
+def _room_now(options: Options, cluster: str | None) -> int:
+    nodes = capacity.free_nodes(options, cluster)
+    rooms = sorted((node.room(options) for node in nodes), reverse=True)
     if not options.nodes:
         return sum(rooms)
     return options.nodes * rooms[options.nodes - 1] if len(rooms) >= options.nodes else 0
@@ -186,4 +214,5 @@ def _room_now(options: Options) -> int:
 def _withdraw(request: JobRequest) -> None:
     """Slurm may have queued a job whose id never reached us."""
     with suppress(CommandError):
-        client.run("scancel", f"--user={os.getuid()}", f"--name={request.job_name}")
+        ours = (f"--user={os.getuid()}", f"--name={request.job_name}")
+        client.run("scancel", *ours, cluster=clusters.asked(request.options))

@@ -6,7 +6,12 @@ from typing import NamedTuple
 
 from pool._config.options import Options
 from pool._config.values import MEBIBYTE
+from pool._schedulers.commands import UnreadableError, reading
 from pool._schedulers.slurm import client
+
+# ~ and # mark nodes that are powered down or starting. A planned one, also marked -, is promised
+# to a waiting job but takes others until then. Other marks mean trouble.
+_HAS_ROOM = r"(idle|mixed|planned)[~#-]*"
 
 
 class Node(NamedTuple):
@@ -31,27 +36,40 @@ class Allocation(NamedTuple):
     queue: str
     account: str
     nodes: list[Node]
+    gpu_model: str | None = None  # if all its GPUs are of one
 
 
-def free_nodes(queue: str | None) -> list[Node]:
+def free_nodes(options: Options, cluster: str | None) -> list[Node]:
     """What is unallocated on each working node of the partition."""
-    queue = queue or os.environ.get("SBATCH_PARTITION")
+    queue, model = options.queue or os.environ.get("SBATCH_PARTITION"), options.gpu_model
     fields = client.columns(
         "NodeList", "Partition", "StateLong", "CPUsState", "Memory", "AllocMem", "Gres", "GresUsed"
     )
-    listing = client.run("sinfo", "--Node", "--all", "--noheader", fields)
-    nodes = {}
-    for name, partition, state, cpus, memory, used_memory, gres, used_gres in client.rows(listing):
+    listing = client.run("sinfo", "--Node", "--all", "--noheader", fields, cluster=cluster)
+    rows, nodes = client.rows(listing, 8), {}
+    if not rows and not client.is_blank(listing):
+        raise UnreadableError("sinfo", listing)
+    for row in rows:
+        name, partition, state, cpus, memory, used_memory, gres, used_gres = row
         wanted = partition.rstrip("*") in queue.split(",") if queue else partition.endswith("*")
-        # ~ and # mark nodes that are powered down or starting; other marks mean trouble.
-        if wanted and state.rstrip("~#") in ("idle", "mixed"):
-            nodes[name] = Node(
-                name,
-                cpus=int(cpus.split("/")[1]),
-                memory=(int(memory) - int(used_memory)) * MEBIBYTE,
-                gpus=client.count_gpus(gres) - client.count_gpus(used_gres),
-            )
+        if wanted and re.fullmatch(_HAS_ROOM, state):
+            with reading("sinfo", "|".join(row)):
+                nodes[name] = Node(
+                    name,
+                    cpus=int(cpus.split("/")[1]),
+                    memory=(int(memory) - int(used_memory)) * MEBIBYTE,
+                    gpus=client.count_gpus(gres, model) - client.count_gpus(used_gres, model),
+                )
     return list(nodes.values())
+
+
+def has_nodes_out_of_service(queue: str, cluster: str | None) -> bool:
+    """Whether some of the partition's nodes are down, drained or in a like state."""
+    flags = ("--noheader", f"--partition={queue}", "--format=%F")  # allocated/idle/other/total
+    listing = client.run("sinfo", *flags, cluster=cluster)
+    if not (others := re.findall(r"(?m)^\s*\d+/\d+/(\d+)/\d+\s*$", listing)):
+        raise UnreadableError("sinfo", listing)
+    return any(map(int, others))
 
 
 def surrounding_allocation() -> Allocation | None:
@@ -64,15 +82,21 @@ def surrounding_allocation() -> Allocation | None:
     records = re.split(r"(?m)^(?=JobId=)", report)
     record = next((text for text in records if text.startswith(f"JobId={job_id} ")), "")
     facts = dict(re.findall(r"(?<!\S)(JobState|UserId|Partition|Account)=(\S*)", record))
-    if facts.get("JobState") != "RUNNING" or not facts["UserId"].endswith(f"({os.getuid()})"):
+    is_ours = facts.get("UserId", "").endswith(f"({os.getuid()})")
+    if facts.get("JobState") != "RUNNING" or not is_ours:
         return None
     grants = re.findall(r"(?m)^\s+Nodes=(\S+) CPU_IDs=(\S+) Mem=(\d+) GRES=(\S*)", record)
-    nodes = [
-        Node(name, _count_ids(cpu_ids), int(memory) * MEBIBYTE or None, client.count_gpus(gres))
-        for names, cpu_ids, memory, gres in grants
-        for name in _expand_hosts(names)
-    ]
-    return Allocation(job_id, facts["Partition"], facts["Account"], nodes)
+    if not grants:
+        raise UnreadableError("scontrol", record)
+    with reading("scontrol", grants):
+        nodes = [
+            Node(name, _count_ids(ids), int(memory) * MEBIBYTE or None, client.count_gpus(gres))
+            for names, ids, memory, gres in grants
+            for name in _expand_hosts(names)
+        ]
+    models = list(+client.gpus_by_model(",".join(gres for *_, gres in grants)))
+    model = models[0] if len(models) == 1 else None
+    return Allocation(job_id, facts.get("Partition", ""), facts.get("Account", ""), nodes, model)
 
 
 def _count_ids(ids: str) -> int:

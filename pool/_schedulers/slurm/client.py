@@ -2,31 +2,34 @@
 
 import os
 import re
+from collections import Counter
 
 from pool._schedulers import commands
 
 # Slurm reads these as options: an earlier job's would resize ours, and SQUEUE_* would hide it.
 _MISLEADING = ("SLURM_", "SLURMD_", "SRUN_", "SQUEUE_", "SINFO_", "SCANCEL_", "SCONTROL_")
 _ALSO_MISLEADING = {"SBATCH_ARRAY_INX", "SBATCH_WAIT", "SBATCH_CLUSTERS"}
-_HOW_TO_CONNECT = {"SLURM_CONF", "SLURM_CONF_SERVER", "SLURM_JWT"}
+# These describe the site and no job. The choice of a cluster travels as an argument.
+_KEPT = {"SLURM_CONF", "SLURM_CONF_SERVER", "SLURM_JWT", "SLURM_MPI_TYPE"}
 
 
 def environment() -> dict[str, str]:
     return {
         name: value
         for name, value in os.environ.items()
-        if name in _HOW_TO_CONNECT or not (name.startswith(_MISLEADING) or name in _ALSO_MISLEADING)
+        if name in _KEPT or not (name.startswith(_MISLEADING) or name in _ALSO_MISLEADING)
     }
 
 
-def run(*command: str) -> str:
-    return commands.run(command, environment())
+def run(program: str, *arguments: str, cluster: str | None = None) -> str:
+    where = [f"--clusters={cluster}"] if cluster else []
+    return commands.run([program, *where, *arguments], environment())
 
 
-def run_about_job(*command: str) -> str:
+def run_about_job(*command: str, cluster: str | None = None) -> str:
     """Empty when Slurm does not know the job, which it forgets minutes after its end."""
     try:
-        return run(*command)
+        return run(*command, cluster=cluster)
     except commands.CommandError as error:
         if "Invalid job id" in (error.output or ""):
             return ""
@@ -38,16 +41,33 @@ def columns(*names: str) -> str:
     return "--Format=" + ",".join(f"{name}:|" for name in names)
 
 
-def rows(output: str) -> list[list[str]]:
-    lines = (line for line in output.splitlines() if "|" in line)
-    return [[field.strip() for field in line.split("|")[:-1]] for line in lines]
+def rows(output: str, width: int) -> list[list[str]]:
+    """The lines with `width` fields, of which only the last may hold a `|`.
+
+    Other lines are a site's banner, or the name of a cluster.
+    """
+    lines = (line.strip() for line in output.splitlines())
+    found = (line[:-1].split("|", width - 1) for line in lines if re.fullmatch(r"[^|].*\|", line))
+    return [[field.strip() for field in row] for row in found if len(row) == width]
 
 
-def count_gpus(gres: str) -> int:
-    """`gpu:a100:2(IDX:0-1),gpu:t4:1(IDX:2),shard:8` is 3."""
-    entries = re.sub(r"\([^)]*\)", "", gres).split(",")
-    counts = (re.fullmatch(r"(?:gres[:/])?gpu(?::.*)?[:=](\d+)", entry) for entry in entries)
-    return sum(int(count[1]) for count in counts if count)
+def is_blank(output: str) -> bool:
+    """Whether a listing is empty, and not just unreadable."""
+    return not re.sub(r"(?m)^CLUSTER: .*", "", output).strip()
+
+
+def gpus_by_model(gres: str) -> Counter[str]:
+    """`gpu:a100:2(IDX:0-1),gpu:1,shard:8` has two of "a100" and one of ""."""
+    counts: Counter[str] = Counter()
+    for entry in re.sub(r"\([^)]*\)", "", gres).split(","):
+        if found := re.fullmatch(r"(?:gres[:/])?gpu(?::(.*))?[:=](\d+)", entry):
+            counts[found[1] or ""] += int(found[2])
+    return counts
+
+
+def count_gpus(gres: str, model: str | None = None) -> int:
+    counts = gpus_by_model(gres)
+    return counts[model] if model else counts.total()
 
 
 def expand_counts(counts: str) -> list[int]:

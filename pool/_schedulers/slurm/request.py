@@ -8,6 +8,7 @@ from pool._errors import ConfigError
 from pool._schedulers import checks, sizing
 from pool._schedulers.base import JobRequest
 from pool._schedulers.priority import Scale
+from pool._schedulers.slurm import clusters
 
 # Slurm subtracts the nice value from the priority that it computes.
 SCALE = Scale("nice", (10_000, 1_000, 0, -1_000, -10_000), range(-2_147_483_645, 2_147_483_646))
@@ -30,12 +31,13 @@ _SAME_AS = {
 }
 _RESERVED = (
     "-o --output -e --error -i --input -J --job-name -D --chdir -a --array -W --wait --wrap "
-    "-M --clusters --test-only --export --requeue -Q --quiet -h --help --usage -V --version"
+    "--test-only --export --requeue -Q --quiet -h --help --usage -V --version"
 )
 
 
 def check_scheduler_args(options: Options) -> None:
     checks.require_leading_flag(options.scheduler_args, "--qos=high")
+    clusters.asked(options)
     repeated = {key: _SAME_AS[key] for key in checks.given(options, _SAME_AS)}
     for argument in options.scheduler_args:
         flag = argument.partition("=")[0] if argument.startswith("--") else argument[:2]
@@ -45,7 +47,7 @@ def check_scheduler_args(options: Options) -> None:
         if flag == "--gres" and (options.gpus_per_node or options.gpus_per_worker):
             raise ConfigError(
                 "--gres in scheduler_args competes with --gpus-per-node and --gpus-per-worker. "
-                "Ask for GPUs in only one of these ways."
+                "Ask for GPUs in only one of these ways. --gpu-model chooses their kind."
             )
         if _is_one_of(flag, _RESERVED):
             raise checks.reserved_argument(flag)
@@ -65,6 +67,7 @@ def time_flags(options: Options) -> list[str]:
 def sbatch_arguments(request: JobRequest) -> list[str]:
     options = request.options
     checks.refuse_contradictions(options)
+    checks.require_gpu_count(options)
     check_scheduler_args(options)
     log = str(request.log)
     if "\\" in log or not log.isprintable():
@@ -102,6 +105,11 @@ def gpus_follow_tasks(options: Options) -> bool:
     return bool(options.gpus_per_worker and not options.nodes and not options.gpus_per_node)
 
 
+def gpu_prefix(options: Options) -> str:
+    """What goes before a number of GPUs to choose their model: `h100:`, or nothing."""
+    return f"{options.gpu_model}:" if options.gpu_model else ""
+
+
 def _layout(options: Options) -> list[str]:
     workers = sizing.planned_workers(options)
     gpus, gpus_each = options.gpus_per_node, options.gpus_per_worker
@@ -115,5 +123,5 @@ def _layout(options: Options) -> list[str]:
         if gpus and gpus_each:
             layout.append(f"--ntasks-per-node={min(workers, gpus // gpus_each)}")
     if gpus_follow_tasks(options):
-        layout.append(f"--gpus-per-task={gpus_each}")
-    return [*layout, f"--gres=gpu:{gpus}"] if gpus else layout
+        layout.append(f"--gpus-per-task={gpu_prefix(options)}{gpus_each}")
+    return [*layout, f"--gres=gpu:{gpu_prefix(options)}{gpus}"] if gpus else layout

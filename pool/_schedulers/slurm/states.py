@@ -8,10 +8,12 @@ from pathlib import Path
 from typing import NamedTuple
 
 from pool._config.values import write_duration
+from pool._errors import SchedulerError
 from pool._schedulers.base import JobStatus
-from pool._schedulers.commands import CommandError, read_seconds
+from pool._schedulers.checks import STATE_FOLDER_ADVICE
+from pool._schedulers.commands import CommandError, UnreadableError, read_seconds
 from pool._schedulers.sessions import describe_exit
-from pool._schedulers.slurm import client
+from pool._schedulers.slurm import capacity, client
 
 # The first pattern that matches Slurm's reason explains it.
 _NEVER_STARTS = {
@@ -19,13 +21,19 @@ _NEVER_STARTS = {
     "PartitionTimeLimit": "the queue does not allow so long a job; lower --time or change --queue",
     "PartitionNodeLimit": "the queue cannot give that many nodes; change --nodes or --queue",
     "BadConstraints": "no node has what the job asks for; ask for less or change --queue",
-    "AccountNotAllowed": "this account may not use the queue; change --account or --queue",
-    "InvalidQOS|QOSNotAllowed": "that quality of service is not allowed; change --scheduler-args",
+    "AccountNotAllowed|Job's account not (permitted|known).*": (
+        "this account may not use the queue; change --account or --queue"
+    ),
+    "InvalidQOS|QOSNotAllowed|Job's QOS not (permitted|known).*": (
+        "that quality of service is not allowed; change --queue, or --qos in --scheduler-args"
+    ),
     "DependencyNeverSatisfied": "a job that it depends on failed; change --scheduler-args",
     ".*MaxWallDurationPerJob.*": "the job is longer than your limit; lower --time",
     ".*Max.*Per(Job|Node).*|MaxMemPerLimit": "the job is larger than your limit; ask for less",
     "QOSMin.*": "the queue only takes larger jobs; ask for more (often a GPU) or change --queue",
 }
+# Slurm also gives these while nodes that the job needs are down or drained.
+_MAY_PASS = ("PartitionNodeLimit", "PartitionConfig")
 _WAITS = {
     "None": "waiting for Slurm to look at it",
     "Resources": "waiting for CPUs, GPUs or memory to become free",
@@ -77,7 +85,7 @@ class Report(NamedTuple):
 
     state: str
     time_left: str
-    wait_status: str
+    exit_code: str
     reason: str
     queue: str = ""
     time_limit: str = ""
@@ -85,15 +93,15 @@ class Report(NamedTuple):
     cpus: str = ""
 
 
-def job_status(job_id: str, log: Path) -> JobStatus:
+def job_status(job_id: str, log: Path, cluster: str | None = None) -> JobStatus:
     deadline = time.monotonic() + _SETTLE_SECONDS
     while True:
-        report = _ask(job_id)
+        report = _ask(job_id, cluster)
         if report is None:
-            return JobStatus("ended", logged_ending(log) or "Slurm no longer lists the job")
+            return JobStatus("ended", logged_ending(log) or _forgotten(log))
         status = interpret(report, log)
         if status.hopeless and report.reason.startswith("Partition"):
-            return replace(status, reason=_exceeded_limit(report) or status.reason)
+            return _judge_queue(status, report, cluster)
         if status.state != "ended" or status.reason:
             return status
         # COMPLETING hides the final state, and the log takes a moment to tell it.
@@ -102,12 +110,30 @@ def job_status(job_id: str, log: Path) -> JobStatus:
         time.sleep(0.2)
 
 
-def _ask(job_id: str) -> Report | None:
+def _ask(job_id: str, cluster: str | None) -> Report | None:
+    """None if Slurm does not list the job."""
+    # The reason is free text, so it comes last.
     fields = client.columns(
-        "State", "TimeLeft", "exit_code", "Reason", "Partition", "TimeLimit", "NumNodes", "NumCPUs"
+        "State", "TimeLeft", "exit_code", "Partition", "TimeLimit", "NumNodes", "NumCPUs", "Reason"
     )
-    listing = client.run_about_job("squeue", "--noheader", "--states=all", "-j", job_id, fields)
-    return next((Report(*row[:8]) for row in client.rows(listing)), None)
+    flags = ("--noheader", "--states=all", "-j", job_id, fields)
+    listing = client.run_about_job("squeue", *flags, cluster=cluster)
+    for state, time_left, exit_code, *rest, reason in client.rows(listing, 8):
+        if re.fullmatch("[A-Z_]+", state):
+            return Report(state, time_left, exit_code, reason, *rest)
+    if client.is_blank(listing):
+        return None
+    # To take this for the job's end would close a pool that is running.
+    raise UnreadableError("squeue", listing)
+
+
+def _forgotten(log: Path) -> str:
+    if log.exists():
+        return "Slurm no longer lists the job"
+    return (
+        f"Slurm no longer lists the job, and it left no log in {log.parent}; unless it was "
+        f"cancelled while it waited, {STATE_FOLDER_ADVICE}"
+    )
 
 
 def interpret(report: Report, log: Path) -> JobStatus:
@@ -134,10 +160,27 @@ def interpret(report: Report, log: Path) -> JobStatus:
     )
 
 
-def _exceeded_limit(report: Report) -> str:
+def _judge_queue(status: JobStatus, report: Report, cluster: str | None) -> JobStatus:
+    """For a job that does not fit its queue: whether it never will, or only for now."""
+    if exceeded := _exceeded_limit(report, cluster):
+        return replace(status, reason=exceeded)
+    if report.reason not in _MAY_PASS:
+        return status
+    try:
+        if not capacity.has_nodes_out_of_service(report.queue, cluster):
+            return status
+    except SchedulerError:
+        return replace(status, hopeless=False)
+    return JobStatus(
+        "queued",
+        f"the queue has too few working nodes for it now; wait, or ask for less ({report.reason})",
+    )
+
+
+def _exceeded_limit(report: Report, cluster: str | None) -> str:
     """Slurm's own reason has no numbers, and for a while is PartitionConfig whatever the limit."""
     try:
-        listing = client.run("scontrol", "show", "partition", report.queue)
+        listing = client.run("scontrol", "show", "partition", report.queue, cluster=cluster)
     except CommandError:
         return ""
     limits = dict(re.findall(r"(\w+)=(\S+)", listing))
@@ -159,6 +202,9 @@ def _exceeded_limit(report: Report) -> str:
                 f"it asks for {count} {unit}, but {queue} {verb} {limit}; "
                 "ask for less or change --queue"
             )
+    fewest = limits.get("MinNodes", "")
+    if report.nodes.isdecimal() and fewest.isdecimal() and int(report.nodes) < int(fewest):
+        return f"{queue} takes only jobs of {fewest} nodes or more; change --nodes or --queue"
     return ""
 
 
@@ -166,14 +212,26 @@ def _ending(report: Report, log: Path) -> str:
     """Empty while it cannot be told yet."""
     if known := _ENDINGS.get(report.state) or _ENDINGS.get(report.reason) or logged_ending(log):
         return known
-    code, signum = divmod(int(report.wait_status), 256)
     if report.state == "COMPLETING" and report.reason == "None":
         return ""
-    if report.state == "FAILED" and not log.exists():
+    if words := _NEVER_STARTS.get(report.reason):
+        return f"{words} ({report.reason})"
+    if report.state in ("FAILED", "COMPLETING") and not log.exists():
         return (
-            f"Slurm could not start it ({report.reason}); "
-            f"check that the compute nodes can write to {log.parent}"
+            f"Slurm could not start it ({report.reason}); if its node cannot write to "
+            f"{log.parent}, {STATE_FOLDER_ADVICE}"
         )
+    return _describe_exit_code(report)
+
+
+def _describe_exit_code(report: Report) -> str:
+    """squeue prints CODE:SIGNAL since Slurm 23.02, and before that the status that wait gave."""
+    if found := re.fullmatch(r"(\d+):(\d+)", report.exit_code):
+        code, signum = int(found[1]), int(found[2])
+    elif report.exit_code.isdecimal():
+        code, signum = divmod(int(report.exit_code), 256)
+    else:
+        return f"Slurm lists it as {report.state}, with the exit code {report.exit_code!r}"
     return describe_exit(-(signum & 127) or code)
 
 

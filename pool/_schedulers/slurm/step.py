@@ -17,14 +17,27 @@ from pool._schedulers import checks, inside, sessions, sizing
 from pool._schedulers.base import JobRequest, JobStatus, Placement, Plan, Scheduler
 from pool._schedulers.commands import CommandError
 from pool._schedulers.launch import save_script
+from pool._schedulers.notices import notices_path
 from pool._schedulers.slurm import client, states, supervisors
 from pool._schedulers.slurm.capacity import Allocation, Node, surrounding_allocation
-from pool._schedulers.slurm.request import time_flags
+from pool._schedulers.slurm.request import gpu_prefix, time_flags
+
+# Where nothing is fenced or listed, SLURM_STEP_GPUS is empty and says nothing.
+_NOTE_MISSING_GPUS = f"""\
+pool_got=(${{SLURM_STEP_GPUS//,/ }}) pool_asked=${{{supervisors.STEP_FLAGS}##*[!0-9]}}
+if ((${{#pool_got[@]}} && ${{#pool_got[@]}} < pool_asked)); then
+    echo "On $SLURMD_NODENAME, Slurm gave the pool ${{#pool_got[@]}} of the $pool_asked GPUs" \\
+        "that it asked of this job. Slurm before 26.05.3 can do so when the job's cores are on" \\
+        "fewer sockets than its GPUs. Start the job with --gres-flags=enforce-binding, or run" \\
+        "%env SLURM_JOB_ID= and open the pool again, as a job of its own." | tee -a NOTICES
+fi
+"""
 
 
 class SlurmStepScheduler(Scheduler):
     name = "slurm-step"
     title = "Slurm"
+    own_options = ("gpu_model",)
 
     def plan(self, options: Options) -> Plan:
         return plan_within(_allocation(), options)
@@ -36,12 +49,13 @@ class SlurmStepScheduler(Scheduler):
         lines = [
             f"export {supervisors.HOSTS}={quote(' '.join(node.name for node in layout))}",
             f"export {supervisors.ROOM}={','.join(map(str, layout.values()))}",
-            *_step_lines(allocation, list(layout), options.gpus_per_node),
+            *_step_lines(allocation, list(layout), options),
         ]
         # Without --overlap, srun would wait forever for the CPUs that the notebook's step holds.
         flags = [f"--jobid={allocation.job_id}", "--overlap", *time_flags(options)]
         steps = "\n".join(lines)
-        return f"#!/bin/bash\n{supervisors.script_body(request, steps, *flags)}"
+        note = _NOTE_MISSING_GPUS.replace("NOTICES", quote(str(notices_path(request))))
+        return f"#!/bin/bash\n{supervisors.script_body(request, steps, *flags, on_node=note)}"
 
     def submit(self, request: JobRequest) -> str:
         save_script(request, self.script(request))
@@ -137,14 +151,18 @@ def _lay_out(allocation: Allocation, options: Options, workers: int) -> dict[Nod
     return {node: count for node, count in zip(nodes, counts, strict=True) if count}
 
 
-def _step_lines(allocation: Allocation, nodes: list[Node], gpus_per_node: int | None) -> list[str]:
+def _step_lines(allocation: Allocation, nodes: list[Node], options: Options) -> list[str]:
+    gpus_per_node, model = options.gpus_per_node, gpu_prefix(options)
     grants = {node.gpus for node in allocation.nodes}
     is_even = len(grants) == 1
     lines = []
     for group in [nodes] if is_even else [[node] for node in nodes]:
         line = f"pool_step {len(group)} {quote(','.join(node.name for node in group))}"
         if gpus := group[0].gpus if gpus_per_node is None else gpus_per_node:
-            line += f" --gres=gpu:{gpus}" if is_even else f" --gpus={gpus}"
+            if not is_even:
+                others = ",".join(node.name for node in allocation.nodes if node not in group)
+                line += f" --exclude={quote(others)}"
+            line += " " + quote(f"--gres=gpu:{model}{gpus}" if is_even else f"--gpus={model}{gpus}")
         elif any(grants):
             line += " --gres=none"
         lines.append(line)
@@ -153,4 +171,4 @@ def _step_lines(allocation: Allocation, nodes: list[Node], gpus_per_node: int | 
 
 def _steps(request: JobRequest, job_id: str) -> list[str]:
     listing = client.run_about_job("squeue", "--steps", "--noheader", "-j", job_id, "-o", "%i|%j|")
-    return [row[0] for row in client.rows(listing) if row[1:] == [request.job_name]]
+    return [row[0] for row in client.rows(listing, 2) if row[1:] == [request.job_name]]

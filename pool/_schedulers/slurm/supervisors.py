@@ -3,7 +3,8 @@
 The job script runs twice over: once to start the steps, and on each node with the argument `node`.
 A step gets the same number of GPUs on each of its nodes (left to itself, one task's worth). So a
 job whose nodes have different grants gets one step for each node, sized with --gpus: there, Slurm
-refuses a --gres that some of the job's nodes could not meet, even for a step that avoids them.
+22.05 refuses a --gres that some of the job's nodes could not meet, even for a step that avoids
+them. Such a step also excludes the other nodes, without which Slurm 24.11 may never start it.
 """
 
 import os
@@ -19,16 +20,22 @@ from pool._schedulers.slurm import client
 HOSTS = "POOL_SLURM_HOSTS"  # the nodes' names, separated by spaces
 ROOM = "POOL_SLURM_ROOM"  # how many workers fit on each, as Slurm writes counts
 STEP_FLAGS = "POOL_SLURM_STEP_FLAGS"  # how this node's step asked for its GPUs
+_MPI_TYPE = "POOL_SLURM_MPI_TYPE"  # carries SLURM_MPI_TYPE past --mpi=none, which removes it
 
 
-def script_body(request: JobRequest, start_steps: str, *srun_flags: str) -> str:
-    """`start_steps` exports HOSTS and ROOM, and calls `pool_step COUNT NAMES [FLAG]` for each."""
+def script_body(request: JobRequest, start_steps: str, *srun_flags: str, on_node: str = "") -> str:
+    """`start_steps` exports HOSTS and ROOM, and calls `pool_step COUNT NAMES [FLAG...]` for each.
+
+    The lines `on_node` run in each step, before its supervisor.
+    """
     launch = "\n".join(launch_lines(request))  # not indented: values may span lines
     return f"""\
 if [ "${{1-}}" = node ]; then
-{launch}
+[ -z "${_MPI_TYPE}" ] || export SLURM_MPI_TYPE=${_MPI_TYPE}
+{on_node}{launch}
 fi
 
+export {_MPI_TYPE}=${{SLURM_MPI_TYPE-}}
 pool_steps=0
 pool_step() {{
     export {STEP_FLAGS}="${{*:3}}"

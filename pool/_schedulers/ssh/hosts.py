@@ -26,6 +26,7 @@ _REFUSED = {
     "gpus_per_node": "Workers get all of their host's GPUs; --gpus-per-worker divides them.",
     "time": "Use --idle-timeout, or close the pool.",
     "queue": _NO_SCHEDULER,
+    "poll": _NO_SCHEDULER,
     "account": "To log in as another user, write --hosts USER@HOST.",
 }
 # The script arrives on stdin, followed by the host's place in the pool and the ticket, so none of
