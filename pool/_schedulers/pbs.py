@@ -46,6 +46,9 @@ class PbsScheduler(QueueScheduler):
     competing = {  # noqa: RUF012
         "workers": r"(^|,|^-l)(select|nodes|ncpus|mpiprocs)=",
         "nodes": r"(^|,|^-l)place=",
+        "memory_per_worker": r"(^|,|^-l)mem=",
+        "gpus_per_node": r"(^|,|^-l)ngpus=",
+        "gpus_per_worker": r"(^|,|^-l)ngpus=",
         "time": r"(^|,|^-l)walltime=",
         "queue": "^-q",
         "account": "^-A",

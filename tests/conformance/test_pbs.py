@@ -73,6 +73,7 @@ def test_options_become_a_request(tmp_path, workers, options, expected):
         ({"scheduler_args": "-l select=ngpus=1", "gpus_per_node": 1}, "with --gpus-per-node"),
         ({"scheduler_args": "-l select=none", "nodes": 2}, "Leave out --nodes"),
         ({"gpus_per_node": 1, "gpu_model": "h100"}, "-l select=NAME=h100"),
+        ({"scheduler_args": "-l select=none,mem=1gb", "memory_per_worker": "1G"}, "with --memory"),
         ({"nodes": 3}, "cannot fill 3 nodes"),
         ({"nodes": 1, "gpus_per_node": 1, "gpus_per_worker": 1}, "needs 2 GPUs on a node"),
     ],

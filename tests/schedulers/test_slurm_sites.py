@@ -232,6 +232,13 @@ def test_what_precedes_a_job_id_goes_to_the_cluster_too(slurm, tmp_path):
     assert calls == [[name, "--clusters=wice"] for name in ("sinfo", "sinfo", "scancel")]
 
 
+def test_an_allocation_that_cannot_be_read_has_a_way_out(slurm, monkeypatch):
+    slurm.answer("scontrol", f"JobId=7 UserId=ada({os.getuid()}) JobState=RUNNING Cores=all")
+    monkeypatch.setenv("SLURM_JOB_ID", "7")
+    with pytest.raises(SchedulerError, match=r"Cores=all.*%env SLURM_JOB_ID=$"):
+        plan(resolve("slurm", 1, {}))
+
+
 @pytest.mark.parametrize(("got", "count"), [("0,1,3", 1), ("0,1,2,3", 0), ("", 0)])
 def test_a_step_that_lacks_some_of_its_jobs_gpus_says_so(slurm, tmp_path, monkeypatch, got, count):
     slurm.answer(

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from pool._config.options import Options
 from pool._config.values import MEBIBYTE
+from pool._errors import SchedulerError
 from pool._schedulers.commands import UnreadableError, reading
 from pool._schedulers.slurm import client
 
@@ -87,7 +88,10 @@ def surrounding_allocation() -> Allocation | None:
         return None
     grants = re.findall(r"(?m)^\s+Nodes=(\S+) CPU_IDs=(\S+) Mem=(\d+) GRES=(\S*)", record)
     if not grants:
-        raise UnreadableError("scontrol", record)
+        raise SchedulerError(
+            f"{UnreadableError('scontrol', record).seen}, so what job {job_id} holds is unknown. "
+            "To queue a separate job instead, first run: %env SLURM_JOB_ID="
+        )
     with reading("scontrol", grants):
         nodes = [
             Node(name, _count_ids(ids), int(memory) * MEBIBYTE or None, client.count_gpus(gres))
