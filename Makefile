@@ -1,17 +1,18 @@
 # Python 3.11+ and make are enough, but for the panel, which needs Node 20.19+.
 # ARGS goes to pytest, JupyterLab, the soak or the benchmarks.
+SHELL := bash
 PYTHON ?= python3
 VENV := .venv
 BIN := $(VENV)/bin
 INSTALLED := $(VENV)/.installed
-TESTBED_PACKAGES := slurmctld slurmd slurm-client munge environment-modules iproute2 gcc libc6-dev
+TESTBED_PACKAGES := slurmctld slurmd slurm-client munge environment-modules iproute2 gcc g++ libc6-dev patchelf
 APT_INSTALL := DEBIAN_FRONTEND=noninteractive sh -c 'apt-get update -qq && \
 	apt-get install -qqy --no-install-recommends -o DPkg::Lock::Timeout=300 "$$@"' sh
 BUNDLE := extension/data/share/jupyter/labextensions/jupyter-pool/package.json
 NODE_MODULES := extension/node_modules/.installed
 
-.PHONY: help demo lab test test-install test-cluster test-browser test-gpu test-oldest testbed soak \
-	lint lint-extension bench
+.PHONY: help demo lab test test-install test-cluster test-browser test-gpu test-cupy test-oldest \
+	test-newest cupy-testbed testbed soak lint lint-extension bench
 
 help:
 	@echo "make demo          run notebooks/quickstart.ipynb and print its results"
@@ -19,6 +20,8 @@ help:
 	@echo "make test          run the tests"
 	@echo "make test-install  test the built package in a fresh environment"
 	@echo "make test-oldest   run the tests on the oldest dependencies that are allowed"
+	@echo "make test-newest   run a quick part of them on the newest Python (needs micromamba)"
+	@echo "make test-cupy     test arrays and GPUs on the real CuPy, with no GPU (needs g++)"
 	@echo "make test-cluster  test against real schedulers and MPI (as root, on Debian or Ubuntu)"
 	@echo "make test-browser  test the panel in Chromium (likewise)"
 	@echo "make test-gpu      test and measure on a real GPU, with CuPy installed"
@@ -85,8 +88,27 @@ test-oldest: | $(BIN)/pip
 		--constraint .venv-oldest/lowest.txt --editable '.[test]' pip 'pyarrow<21'
 	.venv-oldest/bin/python -m pytest $(ARGS)
 
+.venv-newest/.installed: pyproject.toml
+	micromamba create -q -y -p "$(CURDIR)/.venv-newest" -c conda-forge python pip
+	.venv-newest/bin/python -m pip install --quiet --disable-pip-version-check --no-compile \
+		-e . hypothesis matplotlib pandas pytest pytest-timeout
+	@touch $@
+
+# Whatever depends on how Python compiles and pickles code.
+test-newest: .venv-newest/.installed
+	PYTHONDONTWRITEBYTECODE= .venv-newest/bin/python -m pytest \
+		tests/spmd/test_{newer_pythons,variables,composite,errors,pickling,shared}.py \
+		tests/tasks/test_{parfor,refusals}.py \
+		tests/examples/test_notebooks.py -k 'not test_notebooks or heat' $(ARGS)
+
+cupy-testbed: $(INSTALLED)
+	@bash tests/testbed/prepare-cupy.sh
+
+test-cupy: cupy-testbed
+	bash tests/testbed/with-cupy.sh $(BIN)/python -m pytest tests/gpu tests/arrays $(ARGS)
+
 # Everything that downloads happens here, because the tests' namespace has no network.
-testbed: $(INSTALLED)
+testbed: cupy-testbed
 	@[ "$$(id -u)" = 0 ] || { echo "The testbed starts Slurm's daemons: run it as root." >&2; exit 1; }
 	@for package in $(TESTBED_PACKAGES); do \
 		dpkg-query -Wf '$${Status}' $$package 2>/dev/null | grep -q 'ok installed' || missing=1; \
@@ -96,6 +118,8 @@ testbed: $(INSTALLED)
 
 test-cluster: testbed
 	bash tests/testbed/with-slurm.sh $(BIN)/python -m pytest -m cluster $(ARGS)
+	bash tests/testbed/with-slurm.sh --old $(BIN)/python -m pytest -m cluster \
+		tests/conformance/test_slurm.py
 
 test-browser: $(VENV)/.lab $(BUNDLE) testbed
 	@command -v chromium >/dev/null || $(APT_INSTALL) chromium

@@ -21,10 +21,13 @@ _ALIGNMENT = 64
 _STRIPE_BYTES = 24 * 2**20  # at least
 _MOST_STRIPES = 4
 _MAP_FIXED = 0x10  # which Python's mmap module lacks
+_MFD_CLOEXEC = 1
 if sys.platform == "linux":
     _libc = ctypes.CDLL(None, use_errno=True)
     _libc.mmap.restype = ctypes.c_void_p
     _libc.mmap.argtypes = [ctypes.c_void_p, ctypes.c_size_t, *[ctypes.c_int] * 3, ctypes.c_long]
+# From the C library, since conda's Pythons are built without os.memfd_create.
+_HAS_MEMFD = sys.platform == "linux" and hasattr(_libc, "memfd_create")
 
 
 def memory_domain(node: str) -> str | None:
@@ -34,7 +37,7 @@ def memory_domain(node: str) -> str | None:
     """
     try:
         # A process that may not be inspected has its /proc entries owned by root.
-        if not hasattr(os, "memfd_create") or os.stat("/proc/self/fd").st_uid != os.geteuid():
+        if not _HAS_MEMFD or os.stat("/proc/self/fd").st_uid != os.geteuid():
             return None
         boot = Path("/proc/sys/kernel/random/boot_id").read_text().strip()
         spaces = [os.readlink(f"/proc/self/ns/{kind}") for kind in ("pid", "user")]
@@ -54,6 +57,12 @@ def reopen(pid: int, fd: int, inode: int, flags: int) -> int:
         return os.open(f"/proc/self/fd/{found}", flags)
     finally:
         os.close(found)
+
+
+def _new_memfd() -> int:
+    if (fd := int(_libc.memfd_create(b"pool", _MFD_CLOEXEC))) < 0:
+        raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
+    return fd
 
 
 def _offsets(sizes: Sequence[int]) -> Iterator[int]:
@@ -129,7 +138,7 @@ class Segment:
         self.close = weakref.finalize(self, files.close)
         stripes = []
         for start in range(0, total, width):
-            files.callback(os.close, fd := os.memfd_create("pool"))
+            files.callback(os.close, fd := _new_memfd())
             stripes.append(Stripe(fd, os.fstat(fd).st_ino, start, min(width, total - start)))
         fill = functools.partial(_fill, list(zip(offsets, buffers, strict=True)))
         if count == 1:

@@ -141,7 +141,7 @@ def test_from_function_does_not_share_a_variable(p, cells):
 
 
 def test_spare_copies_are_dropped_and_pieces_stay(p):
-    client, x = p.dask(), p.ones(8)
+    client, x = p.dask(), p.ones(8, device="cpu")
     home = addresses(client, x)
     client.replicate(distributed.futures_of(x))
     client.amm.run_once()

@@ -30,6 +30,30 @@ def test_workers_can_have_gpus_of_their_own(machine):
         assign(found, 3, 1)
 
 
+@pytest.mark.parametrize(
+    ("gpus", "mask", "numbers"),
+    [
+        (["gpu"] * 3, None, ["0", "1"]),
+        (["gpu"] * 3, "2,0", ["2", "0"]),
+        (["gpu"] * 3, "1,2,x", None),
+        (["gpu speed=1", "gpu speed=9"], None, None),  # CUDA_DEVICE_ORDER would change the numbers
+    ],
+)
+def test_masks_are_numbers_where_that_is_safe(machine, monkeypatch, gpus, mask, numbers):
+    machine(*gpus)
+    if mask is not None:
+        monkeypatch.setenv(MASK, mask)
+    shares = assign(inventory(), 2, 1)
+    assert [share.env[MASK] for share in shares] == (numbers or [s.gpus[0].uuid for s in shares])
+
+
+def test_in_the_hosts_order_workers_differ_only_in_their_own_device(machine):
+    machine(*["gpu"] * 5)
+    for each, mask, own in (None, "0,1,2,3,4", [0, 1]), (2, "0,1,2,3", [0, 2]):
+        shares = assign(inventory(), 2, each, "host")
+        assert [(share.env[MASK], share.own) for share in shares] == [(mask, n) for n in own]
+
+
 def test_a_mig_instance_can_be_selected_by_the_uuid_that_is_listed(machine, monkeypatch):
     machine("gpu", "mig name=x", "mig name=y uuid=MIG-77770000-0000-4000-8000-000000000000")
     monkeypatch.setenv(MASK, "MIG-7777")

@@ -1,7 +1,6 @@
 """The doctor with the real CuPy: on a GPU, or on the stand-ins of testbed/with-cupy.sh."""
 
 import contextlib
-import importlib.util
 import os
 import shutil
 
@@ -11,7 +10,7 @@ import pool
 from tests.doctor.hosts import findings, only
 from tests.doctor.running import examine, verdicts
 
-pytestmark = pytest.mark.skipif(not importlib.util.find_spec("cupy"), reason="needs CuPy")
+pytestmark = pytest.mark.usefixtures("needs_gpu")
 
 
 @pytest.fixture
@@ -30,8 +29,6 @@ def stand_ins(tmp_path, monkeypatch):
 
 
 def test_a_cupy_that_computes_is_healthy():
-    if not pool.gpu_count():
-        pytest.skip("needs a GPU that CUDA can use")
     assert not {"array-library-broken", "probe-crashed"} & set(dict(verdicts(examine())))
 
 

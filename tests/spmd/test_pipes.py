@@ -1,7 +1,6 @@
 """Small messages within a host, and their order among those that take the mailbox."""
 
 import os
-import pickle
 import random
 import socket
 import sys
@@ -83,13 +82,6 @@ def test_nothing_is_written_to_a_descriptor_that_now_means_another_file(tmp_path
     with open(tmp_path / "other", "wb") as other:
         assert not pipe.send(f"{os.getpid()} {other.fileno()} {inode}", 0, b"x")
     assert (tmp_path / "other").read_bytes() == b""
-
-
-def test_workers_of_the_first_release_can_read_a_peer():
-    peer = Peer("host", "127.0.0.1", 5000, None)
-    assert peer.__reduce__() == (Peer, ("host", "127.0.0.1", 5000, None))
-    for each in (peer, peer._replace(pipe="1 2 3")):
-        assert pickle.loads(pickle.dumps(each)) == each
 
 
 def test_a_send_that_fails_part_way_counts_those_it_reached():

@@ -14,7 +14,6 @@ if [ "$installed" != "${#packages[@]}" ]; then
         --no-install-recommends "${packages[@]}" >/dev/null
 fi
 bash "$here/wine.sh" install
-bash "$here/prepare-cupy.sh"
 
 if [ ! -e "$dir/.complete" ]; then
     rm -rf "$dir"
