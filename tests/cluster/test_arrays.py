@@ -39,7 +39,8 @@ def test_arrays_across_two_nodes(slurm, no_pool, capsys):
 
 ON_CUPY = [
     "%load_ext pool\n%pool open cluster 2 --gpus-per-worker 1",
-    "import numpy as np\np = pool.current()\nvalues = np.random.default_rng(0).normal(size=(60, 8))",
+    "import numpy as np\np = pool.current()",
+    "values = np.random.default_rng(0).normal(size=(60, 8))",
     "x = p.distribute(values)\nassert np.allclose((x.T @ x).compute(), values.T @ values)",
     """%%spmd
 import os
