@@ -97,8 +97,8 @@ test-oldest: | $(BIN)/pip
 # Whatever depends on how Python compiles and pickles code.
 test-newest: .venv-newest/.installed
 	PYTHONDONTWRITEBYTECODE= .venv-newest/bin/python -m pytest \
-		tests/spmd/test_{newer_pythons,variables,composite,errors,pickling,shared}.py \
-		tests/tasks/test_{parfor,refusals}.py \
+		tests/serialization tests/client/test_{variables,composite,errors}.py \
+		tests/transport/test_shared_memory.py tests/tasks/test_{parfor,refusals}.py \
 		tests/examples/test_notebooks.py -k 'not test_notebooks or heat' $(ARGS)
 
 cupy-testbed: $(INSTALLED)
@@ -119,7 +119,7 @@ testbed: cupy-testbed
 test-cluster: testbed
 	bash tests/testbed/with-slurm.sh $(BIN)/python -m pytest -m cluster $(ARGS)
 	bash tests/testbed/with-slurm.sh --old $(BIN)/python -m pytest -m cluster \
-		tests/conformance/test_slurm.py
+		tests/schedulers/conformance/test_slurm.py
 
 test-browser: $(VENV)/.lab $(BUNDLE) testbed
 	@command -v chromium >/dev/null || $(APT_INSTALL) chromium

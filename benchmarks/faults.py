@@ -10,7 +10,7 @@ from tabulate import tabulate
 
 import pool
 from benchmarks.measure import seconds
-from tests.pools import faults
+from tests.api import faults
 
 TARGET_SECONDS = 2
 

@@ -23,7 +23,7 @@ def _profiles() -> list[str]:
 
 
 def _kept_pools() -> list[str]:
-    from pool._records import all_records
+    from pool._state.pools import all_records
 
     return [record.name for record in all_records() if record.keep and record.is_open]
 

@@ -7,7 +7,7 @@ import sys
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from pool._errors import (
+from pool._common.errors import (
     ConfigError,
     DeadlockError,
     MissingEntryError,
@@ -23,19 +23,19 @@ from pool._errors import (
 from pool._version import __version__
 
 if TYPE_CHECKING:
-    from pool._blocks.composite import Composite
-    from pool._doctors import doctor
+    from pool._api.job import Job
+    from pool._api.listings import gpu_count, pools, profiles
+    from pool._api.opening import attach, current, job_script, open
+    from pool._api.pool import Pool
+    from pool._api.validation import Validation, validate
+    from pool._client.timeline import Timeline
+    from pool._client.variables.composite import Composite
+    from pool._doctor import doctor
     from pool._gpu import Gpu
-    from pool._job_view import Job
-    from pool._listings import gpu_count, pools, profiles
-    from pool._opening import attach, current, job_script, open
-    from pool._pool import Pool
     from pool._schedulers import Priorities
-    from pool._spmd import spmd
-    from pool._tasks.errors import LoopError
-    from pool._tasks.queues import Queue
-    from pool._timeline import Timeline
-    from pool._validation import Validation, validate
+    from pool._spmd.api import spmd
+    from pool._tasks.client.errors import LoopError
+    from pool._tasks.client.queues import Queue
 
 __all__ = [
     "Composite",
@@ -73,25 +73,25 @@ __all__ = [
 
 # Loaded on first use. A worker must set its thread counts before anything imports NumPy.
 _HOMES = {
-    "Composite": "_blocks.composite",
-    "doctor": "_doctors",
+    "Composite": "_client.variables.composite",
+    "doctor": "_doctor",
     "Gpu": "_gpu",
-    "LoopError": "_tasks.errors",
+    "Job": "_api.job",
+    "LoopError": "_tasks.client.errors",
+    "Pool": "_api.pool",
     "Priorities": "_schedulers",
-    "Queue": "_tasks.queues",
-    "spmd": "_spmd",
-    "Timeline": "_timeline",
-    **dict.fromkeys(["Validation", "validate"], "_validation"),
-    "Job": "_job_view",
-    "Pool": "_pool",
-    **dict.fromkeys(["attach", "current", "job_script", "open"], "_opening"),
-    **dict.fromkeys(["gpu_count", "pools", "profiles"], "_listings"),
+    "Queue": "_tasks.client.queues",
+    "spmd": "_spmd.api",
+    "Timeline": "_client.timeline",
+    **dict.fromkeys(["Validation", "validate"], "_api.validation"),
+    **dict.fromkeys(["attach", "current", "job_script", "open"], "_api.opening"),
+    **dict.fromkeys(["gpu_count", "pools", "profiles"], "_api.listings"),
 }
 
 
 def __getattr__(name: str) -> Any:
     if name not in _HOMES:
-        hint, opened = "", sys.modules.get("pool._pool")
+        hint, opened = "", sys.modules.get("pool._api.pool")
         if not name.startswith("_") and opened and hasattr(opened.Pool, name):
             hint = f". For the open pool's, write pool.current().{name}"
         raise AttributeError(f"module 'pool' has no attribute {name!r}{hint}")

@@ -2,7 +2,7 @@
 
 from pool._config import Options, Size
 from pool._schedulers import JobRequest, JobStatus, Placement, Plan, Reading, Scale, Scheduler
-from pool._schedulers.launch import launch_lines
+from pool._schedulers.script import launch_lines
 
 __all__ = [
     "JobRequest",

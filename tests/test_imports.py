@@ -38,4 +38,4 @@ def test_no_module_needs_itself():
         for module, path in files.items()
     }
     order = list(graphlib.TopologicalSorter(needs).static_order())  # raises on a cycle
-    assert order.index("pool._running") < order.index("pool._spmd")
+    assert order.index("pool._spmd.current") < order.index("pool._spmd.api")

@@ -5,9 +5,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from pool._arrays.layout import Layout, check_axis
-from pool._errors import ConfigError
+from pool._common.errors import ConfigError
+from pool._common.ranks import group_ranks, name_ranks
 from pool._gpu.moving import is_gpu_array
-from pool._ranks import group_ranks, name_ranks
 
 _CONVERSIONS = {
     "MaskedArray": "Take its .filled(np.nan)",

@@ -9,8 +9,8 @@ from typing import Any
 
 import numpy as np
 
-from pool._errors import ConfigError
-from pool._ranks import name_ranks, plural
+from pool._common.errors import ConfigError
+from pool._common.ranks import name_ranks, plural
 
 PieceKey = tuple[Any, ...]
 

@@ -8,7 +8,7 @@ from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec
 from distributed.security import Security
 
-from pool._wire import LOOPBACK
+from pool._transport.sockets import LOOPBACK
 
 
 class _Security(Security):

@@ -4,8 +4,8 @@ import os
 import sys
 from pathlib import Path
 
-from pool._batch.records import read_run
 from pool._batch.runner import Signals, carry_out
+from pool._state.runs import read_run
 
 
 def main(folder: Path) -> int:

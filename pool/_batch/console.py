@@ -8,12 +8,11 @@ import re
 from collections import Counter, defaultdict
 from collections.abc import Callable
 
-from pool._batch.records import Run
-from pool._following import Follower
-from pool._logs import log_files
-from pool._output.merge import merge
-from pool._ranks import format_ranks
-from pool._records import pools_folder
+from pool._client.output.merge import merge
+from pool._common.logs import Follower, log_files
+from pool._common.ranks import format_ranks
+from pool._state.pools import pools_folder
+from pool._state.runs import Run
 
 _LABELLED = re.compile(r"\[(\d{1,6}(?:-\d{1,6})?(?:,\d{1,6}(?:-\d{1,6})?)*)\] (.*)", re.DOTALL)
 _ESCAPES = re.compile(r"\x1b\[[\d;?]*[A-Za-z]")

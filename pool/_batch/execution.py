@@ -20,9 +20,9 @@ from papermill.execute import raise_for_execution_errors, remove_error_markers
 
 from pool._batch.console import Console, plain
 from pool._batch.notebooks import read_notebook, write_notebook
-from pool._batch.records import Progress, Run
-from pool._launch import RUN_VARIABLE
-from pool._logs import tail
+from pool._client.launch import RUN_VARIABLE
+from pool._common.logs import tail
+from pool._state.runs import Progress, Run
 
 _TICK_SECONDS = 0.2
 _INTERRUPT_SECONDS = 5

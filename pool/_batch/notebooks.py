@@ -10,7 +10,7 @@ from typing import Any
 import nbformat
 from nbformat import NotebookNode
 
-from pool._errors import ConfigError
+from pool._common.errors import ConfigError
 
 
 def read_notebook(path: Path) -> NotebookNode:

@@ -10,8 +10,8 @@ from nbformat import NotebookNode
 
 from pool._batch.literals import DEFINITIONS, UNKNOWN, Names
 from pool._batch.notebooks import parse_cell
+from pool._common.errors import ConfigError
 from pool._config.magic_line import add_open_arguments, looks_like_size, split_words
-from pool._errors import ConfigError
 
 _COMPUTED = "\0"  # stands in a magic's line for a value that only running can tell
 _NOT_OPTIONS = ("wait", "no_wait", "dry_run", "name", "keep")

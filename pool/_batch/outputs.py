@@ -6,9 +6,9 @@ import re
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from pool._batch.records import all_runs
 from pool._batch.states import progress_of
-from pool._errors import ConfigError
+from pool._common.errors import ConfigError
+from pool._state.runs import all_runs
 
 _PLACEHOLDER = re.compile(r"\{(\w+)\}")
 

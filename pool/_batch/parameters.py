@@ -18,8 +18,8 @@ from nbformat import NotebookNode
 
 from pool._batch.literals import DEFINITIONS, UNKNOWN, Names
 from pool._batch.notebooks import parse_cell
+from pool._common.errors import ConfigError
 from pool._config.table import suggest
-from pool._errors import ConfigError
 
 MAX_RUNS = 1000
 _INJECTED = "injected-parameters"  # papermill's tag

@@ -13,13 +13,13 @@ from typing import Any
 from pool._batch import outputs
 from pool._batch.notebooks import choose_kernel, read_notebook, write_notebook
 from pool._batch.parameters import Pairs, as_source, combinations, inject
-from pool._batch.records import Run, all_runs, choose_name, runs_folder
 from pool._batch.sizing import job_options
 from pool._batch.states import job_of
+from pool._common.errors import ConfigError, PoolError, StartError
 from pool._config import resolve, to_plain
 from pool._config.profiles import working_folder
-from pool._errors import ConfigError, PoolError, StartError
 from pool._schedulers import Plan, plan
+from pool._state.runs import Run, all_runs, choose_name, runs_folder
 
 _KEEP_ENDED_SECONDS = 30 * 24 * 3600
 _MOST_IN_BACKGROUND = 50  # each is a process while it waits for its turn

@@ -6,11 +6,11 @@ import time
 from collections.abc import Callable, Iterator
 
 from pool._batch.console import Console
-from pool._batch.records import Progress, Run, runs_named
 from pool._batch.states import BEGUN, TURN, watch
-from pool._errors import PoolError
-from pool._job import end_without_head
-from pool._records import read_record
+from pool._common.errors import PoolError
+from pool._state.jobs import end_without_head
+from pool._state.pools import read_record
+from pool._state.runs import Progress, Run, runs_named
 
 _CLOSE_SECONDS = 10
 

@@ -6,11 +6,11 @@ from typing import Any
 
 from nbformat import NotebookNode
 
+from pool._api.run_overrides import overridden
 from pool._batch.literals import UNKNOWN
 from pool._batch.open_lines import OpenLine, open_lines
-from pool._batch.override import overridden
+from pool._common.errors import ConfigError
 from pool._config import Options, Size
-from pool._errors import ConfigError
 from pool._schedulers.checks import name_flags
 
 # A job need not know these: they only matter to the workers, inside it.

@@ -7,16 +7,16 @@ from pathlib import Path
 
 import psutil
 
-from pool._batch.records import Progress, Run, read_run
+from pool._common.errors import PoolError, SchedulerError
+from pool._common.logs import tail
+from pool._common.processes import is_alive
 from pool._config import from_plain
-from pool._errors import PoolError, SchedulerError
-from pool._job import mark_closed
-from pool._logs import tail
-from pool._processes import is_alive
-from pool._records import read_record
 from pool._schedulers import JobRequest, Scheduler, get_scheduler
 from pool._schedulers.notices import read_notices
 from pool._schedulers.pace import SLOWEST_SECONDS, Pace
+from pool._state.jobs import mark_closed
+from pool._state.pools import read_record
+from pool._state.runs import Progress, Run, read_run
 
 _TICK_SECONDS = 0.2
 _SLOWEST_WITHOUT_SCHEDULER_SECONDS = 5.0

@@ -7,7 +7,7 @@ import sys
 from collections.abc import Sequence
 
 from pool._cli import doctor, jobs, logs, pools, priority, runs, validate
-from pool._errors import ConfigError, PoolError
+from pool._common.errors import ConfigError, PoolError
 from pool._version import __version__
 
 

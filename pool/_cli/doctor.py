@@ -5,8 +5,8 @@ import json
 import sys
 from typing import Any
 
-from pool._doctors import check_topic, doctor
-from pool._errors import ConfigError
+from pool._common.errors import ConfigError
+from pool._doctor import check_topic, doctor
 
 
 def add_commands(commands: Any) -> None:
@@ -55,6 +55,6 @@ def _examine(args: argparse.Namespace) -> Any:
         sys.path.append("")  # a notebook finds the modules of its folder
     if args.source is None:
         return doctor(topic, args.target, deep=args.deep)
-    from pool._doctor import Report
+    from pool._doctor.gpu import Report
 
     return Report.load(args.source)

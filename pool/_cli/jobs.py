@@ -9,12 +9,12 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 from pool._batch import states
-from pool._batch.records import Progress, Run, all_runs, find_runs
 from pool._cli.console import report, show
+from pool._common.errors import ConfigError
+from pool._common.logs import Follower
+from pool._common.tables import Table
 from pool._config.values import read_duration
-from pool._errors import ConfigError
-from pool._following import Follower
-from pool._tables import Table
+from pool._state.runs import Progress, Run, all_runs, find_runs
 
 _RECENT = 20
 _NO_RUNS = "There are no runs. Start one with: pool submit IN.ipynb OUT.ipynb"

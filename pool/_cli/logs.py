@@ -4,16 +4,15 @@ import argparse
 import time
 from typing import Any
 
-from pool._batch.records import Run, all_runs, runs_named
 from pool._cli.console import report, show
 from pool._cli.jobs import show_logs
 from pool._cli.pools import add_pool_command, find_pool
+from pool._common.errors import ConfigError
+from pool._common.logs import Follower, log_files
+from pool._common.ranks import parse_ranks
 from pool._config import from_plain
-from pool._errors import ConfigError
-from pool._following import Follower
-from pool._logs import log_files
-from pool._ranks import parse_ranks
-from pool._records import Record, all_records, choose_name, pools_folder, read_record
+from pool._state.pools import Record, all_records, choose_name, pools_folder, read_record
+from pool._state.runs import Run, all_runs, runs_named
 
 
 def add_commands(commands: Any) -> None:

@@ -4,10 +4,10 @@ import argparse
 from collections.abc import Callable
 from typing import Any
 
-from pool._errors import ConfigError, PoolClosedError
-from pool._listings import pools, profiles
-from pool._onlooker import close, connect
-from pool._records import Record, all_records, read_record
+from pool._api.listings import pools, profiles
+from pool._client.control import close, connect
+from pool._common.errors import ConfigError, PoolClosedError
+from pool._state.pools import Record, all_records, read_record
 
 
 def add_commands(commands: Any) -> None:
@@ -41,7 +41,7 @@ def find_pool(name: str | None, *, or_latest: bool = False) -> Record:
 
 
 def _stacks(arguments: argparse.Namespace) -> None:
-    from pool._reports import stacks
+    from pool._client.reports import stacks
 
     with connect(find_pool(arguments.name)) as link:
         if link.is_closed:

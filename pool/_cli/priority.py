@@ -4,10 +4,10 @@ import argparse
 from typing import Any
 
 from pool._cli.pools import add_pool_command, find_pool
+from pool._client.control import job_of
 from pool._config import read_level
 from pool._config.values import read_priority
-from pool._onlooker import job_of
-from pool._records import all_records
+from pool._state.pools import all_records
 
 
 def add_commands(commands: Any) -> None:

@@ -6,12 +6,12 @@ import shutil
 from typing import Any
 
 from pool._batch import states
-from pool._batch.records import Run
 from pool._cli.console import report
 from pool._cli.jobs import describe, exit_code, wait_for
+from pool._common.errors import SchedulerError
 from pool._config import add_option_flags
 from pool._config.table import OPTIONS
-from pool._errors import SchedulerError
+from pool._state.runs import Run
 
 
 def add_commands(commands: Any) -> None:

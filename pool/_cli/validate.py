@@ -17,7 +17,7 @@ def add_commands(commands: Any) -> None:
 
 
 def _validate(arguments: argparse.Namespace) -> int:
-    from pool._validation import validate
+    from pool._api.validation import validate
 
     flags = {key: value for key, value in vars(arguments).items() if key in OPTIONS}
     result = validate(arguments.profile, timeout=arguments.timeout, **flags)

@@ -6,11 +6,11 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from pool._common.errors import ConfigError
 from pool._config.flags import write_flags
 from pool._config.schedulers import SCHEDULERS, scheduler_named, scheduler_names
 from pool._config.table import normalise, read_settings, suggest
 from pool._config.values import name_character
-from pool._errors import ConfigError
 
 FILE_NAME = "pool.toml"
 BUILT_IN = "built in"

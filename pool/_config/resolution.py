@@ -2,10 +2,10 @@
 
 from collections.abc import Mapping
 
+from pool._common.errors import ConfigError
 from pool._config.options import Options
 from pool._config.profiles import find_profile
 from pool._config.table import read_settings
-from pool._errors import ConfigError
 
 
 def read_level(value: object) -> str | int:

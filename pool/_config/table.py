@@ -5,9 +5,9 @@ import shlex
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any, Literal, NamedTuple
 
+from pool._common.errors import ConfigError
 from pool._config import values
 from pool._config.schedulers import SCHEDULERS, scheduler_named, scheduler_names
-from pool._errors import ConfigError
 
 
 def suggest(word: str, choices: Iterable[str]) -> str:

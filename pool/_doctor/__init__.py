@@ -1,12 +1,58 @@
-"""Account for every GPU that a process cannot use.
+"""Choosing among the three doctors, each of which is imported when it is asked."""
 
-process, survey   gather facts, the second through probes in child processes
-cards, case       join the facts into one picture of a host's GPUs
-rules             turn that picture into findings, and touch nothing else
-stories, report   group the workers that fare alike, and present them
-"""
+from typing import TYPE_CHECKING, Literal, TypeAlias, overload
 
-from pool._doctor.examine import examine_here, examine_pool
-from pool._doctor.report import Report
+from pool._common.errors import ConfigError
 
-__all__ = ["Report", "examine_here", "examine_pool"]
+if TYPE_CHECKING:
+    from pool._client.worker_group import Crew
+    from pool._doctor.environment import EnvironmentReport
+    from pool._doctor.gpu import Report
+    from pool._doctor.network.report import NetworkReport
+
+AnyReport: TypeAlias = "Report | EnvironmentReport | NetworkReport"
+
+
+def check_topic(topic: str, target: str | None = None, deep: bool = False) -> None:
+    if topic not in ("gpu", "env", "network"):
+        raise ConfigError(
+            f"The doctor has no topic {topic!r}. It has: gpu, env, network. To try a module or "
+            "program, put `env` before its name."
+        )
+    if target is not None and topic != "env":
+        raise ConfigError(f"Only `doctor env` takes a module or program, such as {target!r}.")
+    if deep and topic != "gpu":
+        raise ConfigError("Only `doctor gpu` has a deep check.")
+
+
+@overload
+def doctor(topic: Literal["gpu"] = "gpu", *, deep: bool = False) -> "Report": ...
+@overload
+def doctor(topic: Literal["env"], target: str | None = None) -> "EnvironmentReport": ...
+@overload
+def doctor(topic: Literal["network"]) -> "NetworkReport": ...
+@overload
+def doctor(topic: str, target: str | None = None, *, deep: bool = False) -> AnyReport: ...
+def doctor(topic: str = "gpu", target: str | None = None, *, deep: bool = False) -> AnyReport:
+    """A report on the calling process, as `Pool.doctor` gives one on the workers."""
+    check_topic(topic, target, deep)
+    return examine(None, topic, target, deep)
+
+
+def examine(
+    crew: "Crew | None", topic: str, target: str | None = None, deep: bool = False
+) -> AnyReport:
+    """With no crew, the calling process is examined."""
+    if topic == "env":
+        from pool._doctor import environment
+
+        return environment.examine(crew, target) if crew else environment.examine_here(target)
+    if topic == "network":
+        from pool._doctor import network
+
+        return network.examine(crew) if crew else network.examine_here()
+    from pool._doctor.gpu import examine_here, examine_pool
+
+    if crew is None:
+        return examine_here(deep=deep)
+    return examine_pool(crew.call, crew.hosts, crew.options, open_line=crew.open_line, deep=deep)

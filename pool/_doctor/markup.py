@@ -1,71 +1,75 @@
-"""The report for a notebook."""
+"""Pieces of HTML for a notebook.
 
-from collections.abc import Iterable
+Styles are inline and colours translucent, and text keeps the page's colour. So it follows light
+and dark themes, and still reads where a viewer strips style sheets from a saved notebook.
+"""
 
-from pool._doctor.grid import Grid, Mark
-from pool._doctor.stories import Story
-from pool._presenting.markup import (
-    AMBER,
-    GREEN,
-    GREY,
-    QUIET,
-    RED,
-    cell,
-    page,
-    section,
-    text,
-    with_code,
-)
-from pool._presenting.words import introduce
+from collections.abc import Iterable, Sequence
+from html import escape
 
-_MARKS = {
-    Mark.PASSED: ("✓", "passes", GREEN),
-    Mark.LOST: ("✗ lost", "lost here", RED),
-    Mark.UNASKED: ("not asked for", "stops here, because it was not asked for", None),
-    Mark.FAULTY: ("! error", "fails, but the GPU does not need it", AMBER),
-    Mark.UNKNOWN: ("?", "not known", None),
-    Mark.NOT_REACHED: ("", "not reached", None),
-}
-_CELL = f"padding:3px 10px;border:1px solid rgba({GREY},.35);white-space:nowrap"
+from pool._doctor.words import printable
+
+GREEN, RED, AMBER, GREY = "46,160,67", "248,81,73", "210,153,34", "128,128,128"
+QUIET = "opacity:.75"
 
 
-def as_html(stories: Iterable[Story]) -> str:
-    return page(map(_story, stories))
+def text(words: str) -> str:
+    return escape(printable(words))
 
 
-def _story(story: Story) -> str:
-    parts = []
-    if advice := story.advice:
-        words = with_code(introduce(advice.words, advice.lines))
-        parts.append(f"<div>{words}</div>{cell(advice.lines)}")
-    parts += (item.html() for item in story.items)
-    if story.grid:
-        parts.append(_table(story.grid))
-    if story.context:
-        parts.append(f'<div style="{QUIET};font-size:90%">{text(story.context)}</div>')
-    return section(story.headline, parts)
+def page(parts: Iterable[str]) -> str:
+    # Those two classes keep MathJax away from a dollar sign in a path.
+    classes = "pool-doctor tex2jax_ignore mathjax_ignore"
+    style = "line-height:1.5;overflow-wrap:anywhere"
+    return f'<div class="{classes}" style="{style}">{"".join(parts)}</div>'
 
 
-def _table(grid: Grid) -> str:
-    head = "".join(
-        f'<th scope="col" style="{_CELL};text-align:center">{layer.value}</th>'
-        for layer in grid.layers
+def with_code(words: str) -> str:
+    style = f"background:rgba({GREY},.2);color:inherit;padding:1px 4px;user-select:all"
+    style += ";display:inline-block"  # so that a command is not broken between lines
+    return "".join(
+        f'<code style="{style}">{text(part)}</code>' if place % 2 else text(part)
+        for place, part in enumerate(words.split("`"))
     )
-    rows = "".join(
-        f'<tr style="background:none"><th scope="row" style="{_CELL};text-align:left">'
-        f'{text(row.label)} <span style="{QUIET};font-weight:normal">{text(row.pci)}</span></th>'
-        f"{''.join(map(_mark, row.marks))}</tr>"
-        for row in grid.rows
+
+
+def cell(lines: Iterable[str]) -> str:
+    """Lines to paste. One click selects them all."""
+    style = f"background:rgba({GREY},.2);color:inherit;padding:6px 10px;margin:4px 0"
+    style += ";white-space:pre-wrap;user-select:all"
+    code = "\n".join(map(text, lines))
+    return code and f'<pre style="{style}">{code}</pre>'
+
+
+def line(words: str, *, bold: bool = False) -> str:
+    return f"<div><b>{text(words)}</b></div>" if bold else f"<div>{text(words)}</div>"
+
+
+def section(headline: str, parts: Iterable[str]) -> str:
+    """With nothing below it, a headline is one calm line."""
+    if body := "".join(parts):
+        return f'<div style="margin-bottom:14px">{line(headline, bold=True)}{body}</div>'
+    return line(headline)
+
+
+def bullets(lines: Iterable[str]) -> str:
+    items = "".join(f"<li>{text(words)}</li>" for words in lines)
+    return items and f'<ul style="margin:2px 0;padding-left:20px">{items}</ul>'
+
+
+def table(caption: str, headers: Sequence[str], rows: Iterable[Sequence[str]], align: str) -> str:
+    style = f"padding:1px 10px;text-align:{align};border-bottom:1px solid rgba({GREY},.25)"
+    head = "".join(f'<th scope="col" style="{style}">{text(cell)}</th>' for cell in headers)
+    body = "".join(
+        '<tr style="background:none">'
+        + "".join(f'<td style="{style}">{text(cell)}</td>' for cell in row)
+        + "</tr>"
+        for row in rows
     )
+    above = "caption-side:top;text-align:left;color:inherit;white-space:nowrap"
+    title = f'<caption style="{above}">{text(caption)}</caption>'
     return (
-        '<div style="overflow-x:auto"><table style="border-collapse:collapse;margin:6px 0;'
-        f'color:inherit;width:auto"><thead><tr><td></td>{head}</tr></thead>'
-        f"<tbody>{rows}</tbody></table></div>"
+        '<table style="border-collapse:collapse;margin:6px 0;color:inherit;width:auto;'
+        f'font-size:12px;table-layout:auto;overflow-wrap:normal">{title if caption else ""}'
+        f"<thead><tr>{head}</tr></thead><tbody>{body}</tbody></table>"
     )
-
-
-def _mark(mark: Mark) -> str:
-    symbol, meaning, colour = _MARKS[mark]
-    tint = f";background:rgba({colour},.25)" if colour else ""
-    content = f"<b>{symbol}</b>" if mark is Mark.LOST else symbol
-    return f'<td title="{meaning}" style="{_CELL};text-align:center{tint}">{content}</td>'

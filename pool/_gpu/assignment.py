@@ -7,9 +7,9 @@ granted GPUs, and UUIDs elsewhere.
 
 from dataclasses import dataclass
 
-from pool._errors import StartError
+from pool._common.errors import StartError
+from pool._common.ranks import plural
 from pool._gpu.device import MASK, Gpu, Inventory
-from pool._ranks import plural
 
 # These let the doctor tell the pool's own mask from the one it replaced (absent if there was none).
 ASSIGNED_MASK = "POOL_GPUS_ASSIGNED"

@@ -4,7 +4,7 @@ import os
 import warnings
 from collections.abc import Iterable
 
-from pool._errors import PoolWarning
+from pool._common.errors import PoolWarning
 from pool._gpu.device import MASK, Gpu, Inventory
 from pool._gpu.probes.bus import gpu_addresses
 from pool._gpu.runner import Request, patience, run_probe

@@ -24,7 +24,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import IO, Any
 
-from pool._errors import PoolWarning
+from pool._common.errors import PoolWarning
 from pool._gpu.probes import MARKER
 
 TIMEOUT_VARIABLE = "POOL_PROBE_TIMEOUT"

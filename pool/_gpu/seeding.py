@@ -10,7 +10,7 @@ import importlib
 from collections.abc import Iterator
 from typing import Any
 
-from pool._importing import AfterImport
+from pool._common.importing import AfterImport
 
 _MODULE = "cupy.random._generator"
 

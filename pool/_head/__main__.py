@@ -8,12 +8,12 @@ from concurrent.futures import ThreadPoolExecutor
 import psutil
 import zmq
 
-from pool._job import job_request, ticket_path
-from pool._pinning import pin_release
-from pool._records import read_record, write_private
 from pool._schedulers import get_scheduler
+from pool._state.jobs import job_request, ticket_path
+from pool._state.pinning import pin_release
+from pool._state.pools import read_record, write_private
+from pool._transport.sockets import Keys, allow_many_files, listen, new_socket
 from pool._version import __version__
-from pool._wire import Keys, allow_many_files, listen, new_socket
 
 
 def main(name: str) -> None:
@@ -51,7 +51,7 @@ def main(name: str) -> None:
     try:
         import asyncio
 
-        from pool._head.head import run_pool
+        from pool._head.server import run_pool
 
         with asyncio.Runner(loop_factory=asyncio.SelectorEventLoop) as runner:
             runner.run(run_pool(record, socket, owner, submission))

@@ -1,7 +1,7 @@
 """The head's part in an MPI pool: one launch for all nodes, and messages between them."""
 
 from pool._head.roster import Node, Roster
-from pool._wire import Message
+from pool._transport.sockets import Message
 
 
 class MpiLayout:

@@ -4,15 +4,15 @@ import sys
 from collections.abc import Callable, Iterable, Sequence
 from textwrap import indent
 
-from pool._head.life import Life
-from pool._head.line import Line
+from pool._common.logs import LogWriter, tail, worker_log
+from pool._head.jobs import JobWatch
+from pool._head.lifecycle import Life
 from pool._head.mpi import MpiLayout
 from pool._head.roster import Node, Roster
-from pool._head.watch import JobWatch
-from pool._ipp.controller import Controller
-from pool._logs import LogWriter, tail, worker_log
+from pool._head.router import Line
+from pool._ipyparallel.controller import Controller
+from pool._transport.sockets import SILENCE_SECONDS, SILENT_TICKS, Message, pack
 from pool._version import __version__
-from pool._wire import SILENCE_SECONDS, SILENT_TICKS, Message, pack
 
 
 class Nodes:

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from typing import Any
 
-from pool._wire import Message
+from pool._transport.sockets import Message
 
 
 @dataclass

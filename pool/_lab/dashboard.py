@@ -17,9 +17,9 @@ from tornado import web, websocket
 from tornado.httpclient import HTTPClientError
 from tornado.simple_httpclient import SimpleAsyncHTTPClient
 
-from pool._errors import PoolError
+from pool._common.errors import PoolError
 from pool._lab import RESOURCE, steering
-from pool._records import read_record
+from pool._state.pools import read_record
 
 _SECONDS = 60  # the first visit imports Bokeh, in a kernel that may be busy
 _LARGEST_MESSAGE = 256 << 20

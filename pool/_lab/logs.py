@@ -4,7 +4,7 @@ import re
 from collections.abc import Mapping
 from pathlib import Path
 
-from pool._following import Follower
+from pool._common.logs import Follower
 
 _LINES = 1000  # shared among the logs
 _LONGEST_LINE = 2000

@@ -4,14 +4,14 @@ import time
 from collections.abc import Collection
 from concurrent.futures import ThreadPoolExecutor
 
+from pool._client.reports import gpu_failure, needs_repair, short_of_gpus
+from pool._common.errors import PoolError
+from pool._common.ranks import plural
 from pool._config import from_plain
-from pool._errors import PoolError
 from pool._lab.watching import Watch, watch
-from pool._ranks import plural
-from pool._records import Record, all_records, pools_folder, read_record
-from pool._reports import gpu_failure, needs_repair, short_of_gpus
 from pool._schedulers import get_scheduler
-from pool._wire import TICK_SECONDS, Message
+from pool._state.pools import Record, all_records, pools_folder, read_record
+from pool._transport.sockets import TICK_SECONDS, Message
 
 _RECENTLY_CLOSED = 5
 _SILENT_SECONDS = 4.0

@@ -15,10 +15,10 @@ from jupyter_server.base.handlers import APIHandler
 from jupyter_server.utils import url_path_join
 from tornado import web
 
-from pool._errors import ConfigError, PoolError
+from pool._common.errors import ConfigError, PoolError
 from pool._lab import RESOURCE, pools, runs, steering
 from pool._lab.dashboard import DashboardPage, DashboardSocket
-from pool._records import read_record
+from pool._state.pools import read_record
 
 # Not the server's own threads: a slow scheduler must not hold up the saving of a notebook.
 _threads = ThreadPoolExecutor(16, "jupyter-pool")

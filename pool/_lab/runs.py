@@ -6,10 +6,10 @@ import time
 from pathlib import Path
 
 from pool._batch import states
-from pool._batch.records import Progress, Run, all_runs, find_runs
-from pool._errors import PoolError
+from pool._common.errors import PoolError
 from pool._lab.logs import read_logs
-from pool._wire import Message
+from pool._state.runs import Progress, Run, all_runs, find_runs
+from pool._transport.sockets import Message
 
 _RECENTLY_ENDED = 20
 # Runs' own files are read at every look. Schedulers are shared, so they are asked sparingly.

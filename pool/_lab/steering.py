@@ -3,18 +3,18 @@
 import shlex
 from pathlib import Path
 
-from pool import _onlooker, _reports
+from pool._client import control, reports
+from pool._client.launch import Wish
+from pool._common.errors import ConfigError, PoolClosedError, PoolError
+from pool._common.logs import log_files
+from pool._common.ranks import name_ranks, parse_ranks
 from pool._config import from_plain, list_profiles, read_level
 from pool._config.profiles import BUILT_IN
-from pool._errors import ConfigError, PoolClosedError, PoolError
 from pool._lab.logs import read_logs
 from pool._lab.pools import hurt_ranks
 from pool._lab.watching import Watch, watch
-from pool._launch import Wish
-from pool._logs import log_files
-from pool._ranks import name_ranks, parse_ranks
-from pool._records import Record
-from pool._wire import SILENCE_SECONDS, Message
+from pool._state.pools import Record
+from pool._transport.sockets import SILENCE_SECONDS, Message
 
 _REPLACEMENT_SECONDS = 300
 
@@ -30,7 +30,7 @@ def profiles(folder: Path) -> list[Message]:
 
 
 def close(record: Record) -> str:
-    _onlooker.close(record, "it was closed from the JupyterLab panel")
+    control.close(record, "it was closed from the JupyterLab panel")
     return f"The pool {record.name} is closed."
 
 
@@ -75,19 +75,19 @@ def _replace(watched: Watch, wanted: list[int], *, afresh: bool) -> None:
 
 
 def priorities(record: Record) -> Message:
-    scheduler, request, job_id = _onlooker.job_of(record)
+    scheduler, request, job_id = control.job_of(record)
     found = scheduler.priorities(request, job_id)
     return {"level": str(found.level), "choices": found.choices, "text": repr(found)}
 
 
 def set_priority(record: Record, level: str) -> Message:
-    scheduler, request, job_id = _onlooker.job_of(record)
+    scheduler, request, job_id = control.job_of(record)
     scheduler.set_priority(request, job_id, read_level(level))
     return priorities(record)
 
 
 def hold(record: Record, *, held: bool) -> str:
-    scheduler, request, job_id = _onlooker.job_of(record)
+    scheduler, request, job_id = control.job_of(record)
     (scheduler.hold if held else scheduler.release)(request, job_id)
     if record.is_here and record.is_open:
         link = (watched := watch(record)).link
@@ -104,12 +104,12 @@ def log(record: Record, rank: str | None) -> str:
 def stacks(record: Record, rank: str | None) -> str:
     only, watched = _rank(record, rank), _answering(record)
     with watched.stacks_turn:
-        return _reports.stacks(watched.link, only)
+        return reports.stacks(watched.link, only)
 
 
 def doctor(record: Record) -> str:
     """The report as HTML."""
-    from pool._doctor.examine import examine_nodes
+    from pool._doctor.gpu.examine import examine_nodes
 
     watched, options = _open(record), from_plain(record.options)
     workers = watched.link.state["workers"]

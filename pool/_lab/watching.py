@@ -5,11 +5,11 @@ import threading
 import time
 from collections.abc import Callable
 
-from pool._errors import PoolError
-from pool._onlooker import link_to
-from pool._ranks import name_ranks
-from pool._records import Record
-from pool._wire import Message
+from pool._client.control import link_to
+from pool._common.errors import PoolError
+from pool._common.ranks import name_ranks
+from pool._state.pools import Record
+from pool._transport.sockets import Message
 
 LINGER_SECONDS = 8.0
 _PATIENCE_SECONDS = 1.0

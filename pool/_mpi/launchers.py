@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
-from pool._errors import StartError
+from pool._common.errors import StartError
 from pool._schedulers.slurm.supervisors import STEP_FLAGS
 
 _AGENT = "pool-rsh"

@@ -8,7 +8,7 @@ import tempfile
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from pool._logs import tail
+from pool._common.logs import tail
 
 # Ended in good order, a launcher removes the files that its ranks shared memory through.
 _GRACE_SECONDS = 3

@@ -9,10 +9,10 @@ from dataclasses import replace
 from shutil import which
 from typing import Any
 
+from pool._common.errors import ConfigError, SchedulerError
+from pool._common.ranks import plural
 from pool._config.flags import flag_for
 from pool._config.options import Options
-from pool._errors import ConfigError, SchedulerError
-from pool._ranks import plural
 from pool._schedulers.base import Scheduler
 from pool._schedulers.priority import Scale
 

@@ -13,8 +13,8 @@ from typing import Any, NamedTuple
 
 import psutil
 
-from pool._errors import SchedulerError
-from pool._processes import kill_tree
+from pool._common.errors import SchedulerError
+from pool._common.processes import kill_tree
 
 TIMEOUT_SECONDS = 30.0
 

@@ -7,15 +7,15 @@ import time
 from datetime import datetime
 from xml.etree import ElementTree
 
+from pool._common.errors import ConfigError, SchedulerError
 from pool._config.options import Options
-from pool._errors import ConfigError, SchedulerError
 from pool._schedulers import checks
 from pool._schedulers.base import JobRequest, JobStatus, Plan
 from pool._schedulers.commands import CommandError, reading
-from pool._schedulers.launch import script_path
 from pool._schedulers.priority import Reading, Scale, after_start
-from pool._schedulers.queues.base import QueueScheduler, option_flags
-from pool._schedulers.queues.script import scheduler_log
+from pool._schedulers.qsub.base import QueueScheduler, option_flags
+from pool._schedulers.qsub.script import scheduler_log
+from pool._schedulers.script import script_path
 from pool._schedulers.shape import Shape, shape_of
 
 # Sites name their own resources. h_vmem comes last: CUDA reserves far more than it uses.

@@ -4,11 +4,11 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
+from pool._common.errors import ConfigError
 from pool._config.options import Options
-from pool._errors import ConfigError
 from pool._schedulers import checks, sessions
 from pool._schedulers.base import JobRequest
-from pool._schedulers.launch import script_path
+from pool._schedulers.script import script_path
 
 FIXED_AT_SUBMISSION = ("queue", "account", "priority", "scheduler_args", "gpu_model")
 

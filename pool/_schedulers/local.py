@@ -2,12 +2,12 @@
 
 import os
 
+from pool._common.errors import ConfigError, SchedulerError
 from pool._config.options import Options
-from pool._errors import ConfigError, SchedulerError
 from pool._schedulers import checks, niceness, sessions, sizing
 from pool._schedulers.base import JobRequest, JobStatus, Placement, Plan, Scheduler
-from pool._schedulers.launch import launch_lines, save_script
 from pool._schedulers.priority import Reading
+from pool._schedulers.script import launch_lines, save_script
 
 MAX_LOCAL_WORKERS = 512
 NEEDS_A_SCHEDULER = (

@@ -10,10 +10,10 @@ from pool._config.options import Options
 from pool._schedulers import checks
 from pool._schedulers.base import JobRequest, JobStatus
 from pool._schedulers.commands import CommandError, read_json, reading
-from pool._schedulers.launch import script_path
 from pool._schedulers.priority import Reading, Scale, after_start
-from pool._schedulers.queues.base import QueueScheduler, option_flags, take_values
-from pool._schedulers.queues.script import scheduler_log
+from pool._schedulers.qsub.base import QueueScheduler, option_flags, take_values
+from pool._schedulers.qsub.script import scheduler_log
+from pool._schedulers.script import script_path
 from pool._schedulers.shape import shape_of
 
 _FIELDS = "stat pend_reason exit_reason time_left job_priority"

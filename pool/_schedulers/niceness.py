@@ -7,7 +7,7 @@ from pathlib import Path
 
 import psutil
 
-from pool._errors import SchedulerError
+from pool._common.errors import SchedulerError
 from pool._schedulers.priority import Reading, Scale
 
 if sys.platform == "win32":

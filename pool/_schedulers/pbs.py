@@ -6,8 +6,8 @@ from collections import Counter
 from contextlib import suppress
 from typing import Any, NamedTuple
 
+from pool._common.errors import ConfigError, SchedulerError
 from pool._config.options import Options
-from pool._errors import ConfigError, SchedulerError
 from pool._schedulers import checks
 from pool._schedulers.base import JobRequest, JobStatus
 from pool._schedulers.commands import (
@@ -17,10 +17,10 @@ from pool._schedulers.commands import (
     read_seconds,
     reading,
 )
-from pool._schedulers.launch import script_path
 from pool._schedulers.priority import Reading, Scale, after_start
-from pool._schedulers.queues.base import QueueScheduler, option_flags
-from pool._schedulers.queues.script import scheduler_log
+from pool._schedulers.qsub.base import QueueScheduler, option_flags
+from pool._schedulers.qsub.script import scheduler_log
+from pool._schedulers.script import script_path
 from pool._schedulers.shape import shape_of
 
 _PRIORITIES = range(-1024, 1024)

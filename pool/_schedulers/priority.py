@@ -3,8 +3,8 @@
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from pool._common.errors import ConfigError
 from pool._config.values import LEVELS
-from pool._errors import ConfigError
 
 
 @dataclass(frozen=True)

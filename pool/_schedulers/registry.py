@@ -5,9 +5,9 @@ from dataclasses import replace
 from importlib import import_module
 from shutil import which
 
+from pool._common.errors import ConfigError
 from pool._config.options import Options
 from pool._config.schedulers import plugins, scheduler_names
-from pool._errors import ConfigError
 from pool._schedulers import checks
 from pool._schedulers.base import Plan, Scheduler
 from pool._schedulers.local import NEEDS_A_SCHEDULER

@@ -14,8 +14,8 @@ from contextlib import suppress
 
 import psutil
 
-from pool._errors import SchedulerError
-from pool._processes import APART, kill_tree
+from pool._common.errors import SchedulerError
+from pool._common.processes import APART, kill_tree
 from pool._schedulers.base import JobRequest, JobStatus
 
 _MARK = "POOL_JOB_FOLDER"

@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
+from pool._common.machine import usable_cpus
+from pool._common.ranks import plural
 from pool._config.options import Options, Size
-from pool._machine import usable_cpus
-from pool._ranks import plural
 from pool._schedulers.base import Plan
 
 

@@ -10,8 +10,8 @@ import types
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from pool._comm.mailbox import Payload
-from pool._comm.pickling import unpack
+from pool._serialization.pickling import unpack
+from pool._transport.mailbox import Payload
 
 # A class, its methods in blocks, and its methods in one task or loop.
 Loan = tuple[type, dict[str, Any], dict[str, Any]]

@@ -12,14 +12,14 @@ from typing import Any
 import numpy as np
 import xxhash
 
-from pool._comm.definitions import names_in
-from pool._comm.mailbox import SMALL_BYTES, Payload
-from pool._comm.pickling import Packer
-from pool._comm.recipes import global_generator
-from pool._errors import ConfigError, PoolError, TransferError
+from pool._common.errors import ConfigError, PoolError, TransferError
 from pool._gpu.moving import is_array
+from pool._serialization.definitions import names_in
+from pool._serialization.pickling import Packer
+from pool._serialization.recipes import global_generator
+from pool._tasks.identity_table import Roll, hashes_by_identity
 from pool._tasks.loans import fill_on_loan
-from pool._tasks.roll import Roll, hashes_by_identity
+from pool._transport.mailbox import SMALL_BYTES, Payload
 
 Namespace = dict[str, Any]
 

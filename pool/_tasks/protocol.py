@@ -2,9 +2,9 @@
 
 from typing import Any, NamedTuple
 
-from pool._comm.mailbox import Peer
-from pool._comm.shared import Handle
-from pool._protocol import Context, Failure
+from pool._protocol.blocks import Context, Failure
+from pool._transport.mailbox import Peer
+from pool._transport.shared_memory import Handle
 
 
 class Home(NamedTuple):

@@ -13,22 +13,22 @@ from typing import Any
 from IPython.core.interactiveshell import ExecutionResult, InteractiveShell
 from IPython.display import display
 
-from pool._comm import definitions
-from pool._comm.mailbox import Payload, size_of
-from pool._comm.messages import Messages
-from pool._comm.meter import COMPUTE, Meter
-from pool._comm.pickling import pack
-from pool._protocol import NOTEBOOK, RESULT, Block, Cell, Context, Done, Parcel, inline
-from pool._running import use_messages
-from pool._spmd import spmd
-from pool._torch import ProcessGroup
+from pool._protocol.blocks import NOTEBOOK, RESULT, Block, Cell, Context, Done, Parcel, inline
+from pool._serialization import definitions
+from pool._serialization.pickling import pack
+from pool._spmd.api import spmd
+from pool._spmd.communicator import Messages
+from pool._spmd.current import use_messages
+from pool._spmd.meter import COMPUTE, Meter
+from pool._transport.mailbox import Payload, size_of
 from pool._worker import gpu
-from pool._worker.console import Console
-from pool._worker.describing import describe_error
+from pool._worker.environment import Surroundings
+from pool._worker.errors import describe_error
 from pool._worker.forks import ending_forks
-from pool._worker.store import Store
-from pool._worker.surroundings import Surroundings
-from pool._worker.transport import WorkerTransport
+from pool._worker.inbox import WorkerTransport
+from pool._worker.output import Console
+from pool._worker.torch import ProcessGroup
+from pool._worker.variables import Store
 
 
 class BlockRunner:

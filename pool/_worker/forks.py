@@ -6,7 +6,7 @@ import sys
 import traceback
 from collections.abc import Iterator
 
-from pool._worker.console import Console
+from pool._worker.output import Console
 
 
 @contextlib.contextmanager

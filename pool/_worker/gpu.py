@@ -7,13 +7,13 @@ from collections.abc import Iterator
 from types import ModuleType
 from typing import Any
 
-from pool._comm import pickling
-from pool._errors import PoolError
+from pool._common.errors import PoolError
+from pool._common.importing import AfterImport
 from pool._gpu import Assignment, context, moving, remember_visible, seeding
 from pool._gpu.discovery import own_device, remembered_gpus, visible_gpus
-from pool._importing import AfterImport
-from pool._spmd import spmd
-from pool._worker import here
+from pool._serialization import pickling
+from pool._spmd.api import spmd
+from pool._worker import state
 
 _has_gpus = False
 _failure: str | None = None
@@ -76,10 +76,10 @@ def check() -> str:
     global _failure
     if _has_gpus and not _failure and (failure := context.failure()):
         _failure = failure
-        here.worker.console.announce("gpu-failed", failure)
+        state.worker.console.announce("gpu-failed", failure)
     if not _failure:
         return ""
-    verb = "repair" if here.worker.settings.mpi is None else "restart"
+    verb = "repair" if state.worker.settings.mpi is None else "restart"
     return (
         f"After {_failure}, this worker cannot use a GPU again. Save what you need of its other "
         f"variables, then run %pool {verb}."

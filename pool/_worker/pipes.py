@@ -16,7 +16,7 @@ import threading
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
-from pool._wire import pack, unpack
+from pool._transport.sockets import pack, unpack
 
 _OPEN = b"\x1b_pool;"
 _PIECE = re.compile(re.escape(_OPEN) + rb"([+.])([A-Za-z0-9+/=]*)\x1b\\")

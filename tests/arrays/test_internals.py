@@ -1,4 +1,4 @@
-"""What pool/_arrays/internals.py assumes of Dask. A failure here means that Dask has changed."""
+"""What pool/_arrays/dask_internals.py assumes of Dask. A failure here means that Dask has changed."""
 
 import inspect
 
@@ -10,7 +10,7 @@ import pytest
 from dask._task_spec import Task, TaskRef
 from distributed.protocol.serialize import dask_serialize
 
-from pool._arrays import internals
+from pool._arrays import dask_internals
 
 
 @pytest.mark.parametrize(
@@ -29,8 +29,8 @@ from pool._arrays import internals
         (distributed.Client._handle_task_erred, "self key exception traceback"),
         (distributed.client.FutureState.set_error, "self exception traceback"),
         (distributed.Worker.get_data, "self comm keys who serializers"),
-        (internals._run_task, "task data time_delay"),
-        (internals._fill_class, "obj state"),
+        (dask_internals._run_task, "task data time_delay"),
+        (dask_internals._fill_class, "obj state"),
     ],
 )
 def test_signatures(function, parameters):
@@ -54,7 +54,7 @@ def test_cupy_serializers_load_lazily():
 def test_rebind():
     array, other = da.zeros(4, chunks=2), da.arange(4.0, chunks=3)
     array.__dask_keys__()  # which it caches
-    internals.rebind(array, other)
+    dask_internals.rebind(array, other)
     assert (array.name, array.numblocks) == (other.name, (2,))
     np.testing.assert_array_equal(array[1:].compute(scheduler="sync"), [1, 2, 3])
 
@@ -66,5 +66,5 @@ def test_wrap_calls_reaches_into_fused_tasks():
         return lambda *args: called.append(function) or function(*args)
 
     fused = Task.fuse(Task("a", abs, TaskRef("x")), Task("b", str, TaskRef("a")))
-    assert internals.wrap_calls(fused, wrap)({"x": -1}) == "1"
+    assert dask_internals.wrap_calls(fused, wrap)({"x": -1}) == "1"
     assert called == [abs, str]

@@ -8,7 +8,7 @@ import sys
 
 import nbformat
 
-from pool._ranks import parse_ranks
+from pool._common.ranks import parse_ranks
 from tests.notebooks import write_notebook
 from tests.support import until
 

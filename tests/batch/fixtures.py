@@ -25,9 +25,10 @@ def cli(capsys):
 @pytest.fixture
 def project(tmp_path, monkeypatch, cli):
     """A working folder with no runs, and none left running afterwards."""
-    from pool._batch import records, states
+    from pool._batch import states
+    from pool._state import runs
 
     monkeypatch.setenv("POOL_STATE_DIR", str(tmp_path / "state"))
     monkeypatch.chdir(tmp_path)
     yield tmp_path
-    states.cancel([run for run in records.all_runs() if run.job_id])
+    states.cancel([run for run in runs.all_runs() if run.job_id])

@@ -3,9 +3,9 @@
 import pytest
 
 from pool._batch.console import Console
-from pool._batch.records import Run
-from pool._logs import worker_log
-from pool._records import pools_folder
+from pool._common.logs import worker_log
+from pool._state.pools import pools_folder
+from pool._state.runs import Run
 
 
 @pytest.mark.parametrize(

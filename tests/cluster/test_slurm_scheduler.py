@@ -7,8 +7,8 @@ import subprocess
 
 import pytest
 
+from pool._common.errors import ConfigError, SchedulerError
 from pool._config import Size, resolve
-from pool._errors import ConfigError, SchedulerError
 from pool._schedulers import plan, sizing
 from pool._schedulers.notices import read_notices
 from pool._schedulers.slurm.capacity import has_nodes_out_of_service

@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 import pool
-from tests.network import on_windows
+from tests.doctor.network import on_windows
 from tests.spmd import conformance
 from tests.spmd.examples import EXAMPLES
 from tests.support import Cells, descendants, is_running, until

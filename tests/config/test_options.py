@@ -11,6 +11,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from pool._common.errors import ConfigError
 from pool._config import (
     Options,
     Size,
@@ -21,7 +22,6 @@ from pool._config import (
     to_plain,
 )
 from pool._config.table import OPTIONS
-from pool._errors import ConfigError
 
 GIB = 2**30
 quick = settings(derandomize=True, database=None, deadline=None, max_examples=100)

@@ -3,8 +3,8 @@ from pathlib import Path
 import pytest
 
 import pool
+from pool._common.errors import ConfigError
 from pool._config import Options, Size, list_profiles, resolve
-from pool._errors import ConfigError
 
 PROFILE = """\
 [profiles.big-gpu]

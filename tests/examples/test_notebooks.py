@@ -18,7 +18,7 @@ def numbers(text):
 
 
 def test_every_notebook_is_run_by_a_test():
-    """The last two have theirs in tests/pools/test_papermill.py and in test_pytorch.py."""
+    """The last two have theirs in tests/api/test_papermill.py and in test_pytorch.py."""
     tested = {name.split("_", 1)[1].replace("_", "-") for name in globals() if name[:5] == "test_"}
     assert {path.stem for path in NOTEBOOKS} - tested == {"quickstart", "pytorch"}
 

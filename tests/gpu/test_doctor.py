@@ -7,8 +7,8 @@ import shutil
 import pytest
 
 import pool
-from tests.doctor.hosts import findings, only
-from tests.doctor.running import examine, verdicts
+from tests.doctor.gpu.hosts import findings, only
+from tests.doctor.gpu.running import examine, verdicts
 
 pytestmark = pytest.mark.usefixtures("needs_gpu")
 

@@ -9,8 +9,8 @@ import subprocess
 
 import pytest
 
-from pool._doctor import examine_here
-from pool._doctor.mask import read_mask
+from pool._doctor.gpu import examine_here
+from pool._doctor.gpu.mask import read_mask
 from pool._gpu import assign, inventory
 from pool._gpu.device import MASK
 from pool._gpu.probes import pci_address

@@ -8,8 +8,8 @@ import numpy as np
 import pytest
 
 import pool
-from pool._comm import pickling
 from pool._gpu import remember_visible
+from pool._serialization import pickling
 from tests.gpu import test_cupy
 from tests.gpu.conftest import stand_in_only
 from tests.gpu.test_cupy import chunk_kinds
@@ -102,7 +102,7 @@ def test_a_gpu_without_a_working_cupy_is_explained(gpu_pool, tmp_path, cupy, sai
     (tmp_path / "cupy.py").write_text(cupy)
 
     def obstacle():
-        from pool._arrays import gpu
+        from pool._arrays.worker import gpu
 
         with pytest.MonkeyPatch.context() as patch:
             patch.delitem(sys.modules, "cupy", raising=False)

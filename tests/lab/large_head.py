@@ -9,8 +9,8 @@ import sys
 
 import zmq
 
-from pool._launch import Wish, draft_record
-from pool._wire import Keys, listen, new_socket, pack, unpack
+from pool._client.launch import Wish, draft_record
+from pool._transport.sockets import Keys, listen, new_socket, pack, unpack
 
 HOSTS, EACH, LOST = 8, 32, 200
 

@@ -10,7 +10,7 @@ import nbformat
 import pytest
 
 import pool
-from pool._records import all_records
+from pool._state.pools import all_records
 from tests.cluster.commands import ask, state_of
 from tests.cluster.conftest import occupy, slurm  # noqa: F401
 from tests.notebooks import write_notebook

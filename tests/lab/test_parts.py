@@ -9,8 +9,8 @@ import pytest
 
 from pool._gpu import Assignment, Gpu
 from pool._lab import panel_advice, watching
-from pool._records import pools_folder, read_record
-from pool._worker.queries import Queries, Worker
+from pool._node.queries import Queries, Worker
+from pool._state.pools import pools_folder, read_record
 from tests.support import until
 
 UUID = "GPU-aaaa0000-0000-4000-8000-000000000000"

@@ -13,9 +13,9 @@ from pathlib import Path
 import pytest
 
 import pool
-from pool._batch.records import Progress, Run
 from pool._lab.routes import ROUTES
-from pool._records import read_record
+from pool._state.pools import read_record
+from pool._state.runs import Progress, Run
 from tests.lab.server import BASE, serve
 from tests.support import until
 

@@ -35,9 +35,15 @@ NOT_RUN = {
     ("docs/matlab.md", "parpool(4);"): "is MATLAB",
     ("docs/mpi.md", "%pool open"): "needs an MPI library; tests/mpi opens such pools",
     ("docs/mpi.md", "%%spmd"): "needs that pool",
-    ("docs/schedulers.md", "%pool open ssh"): "needs those hosts; see tests/conformance",
-    ("docs/schedulers.md", "entry-points"): "is installed by tests/conformance/test_plugins.py",
-    ("docs/schedulers.md", "# my_queue.py"): "is run by tests/conformance/test_plugins.py",
+    ("docs/schedulers.md", "%pool open ssh"): "needs those hosts; see tests/schedulers/conformance",
+    (
+        "docs/schedulers.md",
+        "entry-points",
+    ): "is installed by tests/schedulers/conformance/test_plugins.py",
+    (
+        "docs/schedulers.md",
+        "# my_queue.py",
+    ): "is run by tests/schedulers/conformance/test_plugins.py",
 }
 # These are run, but the `text` below them holds another machine's names or times.
 NOT_COMPARED = set()

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import pool
-from tests.pools import faults
+from tests.api import faults
 
 pytestmark = pytest.mark.cluster
 

@@ -20,11 +20,6 @@ from tests.spmd.test_messages import (  # noqa: F401
     test_send_takes_a_snapshot_and_never_blocks,
     test_slow_ranks_are_no_deadlock_and_waiting_takes_no_cpu,
 )
-from tests.spmd.test_no_room import (  # noqa: F401
-    cramped,
-    test_only_the_receive_that_matches_raises,
-    test_trying_again_is_a_deadlock_and_no_hang,
-)
 from tests.support import Cells
 
 pytestmark = pytest.mark.cluster

@@ -92,7 +92,9 @@ def test_everything_else_works_too_and_a_killed_supervisor_leaves_nothing():
     assert p.spmd(ask, workers=1)[0] == b"1\n"
     started = descendants() - before
     (agent_folder,) = {
-        own.environ()["POOL_MPI_FOLDER"] for own in started if "pool._mpi.rank" in own.cmdline()
+        own.environ()["POOL_MPI_FOLDER"]
+        for own in started
+        if "pool._node.mpi.rank" in own.cmdline()
     }
     os.kill(int(p.job.id), signal.SIGKILL)
     until(lambda: not any(map(is_running, started)), "the pool's processes to end", 20)

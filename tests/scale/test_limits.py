@@ -40,7 +40,7 @@ def test_few_open_files():
 def test_few_threads():
     source = """
 import os, resource
-from pool._limits import require_room
+from pool._client.limits import require_room
 require_room(1, local=True)
 resource.setrlimit(resource.RLIMIT_NPROC, (100, 100))
 os.getuid() or os.setuid(54321)  # the limit does not hold for root

@@ -4,7 +4,7 @@ import numpy as np
 import psutil
 import pytest
 
-from pool._comm.collectives import _MOST_FULLY_CONNECTED
+from pool._spmd.collectives import _MOST_FULLY_CONNECTED
 from tests.support import Cells
 
 SIZE = _MOST_FULLY_CONNECTED + 3

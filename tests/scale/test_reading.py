@@ -6,9 +6,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from pool._output import Output
-from pool._output.transcript import TEXT_LIMIT
-from pool._ranks import format_ranks, parse_ranks
+from pool._client.output import Output
+from pool._client.output.transcript import TEXT_LIMIT
+from pool._common.ranks import format_ranks, parse_ranks
 
 SIZE = 128
 

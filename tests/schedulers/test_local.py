@@ -5,7 +5,7 @@ import sys
 
 import pytest
 
-from pool._errors import SchedulerError
+from pool._common.errors import SchedulerError
 from tests.schedulers.jobs import AWKWARD, is_alive, until
 
 

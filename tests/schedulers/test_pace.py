@@ -7,12 +7,12 @@ from itertools import pairwise
 import pytest
 
 from pool._batch import states
-from pool._batch.records import Run
+from pool._common.errors import SchedulerError
 from pool._config import resolve, to_plain
-from pool._errors import SchedulerError
-from pool._head.watch import JobWatch
+from pool._head.jobs import JobWatch
 from pool._schedulers import JobRequest, JobStatus
 from pool._schedulers.slurm.batch import SlurmScheduler
+from pool._state.runs import Run
 
 
 class Queue:

@@ -6,8 +6,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from pool._common.errors import ConfigError, SchedulerError
 from pool._config import Options, Size, resolve
-from pool._errors import ConfigError, SchedulerError
 from pool._schedulers import plan, sizing
 
 

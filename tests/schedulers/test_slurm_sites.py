@@ -6,10 +6,10 @@ from contextlib import suppress
 
 import pytest
 
+from pool._common.errors import ConfigError, SchedulerError
 from pool._config import resolve
-from pool._doctor.facts import Surroundings
-from pool._doctor.jobs import find_job
-from pool._errors import ConfigError, SchedulerError
+from pool._doctor.gpu.facts import Surroundings
+from pool._doctor.gpu.jobs import find_job
 from pool._schedulers import check, plan
 from pool._schedulers.notices import read_notices
 from tests.stand_ins.jobs import Job

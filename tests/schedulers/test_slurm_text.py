@@ -5,8 +5,8 @@ from pathlib import Path
 
 import pytest
 
+from pool._common.errors import ConfigError, SchedulerError
 from pool._config import resolve
-from pool._errors import ConfigError, SchedulerError
 from pool._schedulers import JobRequest, commands, get_scheduler
 from pool._schedulers.slurm import client
 from pool._schedulers.slurm.states import Report, interpret

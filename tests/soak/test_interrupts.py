@@ -67,7 +67,7 @@ def test_an_interrupted_submit_leaves_no_task(p):
         assert p.submit(abs, -1).result(30) == 1
 
     submit()
-    for place in places(submit, ("dispatcher.py", "_link.py")):
+    for place in places(submit, ("dispatcher.py", "connection.py", "io_thread.py")):
         interrupted(submit, place)
     until(lambda: not p._service.dispatcher.open, "the last task to end", 30)
 

@@ -8,7 +8,7 @@ from tests.support import Kernel
 
 LEAK = """
 import subprocess, threading
-from pool._comm.shared import Segment
+from pool._transport.shared_memory import Segment
 vars(os).setdefault("leaked", []).append([
     np.ones(3_000_000),
     threading.Thread(target=threading.Event().wait, daemon=True).start(),

@@ -11,7 +11,7 @@ import pytest
 import pool
 from pool._config import resolve
 from pool._schedulers import JobRequest, get_scheduler, plan
-from tests.conformance.suite import PATIENCE
+from tests.schedulers.conformance.suite import PATIENCE
 from tests.support import until
 
 SLEEP = "import time; print('up', flush=True); time.sleep(300)"

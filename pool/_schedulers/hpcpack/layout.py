@@ -4,9 +4,9 @@ import math
 import re
 from typing import NamedTuple
 
+from pool._common.errors import ConfigError
 from pool._config.options import Options
 from pool._config.values import MEBIBYTE
-from pool._errors import ConfigError
 from pool._schedulers import checks, sizing
 from pool._schedulers.priority import Scale
 from pool._schedulers.shape import shape_of

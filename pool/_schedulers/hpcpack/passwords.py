@@ -6,7 +6,7 @@ import sys
 import threading
 from contextlib import suppress
 
-from pool._errors import SchedulerError
+from pool._common.errors import SchedulerError
 
 VARIABLE = "POOL_HPCPACK_PASSWORD"
 

@@ -13,8 +13,8 @@ from urllib.error import HTTPError
 from urllib.parse import urlencode, urlsplit
 from urllib.request import Request, urlopen
 
+from pool._common.errors import ConfigError, SchedulerError
 from pool._config.options import Options
-from pool._errors import ConfigError, SchedulerError
 from pool._schedulers.commands import TIMEOUT_SECONDS, reading
 from pool._schedulers.hpcpack import passwords
 

@@ -9,9 +9,9 @@ from dataclasses import replace
 from datetime import date, timedelta
 from pathlib import Path
 
+from pool._common.errors import ConfigError, SchedulerError, StartError
+from pool._common.ranks import plural
 from pool._config.options import Options
-from pool._errors import ConfigError, SchedulerError, StartError
-from pool._ranks import plural
 from pool._schedulers import checks, sizing
 from pool._schedulers.base import JobRequest, JobStatus, Placement, Plan, Scheduler
 from pool._schedulers.commands import reading

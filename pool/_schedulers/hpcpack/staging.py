@@ -9,10 +9,10 @@ import shlex
 import shutil
 from pathlib import Path, PurePath, PurePosixPath, PureWindowsPath
 
+from pool._common.errors import ConfigError, SchedulerError
 from pool._config.options import Options
-from pool._errors import ConfigError, SchedulerError
 from pool._schedulers.base import JobRequest
-from pool._schedulers.launch import launch_lines
+from pool._schedulers.script import launch_lines
 
 TASK = "POOL_TASK"  # counts from 0
 

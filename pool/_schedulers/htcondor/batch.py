@@ -7,15 +7,17 @@ from contextlib import suppress
 from dataclasses import replace
 from shutil import which
 
+from pool._common.errors import ConfigError, SchedulerError
+from pool._common.ranks import plural
 from pool._config.options import Options
-from pool._errors import ConfigError, SchedulerError
-from pool._ranks import plural
 from pool._schedulers import checks, commands, sizing
 from pool._schedulers.base import JobRequest, JobStatus, Placement, Plan, Scheduler
 from pool._schedulers.commands import CommandError, UnreadableError, reading
 from pool._schedulers.htcondor import client, slots, states
 from pool._schedulers.htcondor.request import NOT_INHERITED, SCALE, check_options, description
-from pool._schedulers.launch import (
+from pool._schedulers.notices import keep_notices
+from pool._schedulers.priority import Reading, after_start
+from pool._schedulers.script import (
     environment_path,
     launch_apart,
     launch_lines,
@@ -23,8 +25,6 @@ from pool._schedulers.launch import (
     save_private,
     save_script,
 )
-from pool._schedulers.notices import keep_notices
-from pool._schedulers.priority import Reading, after_start
 
 _SLOT = "POOL_HTCONDOR_SLOT"  # which of the pool's slots this is
 _SUBMITTED = r"(?m)^(\d+)\.\d+ - \d+\.\d+"

@@ -7,13 +7,13 @@ quoting that keeps a path as text.
 import math
 import re
 
+from pool._common.errors import ConfigError
 from pool._config.options import Options
-from pool._errors import ConfigError
 from pool._schedulers import checks, sizing
 from pool._schedulers.base import JobRequest
 from pool._schedulers.htcondor import slots
-from pool._schedulers.launch import environment_path, script_path
 from pool._schedulers.priority import Scale
+from pool._schedulers.script import environment_path, script_path
 
 SCALE = Scale("job priority", (-20, -10, 0, 10, 20), range(-(2**31) + 1, 2**31))
 TIME_LIMIT = "time limit"

@@ -6,9 +6,9 @@ from collections import Counter
 from dataclasses import replace
 from typing import NamedTuple
 
+from pool._common.ranks import plural
 from pool._config.options import Options
 from pool._config.values import MEBIBYTE, write_memory
-from pool._ranks import plural
 from pool._schedulers import checks, sizing
 from pool._schedulers.base import Plan
 from pool._schedulers.commands import reading

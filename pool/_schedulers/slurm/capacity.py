@@ -4,9 +4,9 @@ import os
 import re
 from typing import NamedTuple
 
+from pool._common.errors import SchedulerError
 from pool._config.options import Options
 from pool._config.values import MEBIBYTE
-from pool._errors import SchedulerError
 from pool._schedulers.commands import UnreadableError, reading
 from pool._schedulers.slurm import client
 

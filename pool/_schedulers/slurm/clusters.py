@@ -6,8 +6,8 @@ from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
+from pool._common.errors import ConfigError
 from pool._config.options import Options
-from pool._errors import ConfigError
 from pool._schedulers.base import JobRequest
 
 _VARIABLES = ("SLURM_CLUSTERS", "SBATCH_CLUSTERS")  # as for sbatch, the first one wins

@@ -2,9 +2,9 @@
 
 import math
 
+from pool._common.errors import ConfigError
 from pool._config.options import Options
 from pool._config.values import MEBIBYTE
-from pool._errors import ConfigError
 from pool._schedulers import checks, sizing
 from pool._schedulers.base import JobRequest
 from pool._schedulers.priority import Scale

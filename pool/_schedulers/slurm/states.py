@@ -7,8 +7,8 @@ from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
+from pool._common.errors import SchedulerError
 from pool._config.values import write_duration
-from pool._errors import SchedulerError
 from pool._schedulers.base import JobStatus
 from pool._schedulers.checks import STATE_FOLDER_ADVICE
 from pool._schedulers.commands import CommandError, UnreadableError, read_seconds

@@ -9,15 +9,15 @@ from dataclasses import replace
 from pathlib import Path
 from shlex import quote
 
+from pool._common.errors import SchedulerError
+from pool._common.ranks import plural
 from pool._config.options import Options
 from pool._config.values import write_duration, write_memory
-from pool._errors import SchedulerError
-from pool._ranks import plural
 from pool._schedulers import checks, inside, sessions, sizing
 from pool._schedulers.base import JobRequest, JobStatus, Placement, Plan, Scheduler
 from pool._schedulers.commands import CommandError
-from pool._schedulers.launch import save_script
 from pool._schedulers.notices import notices_path
+from pool._schedulers.script import save_script
 from pool._schedulers.slurm import client, states, supervisors
 from pool._schedulers.slurm.capacity import Allocation, Node, surrounding_allocation
 from pool._schedulers.slurm.request import gpu_prefix, time_flags

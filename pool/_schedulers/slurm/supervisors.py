@@ -10,11 +10,11 @@ them. Such a step also excludes the other nodes, without which Slurm 24.11 may n
 import os
 from shlex import quote
 
+from pool._common.errors import StartError
 from pool._config.options import Options
-from pool._errors import StartError
 from pool._schedulers import sizing
 from pool._schedulers.base import JobRequest, Placement
-from pool._schedulers.launch import launch_lines, script_path
+from pool._schedulers.script import launch_lines, script_path
 from pool._schedulers.slurm import client
 
 HOSTS = "POOL_SLURM_HOSTS"  # the nodes' names, separated by spaces

@@ -9,13 +9,13 @@ from dataclasses import replace
 from shlex import join
 from shutil import which
 
+from pool._common.errors import ConfigError, SchedulerError
+from pool._common.ranks import plural
 from pool._config.options import Options, Size
 from pool._config.values import MAX_WORKERS
-from pool._errors import ConfigError, SchedulerError
-from pool._ranks import plural
 from pool._schedulers import checks, commands, sessions, sizing
 from pool._schedulers.base import JobRequest, JobStatus, Placement, Plan, Scheduler
-from pool._schedulers.launch import launch_apart, save_private, save_script
+from pool._schedulers.script import launch_apart, save_private, save_script
 from pool._schedulers.ssh import connections
 
 _BASH = "exec bash -s"

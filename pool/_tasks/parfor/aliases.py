@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from pool._errors import ConfigError
+from pool._common.errors import ConfigError
 from pool._gpu.moving import cupy, is_array, is_gpu_array
-from pool._tasks.changes import ATOMS
+from pool._tasks.mutation import ATOMS
 from pool._tasks.packing import Namespace, TaskPacker
 
 

@@ -5,7 +5,7 @@ import types
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from pool._blocks.composite import Composite
+from pool._client.variables.composite import Composite
 from pool._gpu.moving import is_array
 from pool._tasks.identities import USE_A_NAME
 from pool._tasks.packing import Namespace

@@ -16,9 +16,9 @@ from typing import Any
 
 import cloudpickle
 
-from pool._tasks.changes import ATOMS, can_change
+from pool._tasks.identity_table import Roll
+from pool._tasks.mutation import ATOMS, can_change
 from pool._tasks.parfor.body import Recipe, keep
-from pool._tasks.roll import Roll
 
 # So that the workers of a kept pool, which may have started before this module existed, can run it.
 cloudpickle.register_pickle_by_value(sys.modules[__name__])

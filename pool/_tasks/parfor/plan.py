@@ -9,19 +9,20 @@ import traceback
 from collections.abc import Sequence
 from typing import Any
 
-from pool._blocks.composite import Composite
-from pool._errors import ConfigError
-from pool._frames import Frame, format_frames
+from pool._client.output import say
+from pool._client.variables.composite import Composite
+from pool._common.errors import ConfigError
+from pool._common.frames import Frame, format_frames
+from pool._common.ranks import plural, sentence
 from pool._gpu.moving import holds_gpu_array
-from pool._output import say
-from pool._protocol import Failure
-from pool._ranks import plural, sentence
-from pool._tasks import faults
-from pool._tasks.errors import loop_error
+from pool._protocol.blocks import Failure
+from pool._tasks.client import errors
+from pool._tasks.client.errors import brief, loop_error
+from pool._tasks.client.items import listed
+from pool._tasks.client.loop import Loop
+from pool._tasks.client.service import Service
 from pool._tasks.identities import missed_lookups
-from pool._tasks.items import listed
-from pool._tasks.loop import Loop
-from pool._tasks.naming import brief
+from pool._tasks.identity_table import Roll
 from pool._tasks.packing import Namespace, anchor, pack_for_task
 from pool._tasks.parfor import aliases, keys
 from pool._tasks.parfor.body import Record
@@ -30,9 +31,7 @@ from pool._tasks.parfor.rewriting import split_loop
 from pool._tasks.parfor.slices import POSITION
 from pool._tasks.parfor.syntax import Source, names_in
 from pool._tasks.protocol import Seed
-from pool._tasks.roll import Roll
-from pool._tasks.service import Service
-from pool._tasks.work import ITEMS, Common
+from pool._tasks.worker.work import ITEMS, Common
 
 _cell_numbers = itertools.count(1)
 
@@ -57,7 +56,7 @@ def run_parfor(
         return
     classes.settle(items)
     for name in classes.never_read():
-        faults.warn(
+        errors.warn(
             f"`{name}` is a temporary of this loop, so the notebook's `{name}` stays as it is. To "
             "keep a result, put it in a list or use a reduction, as in `found |= x > 0`.",
             "parfor",
@@ -166,7 +165,7 @@ class _Plan:
         return f"iteration {index} ({self._target} = {brief(self.items[index])})"
 
     def advice(self, failure: Failure) -> list[str]:
-        name = faults.unassigned_name(failure)
+        name = errors.unassigned_name(failure)
         return [carried_over(name)] if name in self._temporaries and name else []
 
     def lost_change(self, name: str) -> str:

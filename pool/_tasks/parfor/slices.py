@@ -10,7 +10,7 @@ import numpy as np
 
 from pool._gpu.moving import device_of, is_array, is_gpu_array, to_device
 from pool._tasks import identities
-from pool._tasks.changes import ATOMS, can_change
+from pool._tasks.mutation import ATOMS, can_change
 from pool._tasks.packing import Namespace
 from pool._tasks.parfor.syntax import Source, is_store, names_in
 

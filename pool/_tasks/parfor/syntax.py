@@ -6,8 +6,8 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from typing import Any
 
-from pool._blocks.analysis import analyse, to_python
-from pool._errors import ConfigError
+from pool._client.blocks.analysis import analyse, to_python
+from pool._common.errors import ConfigError
 
 _FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef, ast.Lambda)
 _COMPREHENSIONS = (ast.ListComp, ast.SetComp, ast.DictComp, ast.GeneratorExp)

@@ -1,0 +1,237 @@
+"""Dask on a pool: a scheduler in the notebook's process, and a Dask worker inside each engine."""
+
+import asyncio
+import contextlib
+import functools
+import html
+import logging
+import pickle
+import sys
+import threading
+import time
+from concurrent.futures import Future
+from functools import partial
+from typing import Any, NoReturn
+
+import distributed
+from dask.typing import Key
+from distributed.scheduler import KilledWorker, NoValidWorkerError, NoWorkerError
+
+from pool._arrays import dask_internals, loop_thread
+from pool._arrays.client import losses
+from pool._arrays.client.scheduler import Scheduler
+from pool._arrays.security import new_security
+from pool._arrays.worker import dask_worker, fallback, gpu
+from pool._client.blocks.failures import ended_error
+from pool._client.blocks.runner import Runner
+from pool._client.connection import Link
+from pool._common.errors import PoolClosedError, PoolError
+from pool._common.ranks import plural
+from pool._gpu.moving import is_gpu_array
+
+_CLOSING_SECONDS = 3
+# Workers look for edited modules at most this often, however many tasks are submitted.
+_FOLLOW_SECONDS = 0.05
+
+
+class Cluster:
+    def __init__(self, link: Link, runner: Runner, threads: int) -> None:
+        self._link = link
+        self._runner = runner
+        self._threads = threads
+        self._security = new_security()
+        self._joined: dict[int, str] = {}  # each rank's engine, by its identity
+        self._followed: object = None
+        self._followed_at = 0.0
+        self._transitions = 0
+        self._closing: Future[None] | None = None
+        self._closing_lock = threading.Lock()
+        loop_thread.configure()
+        dask_internals.spare_classes(_is_the_notebooks)
+        log = logging.FileHandler(link.record.folder / "dask.log", delay=True)
+        log.setLevel(logging.WARNING)
+        self.undo = contextlib.ExitStack()
+        self.undo.callback(loop_thread.divert_logs(log))
+        self.scheduler = loop_thread.run(self._start_scheduler())
+        try:
+            self.client = Client(
+                self,
+                f"tls://{link.address}:{self.scheduler.port}",
+                security=self._security,
+                loop=self.scheduler.loop,
+                direct_to_workers=True,
+            )
+        except BaseException:
+            loop_thread.start(self.scheduler.close())
+            self.undo.close()
+            raise
+        link.declare(dashboard=self.scheduler.dashboard.address)
+
+    async def _start_scheduler(self) -> Scheduler:
+        scheduler = Scheduler(self._link, self._security)
+        await scheduler.start()
+        return scheduler
+
+    def absent(self) -> list[int]:
+        """The ranks that have no Dask worker."""
+        identity, present = self._runner.workers.identity, self.scheduler.aliases
+        ranks = sorted(self._link.state["workers"])
+        return [r for r in ranks if r not in present or self._joined.get(r) != identity(r)]
+
+    def enlist(self) -> None:
+        """Start a Dask worker on each engine that lacks one and is free to."""
+        self.raise_if_unusable()
+        workers = self._runner.workers
+        if self._joined and not any(map(workers.is_free, self.absent())):
+            return
+        with self._runner.turn():
+            absent = self.absent()
+            # With no worker at all, asking the unfit ones gives the error that says why.
+            ranks = [r for r in absent if workers.is_free(r)] or ([] if self._joined else absent)
+            if ranks:
+                loop_thread.run(self._dismiss(ranks))
+                identities = {rank: workers.identity(rank) for rank in ranks}
+                join = partial(dask_worker.join, self.scheduler.port, self._security, self._threads)
+                self._runner.gather(join, ranks)
+                self._joined |= identities
+
+    async def _dismiss(self, ranks: list[int]) -> None:
+        for rank in ranks:
+            if address := self.scheduler.aliases.get(rank):
+                await self.scheduler.remove_worker(address, stimulus_id=f"dismiss-{address}")
+
+    def follow_notebook(self) -> None:
+        """Tasks see the notebook's folder, path and edited modules, as blocks do."""
+        self.raise_if_unusable()
+        workers = self._runner.workers
+        joined = list(self._joined.items())
+        if any(workers.identity(rank) != was and workers.is_free(rank) for rank, was in joined):
+            self.enlist()  # the JupyterLab panel has replaced a worker
+        context, now = self._runner.context.now(), time.monotonic()
+        if context != self._followed or now > self._followed_at + _FOLLOW_SECONDS:
+            self._followed, self._followed_at = context, now
+            order = {"op": dask_worker.FOLLOW, "context": pickle.dumps(context)}
+            self.scheduler.loop.add_callback(self.scheduler.tell_workers, order)
+
+    def is_on_gpu(self, collection: Any) -> bool:
+        on_gpu = self.scheduler.on_gpu
+        return bool(on_gpu) and any(f.key in on_gpu for f in distributed.futures_of(collection))
+
+    def was_used(self) -> bool:
+        """Since the last call."""
+        before, self._transitions = self._transitions, self.scheduler.transition_counter
+        return before != self._transitions or any(
+            state.processing for state in list(dict.values(self.scheduler.workers))
+        )
+
+    def state_changed(self) -> None:
+        """A frozen worker or a vanished node leaves its connections open, so Dask cannot tell."""
+        if self._link.state["ending"]:
+            self._begin_closing()
+        elif self._closing is None:
+            loop_thread.start(self._dismiss_the_lost())
+
+    async def _dismiss_the_lost(self) -> None:
+        for rank, identity in list(self._joined.items()):
+            facts = self._runner.workers.facts(rank)
+            if facts.get("identity") == identity and facts["state"] in ("lost", "stopped"):
+                if address := self.scheduler.aliases.get(rank):
+                    self.client.rpc.remove(address)
+                await self._dismiss([rank])
+
+    def raise_if_unusable(self) -> None:
+        self._link.refuse_if_inherited()
+        if self._closing is not None:
+            raise self._ended() from None
+
+    def _ended(self) -> PoolError:
+        if self._link.state["ending"]:
+            return ended_error(self._link.state, self._link.record.line)
+        return PoolClosedError(f"The pool is closed. To open a new one: {self._link.record.line}")
+
+    def close(self) -> None:
+        async def closed() -> None:
+            await asyncio.wrap_future(self._begin_closing())
+
+        loop_thread.run(closed())
+
+    def _begin_closing(self) -> Future[None]:
+        with self._closing_lock:
+            if self._closing is None:
+                self._closing = loop_thread.start(self._close())
+            return self._closing
+
+    async def _close(self) -> None:
+        causes = {key: losses.causes.get(key, losses.closed) for key in list(self.client.futures)}
+        losses.causes.update(causes)
+        losses.explain_to_local_schedulers()
+        self.client.fail_all(self._ended())
+        for step in (self.client.disconnect, self.scheduler.close):
+            with contextlib.suppress(Exception):
+                await asyncio.wait_for(step(), _CLOSING_SECONDS)
+        losses.causes.update(causes)  # a graph that was still on its way has cleared its own
+        self.undo.close()
+
+
+class Client(dask_internals.Client):
+    """A `distributed.Client` that lives as long as its pool."""
+
+    def __init__(self, cluster: Cluster, address: str, **options: Any) -> None:
+        self._pool_cluster = cluster
+        super().__init__(address, **options)
+
+    @property
+    def dashboard_link(self) -> str:
+        return self._pool_cluster.scheduler.dashboard.link
+
+    def __repr__(self) -> str:
+        if self.status == "closed":
+            return "<Dask client of a pool that is closed>"
+        workers = plural(len(self._pool_cluster.scheduler.workers), "worker")
+        return f"<Dask client on {workers} of the pool; dashboard: {self.dashboard_link}>"
+
+    def _repr_html_(self) -> str:
+        link = html.escape(self.dashboard_link)
+        return html.escape(repr(self)[1:-1]).replace(
+            link, f'<a href="{link}" target="_blank">open</a>'
+        )
+
+    def before_graph(self) -> None:
+        self._pool_cluster.follow_notebook()
+
+    def explain(self, key: Key, error: BaseException | None) -> BaseException | None:
+        if isinstance(error, NoWorkerError | NoValidWorkerError):
+            return losses.nowhere_to_run(error.task, self._pool_cluster.absent())
+        if isinstance(error, KilledWorker):
+            rank: Any = error.last_worker.name
+            return losses.killer(error.task, rank, self._pool_cluster.scheduler.link)
+        return cause() if error is None and (cause := losses.causes.get(key)) else None
+
+    @functools.wraps(distributed.Client.scatter)
+    def scatter(self, data: Any, *args: Any, **kwargs: Any) -> Any:
+        if "cupy" in sys.modules:  # Dask's own way with its arrays needs Numba or RMM
+            data = fallback.convert(data, lambda v: gpu.Portable(v) if is_gpu_array(v) else v)
+        return super().scatter(data, *args, **kwargs)
+
+    def sync(self, *args: Any, **kwargs: Any) -> Any:
+        self._pool_cluster.raise_if_unusable()
+        try:
+            return super().sync(*args, **kwargs)
+        except (Exception, asyncio.CancelledError):
+            self._pool_cluster.raise_if_unusable()
+            raise
+
+    def close(self, *_: Any, **__: Any) -> None:
+        """Does nothing: the pool's arrays depend on this client, and it closes with the pool."""
+
+    def restart(self, *_: Any, **__: Any) -> NoReturn:
+        raise PoolError("These workers belong to the pool. To replace them, run %pool restart.")
+
+    restart_workers = restart
+
+    def shutdown(self) -> NoReturn:
+        raise PoolError("These workers belong to the pool. To end them, run %pool close.")
+
+
+def _is_the_notebooks(cls: type) -> bool:
+    return getattr(sys.modules["__main__"], cls.__name__, None) is cls

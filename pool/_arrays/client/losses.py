@@ -1,0 +1,92 @@
+"""Why data is no longer on the workers, for whoever computes with it later."""
+
+import functools
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any
+
+from dask.callbacks import Callback
+from dask.typing import Key
+
+from pool._client.blocks.failures import ended_error
+from pool._client.connection import Link
+from pool._common.errors import PoolClosedError, PoolError, WorkerLostError
+from pool._common.ranks import name_ranks
+
+Cause = Callable[[], PoolError]
+
+# For the whole process, since arrays outlive their pool.
+causes: dict[Key, Cause] = {}
+
+
+def closed() -> PoolError:
+    return PoolClosedError(
+        "This needs data that was on the workers of a pool that is closed. Open a pool and run "
+        "the cell that made it again; to keep an array, compute() it before closing."
+    )
+
+
+def overwritten() -> PoolError:
+    return PoolError(
+        "This was built from a distributed array that an spmd block has since changed in place, "
+        "so the values that it needs are gone. Run the line that built it again. To keep an "
+        "array's old values, copy it before the block: old = p.distribute(x)."
+    )
+
+
+class LostWith:
+    """The cause, should the worker that now has this rank be lost."""
+
+    def __init__(self, rank: int, link: Link) -> None:
+        self.rank = rank
+        self.identity = link.state["workers"][rank].get("identity")
+        self._link = link
+
+    def __call__(self) -> PoolError:
+        state, rank = self._link.state, self.rank
+        if state["ending"]:
+            return ended_error(state, self._link.record.line)
+        facts = state["workers"][rank]
+        reason = facts.get("reason") if facts.get("identity") == self.identity else "since replaced"
+        return WorkerLostError(
+            f"This needs data that was lost with worker {rank}{f' ({reason})' if reason else ''}. "
+            "Run %pool repair, if you have not yet, and then the cell that made the data.",
+            {rank: reason or "it is gone"},
+        )
+
+
+def killer(task: Key, rank: int, link: Link) -> PoolError:
+    reason = link.state["workers"][rank].get("reason") or "it is gone"
+    return WorkerLostError(
+        f"Two workers died while running the task {task!r}, so it was not tried again. The last "
+        f"was worker {rank} ({reason}). Run %pool repair, and look for the cause in that task.",
+        {rank: reason},
+    )
+
+
+def nowhere_to_run(task: Key, absent: Iterable[int]) -> PoolError:
+    if not (ranks := sorted(absent)):
+        return PoolError(
+            f"No worker of this pool may run the task {task!r}. Check its workers= and resources= "
+            "(Dask knows the workers by their ranks), or if its worker was replaced, run it again."
+        )
+    return WorkerLostError(
+        f"No worker is left to run the task {task!r}: the pool is without {name_ranks(ranks)}. "
+        "Run %pool repair, and then compute it again.",
+        dict.fromkeys(ranks, "it is gone"),
+    )
+
+
+def first_cause(keys: Iterable[Key]) -> Cause | None:
+    return next(filter(None, map(causes.get, keys)), None)
+
+
+def _check_graph(graph: Mapping[Key, Any]) -> None:
+    needed = (key for task in graph.values() for key in getattr(task, "dependencies", ()))
+    if cause := first_cause(key for key in needed if key not in graph):
+        raise cause()
+
+
+@functools.cache
+def explain_to_local_schedulers() -> None:
+    """With no pool, Dask computes in this process, and would only report a missing key."""
+    Callback(start=_check_graph).register()

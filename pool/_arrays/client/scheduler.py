@@ -1,0 +1,184 @@
+"""Dask's scheduler, with what a pool adds: pieces stay at home, and GPU work stays on GPUs."""
+
+import asyncio
+import time
+from collections.abc import Collection, Iterable, Mapping
+from typing import Any
+
+import dask
+from dask.typing import Key
+from distributed.active_memory_manager import (
+    ActiveMemoryManagerExtension,
+    ReduceReplicas,
+    Suggestion,
+    SuggestionGenerator,
+)
+from distributed.core import Status
+from distributed.diagnostics.plugin import SchedulerPlugin
+from distributed.security import Security
+
+from pool._arrays import dask_internals
+from pool._arrays.client import losses
+from pool._arrays.client.dashboard import Dashboard
+from pool._arrays.worker import fallback
+from pool._client.connection import Link
+from pool._client.output import say
+
+_SETTINGS = {
+    # A cell that holds the GIL silences its worker. The pool knows better when one has died.
+    "distributed.scheduler.worker-ttl": None,
+    "distributed.scheduler.idle-timeout": None,
+    # A task that kills its worker takes the user's variables along, so it gets one more try only.
+    "distributed.scheduler.allowed-failures": 1,
+    "distributed.scheduler.no-workers-timeout": "2s",
+    "distributed.scheduler.active-memory-manager.start": False,
+}
+_REASON_SECONDS = 1
+_UNFINISHED = ("waiting", "queued", "no-worker", "processing")
+
+
+class Scheduler(dask_internals.Scheduler):
+    """Workers are named by their ranks. Use it on Dask's thread."""
+
+    def __init__(self, link: Link, security: Security) -> None:
+        self.link = link
+        self.homes: dict[Key, int] = {}  # of the pieces of distributed arrays
+        self.on_gpu: set[Key] = set()  # and all that is computed from them
+        self.gpu_ranks: set[int] = set()
+        self.bookkeeper = _Bookkeeper(self)
+        with dask.config.set(_SETTINGS):
+            super().__init__(host=link.record.listen, port=0, protocol="tls", security=security)
+        self.add_plugin(self.bookkeeper)
+        ActiveMemoryManagerExtension(self, {_DropVisitors(self)}, register=True, start=True)
+
+    def start_http_server(self, routes: Any, *_: Any, **__: Any) -> None:
+        self.dashboard = Dashboard(self, routes)
+        self.services["dashboard"] = self.http_server = self.dashboard  # type: ignore[assignment]
+
+    async def remove_worker(self, address: str, **options: Any) -> Any:
+        """Dask sees a death a moment before the pool knows its reason, which errors should give."""
+        deadline = time.monotonic() + _REASON_SECONDS
+        while time.monotonic() < deadline and self._seems_well(address):
+            await asyncio.sleep(0.01)
+        return await super().remove_worker(address, **options)
+
+    def _seems_well(self, address: str) -> bool:
+        if self.status != Status.running or address not in self.workers:
+            return False
+        state, loss = self.link.state, self.bookkeeper.losses[address]
+        facts = state["workers"][loss.rank]
+        is_same = facts.get("identity") == loss.identity
+        return is_same and facts["state"] == "ready" and not state["ending"]
+
+    def graph_refused(self, wanted: Collection[Key], missing: Collection[Key]) -> None:
+        if cause := losses.first_cause(missing):
+            losses.causes.update(dict.fromkeys(wanted, cause))
+
+    def adopt(
+        self, client: str, keys: Mapping[int, Key], sizes: Mapping[int, int], on_gpu: bool
+    ) -> None:
+        """Learn of pieces that the workers hold already."""
+        if absent := keys.keys() - self.aliases.keys():
+            raise losses.LostWith(min(absent), self.link)()
+        self.update_data(
+            who_has={key: [self.aliases[rank]] for rank, key in keys.items()},
+            nbytes={key: sizes[rank] for rank, key in keys.items()},
+            client=client,
+        )
+        self.homes.update({key: rank for rank, key in keys.items()})
+        if on_gpu:
+            self.on_gpu.update(keys.values())
+
+    def is_at_home(self, key: Key) -> bool:
+        holders = self.tasks[key].who_has if key in self.homes else None
+        return any(worker.name == self.homes[key] for worker in holders or ())
+
+    def is_wanted(self, key: Key) -> bool:
+        return key in self.tasks and bool(self.tasks[key].who_wants)
+
+    def retire(self, keys: Iterable[Key]) -> None:
+        """Their memory has been written to."""
+        stimulus_id = f"overwritten-{self.transition_counter}"
+        self.forget_data(keys, stimulus_id)
+        self.bookkeeper.blame(stimulus_id, losses.overwritten)
+
+    def has_readers(self, keys: Iterable[Key]) -> bool:
+        """Whether a task has yet to read them, or what may be views of them."""
+        stack = [self.tasks[key] for key in keys if key in self.tasks]
+        seen = set(stack)
+        while stack:
+            for task in stack.pop().dependents - seen:
+                if task.state in _UNFINISHED:
+                    return True
+                seen.add(task)
+                stack.append(task)
+        return False
+
+
+class _Bookkeeper(SchedulerPlugin):
+    name = "pool"
+
+    def __init__(self, scheduler: Scheduler) -> None:
+        self._scheduler = scheduler
+        self.losses: dict[str, losses.LostWith] = {}  # by the worker's address
+        self._stimulus_id = ""
+        self._forgotten: list[Key] = []
+        self._steps_on_host: set[str] = set()
+
+    def log_event(self, topic: str, msg: Any) -> None:
+        if topic == fallback.ON_HOST and msg[0] not in self._steps_on_host:
+            self._steps_on_host.add(msg[0])
+            say(
+                f"The step `{msg[0]}` does not work on CuPy arrays ({msg[1]}), so it runs in host "
+                "memory, which is slower."
+            )
+
+    def add_worker(self, scheduler: Any, worker: str) -> None:
+        self.losses[worker] = losses.LostWith(scheduler.workers[worker].name, scheduler.link)
+
+    def remove_worker(self, scheduler: Any, worker: str, *, stimulus_id: str, **_: Any) -> None:
+        self.blame(stimulus_id, self.losses.pop(worker))
+
+    def blame(self, stimulus_id: str, cause: losses.Cause) -> None:
+        if stimulus_id == self._stimulus_id:
+            losses.causes.update(dict.fromkeys(self._forgotten, cause))
+
+    def transition(
+        self, key: Key, start: str, finish: str, *_: Any, stimulus_id: str, **__: Any
+    ) -> None:
+        if finish == "waiting":
+            losses.causes.pop(key, None)
+        elif finish == "forgotten":
+            self._scheduler.homes.pop(key, None)
+            self._scheduler.on_gpu.discard(key)
+            if stimulus_id != self._stimulus_id:
+                self._stimulus_id, self._forgotten = stimulus_id, []
+            self._forgotten.append(key)
+
+    def update_graph(self, scheduler: Any, *, tasks: list[Key], **_: Any) -> None:
+        if not (on_gpu := self._scheduler.on_gpu):
+            return
+        able = {
+            address for rank, address in scheduler.aliases.items() if rank in scheduler.gpu_ranks
+        }
+        new = (scheduler.tasks[key] for key in tasks)
+        stack = [task for task in new if any(need.key in on_gpu for need in task.dependencies)]
+        while stack:
+            if (task := stack.pop()).key not in on_gpu:
+                on_gpu.add(task.key)
+                stack += task.dependents
+                if len(able) < len(scheduler.workers) and not task.worker_restrictions:
+                    task.worker_restrictions = set(able)
+
+
+class _DropVisitors(ReduceReplicas):
+    """Dask drops spare copies at will. It must not keep a copy and drop the piece."""
+
+    def __init__(self, scheduler: Scheduler) -> None:
+        self._homes = scheduler.homes
+
+    def run(self) -> SuggestionGenerator:
+        for suggestion in super().run():
+            task = suggestion.ts
+            home = self._homes.get(task.key)
+            yield Suggestion("drop", task, {w for w in task.who_has or () if w.name != home})

@@ -1,0 +1,132 @@
+"""The Dask worker inside an engine. It has its own threads, so tasks run during a cell."""
+
+import asyncio
+import logging
+import pickle
+import sys
+from typing import Any
+
+import distributed
+import numpy as np
+from dask.typing import Key
+from distributed.core import Status
+from distributed.protocol.serialize import to_serialize
+from distributed.security import Security
+
+from pool._arrays import dask_internals, loop_thread
+from pool._arrays.worker import gpu, nearby
+from pool._common.errors import PoolError
+from pool._serialization import definitions
+from pool._spmd.current import stay_outside_blocks
+from pool._worker import gpu as own_gpu
+from pool._worker import state
+
+FOLLOW = "follow-notebook"
+_CONNECT_SECONDS = 30
+
+
+class _Worker(distributed.Worker):
+    def start_http_server(self, *_: Any, **__: Any) -> None:
+        """Dask's would answer anyone."""
+
+    async def get_data(self, comm: Any, keys: Any, who: Any = None, serializers: Any = None) -> Any:
+        usual = gpu.serializers() or serializers or ["dask", "pickle"]
+        with nearby.serializers(who) as first:
+            return await super().get_data(comm, keys, who, [*first, *usual])
+
+    async def run(self, comm: Any, *args: Any, **kwargs: Any) -> Any:
+        with own_gpu.on_own_device():
+            response = await super().run(comm, *args, **kwargs)
+        if gpu.serializers() and "result" in response:
+            response["result"] = to_serialize(gpu.Portable(response["result"].data))
+        return response
+
+
+_current: _Worker | None = None
+
+
+def join(port: int, security: Security, threads: int) -> None:
+    loop_thread.configure()
+    loop_thread.divert_logs(logging.NullHandler())  # `client.get_worker_logs()` still has them
+    dask_internals.drop_cupy_serializers()
+    dask_internals.guard_tasks(_run_task, lambda kind: np.ndarray if gpu.is_cupys(kind) else kind)
+    address = f"{definitions.notebook_address}:{port}"
+    try:
+        loop_thread.run(_join(f"tls://{address}", security, threads))
+    except (OSError, RuntimeError) as error:
+        raise PoolError(
+            f"Dask cannot start here with its scheduler at {address} ({error.__cause__ or error}). "
+            "A firewall must let the workers and the notebook reach each other on any port."
+        ) from None
+
+
+async def _join(address: str, security: Security, threads: int) -> None:
+    global _current
+    if _current is not None:  # from before the pool was attached again
+        loop_thread.start(_current.close(executor_wait=False))
+    _current = _Worker(
+        address,
+        name=definitions.worker_rank,
+        host=definitions.own_address,
+        security=security,
+        nthreads=threads,
+        # With a limit, Dask would pause for ever when the memory in use is a cell's.
+        memory_limit=0,
+        death_timeout=_CONNECT_SECONDS,
+    )
+    _current.stream_handlers[FOLLOW] = _follow
+    await _current.start()
+    loop_thread.start(_report_blocking_work(_current))
+
+
+async def _report_blocking_work(worker: _Worker) -> None:
+    """A thread cannot be interrupted, so the user must learn what new work is waiting for."""
+    seen: set[Key] = set()
+    reported: set[Key] = set()
+    while worker.status not in (Status.closed, Status.failed):
+        await asyncio.sleep(1)
+        seen, lasting = (now := dask_internals.blocking_work(worker)), now & seen
+        if lasting - reported:
+            print(
+                "Dask is waiting for a task of an interrupted computation, which cannot be "
+                "stopped. Wait for it, or run %pool restart, which loses the workers' data.",
+                file=sys.stderr,
+            )
+        reported = lasting
+
+
+def _follow(context: bytes) -> None:
+    surroundings, notebook = state.worker.surroundings, pickle.loads(context)
+    nearby.learn(notebook.peers)
+    try:
+        surroundings.note_imports()
+        for note in surroundings.follow(notebook):
+            print(f"This worker {note}.", file=sys.stderr)
+        surroundings.reload_edited()
+    except (Exception, SystemExit) as error:
+        print(
+            f"An edited module does not load, so tasks run its old code: {error!r}", file=sys.stderr
+        )
+
+
+def _run_task(task: Any, inputs: Any) -> Any:
+    stay_outside_blocks()
+    try:
+        return gpu.run_task(task, inputs)
+    except (SystemExit, KeyboardInterrupt) as error:  # these would end Dask's thread
+        raise RuntimeError(
+            f"The task raised {error!r}, which ends it but not the worker."
+        ) from None
+
+
+def held() -> dict[Key, Any]:
+    """All that Dask holds here."""
+    running = _current is not None and _current.status == Status.running
+    return _current.data if running else {}  # type: ignore[union-attr, return-value]
+
+
+def hold(key: Key, value: object) -> None:
+    """Give Dask the very object. The scheduler must be told next."""
+    worker = _current
+    assert worker is not None
+    loop_thread.call(lambda: worker.update_data({key: value}))

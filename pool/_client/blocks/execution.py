@@ -1,0 +1,223 @@
+"""What is remembered of a block for its timeline. It holds on to none of the block's values."""
+
+import time
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+from pool._client.blocks.deadlock import explain_deadlock, find_stuck
+from pool._client.output import Output
+from pool._client.wakeup import Bell
+from pool._client.workers import Workers
+from pool._protocol.blocks import NOTEBOOK, Block, Done, Waiting
+from pool._spmd.meter import Trace
+from pool._transport.mailbox import Payload
+
+
+class Answer(NamedTuple):
+    heard: float
+    outcome: str  # finished, failed or stopped
+    trace: Trace
+
+
+@dataclass
+class History:
+    """By the pool's ranks. Times are on the notebook's `perf_counter`.
+
+    The link's thread adds to it, also when a worker that was left behind answers at last.
+    """
+
+    name: str
+    hosts: dict[int, str]
+    identities: dict[int, str]
+    asked: dict[int, float] = field(default_factory=dict)
+    answers: dict[int, Answer] = field(default_factory=dict)
+    ended: float | None = None  # when the notebook stopped waiting
+
+
+_LOOK_SECONDS = 0.04
+# Ranks about to hit the same error, or to join the same deadlock, get this long to say so.
+_GRACE_SECONDS = 0.3
+# A worker that has not stopped by then is left behind, and named.
+_STOP_SECONDS = 1.1
+
+
+class Exchange:
+    """Ranks here are the pool's. The link's thread records; the caller's thread decides."""
+
+    def __init__(
+        self, workers: Workers, block: int, ranks: Sequence[int], output: Output, name: str
+    ) -> None:
+        self.block = block
+        self.ranks = list(ranks)
+        self.identities = {rank: workers.identity(rank) for rank in ranks}
+        hosts = {rank: workers.facts(rank)["host"] for rank in ranks}
+        self.history = History(name, hosts, self.identities)
+        self.done: dict[int, Done] = {}
+        self.payloads: dict[int, Payload] = {}
+        self.lost: dict[int, str] = {}
+        self.deadlock: str | None = None
+        self.has_begun = False
+        self.interrupted = False
+        self.was_cut_short = False
+        self.error: Exception | None = None
+        self._workers = workers
+        self._output = output
+        self._fetches = False
+        self._waits: dict[int, Waiting] = {}
+        self._ends: Counter[int] = Counter()
+        self._open = set(ranks)
+        self._has_news = False
+        self._trouble_at: float | None = None
+        self._aborted_at: float | None = None
+        self._is_over = False
+        self._bell = Bell()
+
+    @property
+    def left_behind(self) -> list[int]:
+        if self.error is not None:
+            return []
+        return [rank for rank in self.ranks if rank not in self.done and rank not in self.lost]
+
+    def run(
+        self, requests: Mapping[int, Block], parcels: Sequence[tuple[list[int], str, Payload]]
+    ) -> None:
+        link = self._workers.link
+        self._fetches = any(request.fetch for request in requests.values())
+        try:
+            link.later(lambda: self._begin(requests, parcels))
+            self._wait()
+        except KeyboardInterrupt:
+            link.call(lambda: None)  # if the requests were queued, they have now gone out
+            if not self.has_begun:
+                raise
+            self.interrupted = True
+            self._abort()
+            self._wait()
+        finally:
+            if not self._is_over:
+                if self._aborted_at is None:
+                    self._abort()
+                link.call(self._end)
+
+    def _wait(self) -> None:
+        while not self._is_over:
+            self._bell.wait(_LOOK_SECONDS)
+            if self._is_over:
+                return
+            now = time.monotonic()
+            if self._workers.link.is_closed:
+                self.state_changed()
+                return
+            if self._aborted_at is None:
+                self._judge(now)
+            elif now > self._aborted_at + _STOP_SECONDS:
+                return
+            self._output.refresh()
+
+    def _judge(self, now: float) -> None:
+        done, waits = dict(self.done), dict(self._waits)
+        if self.lost:
+            self._abort()
+            return
+        if self._fetches and done.keys() - self.payloads.keys():
+            self._workers.mailbox.require_spare_files()
+        failed = any(answer.failure or answer.interrupted for answer in done.values())
+        if not failed and (self._has_news or self.deadlock):
+            self._has_news = False
+            place = {rank: index for index, rank in enumerate(self.ranks)}
+            waiting = {place[rank]: wait for rank, wait in waits.items()}
+            left = {place[rank]: answer.ledger for rank, answer in done.items()}
+            if stuck := find_stuck(waiting, left, len(self.ranks)):
+                self.deadlock = explain_deadlock(stuck, waiting, left, self.ranks)
+        if failed or self.deadlock:
+            self._trouble_at = self._trouble_at or now
+            all_heard = len(done.keys() | waits.keys()) == len(self.ranks)
+            if all_heard or now > self._trouble_at + _GRACE_SECONDS:
+                self._abort()
+
+    def _abort(self) -> None:
+        self._aborted_at = time.monotonic()
+        running = [rank for rank in self.ranks if rank not in self.done]
+        self.was_cut_short = bool(running)
+        self._workers.link.tell("abort", ranks=running, block=self.block)
+
+    # For the link's thread
+
+    def _begin(
+        self, requests: Mapping[int, Block], parcels: Sequence[tuple[list[int], str, Payload]]
+    ) -> None:
+        self.has_begun = True
+        workers = self._workers
+        workers.listener = workers.awaited[self.block] = self
+        workers.send_releases()
+        try:
+            peers = workers.peers() if parcels else {}
+            for ranks, name, payload in parcels:
+                label = (self.block, NOTEBOOK, name)
+                workers.mailbox.send([peers[rank] for rank in ranks], label, payload)
+        except Exception as error:
+            self.error = error
+            del workers.awaited[self.block]
+            self._end()
+            return
+        for rank, request in requests.items():
+            self.history.asked[rank] = time.perf_counter()
+            workers.send(self.identities[rank], request)
+        self.state_changed()
+
+    def _end(self) -> None:
+        if self._workers.listener is self:
+            self._workers.listener = self._workers.between_blocks
+            self._workers.mailbox.recall_segments()
+        self.history.ended = time.perf_counter()
+        self._is_over = True
+        self._bell.ring()
+
+    def answered(self, rank: int, answer: Done | Waiting) -> None:
+        if isinstance(answer, Waiting):
+            self._waits[rank] = answer
+        else:
+            if answer.trace is not None:
+                stopped = "stopped" if answer.interrupted else "finished"
+                outcome = "failed" if answer.failure else stopped
+                self.history.answers[rank] = Answer(time.perf_counter(), outcome, answer.trace)
+            self.done[rank] = answer
+            if answer.result is not None:
+                self.payloads[rank] = [memoryview(buffer) for buffer in answer.result]
+            self._check(rank)
+        self._has_news = bool(self._waits)
+
+    def delivered(self, rank: int, payload: Payload) -> None:
+        self.payloads[rank] = payload
+        self._check(rank)
+
+    def printed(self, rank: int, kind: str, content: Any) -> None:
+        if kind != "end":
+            self._output.feed(rank, kind, content)
+        elif content == self.block:
+            self._ends[rank] += 1
+            self._check(rank)
+
+    def state_changed(self) -> None:
+        ending = self._workers.link.state["ending"]
+        for rank in list(self._open):
+            facts = self._workers.facts(rank)
+            if ending or facts["state"] != "ready":
+                self.lost[rank] = facts["reason"] or (ending or {}).get("reason", "it was replaced")
+                self._close(rank)
+
+    def _check(self, rank: int) -> None:
+        done = self.done.get(rank)
+        if done is None or self._ends[rank] < 2:  # stdout and stderr
+            return
+        if rank in self.payloads or not (self._fetches and done.succeeded):
+            self._close(rank)
+
+    def _close(self, rank: int) -> None:
+        self._open.discard(rank)
+        if not self._open and not self._is_over:
+            if self.lost:
+                self._abort()  # a stopped worker must not take the block up again
+            self._end()

@@ -1,0 +1,145 @@
+"""Turning what went wrong on the workers into one error that says what to do next."""
+
+import contextlib
+import re
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from pool._common import errors as error_types
+from pool._common.errors import (
+    MissingEntryError,
+    PoolError,
+    SpmdError,
+    TransferError,
+    WorkerLostError,
+)
+from pool._common.frames import with_cell_source
+from pool._common.ranks import group_ranks, name_ranks, sentence
+from pool._protocol.blocks import Failure
+from pool._serialization.pickling import unpack
+from pool._transport.sockets import Message
+
+_MOST_GROUPS = 4
+RESTART_MPI = (
+    "Run %pool restart. MPI cannot take in a new rank, so that replaces every worker and loses "
+    "their variables: first save what you need from the Composites of workers that are well."
+)
+
+
+def ended_error(state: Message, line: str) -> PoolError:
+    """Why a pool is no longer there. `line` would open it again."""
+    ending = state["ending"]
+    kind = getattr(error_types, ending["error"])
+    if kind in (error_types.PoolClosedError, WorkerLostError):
+        text = f"The pool is closed: {ending['reason'].rstrip('.')}. To open a new one: {line}"
+    else:
+        text = sentence(ending["reason"])
+    if leftover := ending.get("leftover"):
+        text += f"\n{leftover}"
+    if kind is WorkerLostError:
+        return WorkerLostError(text, dict.fromkeys(state["workers"], ending["reason"]))
+    error: PoolError = kind(text)
+    return error
+
+
+def lost_error(reasons: Mapping[int, str], workers: Mapping[int, Message]) -> WorkerLostError:
+    groups = group_ranks(reasons, lambda r: (workers[r]["host"], with_cell_source(reasons[r])))
+    lines = [f"Lost {name_ranks(r)} on {host}: {reason}." for (host, reason), r in groups.items()]
+    if any(workers[rank].get("beyond_repair") for rank in reasons):
+        lines.append(
+            "No replacement can start there. Save what you need from the other workers (Composites "
+            "and `%%spmd --ranks` still work), then %pool close and open a new pool."
+        )
+    elif any("mpi" in workers[rank] for rank in reasons):
+        lines.append(RESTART_MPI)
+    else:
+        lines.append("Run %pool repair to replace what was lost. The others keep their variables.")
+    return WorkerLostError("\n".join(lines), reasons)
+
+
+def left_behind_note(ranks: Sequence[int], *, mpi: bool = False) -> str:
+    one = len(ranks) == 1
+    if mpi:
+        return (
+            f"{sentence(name_ranks(ranks))} {'has' if one else 'have'} not stopped: a call on "
+            "spmd.comm, like all compiled code, cannot be interrupted, and waits for ever for a "
+            f"rank that has left. %pool stacks shows where. {RESTART_MPI}"
+        )
+    return (
+        f"{sentence(name_ranks(ranks))} {'has' if one else 'have'} not stopped: compiled code "
+        "cannot be interrupted, and a bare `except:` catches interrupts. "
+        f"%pool stacks shows where. Wait for {'it' if one else 'them'}, or "
+        f"run %pool repair, which replaces {'it and loses its' if one else 'them and loses their'} "
+        "variables."
+    )
+
+
+def revive(failure: Failure) -> BaseException:
+    error = None
+    if failure.pickled is not None:
+        with contextlib.suppress(Exception, SystemExit):
+            error = unpack([memoryview(buffer) for buffer in failure.pickled])
+    if isinstance(error, BaseException):
+        return error
+    return RuntimeError(f"{failure.type}: {failure.message}")
+
+
+def failure_error(
+    failures: Mapping[int, Failure],
+    ranks: Sequence[int],
+    hints: Mapping[str, str],
+    notes: list[str],
+) -> PoolError:
+    """`hints` explain, by name, why a variable may be missing on a worker."""
+
+    def likeness(rank: int) -> tuple[object, ...]:
+        return failures[rank].doing, failures[rank].summary, *failures[rank].frames
+
+    groups, lines = list(group_ranks(failures, likeness).values()), []
+    for members in groups[:_MOST_GROUPS]:
+        failure = failures[members[0]]
+        who = sentence(name_ranks(members))
+        if not failure.doing and (places := [ranks.index(rank) for rank in members]) != members:
+            who += f" ({name_ranks(places, 'rank')} of this block)"
+        did = f"failed {failure.doing}:" if failure.doing else "raised"
+        lines += [f"{who} {did} {failure.summary}", *failure.details()]
+        missing = re.match(r"name '(\w+)' is not defined", failure.message)
+        if missing and missing[1] in hints:
+            lines.append(hints[missing[1]])
+        elif failure.doing and failure.type == "ModuleNotFoundError":
+            lines.append(
+                "Install it in the workers' Python, or put it in a folder that they share."
+            )
+        elif failure.doing.startswith("sending"):
+            lines.append("Use it in a %%spmd cell, and fetch only the data that you need.")
+    if rest := [rank for members in groups[_MOST_GROUPS:] for rank in members]:
+        lines.append(f"{sentence(name_ranks(rest))} failed too; the error's .errors has them all.")
+    text = "\n".join([*lines, *notes])
+    if all(f.doing and not f.doing.startswith("reloading") for f in failures.values()):
+        missing_entry = all(f.type == "MissingEntryError" for f in failures.values())
+        return (MissingEntryError if missing_entry else TransferError)(text)
+    return spmd_error(text, {ranks.index(rank): revive(f) for rank, f in sorted(failures.items())})
+
+
+def spmd_error(text: str, errors: Mapping[int, BaseException]) -> SpmdError:
+    """Where all errors have one type, it is of that type too, so `except ValueError` works."""
+    first = next(iter(errors.values()))
+    kind = type(first)
+    # Python and IPython give these types a meaning of their own.
+    special = (StopIteration, StopAsyncIteration, SyntaxError, ExceptionGroup, SpmdError)
+    alike = all(type(error) is kind for error in errors.values())
+    if alike and isinstance(first, Exception) and not isinstance(first, special):
+        with contextlib.suppress(Exception):
+            members: dict[str, Any] = {
+                "__module__": "pool",
+                "__init__": SpmdError.__init__,
+                "__str__": lambda self: text,
+                "__reduce__": lambda self: (spmd_error, (text, self.errors)),
+            }
+            error: SpmdError = type("SpmdError", (SpmdError, kind), members)(text, errors)
+            for name in set(dir(first)) - set(dir(SpmdError)) - {"errors"}:
+                with contextlib.suppress(Exception):  # a handler may read `errno` or `returncode`
+                    if not callable(value := getattr(first, name)):
+                        setattr(error, name, value)
+            return error
+    return SpmdError(text, errors)

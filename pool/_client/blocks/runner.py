@@ -1,0 +1,278 @@
+"""Running cells and functions on a pool's workers."""
+
+import contextlib
+import itertools
+import linecache
+import marshal
+import sys
+import threading
+from collections import defaultdict
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
+from typing import TYPE_CHECKING, Any
+
+from pool._client.blocks import failures
+from pool._client.blocks.analysis import Names, analyse, compile_cell, to_python
+from pool._client.blocks.crowding import explain_crowding
+from pool._client.blocks.execution import Exchange, History
+from pool._client.blocks.trouble import raise_trouble, warn
+from pool._client.connection import Link
+from pool._client.output import BetweenBlocks, new_output
+from pool._client.variables.cache import Holdings, Namespace
+from pool._client.variables.composite import Composite, Entry
+from pool._client.variables.environment import ContextWatch
+from pool._client.variables.results import Binding
+from pool._client.variables.upload import Shipment
+from pool._client.workers import Workers
+from pool._common.errors import TransferError, WorkerLostError
+from pool._common.frames import CELL_PREFIX
+from pool._protocol.blocks import Block, Cell
+from pool._serialization.pickling import unpack
+from pool._transport.mailbox import Payload
+
+if TYPE_CHECKING:
+    import dask.array
+
+# A worker left behind by the last block gets this long before the next one gives up on it.
+STRAGGLER_SECONDS = 3.0
+_cell_numbers = itertools.count(1)
+
+
+def _same(value: object) -> object:
+    return value
+
+
+def _name_of(call: Callable[..., Any]) -> str:
+    while isinstance(call, partial):
+        call = call.func
+    return f"{getattr(call, '__name__', type(call).__name__)}()"
+
+
+def main_namespace() -> Namespace:
+    return vars(sys.modules["__main__"])
+
+
+class Runner:
+    """Runs one block at a time. Ranks here are the pool's."""
+
+    def __init__(self, link: Link) -> None:
+        self._between_blocks = BetweenBlocks(link.record.folder)
+        self.workers = Workers(link, self._between_blocks)
+        self.holdings = Holdings(self)
+        self.as_dask_array: Callable[[Composite, int], dask.array.Array]
+        self.reduce_dask_array: Callable[[Any, list[int]], Any]
+        # Called with a block's workers, before anything is sent to them.
+        self.before_block: list[Callable[[list[int]], None]] = []
+        self.history: History | None = None  # of the user's last block
+        self._was_used = False
+        self._link = link
+        self.context = ContextWatch(self.workers)
+        self._warned_of: set[str] = set()
+        self._last_block = 0
+        self._last_stopped = 0
+        self._lock = threading.RLock()
+        self._unsettled: dict[int, Binding] = {}
+        link.on_tick.append(self._between_blocks.flush)
+        link.on_state.append(lambda: self._between_blocks.flush(at_once=link.is_closed))
+
+    def turn(self) -> contextlib.AbstractContextManager[object]:
+        """The lock itself: an interrupt could skip an `__exit__` that is written in Python."""
+        self._link.refuse_if_inherited()
+        self._was_used = True
+        return self._lock
+
+    @property
+    def is_running(self) -> bool:
+        return "unlocked" not in repr(self._lock)  # RLock.locked() comes with Python 3.14
+
+    def was_used(self) -> bool:
+        """Since the last call."""
+        used, self._was_used = self._was_used, False
+        return used or self.is_running
+
+    def tidy(self) -> None:
+        """Take in late answers, and free on the workers what the notebook has let go of."""
+        acquired: list[bool] = []
+        try:
+            # One call in C, so that no interrupt comes between taking the lock and noting it.
+            acquired.extend(map(self._lock.acquire, [False]))
+            if acquired == [True]:
+                self._settle()
+                self.holdings.drop_stale()
+        finally:
+            if acquired == [True]:
+                self._lock.release()
+
+    def _settle(self) -> None:
+        for block, binding in list(self._unsettled.items()):
+            binding.take_answers()
+            if binding.is_complete:
+                del self._unsettled[block]
+                self.workers.awaited.pop(block, None)
+
+    def run_cell(self, source: str, namespace: Namespace, ranks: list[int]) -> None:
+        filename = f"{CELL_PREFIX} {next(_cell_numbers)}>"
+        lines = source.splitlines(keepends=True)
+        linecache.cache[filename] = (0, None, lines, filename)
+        python = to_python(source)
+        code = marshal.dumps(compile_cell(python, filename))
+        names = analyse(python)
+        assigns, defines = frozenset(names.assigns), frozenset(names.defines)
+        cell = Cell(filename, lines, code, assigns, defines, "*" in names.imports)
+        with self.turn():
+            shipment = self._prepare(namespace, ranks)
+            # Composites cost nothing to bind, and a cell that fails early then keeps their values.
+            rebound = {name for name in assigns if isinstance(namespace.get(name), Composite)}
+            shipment.add_names(names.needs, names.wants | rebound, names.mentions)
+            self._run(shipment, ranks, names, namespace, cell=cell, name=filename.strip("<>"))
+
+    def call(
+        self, call: Callable[[], Any], ranks: list[int], *, is_users: bool = True
+    ) -> Composite:
+        with self.turn():
+            shipment = self._prepare(main_namespace(), ranks)
+            shipment.add_call(call, "The function or one of its arguments", follow=is_users)
+            name = _name_of(call) if is_users else ""
+            return self._run(shipment, ranks, Names(), main_namespace(), name=name)[1].result()
+
+    def gather(self, call: Callable[[], Any], ranks: list[int]) -> list[Any]:
+        """Like `call`, but the results come back and are not kept."""
+        with self.turn():
+            shipment = self._prepare(main_namespace(), ranks)
+            shipment.add_call(call, "The value", follow=False)
+            payloads = self._run(shipment, ranks, Names(), {}, fetch=True)[0].payloads
+        try:
+            return [unpack(payloads.pop(rank)) for rank in ranks]
+        except Exception as error:
+            raise TransferError(
+                f"The workers' value cannot be loaded in the notebook ({type(error).__name__}: "
+                f"{error}). Use it in a %%spmd cell, and fetch only the data that you need."
+            ) from None
+
+    def fetch(self, composite: Composite, ranks: list[int]) -> list[Any]:
+        return self.gather(partial(_same, composite), ranks)
+
+    def store(self, value: object, rank: int) -> Entry:
+        return self.call(partial(_same, value), [rank], is_users=False)._entries[rank]
+
+    def _prepare(self, namespace: Namespace, ranks: list[int]) -> Shipment:
+        for hook in self.before_block:
+            hook(ranks)
+        self.require_free(ranks)
+        self.tidy()
+        identities = {rank: self.workers.identity(rank) for rank in ranks}
+        return Shipment(self.holdings, namespace, identities)
+
+    def require_free(self, ranks: Sequence[int]) -> None:
+        link, workers = self._link, self.workers
+
+        def lost() -> dict[int, str]:
+            facts = link.state["workers"]
+            return {
+                r: facts[r]["reason"] for r in ranks if facts[r]["state"] in ("lost", "stopped")
+            }
+
+        if workers.listener is workers.between_blocks and (
+            stuck := [r for r in ranks if workers.identity(r) in workers.busy]
+        ):
+            link.tell("abort", ranks=stuck, block=self._last_block)  # it may have caught the first
+        link.wait_until(lambda: lost() or all(map(workers.is_free, ranks)), STRAGGLER_SECONDS)
+        if link.state["ending"]:
+            raise failures.ended_error(link.state, link.record.line)
+        if reasons := lost():
+            raise failures.lost_error(reasons, link.state["workers"])
+        if stuck := [rank for rank in ranks if not workers.is_free(rank)]:
+            reasons = dict.fromkeys(stuck, "it is still running an earlier block")
+            note = failures.left_behind_note(stuck, mpi=link.record.options.get("mpi", False))
+            raise WorkerLostError(f"Nothing was run. {note}", reasons)
+
+    def _run(
+        self,
+        shipment: Shipment,
+        ranks: list[int],
+        names: Names,
+        namespace: Namespace,
+        *,
+        cell: Cell | None = None,
+        fetch: bool = False,
+        name: str = "",
+    ) -> tuple[Exchange, Binding]:
+        """Only the user's own blocks have a `name`."""
+        assert self._link.greeting is not None
+        # The epoch keeps the ids of an owner that attaches above those of the last one.
+        block = self._last_block = max(self._last_block, self._link.greeting["epoch"] << 32) + 1
+        imports = shipment.imports()
+        requests = {
+            rank: Block(
+                block,
+                ranks,
+                cell,
+                fetch,
+                imports=imports,
+                is_users=bool(name),
+                last_stopped=self._last_stopped,
+            )
+            for rank in ranks
+        }
+        for variable, composite in shipment.composites.items():
+            slots, definition = composite._slots(), self.holdings.definitions.get(variable)
+            for rank in ranks:
+                if definition is None or self.workers.identity(rank) not in definition.workers:
+                    requests[rank].composites[variable] = slots.get(rank)
+        for rank, statements in shipment.replays.items():
+            requests[rank].replays = statements
+        large = self._route(shipment, requests)
+        self.context.attach(requests)
+
+        output = new_output(self._link.record.folder, len(ranks))
+        exchange = Exchange(self.workers, block, ranks, output, name)
+        if name:
+            self.history = exchange.history
+        binding = Binding(self.holdings, exchange, shipment, names, namespace)
+        # Noted first, so that however this call is cut short, `tidy` takes the answers in.
+        self._unsettled[block] = binding
+        try:
+            exchange.run(requests, large)
+        finally:
+            if name and exchange.has_begun and exchange.was_cut_short:
+                self._last_stopped = block
+            large.clear()
+            shipment.parcels.clear()
+            for rank, done in list(exchange.done.items()):
+                if done.was_read:
+                    self.context.confirm(exchange.identities[rank], requests[rank])
+            if exchange.error is not None or not exchange.has_begun:
+                del self._unsettled[block]
+            self._settle()
+            output.finish()
+        if name:
+            self._warn_of_crowding(exchange)
+        raise_trouble(exchange, shipment, self._link)
+        return exchange, binding
+
+    def _warn_of_crowding(self, exchange: Exchange) -> None:
+        """Each text is shown once."""
+        used = {rank: done.gpu for rank, done in list(exchange.done.items())}
+        if any(used.values()) and self._link.record.options.get("gpu_order") != "host":
+            for text in explain_crowding(used, self._link.state["workers"]):
+                if text not in self._warned_of:
+                    self._warned_of.add(text)
+                    warn(text)
+
+    def _route(
+        self, shipment: Shipment, requests: Mapping[int, Block]
+    ) -> list[tuple[list[int], str, Payload]]:
+        """A large value goes to each other host once, where one worker shares it with the rest."""
+        large = []
+        for ranks, parcel, payload in shipment.parcels:
+            forwards: dict[int, list[int]] = {}
+            if parcel.content is None:
+                peers, hosts = self.workers.peers(), defaultdict(list)
+                for rank in ranks:
+                    near = self.workers.mailbox.shares_memory(peers[rank])
+                    hosts[rank if near else peers[rank].domain or rank].append(rank)
+                forwards = {first: rest for first, *rest in hosts.values()}
+                large.append((list(forwards), parcel.name, payload))
+            for rank in ranks:
+                requests[rank].parcels.append(parcel._replace(forward=forwards.get(rank, [])))
+        return large

@@ -1,0 +1,71 @@
+"""The `files` option: modules and data for workers that do not share the notebook's disk."""
+
+import os
+from collections.abc import Sequence
+from pathlib import Path
+
+from pool._client.connection import Link
+from pool._common.errors import ConfigError, TransferError
+
+MOST_BYTES = 500 * 10**6
+MOST_FILES = 20_000
+_SKIPPED = frozenset({"__pycache__", ".git", ".ipynb_checkpoints"})
+
+
+def list_files(given: Sequence[str], cwd: str) -> dict[str, tuple[str, int, int]]:
+    """By its name on a worker: each file's path, its size, and when it last changed."""
+    found: dict[str, tuple[str, int, int]] = {}
+    total = 0
+    for entry in given:
+        root = Path(os.path.abspath(Path(cwd, entry).expanduser()))
+        if not root.exists():
+            raise ConfigError(f"`files` names {entry}, but there is no {root}.")
+        base = cwd if root.is_relative_to(cwd) else root.parent
+        walk = os.walk(root) if root.is_dir() else [(str(root.parent), [], [root.name])]
+        for folder, subfolders, names in walk:
+            subfolders[:] = [name for name in subfolders if name not in _SKIPPED]
+            for path in filter(Path.is_file, (Path(folder, name) for name in names)):
+                name, status = path.relative_to(base).as_posix(), path.stat()
+                if found.get(name, [str(path)])[0] != str(path):
+                    raise ConfigError(f"`files` has two files that would both be named {name}.")
+                found[name] = (str(path), status.st_size, status.st_mtime_ns)
+                total += status.st_size
+                if total > MOST_BYTES or len(found) > MOST_FILES:
+                    raise ConfigError(
+                        f"`files` takes at most {MOST_BYTES // 10**6} MB in {MOST_FILES:,} files, "
+                        f"and {entry} passes that. Load large data in the notebook and use it as "
+                        "a variable, or put it on a disk that the workers have."
+                    )
+    return found
+
+
+class FileShipper:
+    def __init__(self, link: Link, given: Sequence[str]) -> None:
+        self._link = link
+        self._given = given
+        self._shipped: dict[str, tuple[str, int, int]] = {}
+
+    def ship_changes(self, _: object = None) -> None:
+        link = self._link
+        now = list_files(self._given, link.record.cwd)
+        if now == self._shipped:
+            return
+        news: dict[str, object] = dict.fromkeys(self._shipped.keys() - now.keys())
+        for name, (path, _, changed) in now.items() - self._shipped.items():
+            try:
+                news[name] = (Path(path).read_bytes(), changed)
+            except OSError as error:
+                raise TransferError(f"Cannot read {path}, of `files`: {error.strerror}.") from None
+        link.stored = {}
+        link.tell("files", cwd=link.record.cwd, files=news)
+        link.wait_until(
+            lambda: all(
+                rank in link.stored or facts.get("beyond_repair")
+                for rank, facts in link.state["workers"].items()
+            )
+        )
+        for rank, problem in link.stored.items():
+            if problem:
+                host = link.state["workers"][rank]["host"]
+                raise TransferError(f"{host} cannot store the pool's `files`: {problem}.")
+        self._shipped = now

@@ -1,0 +1,14 @@
+"""Showing workers' output and the pool's notices, in a notebook or on a console."""
+
+from pool._client.output.notices import LiveLine, in_notebook, running_shell, say
+from pool._client.output.presenters import BetweenBlocks, Output, new_output
+
+__all__ = [
+    "BetweenBlocks",
+    "LiveLine",
+    "Output",
+    "in_notebook",
+    "new_output",
+    "running_shell",
+    "say",
+]

@@ -1,0 +1,97 @@
+"""Which of the notebook's variables, and which of the cells' definitions, each worker holds."""
+
+import weakref
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from typing import Any
+
+from pool._client.variables.composite import Composite, Holder
+from pool._protocol.blocks import Forget
+
+Namespace = dict[str, Any]
+ABSENT = object()
+
+
+@dataclass
+class Held:
+    """A notebook value that workers have. Holding it keeps its id from being reused."""
+
+    namespace: Namespace
+    value: object
+    fingerprint: bytes
+    workers: set[str] = field(default_factory=set)
+    parts: dict[int, object] = field(default_factory=dict)
+    reads: frozenset[str] = frozenset()  # by functions that cells may have put into it
+    known_as: str = ""  # its name in `namespace`, if it is held under another
+
+
+@dataclass
+class Definition:
+    """An import, function or class from a cell. It hides `hidden`, the notebook's own."""
+
+    namespace: Namespace
+    hidden: object
+    workers: set[str] = field(default_factory=set)
+    ranks: set[int] = field(default_factory=set)  # where it was made, if those workers are gone
+    reads: frozenset[str] = frozenset()
+    imports: tuple[str, ...] = ()  # statements that would make it again
+
+
+class Holdings:
+    def __init__(self, holder: Holder) -> None:
+        self.holder = holder
+        self.held: dict[str, Held] = {}
+        self.definitions: dict[str, Definition] = {}
+        self._composites: dict[str, tuple[Namespace, weakref.ref[Composite]]] = {}
+
+    def drop(self, names: Iterable[str]) -> None:
+        if names := list(names):
+            for name in names:
+                for table in (self.held, self.definitions, self._composites):
+                    table.pop(name, None)
+            workers = self.holder.workers
+            workers.forget(map(workers.identity, workers.peers()), Forget(names, []))
+
+    def drop_stale(self) -> None:
+        """Workers forget each name that the notebook has rebound or deleted."""
+        stale = [
+            n
+            for n, h in self.held.items()
+            if h.namespace.get(h.known_as or n, ABSENT) is not h.value
+        ]
+        stale += [
+            n for n, d in self.definitions.items() if d.namespace.get(n, d.hidden) is not d.hidden
+        ]
+        stale += [n for n, (ns, ref) in self._composites.items() if ns.get(n, ABSENT) is not ref()]
+        self.drop(stale)
+
+    def release(self, name: str, identity: str) -> None:
+        """That worker's `name` is no longer what it was."""
+        for record in (self.held.get(name), self.definitions.get(name)):
+            if record is not None:
+                record.workers.discard(identity)
+
+    def define(
+        self, name: str, namespace: Namespace, rank: int, reads: frozenset[str], imports: list[str]
+    ) -> None:
+        identity = self.holder.workers.identity(rank)
+        self.release(name, identity)
+        fresh = Definition(namespace, namespace.get(name, ABSENT))
+        definition = self.definitions.setdefault(name, fresh)
+        definition.reads = reads | (definition.reads if definition.workers else frozenset())
+        definition.imports = tuple(imports)
+        definition.workers.add(identity)
+        definition.ranks.add(rank)
+
+    def note_composite(self, name: str, namespace: Namespace, composite: Composite) -> None:
+        self._composites[name] = (namespace, weakref.ref(composite))
+
+    def bind(self, name: str, namespace: Namespace, composite: Composite) -> None:
+        """`name` becomes a Composite. Workers without an entry lose what they had by that name."""
+        workers = self.holder.workers
+        others = [workers.identity(r) for r in workers.peers() if r not in composite._entries]
+        workers.forget(others, Forget([name], []))
+        self.held.pop(name, None)
+        self.definitions.pop(name, None)
+        self.note_composite(name, namespace, composite)
+        namespace[name] = composite

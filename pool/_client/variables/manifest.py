@@ -1,0 +1,66 @@
+"""The names of a kept pool's Composites, left with its head for the next owner."""
+
+import itertools
+from collections import defaultdict
+from typing import Any
+
+from pool._client.blocks.runner import Runner
+from pool._client.variables.cache import Namespace
+from pool._client.variables.composite import Composite, Entry, Holder
+from pool._protocol.blocks import Forget, Summary
+
+
+def describe(runner: Runner, namespace: Namespace) -> dict[str, Any]:
+    return {
+        name: {
+            "ranks": value._ranks,
+            "reads": sorted(value._reads),
+            "entries": {r: [e.identity, e.slot, e.summary] for r, e in value._entries.items()},
+        }
+        for name, value in list(namespace.items())
+        # IPython keeps displayed values under names such as _3.
+        if type(value) is Composite and value._holder is runner and name.strip("_0123456789")
+    }
+
+
+def bind(holder: Holder, manifest: dict[str, Any], namespace: Namespace) -> dict[str, str]:
+    """Make the Composites again, never over a name in use. Returns each one's name, by its old."""
+    shared: dict[Any, Entry] = {}  # aliases share entries, and an entry is freed only once
+    names = {}
+    for name, saved in sorted(manifest.items()):
+        entries = {}
+        for rank, (identity, (block, label), fields) in saved["entries"].items():
+            if (key := (identity, block, label)) not in shared:
+                summary = Summary(*fields)
+                summary = summary._replace(shape=summary.shape and tuple(summary.shape))
+                shared[key] = Entry(holder.workers, identity, (block, label), summary)
+            entries[rank] = shared[key]
+        candidates = itertools.chain([name], (f"{name}_{n}" for n in itertools.count(1)))
+        names[name] = free = next(
+            n for n in candidates if n not in namespace or _is_dead(namespace[n])
+        )
+        namespace[free] = Composite(
+            holder, saved["ranks"], entries, free, frozenset(saved["reads"])
+        )
+    return names
+
+
+def restore(runner: Runner, manifest: dict[str, Any], namespace: Namespace) -> dict[str, str]:
+    """As `bind`, and the workers free all else that an earlier owner left."""
+    workers, slots = runner.workers, defaultdict(list)
+    names = bind(runner, manifest, namespace)
+    for name in names.values():
+        runner.holdings.note_composite(name, namespace, namespace[name])
+        for entry in namespace[name]._entries.values():
+            slots[entry.identity].append(entry.slot)
+    for identity in map(workers.identity, workers.peers()):
+        workers.forget([identity], Forget([], slots[identity], all_other_slots=True))
+    return names
+
+
+def list_names(names: dict[str, str]) -> str:
+    return ", ".join(old if new == old else f"{old} (as {new})" for old, new in names.items())
+
+
+def _is_dead(value: object) -> bool:
+    return type(value) is Composite and value._holder.workers.link.is_closed

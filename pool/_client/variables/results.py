@@ -1,0 +1,129 @@
+"""Bringing what a block assigned into the notebook, as each worker's answer comes.
+
+Most answers are there when the block ends. One from a worker that was left behind comes later, and
+still counts for the names that nothing has rebound since.
+"""
+
+from collections import defaultdict
+from collections.abc import Mapping
+
+import numpy as np
+
+from pool._client.blocks.analysis import Names
+from pool._client.blocks.execution import Exchange
+from pool._client.variables.cache import ABSENT, Holdings, Namespace
+from pool._client.variables.composite import Composite, Entry
+from pool._client.variables.upload import Shipment
+from pool._protocol.blocks import RESULT, Done, Forget
+
+
+def _may_hold_functions(entries: Mapping[int, Entry]) -> bool:
+    summaries = (entry.summary for entry in entries.values())
+    return any(not s.literal and s.dtype in ("", "object") for s in summaries)
+
+
+class Binding:
+    def __init__(
+        self,
+        holdings: Holdings,
+        exchange: Exchange,
+        shipment: Shipment,
+        names: Names,
+        namespace: Namespace,
+    ) -> None:
+        # By name, then by rank. Those that no Composite takes up are freed with this object.
+        self.entries: dict[str, dict[int, Entry]] = defaultdict(dict)
+        self.reads = frozenset(shipment.reads | names.deferred)
+        self._holdings = holdings
+        self._exchange = exchange
+        self._shipment = shipment
+        self._names = names
+        self._namespace = namespace
+        self._taken: set[int] = set()
+        self._made: set[str] = set()
+        # What each name that the block may bind must still be, for the block to bind it.
+        self._expected = {name: namespace.get(name, ABSENT) for name in names.assigns}
+
+    @property
+    def is_complete(self) -> bool:
+        holds, identities = self._holdings.holder.workers.holds, self._exchange.identities
+        return not any(holds(r, identities[r]) for r in identities.keys() - self._taken)
+
+    def take_answers(self) -> None:
+        answers = dict(self._exchange.done)
+        fresh = {rank: done for rank, done in answers.items() if rank not in self._taken}
+        if not fresh:
+            return
+        for rank, done in fresh.items():
+            self._note(rank, done)
+        deleted = {name for done in answers.values() for name in done.deleted}
+        changed = {name for done in fresh.values() for name in done.assigned | self._made}
+        changed |= deleted & self._shipment.composites.keys()
+        if len(answers) == len(self._exchange.ranks) and all(d.succeeded for d in answers.values()):
+            # A name that no worker assigned must not go on showing an older value.
+            others = self._holdings.held.keys() | self._holdings.definitions.keys()
+            changed |= {name for name in self._names.assigns - deleted - others if name.strip("_")}
+        for name in changed - {"spmd"}:
+            now = self._namespace.get(name, ABSENT)
+            if now is self._expected.get(name, now):
+                self._bind(name, set(answers), was_deleted=name in deleted)
+            else:
+                self._discard(name, fresh)
+        self._spread_reads()
+        self._taken |= fresh.keys()
+
+    def _note(self, rank: int, done: Done) -> None:
+        holdings, identity = self._holdings, self._exchange.identities[rank]
+        for name in done.loaded:
+            if holdings.held.get(name) is (held := self._shipment.variables[name]):
+                held.workers.add(identity)
+            else:  # the notebook has moved on while this worker was still loading
+                holdings.holder.workers.forget([identity], Forget([name], []))
+        for name in done.deleted:
+            holdings.release(name, identity)
+        for name in done.defined:
+            imports = self._names.imports.get(name) or self._names.imports.get("*", [])
+            is_code = name in self._names.defines - self._names.imports.keys()
+            holdings.define(name, self._namespace, rank, self.reads, [] if is_code else imports)
+        for name, summary in done.kept.items():
+            if rank not in self.entries[name]:
+                workers = holdings.holder.workers
+                self.entries[name][rank] = Entry(workers, identity, (done.block, name), summary)
+
+    def _bind(self, name: str, answered: set[int], *, was_deleted: bool) -> None:
+        ranks, entries = self._exchange.ranks, self.entries[name]
+        old = self._shipment.composites.get(name)
+        if old is not None and (name in self._names.needs or name in self._names.wants):
+            # An update, not a new variable: workers outside the block keep their entries.
+            ranks = sorted({*ranks, *old._ranks})
+            entries = {r: e for r, e in old._entries.items() if r not in answered} | entries
+        if was_deleted and not entries:
+            self._namespace.pop(name, None)
+        elif name in self._made:
+            self._namespace[name]._entries = dict(entries)
+        else:
+            reads = self.reads if _may_hold_functions(entries) else frozenset()
+            composite = Composite(self._holdings.holder, ranks, entries, name, reads)
+            self._holdings.bind(name, self._namespace, composite)
+            self._made.add(name)
+        self._expected[name] = self._namespace.get(name, ABSENT)
+
+    def _discard(self, name: str, answers: Mapping[int, Done]) -> None:
+        identities = [self._exchange.identities[rank] for rank in answers]
+        for identity in identities:
+            self._holdings.release(name, identity)
+        self._holdings.holder.workers.forget(identities, Forget([name], []))
+
+    def _spread_reads(self) -> None:
+        """The cell may have put one of its functions into any container that it used."""
+        if deferred := frozenset(self._names.deferred):
+            for held in self._shipment.variables.values():
+                if held.parts and not isinstance(held.value, np.ndarray):
+                    held.reads |= deferred
+            for composite in self._shipment.composites.values():
+                if _may_hold_functions(composite._entries):
+                    composite._reads |= deferred
+
+    def result(self) -> Composite:
+        holder = self._holdings.holder
+        return Composite(holder, self._exchange.ranks, self.entries[RESULT], reads=self.reads)

@@ -1,0 +1,183 @@
+"""The owner's lines to its workers: the controller for requests, a mailbox for large values."""
+
+import pickle
+import socket
+import weakref
+from collections import defaultdict, deque
+from collections.abc import Iterable
+from dataclasses import replace
+from functools import partial
+from typing import Any, Protocol
+
+import zmq
+
+from pool._client.connection import Link
+from pool._protocol.blocks import Block, Done, Forget, Ping, Slot, Waiting, encode_request
+from pool._transport.mailbox import Mailbox, Payload, Peer
+from pool._transport.shared_memory import memory_domain
+from pool._transport.sockets import LOOPBACK, POOL_FRAME, Socket, connect, new_socket, waiting
+
+
+class Listener(Protocol):
+    """Called on the link's thread."""
+
+    block: int
+
+    def answered(self, rank: int, answer: Done | Waiting) -> None: ...
+    def delivered(self, rank: int, payload: Payload) -> None: ...
+    def printed(self, rank: int, kind: str, content: Any) -> None: ...
+    def state_changed(self) -> None: ...
+
+
+class _Pickled:
+    """Arrives as `value`, which is pickled once however many workers get it."""
+
+    def __init__(self, value: object) -> None:
+        self.value = value
+        self._data = pickle.dumps(value, 5)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return pickle.loads, (self._data,)
+
+
+class Workers:
+    """A worker is known by its engine's identity, so its replacement is a stranger."""
+
+    def __init__(self, link: Link, between_blocks: Listener) -> None:
+        self.link = link
+        self.between_blocks = self.listener = between_blocks
+        self.busy: set[str] = set()
+        # By block. An answer can come long after its block has stopped being the listener.
+        self.awaited: dict[int, Listener] = {}
+        self._comm_used_in = 0
+        self._peers: tuple[object, dict[int, Peer]] = (None, {})
+        self._context: _Pickled | None = None
+        self._reached: set[str] = set()
+        self._ranks: dict[str, int] = {}
+        self._slots: dict[weakref.ref[object], tuple[str, Slot]] = {}
+        self._released: deque[weakref.ref[object]] = deque()
+        self._mux: Socket | None = None
+        own = Peer("the notebook", link.address, 0, memory_domain(socket.gethostname()))
+        self.mailbox = Mailbox(link.keys, own, link.record.listen)
+        link.read(self.mailbox.socket, self._from_mailbox)
+        link.on_output = self._printed
+        link.on_state.append(self._state_changed)
+        # A kernel that exits clears its variables, and a kept pool must not follow suit.
+        if not link.record.keep:
+            link.on_tick.append(self.send_releases)
+
+    def facts(self, rank: int) -> dict[str, Any]:
+        facts: dict[str, Any] = self.link.state["workers"].get(rank, {})
+        return facts
+
+    def identity(self, rank: int) -> str:
+        return str(self.facts(rank).get("identity", ""))
+
+    def holds(self, rank: int, identity: str) -> bool:
+        """Whether that very worker is still there."""
+        facts = self.facts(rank)
+        return facts.get("identity") == identity and facts["state"] != "lost"
+
+    def is_free(self, rank: int) -> bool:
+        identity = self.identity(rank)
+        ready = self.facts(rank).get("state") == "ready"
+        return ready and identity in self._reached and identity not in self.busy
+
+    def peers(self) -> dict[int, Peer]:
+        """Not to be changed."""
+        workers, (read_from, peers) = self.link.state["workers"], self._peers
+        if workers is not read_from:
+            once: dict[object, Any] = {}  # a pickle then holds each host's strings once
+            peers = {
+                rank: Peer(*(once.setdefault(field, field) for field in facts["peer"]))
+                for rank, facts in workers.items()
+                if "peer" in facts
+            }
+            self._peers = workers, peers
+        return peers
+
+    def forget(self, identities: Iterable[str], order: Forget) -> None:
+        for identity in identities:
+            self.link.later(partial(self.send, identity, order))
+
+    def free_with(self, entry: object, identity: str, slot: Slot) -> None:
+        """The callback runs no Python code, where an interrupt would be printed and lost."""
+        self._slots[weakref.ref(entry, self._released.append)] = identity, slot
+
+    # For the link's thread
+
+    def send(self, identity: str, request: Ping | Forget | Block) -> None:
+        assert self._mux is not None
+        if isinstance(request, Block):
+            self.busy.add(identity)
+            request.comm_used_in = self._comm_used_in
+            if request.context is not None:
+                if self._context is None or self._context.value is not request.context:
+                    self._context = _Pickled(request.context)
+                request = replace(request, context=self._context)  # type: ignore[arg-type]
+        self._mux.send_multipart([identity.encode(), POOL_FRAME, encode_request(request)])
+
+    def send_releases(self) -> None:
+        slots = defaultdict(list)
+        while self._released:
+            identity, slot = self._slots.pop(self._released.popleft())
+            slots[identity].append(slot)
+        for identity, own in slots.items() if not self.link.is_closed else ():
+            self.send(identity, Forget([], own))
+
+    def _state_changed(self) -> None:
+        greeting = self.link.greeting
+        if self.link.is_closed:
+            self.mailbox.close()
+        elif greeting is not None and "client_info" in greeting:
+            if self._mux is None:
+                self._mux = new_socket(zmq.DEALER)
+                connect(self._mux, self.link.keys, LOOPBACK, greeting["client_info"]["mux"])
+                self.link.read(self._mux, self._from_workers)
+            known, self._ranks = (
+                self._ranks,
+                {
+                    facts["identity"]: rank
+                    for rank, facts in self.link.state["workers"].items()
+                    if "identity" in facts
+                },
+            )
+            self._reached &= self._ranks.keys()
+            self.busy &= self._ranks.keys()
+            if known.keys() - self._ranks.keys():
+                self.mailbox.keep_only(list(self.peers().values()))
+            for identity in self._ranks.keys() - known.keys():
+                self._ping(identity, 0.005)
+        self.listener.state_changed()
+
+    def _ping(self, identity: str, seconds: float) -> None:
+        if identity in self._ranks and identity not in self._reached:
+            self.send(identity, Ping(identity))
+            self.link.after(seconds, partial(self._ping, identity, min(seconds * 1.5, 2)))
+
+    def _from_workers(self) -> None:
+        assert self._mux is not None
+        for sender, _, data in waiting(self._mux):
+            identity, answer = sender.decode(), pickle.loads(data)
+            if identity not in self._ranks:
+                continue
+            if isinstance(answer, Ping):
+                self._reached.add(identity)
+                self.link.notify()
+                continue
+            if listener := self.awaited.get(answer.block):
+                listener.answered(self._ranks[identity], answer)
+            if isinstance(answer, Done) and answer.block:
+                if answer.used_comm:
+                    self._comm_used_in = max(self._comm_used_in, answer.block)
+                self.busy.discard(identity)
+                self.link.notify()
+
+    def _from_mailbox(self) -> None:
+        for (block, rank), payload in self.mailbox.receive():
+            if block == self.listener.block:
+                self.listener.delivered(rank, payload)
+
+    def _printed(self, events: list[Any]) -> None:
+        for rank, kind, content in events:
+            self.listener.printed(rank, kind, content)

@@ -1,0 +1,122 @@
+"""Gather the facts from a pool's workers, or from this process, and make the report.
+
+Workers of one host that would find the same files share one list of packages and one trial.
+"""
+
+import os
+import socket
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+
+from pool._client.worker_group import Crew
+from pool._doctor.environment import differences, failures, stories, targets
+from pool._doctor.environment.describe import describe, fingerprint, sample_files
+from pool._doctor.environment.facts import Environment, Target, Trial
+from pool._doctor.environment.packages import imported, requirements
+from pool._doctor.environment.report import EnvironmentReport
+from pool._doctor.environment.stories import Entry
+from pool._doctor.environment.trial import Attempt, find_libraries, try_target
+from pool._gpu.runner import patience
+
+# A first import of a large package from a network disk can take most of this.
+_TRIAL_SECONDS = 60
+
+
+def examine(crew: Crew, target: str | None = None) -> EnvironmentReport:
+    """Compare the workers with this process, or try `target` on each host and here."""
+    readings = None if target is None else targets.readings(target)
+    ranks = sorted(crew.facts)
+    alike: dict[tuple[str, str], list[int]] = {}
+    for rank, key in zip(ranks, crew.call(fingerprint, (), ranks), strict=True):
+        alike.setdefault((crew.facts[rank]["host"], key), []).append(rank)
+    groups = list(alike.values())
+    return _compare(crew, groups) if readings is None else _try(crew, groups, readings)
+
+
+def examine_here(target: str | None = None) -> EnvironmentReport:
+    """Describe this process, or try `target` as it would."""
+    host = socket.gethostname()
+    if target is None:
+        own = describe()
+        entry = Entry(host, (), own, tuple(differences.inspect(own)))
+        return EnvironmentReport([stories.of_this_process(entry, None)], [entry])
+    readings = targets.readings(target)
+    chosen = targets.choose(readings, targets.which_exist(readings))
+    trial = _with_nearby(try_target(chosen, patience(_TRIAL_SECONDS)), ())
+    entry = Entry(host, (), trial, tuple(failures.diagnose(chosen, trial, None)))
+    return EnvironmentReport([stories.of_this_process(entry, chosen)], [entry], target=chosen)
+
+
+def _compare(crew: Crew, groups: list[list[int]]) -> EnvironmentReport:
+    ranks, files, hosts = sorted(crew.facts), sample_files(), crew.hosts
+    own = describe()
+    lists = crew.call(describe, (), [group[0] for group in groups])
+    if any(own.packages.keys() - full.packages.keys() for full in lists):
+        own = replace(own, imported=tuple(sorted({*own.imported, *imported()})))
+    workers: dict[int, Environment] = dict(
+        zip(ranks, crew.call(describe, (own.folder, files, False), ranks), strict=True)
+    )
+    for group, full in zip(groups, lists, strict=True):
+        for rank in group:
+            absent = [name for name in workers[rank].absent_files if os.path.lexists(name)]
+            workers[rank] = replace(
+                workers[rank],
+                packages=full.packages,
+                imported=full.imported,
+                from_source=full.from_source,
+                absent_files=tuple(absent),
+            )
+
+    entries = []
+    for group in groups:
+        host = hosts[group[0]]
+        neighbours = [workers[rank] for rank in ranks if hosts[rank] == host]
+        while group:
+            facts = workers[group[0]]
+            same = [rank for rank in group if workers[rank] == facts]
+            group = sorted(set(group) - set(same))
+            findings = differences.compare(facts, own, neighbours, crew.options)
+            entries.append(Entry(host, tuple(same), facts, tuple(findings)))
+
+    notebook = Entry(socket.gethostname(), (), own, tuple(differences.inspect(own)))
+    return EnvironmentReport(stories.of_comparison(entries, notebook), entries, notebook)
+
+
+def _try(crew: Crew, groups: list[list[int]], readings: list[Target]) -> EnvironmentReport:
+    hosts, leaders = crew.hosts, [group[0] for group in groups]
+    existing = [
+        targets.which_exist(readings),
+        *crew.call(targets.which_exist, (readings,), leaders),
+    ]
+    target = targets.choose(readings, [reading for found in existing for reading in found])
+    seconds = patience(_TRIAL_SECONDS)
+    with Attempt(target, seconds) as attempt:
+        trials: list[Trial] = crew.call(try_target, (target, seconds), leaders)
+        own = attempt.finish()
+
+    # Where the library is for those who have it is the best guess for those who do not.
+    hints = sorted(
+        {os.path.dirname(path) for trial in (own, *trials) for path in trial.libraries}
+        | {*own.library_path}
+    )
+    if missing := _missing(trials):
+        found = crew.call(find_libraries, (missing, hints), leaders)
+        trials = [replace(t, nearby=nearby) for t, nearby in zip(trials, found, strict=True)]
+    if modules := {trial.missing_module for trial in trials} - {""}:
+        own = replace(own, requirements=requirements(modules))
+    entries = [
+        Entry(hosts[group[0]], tuple(group), t, tuple(failures.diagnose(target, t, own)))
+        for group, t in zip(groups, trials, strict=True)
+    ]
+    own = _with_nearby(own, hints)
+    notebook = Entry(socket.gethostname(), (), own, tuple(failures.diagnose(target, own, None)))
+    told = stories.of_trials(target, [*entries, notebook])
+    return EnvironmentReport(told, entries, notebook, target)
+
+
+def _missing(trials: Sequence[Trial]) -> list[str]:
+    return sorted({need.name for trial in trials for need in trial.unmet.libraries})
+
+
+def _with_nearby(trial: Trial, hints: Iterable[str]) -> Trial:
+    return replace(trial, nearby=find_libraries(_missing([trial]), hints))

@@ -1,0 +1,110 @@
+"""The host's physical GPUs, joined across the layers by PCI address or UUID, never by index."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+
+from pool._doctor.gpu.facts import BusDevice, Cuda, DeviceFile, DriverEntry, Facts, NvmlDevice
+
+NVIDIA_DRIVERS = ("nvidia", "nvlddmkm")
+
+
+@dataclass(eq=False)
+class Card:
+    """One physical GPU, and what each layer told one process about it."""
+
+    pci: str | None = None
+    uuids: list[str] = field(default_factory=list)  # its own, and its MIG instances'
+    name: str = ""
+    capability: int = 0  # 75 is compute capability 7.5, and 0 is unknown
+    number: int = -1  # its place on the bus, which is what nvidia-smi shows on the bare host
+    bus: BusDevice | None = None
+    entry: DriverEntry | None = None
+    file: DeviceFile | None = None
+    nvml: NvmlDevice | None = None
+    reachable: bool = False  # NVML or CUDA has described it to this process
+
+    @property
+    def id(self) -> str:
+        return self.pci or next(iter(self.uuids), f"GPU {self.number}")
+
+    @property
+    def uuid(self) -> str | None:
+        """What to write in a mask to select it."""
+        instances = [uuid for uuid in self.uuids if uuid.startswith("MIG-")]
+        return next(iter(instances or self.uuids), None)
+
+    @property
+    def file_error(self) -> str | None:
+        # Drivers create their device files on first use, so a probe may look too early.
+        return self.file.error if self.file and not self.reachable else None
+
+
+def find(cards: Iterable[Card], pci: str | None, uuid: str | None) -> Card | None:
+    return next((c for c in cards if (pci and c.pci == pci) or uuid in c.uuids), None)
+
+
+def join(facts: Facts, witnesses: Sequence[Facts] = ()) -> list[Card]:
+    """`witnesses` are other processes on the same machine, which may see GPUs that this cannot."""
+    cards: list[Card] = []
+
+    def meet(pci: str | None, name: str | None, *uuids: str | None) -> Card:
+        if not (card := find(cards, pci, uuids[0] if uuids else None)):
+            cards.append(card := Card())
+        card.pci, card.name = card.pci or pci or None, card.name or name or ""
+        card.uuids += [uuid for uuid in uuids if uuid and uuid not in card.uuids]
+        return card
+
+    survey = facts.survey
+    for gpu in survey.nvml.devices:
+        if gpu.uuid:
+            card = meet(gpu.pci, gpu.name, gpu.uuid, *gpu.instances)
+            card.nvml, card.reachable = gpu, True
+    for entry in survey.kernel.entries:
+        meet(entry.pci, entry.name, entry.uuid).entry = entry
+    for cuda in _listings(facts):
+        for device in cuda.listed:
+            card = meet(device.pci, device.name, device.uuid)
+            card.reachable = True
+            card.capability = card.capability or dict(cuda.capabilities).get(device.uuid, 0)
+    for witness in witnesses:
+        for other in join(witness):
+            if other.uuids:
+                meet(other.pci, other.name, *other.uuids)
+
+    bus = survey.windows.bus if survey.windows else survey.kernel.bus
+    # Windows may number a virtual machine's buses its own way, so there only a surplus counts.
+    complete = survey.windows is not None and len(cards) >= len(bus)
+    for slot in bus:
+        if not complete or find(cards, slot.pci, None):
+            meet(slot.pci, slot.name).bus = slot
+
+    cards.sort(key=lambda card: card.pci or "~")
+    files = {file.path: file for file in survey.kernel.files}
+    for card in cards:
+        source = card.entry or card.nvml
+        card.file = files.get(f"/dev/nvidia{source.minor}") if source else None
+    _place_failed_handles(cards, [gpu for gpu in survey.nvml.devices if not gpu.uuid])
+    for number, card in enumerate(cards):
+        card.number = number
+    return cards
+
+
+def _listings(facts: Facts) -> list[Cuda]:
+    survey = facts.survey
+    trials = [experiment.cuda for experiment in survey.experiments.values()]
+    return [c for c in (survey.unmasked, survey.inherited, facts.cuda, facts.own, *trials) if c]
+
+
+def _place_failed_handles(cards: list[Card], failed: list[NvmlDevice]) -> None:
+    """NVML names no GPU whose handle fails. It is one that NVML can reach and has not described."""
+
+    def hidden_from_nvml(card: Card) -> bool:
+        unbound = card.bus is not None and card.bus.driver not in NVIDIA_DRIVERS
+        return unbound or card.file_error in ("EPERM", "ENOENT")
+
+    candidates = sorted((card for card in cards if not card.nvml), key=hidden_from_nvml)
+    for gpu in failed:
+        if not candidates:
+            cards.append(Card(nvml=gpu))
+        else:
+            candidates.pop(0).nvml = gpu

@@ -1,0 +1,81 @@
+"""From facts to findings. A rule is a pure function of one case, and yields what it can explain.
+
+Rules run in the order of the layers, because the first layer that a GPU fails holds its cause.
+"""
+
+from collections.abc import Callable, Iterable
+
+from pool._doctor.gpu.case import Case
+from pool._doctor.gpu.findings import Finding
+from pool._doctor.gpu.rules import (
+    arrays,
+    confinement,
+    host,
+    libraries,
+    masks,
+    modes,
+    opencl,
+    probes,
+    process,
+    schedulers,
+    sharing,
+    startup,
+    windows,
+)
+
+Rule = Callable[[Case], Iterable[Finding]]
+
+RULES: tuple[Rule, ...] = (
+    host.no_gpu,
+    process.set_too_late,  # out of turn: the GPUs that it claims pass every other layer
+    host.other_driver,
+    host.driver_not_loaded,
+    host.lost,
+    host.excluded,
+    host.init_failed,
+    schedulers.fenced,
+    confinement.service,
+    confinement.container,
+    confinement.other_cgroup,
+    confinement.permission,
+    confinement.missing_files,
+    libraries.not_found,
+    libraries.stub,
+    libraries.wsl_shadowed,
+    libraries.version_mismatch,
+    libraries.compat,
+    startup.sandbox,
+    startup.out_of_memory,
+    startup.uvm,
+    startup.fabric,
+    startup.licence,
+    modes.mps,
+    modes.mig,
+    windows.session,
+    probes.cuda_broke,
+    process.counted_too_early,
+    masks.pool_share,
+    schedulers.masked,
+    masks.order,
+    masks.hidden,
+    process.forked,
+    process.context_dead,
+    modes.compute_mode,
+    arrays.gpu_too_old,
+    arrays.runtime_too_new,
+    arrays.cupy_fails,
+    probes.unexplained,
+    # The rest are remarks, which cost no GPU.
+    masks.second_obstacle,
+    masks.misspelt,
+    schedulers.not_granted,
+    modes.one_instance,
+    arrays.miscounts,
+    arrays.dask_monitor,
+    windows.direct3d,
+    opencl.vendors,
+    probes.others_broke,
+    sharing.idle_gpu,
+    sharing.exclusive_gpu,
+    arrays.cupy_missing,
+)

@@ -1,0 +1,104 @@
+"""GPUs that a scheduler did not grant. The only fix is to ask it for them."""
+
+from collections.abc import Iterator
+
+from pool._common.ranks import plural
+from pool._doctor.gpu.advice import ask_admin, request_gpus, to_use
+from pool._doctor.gpu.cards import Card
+from pool._doctor.gpu.case import Case, is_fenced_off, name_cards
+from pool._doctor.gpu.findings import Finding, Fix, Layer, finding
+from pool._doctor.gpu.jobs import numbers
+from pool._doctor.gpu.reopening import reopen
+from pool._gpu.device import MASK
+
+
+def fenced(case: Case) -> Iterator[Finding]:
+    control = case.device_file("nvidiactl")
+    # Schedulers leave the control file open. Whatever denies that is not handing out GPUs.
+    if not case.job or (control and control.error == "EPERM"):
+        return
+    if cards := case.missing_where(is_fenced_off):
+        paths = ", ".join(card.file.path for card in cards if card.file)
+        seen = f"the job's cgroup does not let it open {paths}"
+        yield _not_granted(case, cards, "cgroup-device-denied", Layer.FILE, seen, proven=True)
+
+
+def masked(case: Case) -> Iterator[Finding]:
+    mask = case.outer_mask
+    if mask is None:
+        return
+    cards = case.missing_where(
+        lambda card: card in case.withheld and card.reachable and card not in case.under_outer_mask
+    )
+    if cards:
+        proven = all(card in case.unmasked for card in cards)
+        seen = f"{MASK} is {mask!r}"
+        seen += f"; without it, CUDA lists {name_cards(case.unmasked)}" if proven else ""
+        yield _not_granted(case, cards, "cvd-subset", Layer.MASK, seen, proven)
+
+
+def _not_granted(
+    case: Case, cards: list[Card], cause: str, layer: Layer, seen: str, proven: bool
+) -> Finding:
+    job = case.job
+    assert job
+    working = [card for card in case.cards if not _is_broken(case, card)]
+    count = job.gpu_count or len([card for card in working if card in case.granted])
+    summary = f"{job} was granted {plural(count, 'GPU')} per node"
+    fix = to_use(len(working)) + request_gpus(case, len(working))
+    asked = case.gpus_asked or 0
+    unasked = count >= asked
+    job_has = max(len(numbers(case.env.get("SLURM_JOB_GPUS"))), count)
+    reaches = len([card for card in working if card in (case.under_outer_mask or case.granted)])
+
+    if not count:
+        cause, summary = "scheduler-no-gpu-requested", f"{job} was granted no GPU"
+        # Other schedulers leave only a mask, which a job script could have written instead.
+        proven = proven and (layer is Layer.FILE or job.scheduler == "Slurm" or bool(job.evidence))
+    elif job.binds_tasks and job_has > reaches:
+        cause = "scheduler-task-binding"
+        summary = f"Slurm bound this task to {reaches} of the job's {plural(job_has, 'GPU')} here"
+        other_way = reopen(case, gpus_per_node=job_has, gpus_per_worker=None)
+        if not case.pool:
+            other_way = Fix(f"start the step with `--gpus-per-node={job_has}` and no GPU binding")
+        fix = "use device 0, which is this task's own. For them all, " + other_way
+    elif case.pool and case.pool.scheduler == "slurm-step" and job_has > count:
+        summary = f"the pool took {count} of the {plural(job_has, 'GPU')} of {job} here"
+    elif layer is Layer.FILE and count > len(working) - len(cards):
+        summary = f"a cgroup denies it, though {job} was granted {plural(count, 'GPU')} per node"
+        proven = unasked = False
+    if count < asked and case.pool_has_own_job and cause != "scheduler-task-binding":
+        # Asking in the same way again would get the same.
+        summary += f", though the pool asked for {asked}"
+        request = "say how a job must ask for GPUs here"
+        fix = Fix(ask_admin(case, cards, summary, request))
+    return finding(
+        cause,
+        summary,
+        seen,
+        ", ".join(job.evidence),
+        fix=fix,
+        confirmed=proven,
+        cards=cards,
+        lost_at=layer,
+        unasked=unasked,
+    )
+
+
+def _is_broken(case: Case, card: Card) -> bool:
+    loss = case.loss(card)
+    return loss is not None and loss.lost_at is Layer.DRIVER
+
+
+def not_granted(case: Case) -> Iterator[Finding]:
+    """Where nothing fences GPUs off, a job can reach those of other jobs."""
+    if not case.job or case.job.scheduler in ("Grid Engine", "HPC Pack"):
+        return  # these two may grant GPUs without a trace in the environment
+    if case.usable and not case.granted and case.job.gpu_count is None:
+        yield finding(
+            "scheduler-no-gpu-requested",
+            f"{case.job} was granted no GPU, so those that it can reach may be other jobs'",
+            "the job started with no variable that names a GPU of its own",
+            fix=request_gpus(case, len(case.usable)),
+            cards=case.usable,
+        )

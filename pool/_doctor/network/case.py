@@ -1,0 +1,48 @@
+"""The facts and routes, arranged for the rules to ask questions of."""
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+
+from pool._doctor.network.facts import Host, Kind, Transport, Visit
+from pool._doctor.network.routes import Route
+from pool._doctor.words import few
+
+
+@dataclass(frozen=True)
+class Case:
+    visit: Visit
+    routes: list[Route]
+    open_line: Callable[..., str] | None = None
+
+    @property
+    def vendor(self) -> str:
+        return next((w.library.vendor for w in self.visit.workers if w.library), "")
+
+    def own_routes(self, kind: Kind, *transports: Transport) -> list[Route]:
+        own = (route for route in self.routes if not route.library and route.kind is kind)
+        return [route for route in own if route.transport in transports]
+
+    def hosts_on(self, routes: Iterable[Route]) -> list[Host]:
+        names = dict.fromkeys(name for route in routes for name in route.hosts)
+        return [self.visit.hosts[name] for name in names]
+
+    def over_ip(self) -> list[Route]:
+        """Between hosts that are really apart."""
+        routes = self.own_routes(Kind.BETWEEN, Transport.TCP, Transport.UDP)
+        return [r for r in routes if len({host.machine for host in self.hosts_on([r])}) > 1]
+
+    def reopen(self, flags: str = "", **changes: object) -> str:
+        line = self.open_line(**changes) if self.open_line else "%pool open"
+        return f"`%pool close`, then `{f'{line} {flags}'.strip()}`"
+
+
+def names_of(hosts: Iterable[Host]) -> tuple[str, ...]:
+    return tuple(host.name for host in hosts)
+
+
+def ports_of(hosts: Iterable[Host]) -> tuple[str, ...]:
+    return few(f"{host.name} has {port}" for host in hosts for port in host.ports)
+
+
+def settings_of(hosts: Iterable[Host]) -> tuple[str, ...]:
+    return few(f"{key}={value} is set" for host in hosts for key, value in host.settings.items())

@@ -1,0 +1,118 @@
+"""Data that took a slower way than it could have, and what a run cannot show."""
+
+import ipaddress
+import shlex
+from collections.abc import Iterator
+
+from pool._doctor.network.case import Case, names_of, ports_of, settings_of
+from pool._doctor.network.facts import Interface, Kind, Transport
+from pool._doctor.network.findings import Finding
+from pool._doctor.words import few, name_hosts
+
+_INTERFACE_VARIABLES = {
+    "Open MPI": ("OMPI_MCA_btl_tcp_if_include", "UCX_NET_DEVICES"),
+    "Intel MPI": ("FI_TCP_IFACE",),
+}
+
+
+def _on_one_network(first: Interface, second: Interface) -> bool:
+    one, other = (ipaddress.ip_interface(i.addresses[0]) for i in (first, second))
+    # Container bridges have the same address on every host.
+    return one.network == other.network and one.ip != other.ip
+
+
+def slow_interface(case: Case) -> Iterator[Finding]:
+    for route in case.over_ip():
+        first, second = case.visit.hosts_of(route.pairs[0])
+        used = [interface for interface in first.interfaces if interface.name in route.via]
+        if not used or not all(interface.megabits for interface in used):
+            continue
+        faster = [
+            ours
+            for ours in first.interfaces
+            for theirs in second.interfaces
+            if ours.name == theirs.name and _on_one_network(ours, theirs)
+            if min(ours.megabits, theirs.megabits) > max(i.megabits for i in used)
+        ]
+        if not faster:
+            continue
+        best = max(faster, key=lambda interface: interface.megabits)
+        if case.visit.uses_mpi:
+            names = _INTERFACE_VARIABLES.get(case.vendor, ("UCX_NET_DEVICES", "FI_TCP_IFACE"))
+            fix = case.reopen(shlex.join(w for n in names for w in ("--env", f"{n}={best.name}")))
+        else:
+            fix = f"if the notebook's host has it too, {case.reopen(interface=best.name)}"
+        yield Finding(
+            "slow-interface",
+            f"The data went over {used[0].name}, though the hosts share the faster {best.name}",
+            tuple(f"{i.name} on {first.name} runs at {i.megabits:,} Mb/s" for i in (*used, best)),
+            fix,
+            route.hosts,
+            confirmed=False,
+        )
+
+
+def no_shared_memory(case: Case) -> Iterator[Finding]:
+    routes = case.own_routes(Kind.WITHIN, Transport.TCP, Transport.UDP)
+    if not (hosts := case.hosts_on(routes)):
+        return
+    settings = settings_of(hosts) if case.visit.uses_mpi else ()
+    can_share = case.visit.uses_mpi or all(host.system == "linux" for host in hosts)
+    if settings:
+        fix = "remove the settings above from the pool's env and setup, and open it again"
+    elif case.visit.uses_mpi:
+        fix = "check that /dev/shm is writable and has room, and look in `%pool logs`"
+    elif can_share:
+        fix = "let the workers use memfd and read each other's /proc entries, or add --mpi"
+    else:
+        fix = "nothing: the pool shares memory only on Linux"
+    yield Finding(
+        "no-shared-memory",
+        f"Workers on the same host do not share memory on {name_hosts(names_of(hosts))}",
+        (*few(f"their data went by {route.label}" for route in routes), *settings),
+        fix,
+        names_of(hosts),
+        confirmed=all(route.confirmed for route in routes),
+        is_problem=can_share,
+    )
+
+
+def unknown(case: Case) -> Iterator[Finding]:
+    routes = [route for kind in Kind for route in case.own_routes(kind, Transport.UNKNOWN)]
+    if names := names_of(case.hosts_on(routes)):
+        yield Finding(
+            "transport-unknown",
+            f"Nothing shows what carried the data on {name_hosts(names)}",
+            ("some adapters have no counters in /sys/class/infiniband",),
+            "compare `%pool bench` with the figures that the cluster gives for its network",
+            names,
+            is_problem=False,
+        )
+
+
+def one_host(case: Case) -> Iterator[Finding]:
+    visit, hosts = case.visit, list(case.visit.hosts.values())
+    if len({host.machine for host in hosts}) > 1:
+        return
+    if not visit.workers:
+        where = "Nothing was sent, so this"
+    elif len(hosts) == 1:
+        where = f"The pool is on one host, {hosts[0].name}, so this run"
+    else:
+        where = f"{name_hosts(names_of(hosts))} are one machine, so this run"
+    mpi = {} if hosts[0].system == "win32" else {"mpi": True}
+    if visit.scheduler in ("local", "ssh") or len(hosts) > 1:
+        place = "ssh 2 --hosts HOST1,HOST2" if visit.scheduler == "ssh" else "cluster 2 --nodes 2"
+        reopen = "`%pool close`, then " * bool(visit.workers)
+        reopen += f"`%pool open {place}{' --mpi' * bool(mpi)}`"
+    else:
+        more = {"workers": 2} if len(visit.workers) == 1 else {}
+        reopen = case.reopen("", nodes=2, **more, **mpi)
+    yield Finding(
+        "one-host",
+        f"{where} proves nothing about RDMA or the network between hosts",
+        ports_of(hosts[:1]) if visit.workers else (),
+        f"to try two hosts, {reopen}, then `%pool doctor network`",
+        names_of(hosts),
+        is_problem=False,
+    )

@@ -1,0 +1,91 @@
+"""On worker 0: a short separate MPI job on the pool's hosts, for the library's own report.
+
+Libraries report only as they start or end, and workers do neither while they can be asked.
+"""
+
+import os
+import shutil
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Mapping
+
+import psutil
+
+from pool._common.processes import kill_tree
+from pool._doctor.network import statements
+from pool._doctor.network.facts import SideJob
+
+_SECONDS = 60
+_PROGRAM = ("-P", "-m", "pool._doctor.network.side_program")
+_RANKS_ON_A_HOST = 2  # enough for a pair within it
+
+
+def beside_mpi_pool(vendor: str) -> SideJob:
+    from pool._common.errors import PoolError
+    from pool._doctor.network import mpi_side_job
+
+    settings = statements.settings_for(vendor)
+    try:
+        status, output = mpi_side_job.run([sys.executable, *_PROGRAM], settings, _SECONDS)
+    except (OSError, PoolError) as error:
+        return SideJob(vendor, settings, None, f"It could not start: {error}")
+    return SideJob(vendor, settings, status, output)
+
+
+def find_ms_mpi() -> str | None:
+    """Its mpiexec. Intel MPI has one of the same name, but no smpd beside it."""
+    folders = [os.environ.get("MSMPI_BIN", ""), *os.get_exec_path()]
+    ours = (
+        folder for folder in folders if folder and shutil.which(os.path.join(folder, "smpd.exe"))
+    )
+    return next(filter(None, (shutil.which(os.path.join(f, "mpiexec.exe")) for f in ours)), None)
+
+
+def ms_mpi_command(mpiexec: str, counts: Mapping[str, int]) -> list[str]:
+    if len(counts) == 1:
+        layout = ["-n", str(sum(counts.values()))]
+    else:
+        layout = ["-hosts", str(len(counts)), *(str(w) for pair in counts.items() for w in pair)]
+    settings = statements.settings_for(statements.MS_MPI).items()
+    variables = [word for pair in settings for word in ("-env", *pair)]
+    return [mpiexec, *layout, *variables, sys.executable, *_PROGRAM, "msmpi"]
+
+
+def through_ms_mpi(workers: Mapping[str, int]) -> SideJob | None:
+    """None if it is not installed. `workers` counts them by host."""
+    if (mpiexec := find_ms_mpi()) is None:
+        return None
+    counts = {host: min(count, _RANKS_ON_A_HOST) for host, count in workers.items()}
+    hosts = tuple(host for host, count in counts.items() for _ in range(count))
+    status, output = run_briefly(ms_mpi_command(mpiexec, counts), _SECONDS)
+    settings = statements.settings_for(statements.MS_MPI)
+    return SideJob(statements.MS_MPI, settings, status, output, hosts)
+
+
+def run_briefly(command: list[str], seconds: float) -> tuple[int | None, str]:
+    """Its status, which is None if it did not start or end, and its output."""
+    # Not a pipe, which a daemon that it leaves behind would hold open.
+    with tempfile.TemporaryFile() as log:
+        try:
+            process = psutil.Popen(
+                command,
+                stdin=subprocess.DEVNULL,
+                stdout=log,
+                stderr=log,
+                creationflags=getattr(subprocess, "CREATE_NO_WINDOW", 0),
+            )
+        except OSError as error:
+            return None, f"It could not start: {error}"
+        deadline = time.monotonic() + seconds
+        try:
+            # On Windows an interrupt does not end a wait, but it does end a sleep.
+            while (status := process.poll()) is None and time.monotonic() < deadline:
+                time.sleep(0.02)
+        finally:
+            if process.poll() is None:
+                kill_tree(process)
+                process.wait()
+        log.seek(0)
+        return status, log.read().decode(errors="replace")

@@ -1,0 +1,96 @@
+"""Asking the scheduler about the pool's job, without holding up the head."""
+
+import asyncio
+import contextlib
+import sys
+import time
+import traceback
+from collections.abc import Callable
+
+from pool._common.errors import PoolError, SchedulerError
+from pool._schedulers import JobRequest, JobStatus, get_scheduler
+from pool._schedulers.pace import SLOWEST_SECONDS, Pace
+
+_SLOWEST_WHILE_STARTING_SECONDS = 15.0
+
+
+class JobWatch:
+    def __init__(self, request: JobRequest, on_change: Callable[[], None]) -> None:
+        self.request = request
+        self.scheduler = get_scheduler(request.options.scheduler)
+        self.id: str | None = None
+        self.status = JobStatus("queued")
+        self.ends: float | None = None  # by this host's clock
+        self._on_change = on_change
+
+    @property
+    def title(self) -> str:
+        return f"{self.scheduler.title} job {self.id}"
+
+    async def refresh(self) -> JobStatus:
+        assert self.id is not None
+        try:
+            status = await asyncio.to_thread(self.scheduler.status, self.request, self.id)
+        except Exception as error:  # no answer, however odd, is worth the workers' data
+            _log(error)
+            if self.status.state != "queued":
+                return self.status
+            status = JobStatus("queued", f"the scheduler does not answer: {error}")
+        if self.status.state != "ended" and status != self.status:
+            self.status = status
+            if status.state == "running" and status.seconds_left is not None:
+                self.ends = time.time() + status.seconds_left
+            self._on_change()
+        return self.status
+
+    async def poll(self, is_open: Callable[[], bool]) -> None:
+        """Follow the job to its end. Once the pool is open, supervisors bring news sooner."""
+        pace = Pace(self.request.options.poll)
+        while self.status.state != "ended":
+            before, was_open = self.status.state, is_open()
+            state = (await self.refresh()).state
+            if not self.scheduler.remote:
+                await asyncio.sleep(2 if is_open() else 0.1)
+            elif was_open:
+                pace.note_answer(changed=False)
+                await asyncio.sleep(pace.seconds_left)
+            else:
+                slowest = _SLOWEST_WHILE_STARTING_SECONDS if state == "running" else SLOWEST_SECONDS
+                pace.note_answer(changed=state != before, slowest=slowest)
+                await self._await_turn(pace, is_open)
+
+    async def _await_turn(self, pace: Pace, is_open: Callable[[], bool]) -> None:
+        # A pool that opens while its job is known as queued must learn its time limit at once.
+        while not (is_open() and self.status.is_waiting):
+            if not is_open():
+                await asyncio.to_thread(pace.look_at, self.request.folder)
+            if not (left := pace.seconds_left):
+                return
+            await asyncio.sleep(min(left, 1.0 if left > 10 else 0.1))
+
+    async def await_end(self, seconds: float) -> bool:
+        delay, growth = (0.1, 1.5) if self.scheduler.remote else (0.01, 1.0)
+        with contextlib.suppress(TimeoutError):
+            async with asyncio.timeout(seconds):
+                while (await self.refresh()).state != "ended":
+                    await asyncio.sleep(delay)
+                    delay *= growth
+        return self.status.state == "ended"
+
+    async def cancel(self) -> None:
+        if self.id is not None:
+            try:
+                await asyncio.to_thread(self.scheduler.cancel, self.request, self.id)
+            except PoolError:
+                raise
+            except Exception as error:  # the head must still finish closing
+                _log(error)
+                raise SchedulerError(f"{type(error).__name__}: {error}") from error
+            await self.await_end(5)
+
+
+def _log(error: Exception) -> None:
+    if isinstance(error, PoolError):
+        print(error, file=sys.stderr)
+    else:
+        traceback.print_exception(error)

@@ -1,0 +1,126 @@
+"""Questions about a node that its supervisor answers, whatever its workers are doing."""
+
+import contextlib
+import socket
+import time
+from collections import deque
+from collections.abc import Iterator, Mapping
+from concurrent.futures import ThreadPoolExecutor
+from typing import NamedTuple
+
+import psutil
+
+from pool._gpu import Assignment
+from pool._gpu.runner import Request, patience, run_probe
+from pool._transport.sockets import Message
+
+# Several onlookers share one reading.
+_FRESH_SECONDS = 1.0
+# CPU use is averaged since the last reading, unless that is older than this.
+_STALE_SECONDS = 10.0
+_FIRST_SAMPLE_SECONDS = 0.2
+_GPU_SECONDS = 4.0
+# A driver that hangs or crashes is left alone for this long.
+_GPU_REST_SECONDS = 60.0
+
+
+class Worker(NamedTuple):
+    pid: int
+    gpus: Assignment
+
+
+class Queries:
+    def __init__(self) -> None:
+        self._usage: Message = {}
+        self._read_at = -_STALE_SECONDS
+        self._cpu_seconds: dict[psutil.Process, float] = {}
+        self._gpu_trouble = ""
+        self._gpu_rest_ends = 0.0
+
+    def answer(self, question: Message, workers: Mapping[int, Worker]) -> object:
+        """Called on a background thread, for one question at a time. `workers` is by rank."""
+        match question["about"]:
+            case "usage":
+                if time.monotonic() - self._read_at > _FRESH_SECONDS:
+                    self._usage = {"workers": self._processes(workers), **self._gpus(workers)}
+                return self._usage
+            case "gpus":
+                from pool._doctor.gpu.examine import describe_node
+
+                return describe_node({rank: worker.gpus.env for rank, worker in workers.items()})
+        raise LookupError(f"This node cannot answer {question}.")
+
+    def _processes(self, workers: Mapping[int, Worker]) -> dict[int, Message]:
+        """By rank: percent of one core, and resident bytes. Programs that it started count too."""
+        families = _families(workers)
+        if time.monotonic() - self._read_at > _STALE_SECONDS:
+            self._measure(families)
+            time.sleep(_FIRST_SAMPLE_SECONDS)
+        return self._measure(families)
+
+    def _measure(self, families: Mapping[int, list[psutil.Process]]) -> dict[int, Message]:
+        before, self._cpu_seconds = self._cpu_seconds, {}
+        since, self._read_at = self._read_at, time.monotonic()
+        usage = {}
+        for rank, family in families.items():
+            seconds, memory = 0.0, 0
+            for process in family:
+                with contextlib.suppress(psutil.Error):
+                    times = process.cpu_times()
+                    total = self._cpu_seconds[process] = times.user + times.system
+                    seconds += total - before.get(process, total)
+                    memory += process.memory_info().rss
+            usage[rank] = {"cpu": round(100 * seconds / (self._read_at - since)), "memory": memory}
+        return usage
+
+    def _gpus(self, workers: Mapping[int, Worker]) -> Message:
+        uuids = sorted({gpu.uuid for worker in workers.values() for gpu in worker.gpus.gpus})
+        if not uuids or time.monotonic() < self._gpu_rest_ends:
+            return {"gpus": [], "gpu_trouble": self._gpu_trouble}
+        answer = run_probe(Request("load", {"uuids": uuids}), patience(_GPU_SECONDS))
+        self._gpu_trouble = answer.get("trouble", "")
+        if self._gpu_trouble:
+            self._gpu_rest_ends = time.monotonic() + _GPU_REST_SECONDS
+        return {"gpus": answer.get("devices", []), "gpu_trouble": self._gpu_trouble}
+
+
+def _families(workers: Mapping[int, Worker]) -> dict[int, list[psutil.Process]]:
+    """Each worker's process and its descendants, from one pass over the host's processes."""
+    processes = {process.pid: process for process in psutil.process_iter(["ppid"])}
+    children: dict[int, list[psutil.Process]] = {}
+    for process in processes.values():
+        children.setdefault(process.info["ppid"], []).append(process)
+    families = {rank: [processes[w.pid]] for rank, w in workers.items() if w.pid in processes}
+    for family in families.values():
+        for member in family:  # it grows on the way
+            family += children.pop(member.pid, [])
+    return families
+
+
+class BackgroundQueries:
+    def __init__(self) -> None:
+        self._queries = Queries()
+        self._thread = ThreadPoolExecutor(1)
+        self._woken, self._wake = socket.socketpair()
+        self._answers: deque[Message] = deque()
+
+    def fileno(self) -> int:
+        """Readable when there are answers."""
+        return self._woken.fileno()
+
+    def ask(self, query: Message, workers: Mapping[int, Worker]) -> None:
+        self._thread.submit(self._answer, query, workers)
+
+    def _answer(self, query: Message, workers: Mapping[int, Worker]) -> None:
+        fields = {key: query[key] for key in ("client", "ranks", "question")}
+        try:
+            fields["answer"] = self._queries.answer(query["question"], workers)
+        except Exception as error:
+            fields["error"] = f"{type(error).__name__}: {error}"
+        self._answers.append(fields)
+        self._wake.send(b".")
+
+    def answers(self) -> Iterator[Message]:
+        self._woken.recv(4096)
+        while self._answers:
+            yield self._answers.popleft()

@@ -1,0 +1,131 @@
+"""Starting workers on Windows, which has no fork, no signals, and no way to poll a pipe.
+
+Each worker is a new Python. Threads copy its pipes into sockets, which the supervisor can poll.
+"""
+
+import contextlib
+import os
+import shutil
+import socket
+import subprocess
+import sys
+import threading
+from collections import deque
+from collections.abc import Callable, Iterator
+from typing import IO
+
+import psutil
+
+from pool._common.processes import kill_tree
+from pool._node.worker_process import Child, Status
+from pool._worker import main
+from pool._worker.interrupts import SHOW_STACK
+from pool._worker.pipes import BLOCK_ID, EventReader, write_settings
+
+assert sys.platform == "win32"
+import msvcrt  # noqa: E402
+
+_GRACE_SECONDS = 1
+
+
+def _in_background(work: Callable[..., object], *arguments: object) -> threading.Thread:
+    thread = threading.Thread(target=work, args=arguments, daemon=True)
+    thread.start()
+    return thread
+
+
+def _copy(pipe: IO[bytes], inlet: socket.socket) -> None:
+    with pipe, inlet, contextlib.suppress(OSError):
+        while data := pipe.read(2**16):
+            inlet.sendall(data)
+
+
+class _SpawnedChild(Child):
+    def __init__(self, serial: int, settings: main.Settings) -> None:
+        super().__init__(serial, settings)
+        dumps = msvcrt.get_osfhandle(self._dumps.fileno())
+        os.set_handle_inheritable(dumps, True)
+        self._popen = subprocess.Popen(
+            [sys.executable, "-P", "-m", main.__name__, str(dumps)],
+            bufsize=0,
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.PIPE,
+            startupinfo=subprocess.STARTUPINFO(lpAttributeList={"handle_list": [dumps]}),
+            creationflags=subprocess.CREATE_NO_WINDOW,
+        )
+        self.process = psutil.Process(self._popen.pid)
+        assert self._popen.stdin is not None
+        self._orders = self._popen.stdin
+        self._outlets: dict[int, socket.socket] = {}
+        self._copiers = []
+        self.readers = {}
+        for name, pipe in (("stdout", self._popen.stdout), ("stderr", self._popen.stderr)):
+            outlet, inlet = socket.socketpair()
+            outlet.setblocking(False)
+            self._outlets[outlet.fileno()] = outlet
+            self.readers[outlet.fileno()] = EventReader(name)
+            self._copiers.append(_in_background(_copy, pipe, inlet))
+        # A pipe holds little, and the new Python takes seconds to read it.
+        _in_background(write_settings, self._orders.fileno(), settings)
+
+    def wait(self) -> int:
+        code = self._popen.wait()
+        for copier in self._copiers:
+            copier.join(0.2)  # its last words come before the news of its death
+        return code
+
+    def _receive(self, fd: int) -> bytes:
+        return self._outlets[fd].recv(2**16)
+
+    def _order(self, number: int) -> None:
+        if self.is_ready:
+            with contextlib.suppress(OSError):
+                self._orders.write(BLOCK_ID.pack(number))
+
+    def abandon(self, block: int) -> None:
+        self._order(block)
+
+    def kill(self) -> None:
+        kill_tree(self.process)
+
+    def ask_for_stack(self) -> None:
+        super().ask_for_stack()
+        self._order(SHOW_STACK)
+
+    def close(self) -> None:
+        super().close()
+        for end in (self._orders, *self._outlets.values()):
+            end.close()
+
+
+class Spawner:
+    def __init__(self, folder: str) -> None:
+        self._folder = folder
+        self._woken, self._wake = socket.socketpair()
+        self._living: dict[int, _SpawnedChild] = {}
+        self._exits: deque[tuple[int, Status]] = deque()
+
+    def start(self, serial: int, settings: main.Settings) -> Child:
+        child = self._living[serial] = _SpawnedChild(serial, settings)
+        _in_background(self._watch, child)
+        return child
+
+    def _watch(self, child: _SpawnedChild) -> None:
+        self._exits.append((child.serial, child.wait()))
+        del self._living[child.serial]
+        self._wake.send(b".")
+
+    def fileno(self) -> int:
+        return self._woken.fileno()
+
+    def statuses(self) -> Iterator[tuple[int, Status]]:
+        self._woken.recv(4096)
+        while self._exits:
+            yield self._exits.popleft()
+
+    def close(self) -> None:
+        processes = [child.process for child in list(self._living.values())]
+        for process in psutil.wait_procs(processes, _GRACE_SECONDS)[1]:
+            kill_tree(process)
+        shutil.rmtree(self._folder, ignore_errors=True)

@@ -1,0 +1,300 @@
+"""One node's link to the head: starts workers, relays their output, reports their deaths."""
+
+import contextlib
+import itertools
+import os
+import signal
+import sys
+import time
+from collections.abc import Iterable
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import asdict, replace
+from typing import Any
+
+import zmq
+
+from pool._common.errors import PoolError
+from pool._config import Options
+from pool._gpu import Inventory, assign
+from pool._node.deaths import explain_exit, is_crash, out_of_memory_kills, read_stack
+from pool._node.queries import BackgroundQueries, Worker
+from pool._node.worker_process import Child, Starter, Status
+from pool._schedulers import get_scheduler
+from pool._schedulers.sizing import usable_cores
+from pool._transport.addresses import UNREACHABLE, knock
+from pool._transport.sockets import (
+    SILENT_TICKS,
+    TICK_SECONDS,
+    Keys,
+    Message,
+    allow_many_files,
+    connect,
+    new_socket,
+    pack,
+    unpack,
+    waiting,
+    watch_disconnect,
+)
+from pool._version import __version__
+from pool._worker.files import FileCopies
+from pool._worker.main import Settings
+
+_KNOCK_SECONDS = 5
+_STARTING_AT_ONCE = 16
+# A stop that is undone sooner, as by a profiler, is no fault.
+_STOP_GRACE_SECONDS = 0.75
+# Pausing after text batches small writes, and bounds a flood to what the notebook can swallow.
+_PAUSE_AFTER_TEXT_SECONDS = 0.004
+
+
+def _find_head(addresses: list[str], port: int) -> tuple[str, str]:
+    """The best of the head's addresses that answers, and this node's address towards it."""
+    knocking = ThreadPoolExecutor(len(addresses))
+    attempts = [knocking.submit(knock, address, port, _KNOCK_SECONDS) for address in addresses]
+    knocking.shutdown(wait=False)
+    for address, attempt in zip(addresses, attempts, strict=True):
+        if attempt.exception() is None:
+            return address, attempt.result()
+    tried = "; ".join(f"{a}: {t.exception()}" for a, t in zip(addresses, attempts, strict=True))
+    sys.exit(
+        f"This node {UNREACHABLE} on port {port} ({tried}). Set `interface` to a network that the "
+        "compute nodes share with it, or run the notebook inside a job."
+    )
+
+
+class Supervisor:
+    def __init__(
+        self, ticket: Message, options: Options, gpus: Inventory, starter: Starter, folder: str
+    ) -> None:
+        self._options = options
+        self._gpus = gpus
+        self._starter = starter
+        self._files = FileCopies(folder)
+        self._queries = BackgroundQueries()
+        self._folder = folder
+        self._keys = Keys(*ticket["keys"])
+        self._keep = ticket.get("keep", False)
+        self._placement = get_scheduler(options.scheduler).placement(options)
+        self._head_address, self._address = _find_head(ticket["addresses"], ticket["port"])
+        self._socket = new_socket(zmq.DEALER)
+        self._disconnected = watch_disconnect(self._socket)
+        connect(self._socket, self._keys, self._head_address, ticket["port"])
+        self._poller = zmq.Poller()
+        self._settings: dict[int, Settings] = {}
+        self._children: dict[int, Child] = {}  # by rank
+        self._readers: dict[int, Child] = {}  # by pipe
+        self._unstarted: set[int] = set()
+        self._serials = itertools.count()
+        self._silent_ticks = 0
+        self._kills_seen = [out_of_memory_kills()]
+        self._running = True
+
+    def run(self) -> None:
+        allow_many_files()
+        signal.signal(signal.SIGTERM, self._terminated)
+        for source in (self._socket, self._disconnected, self._starter.fileno()):
+            self._poller.register(source, zmq.POLLIN)
+        self._poller.register(self._queries.fileno(), zmq.POLLIN)
+        versions = [*sys.version_info[:2], __version__]
+        self._send("join", versions=versions, **asdict(self._placement))
+        next_tick = time.monotonic()
+        try:
+            while self._running:
+                self._step(dict(self._poller.poll(int(TICK_SECONDS * 500))))
+                if time.monotonic() >= next_tick:
+                    next_tick = time.monotonic() + TICK_SECONDS
+                    self._tick()
+            self._send("terminated")
+        finally:
+            self._socket.linger = 200
+            for child in self._children.values():
+                child.close()
+
+    def _terminated(self, *_: object) -> None:
+        self._running = False
+
+    def _send(self, kind: str, **fields: object) -> None:
+        self._socket.send(pack(kind, **fields))
+
+    def _step(self, ready: dict[Any, int]) -> None:
+        printed = self._relay([fd for fd in ready if fd in self._readers])
+        for (data,) in waiting(self._socket):
+            self._silent_ticks = 0
+            try:
+                self._obey(unpack(data))
+            except PoolError as error:
+                self._send("failed", reason=str(error))
+        if self._disconnected in ready and self._running:
+            sys.exit("The pool's head process is gone, so its workers end too.")
+        if self._starter.fileno() in ready:
+            for serial, status in self._starter.statuses():
+                for child in [c for c in self._children.values() if c.serial == serial]:
+                    self._status_changed(child, status)
+        if self._queries.fileno() in ready:
+            for fields in self._queries.answers():
+                self._send("queried", **fields)
+        self._start_in_turn()
+        if printed:
+            time.sleep(_PAUSE_AFTER_TEXT_SECONDS)
+
+    def _tick(self) -> None:
+        self._send("tick")
+        self._silent_ticks += 1
+        # Twice the head's patience: it decides first, and may still be importing at the start.
+        if self._silent_ticks > SILENT_TICKS * (2 if self._settings else 8):
+            sys.exit("The pool's head process no longer answers, so its workers end.")
+        # A large process takes seconds to die after the kernel has counted the kill.
+        self._kills_seen = [*self._kills_seen[-20:], out_of_memory_kills()]
+        for child in self._children.values():
+            since = child.stopped_at
+            overdue = since is not None and time.monotonic() - since > _STOP_GRACE_SECONDS
+            if overdue and not child.reported_stopped:
+                child.reported_stopped = True
+                self._report(child, state="stopped", reason="its process was stopped (SIGSTOP)")
+
+    def _obey(self, message: Message) -> None:
+        children = [self._children[r] for r in message.get("ranks", ()) if r in self._children]
+        match message["kind"]:
+            case "welcome":
+                self._begin(message["ranks"], message["engine_info"])
+            case "start":
+                for child in children:
+                    child.kill()
+                    self._forget(child)
+                for rank in message["ranks"]:
+                    old = self._settings[rank]
+                    repairs = 0 if message["afresh"] else old.repairs + 1
+                    self._settings[rank] = replace(old, repairs=repairs)
+                self._start_in_turn(message["ranks"])
+            case "abort":
+                for child in children:
+                    child.abandon(message["block"])
+            case "stacks":
+                self._send("stacks", client=message["client"], stacks=self._stacks(children))
+            case "query":
+                ready = [child for child in children if child.is_ready]
+                workers = {c.rank: Worker(c.pid, self._settings[c.rank].gpus) for c in ready}
+                self._queries.ask(message, workers)
+            case "files":
+                error = self._files.update(message["cwd"], message["files"])
+                self._send("stored", client=message["client"], ranks=message["ranks"], error=error)
+            case "stop":
+                self._running = False
+
+    def _begin(self, ranks: list[int], engine_info: Message) -> None:
+        self._settle(ranks, engine_info)
+        self._start_in_turn(ranks)
+
+    def _settle(self, ranks: list[int], engine_info: Message) -> None:
+        options = self._options
+        shares = assign(self._gpus, len(ranks), options.gpus_per_worker, options.gpu_order)
+        for rank, share in zip(ranks, shares, strict=True):
+            self._settings[rank] = Settings(
+                rank=rank,
+                host=self._placement.host,
+                address=self._address,
+                head_address=self._head_address,
+                keys=self._keys,
+                engine_info=engine_info,
+                folder=self._folder,
+                gpus=share,
+                seed=self._options.seed,
+                keep=self._keep,
+                gpu_order=options.gpu_order,
+            )
+
+    def _start_in_turn(self, ranks: Iterable[int] = ()) -> None:
+        """Hundreds at once would starve each other, and this loop, past every deadline."""
+        self._unstarted.update(ranks)
+        if self._unstarted:
+            starting = sum(not child.is_ready for child in self._children.values())
+            room = max(0, max(_STARTING_AT_ONCE, 2 * usable_cores()) - starting)
+            # MPI's ranks start together or not at all.
+            for rank in sorted(self._unstarted)[: None if self._options.mpi else room]:
+                self._unstarted.remove(rank)
+                self._start(rank)
+
+    def _start(self, rank: int) -> None:
+        self._keep_folder()
+        child = self._starter.start(next(self._serials), self._settings[rank])
+        self._children[rank] = child
+        for fd in child.readers:
+            self._readers[fd] = child
+            self._poller.register(fd, zmq.POLLIN)
+
+    def _keep_folder(self) -> None:
+        """Whatever cleans /tmp may have removed it, under a pool that has been kept for weeks."""
+        with contextlib.suppress(FileExistsError):
+            os.mkdir(self._folder, 0o700)
+        if sys.platform != "win32" and os.lstat(self._folder).st_uid != os.geteuid():
+            raise PoolError(f"{self._folder} now belongs to another user. Open a new pool.")
+
+    def _stop_reading(self, fd: int) -> None:
+        if self._readers.pop(fd, None):
+            self._poller.unregister(fd)
+
+    def _forget(self, child: Child) -> None:
+        for fd in child.readers:
+            self._stop_reading(fd)
+        del self._children[child.rank]
+        child.close()
+
+    def _relay(self, pipes: list[int]) -> bool:
+        """Pass on what the pipes hold. True if that included text."""
+        events = []
+        for fd in pipes:
+            child = self._readers[fd]
+            if (read := child.read(fd)) is None:
+                self._stop_reading(fd)
+            events += [event for event in read or () if not self._heard(child, *event[1:])]
+        if events:
+            self._send("output", events=events)
+        return any(kind in ("stdout", "stderr") for _, kind, _ in events)
+
+    def _heard(self, child: Child, kind: str, content: Any) -> bool:
+        """True if the event was meant for the supervisor alone."""
+        if kind == "ready":
+            child.is_ready, child.pid = True, content["pid"]
+            gpus = [asdict(gpu) for gpu in self._settings[child.rank].gpus.own_first]
+            self._report(child, state="ready", gpus=gpus, physical=self._gpus.physical, **content)
+        elif kind == "gpu-failed":
+            self._report(child, state="ready", gpu_failure=content)
+        elif not child.is_ready and kind in ("stdout", "stderr"):
+            child.last_words = (child.last_words + content.decode(errors="replace"))[-1500:]
+        return kind in ("ready", "gpu-failed")
+
+    def _report(self, child: Child, **facts: object) -> None:
+        self._send("worker", rank=child.rank, facts=facts)
+
+    def _status_changed(self, child: Child, status: Status) -> None:
+        if status == "stopped":
+            child.stopped_at = time.monotonic()
+        elif status == "continued":
+            if child.reported_stopped:
+                self._report(child, state="ready" if child.is_ready else "starting", reason="")
+            child.stopped_at, child.reported_stopped = None, False
+        else:
+            self._relay([fd for fd in child.readers if fd in self._readers])
+            dump = child.dump()
+            if is_crash(dump):
+                self._send("output", events=[(child.rank, "log", dump.encode())])
+            starved = out_of_memory_kills() > self._kills_seen[0]
+            reason = explain_exit(status, dump, out_of_memory=starved)
+            self._lose(child, reason, terminated=status == -signal.SIGTERM)
+
+    def _lose(self, child: Child, reason: str, *, terminated: bool) -> None:
+        self._report(child, state="lost", reason=reason, terminated=terminated)
+        self._forget(child)
+
+    def _stacks(self, children: list[Child]) -> dict[int, object]:
+        asked = [child for child in children if child.is_ready and child.stopped_at is None]
+        for child in asked:
+            child.ask_for_stack()
+        dumps: list[str] = []
+        for _ in range(50):
+            time.sleep(0.03)
+            dumps, before = [child.dump() for child in asked], dumps
+            if all(dumps) and dumps == before:
+                break
+        stacks: dict[int, object] = {child.rank: None for child in children}
+        return stacks | {c.rank: read_stack(d) for c, d in zip(asked, dumps, strict=True) if d}

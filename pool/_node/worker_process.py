@@ -1,0 +1,73 @@
+"""One worker process, as its supervisor sees it."""
+
+import tempfile
+from abc import ABC, abstractmethod
+from collections.abc import Iterator
+from typing import Any, Literal, Protocol, TypeAlias
+
+from pool._worker.main import Settings
+from pool._worker.pipes import EventReader
+
+# An exit code, which is negative for a signal, or news of a process that still exists.
+Status: TypeAlias = int | Literal["stopped", "continued"]
+
+
+class Child(ABC):
+    """`readers` has the descriptors to poll for its stdout and stderr."""
+
+    readers: dict[int, EventReader]
+
+    def __init__(self, serial: int, settings: Settings) -> None:
+        self.serial = serial
+        self.rank = settings.rank
+        self.is_ready = False
+        self.pid = 0  # known once it is ready
+        self.last_words = ""  # the end of what it printed while starting
+        self.stopped_at: float | None = None
+        self.reported_stopped = False
+        self._dumps = tempfile.TemporaryFile("a+b", buffering=0, dir=settings.folder)  # noqa: SIM115
+
+    def read(self, fd: int) -> list[tuple[int, str, Any]] | None:
+        """The events waiting in one pipe, or None once nobody can write to it."""
+        try:
+            data = self._receive(fd)
+        except BlockingIOError:
+            return []
+        return [(self.rank, *event) for event in self.readers[fd].feed(data)] if data else None
+
+    def dump(self) -> str:
+        """What faulthandler has written: a crash, or the stack that was asked for."""
+        self._dumps.seek(0)
+        return (self._dumps.read() or b"").decode(errors="replace")
+
+    def ask_for_stack(self) -> None:
+        self._dumps.truncate(0)
+        self._dumps.seek(0)
+
+    def close(self) -> None:
+        self._dumps.close()
+
+    @abstractmethod
+    def _receive(self, fd: int) -> bytes: ...
+
+    @abstractmethod
+    def abandon(self, block: int) -> None:
+        """Interrupt it, if it runs this block or an earlier one."""
+
+    @abstractmethod
+    def kill(self) -> None:
+        """With whatever it has started."""
+
+
+class Starter(Protocol):
+    """Starts a node's workers, each known by a serial number, and learns what becomes of them."""
+
+    def start(self, serial: int, settings: Settings) -> Child: ...
+
+    def fileno(self) -> int:
+        """Readable when there are statuses."""
+
+    def statuses(self) -> Iterator[tuple[int, Status]]: ...
+
+    def close(self) -> None:
+        """Returns when every worker is gone."""

@@ -1,0 +1,233 @@
+"""Functions and classes that were defined in a notebook or in a cell, and so cannot be imported.
+
+cloudpickle alone gets three things wrong for a pool. A function takes a private copy of its
+globals along, so it never sees the worker's variables. A class that comes home has its methods
+overwritten by such copies. And a class statement run on every worker makes classes that are
+strangers to each other. So here functions are bound to the namespace where they arrive, and
+classes are known by a token that is the same in every process.
+"""
+
+import dis
+import functools
+import importlib
+import inspect
+import linecache
+import marshal
+import re
+import secrets
+import sys
+import types
+import weakref
+from collections.abc import Callable
+from typing import Any
+
+from pool._common.errors import MissingEntryError
+
+# A worker's variables. Unused in the notebook, where functions arrive with their own globals.
+worker_namespace: dict[str, Any] = {}
+# A worker's entries of Composites.
+worker_slots: dict[tuple[int, str], Any] = {}
+worker_rank = 0
+# On a worker: where it reaches the notebook's host, and where other hosts reach it.
+notebook_address = own_address = "127.0.0.1"
+running_block = 0
+
+_PROCESS = secrets.token_hex(8)
+_tokens: weakref.WeakKeyDictionary[type, str] = weakref.WeakKeyDictionary()
+_classes: weakref.WeakValueDictionary[str, type] = weakref.WeakValueDictionary()
+_unfilled: weakref.WeakSet[type] = weakref.WeakSet()
+# Instances may come back from the workers long after the notebook has rebound a class's name.
+_sent_from_notebook: list[type] = []
+
+_FUNCTION_ATTRIBUTES = (
+    "__defaults__",
+    "__kwdefaults__",
+    "__dict__",
+    "__doc__",
+    "__module__",
+    "__name__",
+    "__qualname__",
+)
+
+
+def process_token() -> str:
+    return _PROCESS
+
+
+def own_entry(slots: dict[int, tuple[int, str]]) -> Any:
+    """What a Composite becomes on a worker."""
+    if slots.get(worker_rank) not in worker_slots:
+        raise MissingEntryError(f"A Composite in it has no entry on worker {worker_rank}.")
+    return worker_slots[slots[worker_rank]]
+
+
+@functools.lru_cache(maxsize=512)
+def names_in(code: types.CodeType) -> tuple[frozenset[str], frozenset[str]]:
+    """The globals that `code` may read, and all the names that it mentions."""
+    loads = ("LOAD_GLOBAL", "LOAD_NAME", "LOAD_FROM_DICT_OR_GLOBALS")
+    reads = {step.argval for step in dis.get_instructions(code) if step.opname in loads}
+    mentions = set(code.co_names)
+    for constant in code.co_consts:
+        if isinstance(constant, types.CodeType):
+            inner_reads, inner_mentions = names_in(constant)
+            reads |= inner_reads
+            mentions |= inner_mentions
+        elif isinstance(constant, str) and mentions & {"query", "eval"}:
+            quoted = re.findall(r"@([^\W\d]\w*)", constant)  # pandas: df.query("x > @limit")
+            reads |= {*quoted} - {*code.co_varnames, *code.co_cellvars, *code.co_freevars}
+    return frozenset(reads), frozenset(mentions)
+
+
+def reduce_code(code: types.CodeType) -> tuple[Any, ...]:
+    """With its file name and its cell's text, for tracebacks and for compilers such as Numba."""
+    cached: Any = linecache.cache.get(code.co_filename, ())
+    is_cell = len(cached) == 4 and cached[1] is None
+    return _load_code, (_dump_code(code), "".join(cached[2]) if is_cell else "")
+
+
+def _dump_code(code: types.CodeType) -> bytes:
+    """The same bytes each time, though marshal's later formats depend on reference counts."""
+    if sys.version_info < (3, 14):
+        return marshal.dumps(code, 2)
+    # Only the newest format holds slices. Nothing else refers to the parts of a fresh copy.
+    return marshal.dumps(marshal.loads(marshal.dumps(code)))
+
+
+def _load_code(data: bytes, source: str) -> types.CodeType:
+    code: types.CodeType = marshal.loads(data)
+    if source:
+        entry = (len(source), None, source.splitlines(keepends=True), code.co_filename)
+        linecache.cache.setdefault(code.co_filename, entry)
+    return code
+
+
+def reduce_function(function: types.FunctionType) -> tuple[Any, ...]:
+    attributes = _attributes_of(function)
+    arguments = (function.__code__, function.__closure__)
+    return _new_function, arguments, attributes, None, None, _set_attributes
+
+
+def _attributes_of(function: types.FunctionType) -> dict[str, Any]:
+    attributes = {name: getattr(function, name) for name in _FUNCTION_ATTRIBUTES}
+    return attributes | {"__annotations__": _annotations_of(function)}
+
+
+def _annotations_of(owner: Any) -> dict[str, Any]:
+    """From Python 3.14 they may name what is not defined, and then travel as text."""
+    try:
+        return inspect.get_annotations(owner)
+    except Exception:
+        lazy = importlib.import_module("annotationlib")
+        return dict(lazy.get_annotations(owner, format=lazy.Format.STRING))
+
+
+def with_plain_annotations(function: types.FunctionType) -> types.FunctionType:
+    """A copy whose annotations can be read."""
+    copy = types.FunctionType(function.__code__, function.__globals__, closure=function.__closure__)
+    _set_attributes(copy, _attributes_of(function))
+    return copy
+
+
+def _new_function(code: types.CodeType, closure: Any) -> types.FunctionType:
+    return types.FunctionType(code, worker_namespace, closure=closure)
+
+
+def _set_attributes(thing: object, attributes: dict[str, Any]) -> None:
+    for name, value in attributes.items():
+        setattr(thing, name, value)
+
+
+def reduce_cell(cell: types.CellType) -> tuple[Any, ...]:
+    """As an object of its own, so that functions which share a variable go on sharing it."""
+    try:
+        return _new_cell, (), {"cell_contents": cell.cell_contents}, None, None, _set_attributes
+    except ValueError:  # not yet assigned
+        return _new_cell, ()
+
+
+def _new_cell() -> types.CellType:
+    return types.CellType()
+
+
+def _register(cls: type, token: str) -> None:
+    _tokens[cls] = token
+    _classes[token] = cls
+
+
+def name_cell_classes() -> None:
+    """Give the classes that the running cell has defined the same token on every worker."""
+    # Not isinstance, which asks the value for its __class__, and a dead proxy raises.
+    classes = {
+        name: cls
+        for name, cls in dict(worker_namespace).items()
+        if type(name) is str and issubclass(type(cls), type)
+    }
+    for name, cls in sorted(classes.items()):
+        if cls.__module__ == "__main__" and cls not in _tokens:
+            token = f"cell:{running_block}:{name}"
+            while token in _classes:  # the cell has bound the name again
+                token += "'"
+            _register(cls, token)
+
+
+def class_token(cls: type) -> str:
+    return _tokens[cls]
+
+
+def reduce_class(
+    cls: type,
+    by_value: tuple[Any, ...],
+    *,
+    from_notebook: bool,
+    overwrite: bool,
+    home: str | None = None,
+) -> tuple[Any, ...]:
+    """Wrap cloudpickle's recipe. `home` is the token of a destination that keeps its classes."""
+    if cls not in _tokens:
+        name_cell_classes()
+    if cls not in _tokens:
+        _register(cls, f"{_PROCESS}:{secrets.token_hex(8)}")
+        if from_notebook:
+            _sent_from_notebook.append(cls)
+    token = _tokens[cls]
+    if home is not None and token.startswith(home):
+        return _own_class, (token,)
+    make, arguments, state, _, _, fill = by_value
+    # Python adds these to a class as it is used, which would make the class look changed.
+    state[0].pop("__slotnames__", None)
+    if sys.version_info >= (3, 14):
+        for name in ("__annotate_func__", "__annotations_cache__"):
+            state[0].pop(name, None)
+        state[0]["__annotations__"] = _annotations_of(cls)
+    if state[0].get("__annotations__") == {}:
+        del state[0]["__annotations__"]
+    setter = functools.partial(_fill_class, fill, overwrite and token.startswith(_PROCESS))
+    return _find_class, (token, make, arguments), state, None, None, setter
+
+
+def _own_class(token: str) -> type:
+    return _classes[token]
+
+
+def _find_class(token: str, make: Callable[..., type], arguments: tuple[Any, ...]) -> type:
+    if token not in _classes:
+        name_cell_classes()
+    if (cls := _classes.get(token)) is None:
+        cls = make(*arguments)
+        _register(cls, token)
+        _unfilled.add(cls)
+    return cls
+
+
+def _fill_class(
+    fill: Callable[[type, Any], object], overwrite: bool, cls: type, state: Any
+) -> None:
+    if overwrite or cls in _unfilled:
+        fill(cls, state)
+        _unfilled.discard(cls)
+
+
+def imported_submodules(module: str, mentions: frozenset[str] | set[str]) -> list[str]:
+    """After `import a.b`, code reaches `a.b` through `a` alone, so workers must import it too."""
+    found = [name for part in mentions if (name := f"{module}.{part}") in sys.modules]
+    return [*found, *(deeper for name in found for deeper in imported_submodules(name, mentions))]

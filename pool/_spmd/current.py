@@ -1,0 +1,69 @@
+"""What this process and this thread are running, which `spmd` answers for."""
+
+import contextlib
+import socket
+import threading
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from pool._spmd.communicator import Messages
+
+
+@dataclass
+class _Process:
+    host: str = field(default_factory=socket.gethostname)
+    rng: np.random.Generator | None = None
+    block: Messages | None = None
+    has_cupy: bool | None = None
+
+
+process = _Process()
+_thread = threading.local()
+
+
+def become_worker(host: str, rng: np.random.Generator) -> None:
+    process.host, process.rng = host, rng
+
+
+@contextlib.contextmanager
+def use_messages(messages: Messages) -> Iterator[None]:
+    process.block = messages
+    try:
+        yield
+    finally:
+        process.block = None
+
+
+@contextlib.contextmanager
+def use_rng(make_generator: Callable[[], np.random.Generator]) -> Iterator[None]:
+    """On this thread, `spmd.rng` is whatever `make_generator` returns each time that it is read."""
+    before, _thread.make_rng = getattr(_thread, "make_rng", None), make_generator
+    try:
+        yield
+    finally:
+        _thread.make_rng = before
+
+
+def stay_outside_blocks() -> None:
+    """For a thread whose work has nothing to do with the block that its worker may be running."""
+    _thread.is_outside = True
+
+
+def current_link() -> Messages:
+    if process.block is not None and not getattr(_thread, "is_outside", False):
+        return process.block
+    if not hasattr(_thread, "alone"):
+        _thread.alone = Messages()
+    alone: Messages = _thread.alone
+    return alone
+
+
+def current_rng() -> np.random.Generator:
+    make: Callable[[], np.random.Generator] | None = getattr(_thread, "make_rng", None)
+    if make is not None:
+        return make()
+    if process.rng is None:
+        process.rng = np.random.default_rng()
+    return process.rng

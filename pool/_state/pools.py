@@ -1,0 +1,193 @@
+"""Pools on disk: one private folder each, with its record, its ticket and its logs."""
+
+import contextlib
+import json
+import os
+import re
+import secrets
+import shutil
+import socket
+import sys
+import time
+from dataclasses import asdict, dataclass, field, fields
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import platformdirs
+import psutil
+
+from pool._common.errors import ConfigError, PoolError, StartError
+from pool._common.processes import is_alive
+from pool._state.release import Release
+
+# Format 2 adds `release`. Its number also keeps 0.1 from attaching a pool that it cannot run.
+FORMAT = 2
+_KEEP_CLOSED_SECONDS = 7 * 24 * 3600
+
+
+def pools_folder() -> Path:
+    state = os.environ.get("POOL_STATE_DIR") or platformdirs.user_state_dir("jupyter-pool")
+    return Path(state).expanduser().absolute() / "pools"
+
+
+def write_private(path: Path, content: object) -> None:
+    """Readers see the old content or the new, and other users see neither."""
+    draft = path.with_name(f".{path.name}.{os.getpid()}")
+    with open(draft, "w", opener=lambda name, flags: os.open(name, flags, 0o600)) as file:
+        json.dump(content, file)
+    draft.replace(path)
+
+
+class Owner(NamedTuple):
+    """The process that uses a pool now."""
+
+    pid: int
+    since: float
+    kernel: str | None  # the id by which a Jupyter server knows it
+
+
+def _own_kernel() -> str | None:
+    if "ipykernel.kernelapp" not in sys.modules:
+        return None
+    from ipykernel.connect import get_connection_file
+
+    try:
+        return Path(get_connection_file()).stem.removeprefix("kernel-")
+    except (RuntimeError, OSError):  # a script that only imported ipykernel
+        return None
+
+
+@dataclass
+class Record:
+    """All that another process needs to find a pool, and to end it if its head has died."""
+
+    name: str
+    line: str  # the `%pool open` line that asks for this pool
+    given: dict[str, Any]  # the options in that line
+    options: dict[str, Any]
+    keep: bool
+    cwd: str
+    python: str
+    keys: list[str] = field(repr=False)
+    listen: str
+    addresses: list[str]
+    host: str = field(default_factory=socket.gethostname)
+    opened: float = field(default_factory=time.time)
+    pid: int = 0
+    port: int = 0
+    job_id: str | None = None
+    closed: bool = False
+    ending: str = ""  # why it closed, if its head lived to say
+    release: list[str] | None = None  # the fields of a `Release`; the source's only if it is kept
+    format: int = FORMAT
+
+    @property
+    def opened_by(self) -> Release:
+        return Release(*self.release) if self.release else Release("0.1", "", "")
+
+    @property
+    def folder(self) -> Path:
+        return pools_folder() / self.name
+
+    @property
+    def is_here(self) -> bool:
+        return self.host == socket.gethostname()
+
+    def head(self) -> psutil.Process | None:
+        """The pool's head process, if it still runs on this host."""
+        try:
+            process = psutil.Process(self.pid)
+            ours = self.is_here and process.cmdline()[-2:] == ["pool._head", self.name]
+        except psutil.Error:
+            return None
+        return process if ours else None
+
+    @property
+    def is_open(self) -> bool:
+        """A pool on another host cannot be checked from here, so its record is believed."""
+        return not self.closed and (not self.is_here or self.head() is not None)
+
+    def save(self) -> None:
+        write_private(self.folder / "record.json", asdict(self))
+
+    # The owner changes while the head keeps the record, so it has a file of its own.
+
+    def claim(self) -> None:
+        owner = Owner(os.getpid(), time.time(), _own_kernel())
+        with contextlib.suppress(OSError):  # only onlookers need it
+            write_private(self.folder / "owner.json", owner._asdict())
+
+    def disclaim(self) -> None:
+        with contextlib.suppress(OSError):
+            if (owner := self.owner()) and owner.pid == os.getpid():
+                (self.folder / "owner.json").unlink()
+
+    def owner(self) -> Owner | None:
+        """None for a pool that nobody uses, and for one on another host."""
+        try:
+            content = json.loads((self.folder / "owner.json").read_text())
+            owner = Owner(*(content[name] for name in Owner._fields))
+            process = psutil.Process(owner.pid)
+            # A younger process has only inherited the number. The margin is for the clock's steps.
+            is_same = process.create_time() < owner.since + 60
+        except (OSError, ValueError, KeyError, TypeError, psutil.Error):
+            return None
+        return owner if self.is_here and is_same and is_alive(process) else None
+
+    def create_folder(self) -> None:
+        try:
+            pools_folder().mkdir(mode=0o700, parents=True, exist_ok=True)
+            for old in all_records():
+                with contextlib.suppress(FileNotFoundError):  # another `open` has just removed it
+                    expired = time.time() - old.folder.stat().st_mtime > _KEEP_CLOSED_SECONDS
+                    if (expired or old.name == self.name) and not old.is_open:
+                        shutil.rmtree(old.folder, ignore_errors=True)
+            self.folder.mkdir(mode=0o700)
+            self.save()
+        except FileExistsError:
+            raise ConfigError(
+                f"A pool named {self.name} exists already. Use it with `%pool attach {self.name}`, "
+                f"end it with `pool close {self.name}`, or choose another name."
+            ) from None
+        except OSError as error:
+            raise StartError(
+                f"Cannot keep the pool's files in {pools_folder()}: {error.strerror}. "
+                "Set POOL_STATE_DIR to a folder that you can write and the workers can read."
+            ) from None
+
+
+def choose_name(name: str | None) -> str:
+    if name is None:
+        return f"pool-{secrets.token_hex(3)}"
+    if not isinstance(name, str) or not re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9_.-]{0,63}", name):
+        raise ConfigError(
+            f"{name!r} cannot name a pool. Use up to 64 letters, digits, dots, dashes and "
+            "underscores, beginning with a letter or a digit."
+        )
+    return name
+
+
+def read_record(name: str) -> Record:
+    path = pools_folder() / choose_name(name) / "record.json"
+    try:
+        content = json.loads(path.read_text())
+        if content["format"] > FORMAT:
+            raise PoolError(
+                f"The pool {name} was opened by a newer jupyter-pool. Upgrade this one."
+            )
+        return Record(**{f.name: content[f.name] for f in fields(Record) if f.name in content})
+    except FileNotFoundError:
+        raise ConfigError(f"There is no pool named {name}. `%pool list` shows yours.") from None
+    except (OSError, ValueError, KeyError, TypeError) as error:
+        raise PoolError(f"{path} is damaged ({error!r}). Delete its folder.") from None
+
+
+def all_records() -> list[Record]:
+    """Every readable record, open or closed, oldest first."""
+    records = []
+    for path in pools_folder().glob("*/record.json"):
+        try:
+            records.append(read_record(path.parent.name))
+        except PoolError:
+            continue
+    return sorted(records, key=lambda record: record.opened)

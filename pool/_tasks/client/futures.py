@@ -1,0 +1,206 @@
+"""Standard futures and a standard executor, whose calls run on the pool."""
+
+import concurrent.futures
+import contextlib
+import threading
+from collections.abc import Callable, Iterable, Iterator
+from functools import partial
+from operator import attrgetter
+from typing import TYPE_CHECKING, Any, ParamSpec, TypeVar
+
+from pool._client.blocks.failures import revive
+from pool._client.output import say
+from pool._common.errors import DeadlockError, PoolError
+from pool._protocol.blocks import Failure
+from pool._serialization.pickling import unpack
+from pool._tasks.client import errors
+from pool._tasks.client.dispatcher import Task
+from pool._tasks.client.items import listed
+from pool._tasks.protocol import Ended
+from pool._transport.mailbox import Payload
+
+if TYPE_CHECKING:
+    from pool._tasks.client.service import Service
+
+P = ParamSpec("P")
+T = TypeVar("T")
+
+
+class _Condition(threading.Condition):
+    """Entered and left in C. An interrupt could leave Python's held, and all futures stuck."""
+
+    __enter__ = property(attrgetter("_lock.__enter__"))
+    __exit__ = property(attrgetter("_lock.__exit__"))
+
+
+class Future(concurrent.futures.Future[T]):
+    """`cancel` stops it even while it runs. So its base stays pending to the end."""
+
+    def __init__(self, service: "Service", subject: str, payload: Payload) -> None:
+        super().__init__()
+        self._condition = _Condition()
+        self._service = service
+        self._errand = _Errand(self, service, subject, payload)
+        self.add_done_callback(self._wind_up)
+
+    def _wind_up(self, _: object) -> None:
+        if self.cancelled():
+            self.set_running_or_notify_cancel()  # which `wait` and `as_completed` listen for
+            self._service.dispatcher.cancel([self._errand.task])
+        self._errand.forget()
+
+    def running(self) -> bool:
+        return not self.done() and self._errand.task.worker is not None
+
+    def result(self, timeout: float | None = None) -> T:
+        self._refuse_to_block(timeout)
+        return super().result(timeout)
+
+    def exception(self, timeout: float | None = None) -> BaseException | None:
+        self._refuse_to_block(timeout)
+        return super().exception(timeout)
+
+    def _refuse_to_block(self, timeout: float | None) -> None:
+        if timeout is None and self._service.courier.is_current and not self.done():
+            raise DeadlockError(
+                "A callback cannot wait for a future, which would finish only after the callback "
+                "has returned. Use that future's add_done_callback()."
+            )
+
+    def __repr__(self) -> str:
+        state = "running" if self.running() else "queued"
+        if self.done():
+            state = "cancelled" if self.cancelled() else "failed" if self.exception() else "done"
+        return f"<Future of {self._errand.subject}: {state}>"
+
+    def __reduce__(self) -> Any:
+        raise TypeError("a future stays in the notebook; pass its .result()")
+
+
+class _Errand:
+    """Sees one future's task through, retries included."""
+
+    def __init__(self, future: Future[Any], service: "Service", subject: str, payload: Payload):
+        self.subject = subject
+        self.task = Task(self, payload, service.dispatcher.context())
+        self._future: Future[Any] | None = future
+        self._service = service
+        self._payload = payload
+        self._deaths: list[errors.Death] = []
+
+    def forget(self) -> None:
+        """So that a result is freed with its future, not at the next garbage collection."""
+        self._future, self._payload = None, []
+
+    def ended(self, task: Task, ended: Ended, payload: Payload) -> None:
+        assert task.worker is not None
+        self._service.courier.do(partial(self._finish, task.worker.rank, ended, payload))
+
+    def lost(self, task: Task, reason: str) -> None:
+        assert task.worker is not None
+        self._deaths.append(death := errors.Death(task.worker.rank, reason))
+        if len(self._deaths) >= errors.MOST_TRIES or not self._service.has_workers():
+            self.failed(task, errors.killer_error(self.subject, self._deaths))
+            return
+        self._service.courier.do(partial(say, errors.retry_note(death), error=True))
+        self.task = Task(self, self._payload, task.context)
+        self._service.dispatcher.add(self.task, first=True)
+        if self._future is None:  # cancelled meanwhile
+            self._service.dispatcher.cancel([self.task])
+
+    def failed(self, task: Task, error: PoolError) -> None:
+        self._service.courier.do(partial(self._settle, None, error))
+
+    def _finish(self, rank: int, ended: Ended, payload: Payload) -> None:
+        if (failure := ended.failure) is None:
+            try:
+                harvest = unpack(payload)
+            except BaseException as error:  # a module that it imports may even exit
+                self._settle(None, errors.unreadable_error(error, f"the result of {self.subject}"))
+                return
+            self._service.report_changes(harvest.changed, self.subject)
+            self._settle(harvest.results, None)
+        elif failure.doing:
+            self._settle(None, errors.transfer_error(failure, rank, self.subject))
+        else:
+            where = f"Raised by {self.subject} on worker {rank}"
+            self._settle(None, _with_note(failure, "\n".join([where, *failure.details()])))
+
+    def _settle(self, result: object, error: BaseException | None) -> None:
+        with contextlib.suppress(concurrent.futures.InvalidStateError):  # cancelled meanwhile
+            if (future := self._future) is not None and error is not None:
+                future.set_exception(error)
+            elif future is not None:
+                future.set_result(result)
+
+
+def _with_note(failure: Failure, note: str) -> Exception:
+    """The original error, if a future can hold it."""
+    original = revive(failure)
+    # Another kind would end or interrupt a script, and a future takes a false one for success.
+    with contextlib.suppress(Exception):
+        if isinstance(original, Exception) and original:
+            vars(original).setdefault("__notes__", [])  # or its __getattr__ would be asked
+            original.add_note(note)
+            return original
+    error = PoolError(failure.summary)
+    error.add_note(note)
+    return error
+
+
+class Executor(concurrent.futures.Executor):
+    """Shutting it down concerns its own futures, and leaves the pool open."""
+
+    def __init__(self, submit: Callable[..., concurrent.futures.Future[Any]]) -> None:
+        self.is_shut_down = False
+        self._submit = submit
+        self._pending: set[concurrent.futures.Future[Any]] = set()
+        self._lock = threading.Lock()
+
+    def submit(
+        self, fn: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs
+    ) -> concurrent.futures.Future[T]:
+        with self._lock:
+            if self.is_shut_down:
+                raise RuntimeError("This executor was shut down. `p.executor` gives a new one.")
+            future = self._submit(fn, *args, **kwargs)
+            self._pending.add(future)
+        future.add_done_callback(self._pending.discard)
+        return future
+
+    def map(
+        self,
+        fn: Callable[..., T],
+        *iterables: Iterable[Any],
+        timeout: float | None = None,
+        chunksize: int = 1,
+        **options: Any,
+    ) -> Iterator[T]:
+        if chunksize < 1:
+            raise ValueError("chunksize must be 1 or more")
+        if chunksize == 1:
+            return super().map(fn, *iterables, timeout=timeout, **options)
+        rows = list(listed(zip(*iterables, strict=False)))
+        chunks = [rows[at : at + chunksize] for at in range(0, len(rows), chunksize)]
+        lists = super().map(partial(_call_each, fn), chunks, timeout=timeout, **options)
+        return (result for results in lists for result in results)
+
+    def shutdown(self, wait: bool = True, *, cancel_futures: bool = False) -> None:
+        with self._lock:
+            self.is_shut_down = True
+        pending = list(self._pending)
+        if cancel_futures:
+            for future in [future for future in pending if not future.running()]:
+                future.cancel()
+        if wait:
+            concurrent.futures.wait(pending)
+
+    def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
+        if kind is not None and issubclass(kind, KeyboardInterrupt):
+            for future in list(self._pending):  # or the interrupt would seem to do nothing
+                future.cancel()
+        self.shutdown()
+
+
+def _call_each(fn: Callable[..., T], rows: list[tuple[Any, ...]]) -> list[T]:
+    return [fn(*row) for row in rows]

@@ -1,0 +1,251 @@
+"""Running a loop in chunks, and using their results in the serial loop's order."""
+
+import contextlib
+import queue
+import time
+from collections.abc import Callable, Iterable, Sequence
+from functools import partial
+from typing import Any, Protocol
+
+from pool._client.blocks.failures import left_behind_note, revive
+from pool._client.output import say
+from pool._common.errors import PoolError, WorkerLostError
+from pool._common.ranks import sentence
+from pool._protocol.blocks import Failure
+from pool._serialization.pickling import unpack, unpack_to_gpu
+from pool._tasks.client import errors
+from pool._tasks.client.chunking import Chunking, Span
+from pool._tasks.client.dispatcher import STOP_SECONDS, Shared, Task
+from pool._tasks.client.errors import loop_error
+from pool._tasks.client.loop_output import Hearing
+from pool._tasks.client.progress import Progress
+from pool._tasks.client.service import Service
+from pool._tasks.columns import compact
+from pool._tasks.packing import Namespace, holds_generator, pack_for_task
+from pool._tasks.protocol import Ended
+from pool._tasks.worker.work import Chunk
+from pool._transport.mailbox import Payload, size_of
+
+# Results that wait for a slow earlier chunk may take this much memory before the rest pause.
+_MOST_WAITING_BYTES = 2**30
+
+REPEATED_NUMBERS = (
+    " It holds a random generator, so the workers may all have drawn the same numbers. Draw from "
+    "`spmd.rng`."
+)
+
+
+class Plan(Protocol):
+    """What differs between `map` and `%%parfor`."""
+
+    name: str
+    items: Sequence[Any]
+    namespace: Namespace
+    has_gpu_outputs: bool  # then CuPy results must not turn into NumPy
+
+    def slices(self, start: int, stop: int) -> Any:
+        """What those iterations need besides their items."""
+
+    def use(self, start: int, done: int, results: Any) -> None:
+        """Called in the order of the iterations."""
+
+    def iteration(self, index: int) -> str: ...
+    def advice(self, failure: Failure) -> list[str]: ...
+    def lost_change(self, name: str) -> str: ...
+    def kept(self, count: int) -> list[str]:
+        """What to tell the user of a loop that stopped after `count` iterations were used."""
+
+
+def _reports_steps(span: Span) -> bool:
+    """That takes a round trip each, so a long chunk is first given the benefit of the doubt."""
+    return len(span.deaths) >= (1 if span.stop - span.start <= 2000 else 2)
+
+
+class Loop:
+    """The link's thread only queues events. The caller's thread acts on them."""
+
+    def __init__(
+        self, service: Service, plan: Plan, common: Payload, *, workers: int, progress: bool
+    ) -> None:
+        self._service = service
+        self._dispatcher = dispatcher = service.dispatcher
+        self._plan = plan
+        self._workers = workers
+        self._shared = Shared(common)
+        self._context = dispatcher.context()
+        self._chunking = Chunking(len(plan.items), workers)
+        self._hearing = Hearing(dispatcher.runner, self._shared.loop)
+        self._progress = Progress(len(plan.items), shown=progress)
+        self._events: queue.SimpleQueue[Callable[[], None]] = queue.SimpleQueue()
+        self._out: dict[Task, tuple[Span, int]] = {}  # with the size of what was sent
+        self._early: dict[int, tuple[int, Any, int]] = {}  # by start: iterations, results, size
+        self._done = self._used = 0
+        self._reported: set[str] = set()
+
+    def run(self) -> None:
+        try:
+            with self._hearing.listening():
+                try:
+                    self._drive()
+                finally:
+                    self._progress.erase()
+                    self._wind_up()
+        except KeyboardInterrupt:
+            for note in self._aftermath():
+                say(note, error=True)
+            raise
+        except PoolError as error:
+            error.args = ("\n".join([str(error), *self._aftermath()]),)
+            raise error from None
+        self._service.courier.catch_up()  # the callbacks of what the loop put in queues
+        self._report(self._shared.changed)
+
+    def _drive(self) -> None:
+        while self._used < len(self._plan.items):
+            self._hand_out()
+            if self._used in self._early:
+                done, results, _ = self._early.pop(self._used)
+                self._plan.use(self._used, done, results)
+                self._used += done
+            else:
+                with contextlib.suppress(queue.Empty):
+                    event = self._events.get(timeout=0.1)
+                    event()
+            self._progress.show(self._done, self._why_idle())
+            self._hearing.refresh()
+
+    def _why_idle(self) -> str:
+        running = list(self._dispatcher.running.values())
+        if running and not any(task.owner is self for task in running) and not self._done:
+            return "Waiting for earlier futures"
+        return ""
+
+    def _hand_out(self) -> None:
+        # With the whole pool, spare chunks keep the workers busy while results are being used.
+        size = len(self._dispatcher.link.state["workers"])
+        spare = self._workers if self._workers == size else 0
+        while len(self._out) < self._workers + spare and (
+            (start := self._chunking.next_start) is not None
+        ):
+            waiting = sum(size for _, _, size in self._early.values())
+            if waiting > _MOST_WAITING_BYTES and start > self._used:
+                return
+            span = self._chunking.take()
+            chunk = Chunk(
+                span.start,
+                compact(self._plan.items[span.start : span.stop]),
+                self._plan.slices(span.start, span.stop),
+                reports_steps=_reports_steps(span),
+            )
+            payload, _ = pack_for_task(chunk, self._plan.namespace, "One of the loop's items")
+            task = Task(self, payload, self._context, self._shared)
+            self._out[task] = span, size_of(payload)
+            self._dispatcher.add(task, first=bool(span.deaths))
+
+    def _wind_up(self) -> None:
+        dispatcher, shared, link = self._dispatcher, self._shared, self._dispatcher.link
+        dispatcher.cancel(self._out)
+        link.call(lambda: None)
+        ranks = {rank: claim.identity for rank, claim in shared.holders.items()}
+
+        def have_stopped() -> bool:
+            return not any(task.owner is self for task in list(dispatcher.running.values()))
+
+        def have_reported() -> bool:
+            there = [r for r, name in ranks.items() if dispatcher.runner.workers.holds(r, name)]
+            return not shared.holders and self._hearing.has_heard_all(there)
+
+        is_whole = self._used == len(self._plan.items)
+        deadline = time.monotonic() + STOP_SECONDS + 0.05
+        try:
+            link.wait_until(have_stopped, deadline - time.monotonic())
+        finally:
+            dispatcher.release(shared)
+        if is_whole:
+            link.wait_until(lambda: not shared.holders)
+        link.wait_until(have_reported, 5 if is_whole else 0.5)
+
+    def _aftermath(self) -> list[str]:
+        stuck = self._dispatcher.stuck()
+        return [*self._plan.kept(self._used), *([left_behind_note(stuck)] if stuck else [])]
+
+    def _report(self, names: Iterable[str]) -> None:
+        for name in sorted(set(names) - self._reported):
+            self._reported.add(name)
+            text = self._plan.lost_change(name)
+            if holds_generator(self._plan.namespace.get(name.strip("`"))):
+                text += REPEATED_NUMBERS
+            errors.warn(text, self._plan.name)
+
+    # Called on the link's thread
+
+    def ended(self, task: Task, ended: Ended, payload: Payload) -> None:
+        self._events.put(partial(self._ended, task, ended, payload))
+
+    def lost(self, task: Task, reason: str) -> None:
+        self._events.put(partial(self._lost, task, reason))
+
+    def failed(self, task: Task, error: PoolError) -> None:
+        self._events.put(partial(self._failed, error))
+
+    # The same events, on the caller's thread
+
+    def _ended(self, task: Task, ended: Ended, payload: Payload) -> None:
+        assert task.worker is not None
+        span, sent = self._out.pop(task)
+        if ended.failure is not None:
+            raise self._error(ended.failure, task.worker.rank, span, ended.position)
+        try:
+            harvest = (unpack_to_gpu if self._plan.has_gpu_outputs else unpack)(payload)
+        except Exception as error:
+            raise errors.unreadable_error(error, f"a result of {self._name(span)}") from None
+        size = size_of(payload)
+        self._early[span.start] = harvest.done, harvest.results, size
+        self._done += harvest.done
+        moved = size + sent * harvest.done // (span.stop - span.start)
+        self._chunking.learn(harvest.done, harvest.seconds, moved)
+        self._chunking.put_back(Span(span.start + harvest.done, span.stop, span.deaths))
+        self._report(harvest.changed)
+
+    def _error(self, failure: Failure, rank: int, span: Span, position: int | None) -> PoolError:
+        if failure.doing or position is None:
+            return errors.transfer_error(failure, rank, self._name(span))
+        index = span.start + position
+        lines = [
+            f"{self._plan.iteration(index)} raised {failure.summary}",
+            *failure.details(),
+            f"  on worker {rank}",
+            *self._plan.advice(failure),
+        ]
+        text = sentence("\n".join(lines))
+        return loop_error(text, index, self._plan.items[index], revive(failure))
+
+    def _lost(self, task: Task, reason: str) -> None:
+        assert task.worker is not None
+        span, _ = self._out.pop(task)
+        deaths = (*span.deaths, errors.Death(task.worker.rank, reason))
+        suspect = span
+        if task.reached is not None:
+            suspect = Span(span.start + task.reached, span.start + task.reached + 1)
+        if len(deaths) >= errors.MOST_TRIES or not self._service.has_workers():
+            raise errors.killer_error(self._name(suspect), deaths)
+        say(errors.retry_note(deaths[-1]), error=True)
+        # The suspect goes alone, and the iterations beside it carry no blame.
+        for piece in (
+            Span(span.start, suspect.start),
+            suspect._replace(deaths=deaths),
+            Span(suspect.stop, span.stop),
+        ):
+            self._chunking.put_back(piece)
+
+    def _failed(self, error: PoolError) -> None:
+        # Its futures hold the same error, and this loop adds notes of its own.
+        if isinstance(error, WorkerLostError):
+            raise WorkerLostError(str(error), error.reasons)
+        raise type(error)(str(error))
+
+    def _name(self, span: Span) -> str:
+        if span.stop - span.start == 1:
+            return self._plan.iteration(span.start)
+        first, last = map(self._plan.iteration, (span.start, span.stop - 1))
+        return f"one of those from {first} to {last}"

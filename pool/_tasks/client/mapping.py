@@ -1,0 +1,95 @@
+"""`Pool.map`, as a loop."""
+
+from collections.abc import Callable, Iterable, Sequence
+from functools import partial
+from typing import Any
+
+from pool._common.errors import ConfigError
+from pool._protocol.blocks import Failure
+from pool._tasks.client import errors
+from pool._tasks.client.errors import brief, name_of
+from pool._tasks.client.items import listed
+from pool._tasks.client.loop import REPEATED_NUMBERS, Loop
+from pool._tasks.client.service import Service, namespace_of
+from pool._tasks.columns import compact
+from pool._tasks.identities import missed_lookups
+from pool._tasks.packing import anchor, holds_generator, pack_for_task
+from pool._tasks.protocol import Seed
+from pool._tasks.worker.work import Common
+
+_CARRIED = "what it carries with it"
+
+
+class _Body:
+    def __init__(self, function: Callable[..., Any], spreads: bool, _: None) -> None:
+        self._results: list[Any] = []
+        keep = self._results.append
+        self.step: Callable[[int, Any], object]
+        if spreads:
+            self.step = lambda _, row: keep(function(*row))
+        else:
+            self.step = lambda _, item: keep(function(item))
+
+    def results(self, done: int) -> tuple[Sequence[Any], list[str]]:
+        return compact(self._results), []
+
+
+class _Plan:
+    name = "map"
+    has_gpu_outputs = False
+
+    def __init__(self, function: Callable[..., Any], items: Sequence[Any]) -> None:
+        self.items = items
+        self.namespace = namespace_of(function)
+        self.results: list[Any] = []
+        self._function = name_of(function)
+        self._callable = function
+
+    def slices(self, start: int, stop: int) -> None:
+        return None
+
+    def use(self, start: int, done: int, results: Any) -> None:
+        self.results.extend(results)
+
+    def iteration(self, index: int) -> str:
+        return f"item {index} ({brief(self.items[index])})"
+
+    def advice(self, failure: Failure) -> list[str]:
+        return []
+
+    def lost_change(self, name: str) -> str:
+        return (
+            f"`{self._function}` changed the workers' copies of {name}, and the notebook's is as "
+            "it was. Return what you need."
+        ) + (REPEATED_NUMBERS if name == _CARRIED and holds_generator(self._callable) else "")
+
+    def kept(self, count: int) -> list[str]:
+        return []
+
+
+def run_map(
+    service: Service,
+    function: Callable[..., Any],
+    iterables: Sequence[Iterable[Any]],
+    seed: Seed | None,
+    *,
+    workers: int,
+    progress: bool,
+) -> list[Any]:
+    if not iterables:
+        raise ConfigError("map() needs the items too, as in p.map(fn, items).")
+    spreads = len(iterables) > 1
+    plan = _Plan(function, listed(zip(*iterables, strict=False) if spreads else iterables[0]))
+    common = Common(
+        partial(_Body, function, spreads),
+        anchor(plan.namespace),
+        seed,
+        watches_items=True,
+        watched={_CARRIED: function},
+    )
+    payload, packer = pack_for_task(common, plan.namespace, "The function")
+    # Not refused, since the function may only list them.
+    if problem := missed_lookups(plan.items, {n: plan.namespace.get(n) for n in packer.reads}):
+        errors.warn(problem, "map")
+    Loop(service, plan, payload, workers=workers, progress=progress).run()
+    return plan.results

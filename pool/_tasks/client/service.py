@@ -1,0 +1,142 @@
+"""Everything that one pool needs for tasks. It starts with the first of them."""
+
+import functools
+import inspect
+import itertools
+import sys
+import time
+from typing import Any
+
+from pool._client.blocks.runner import Runner, main_namespace
+from pool._client.output import LiveLine
+from pool._common.errors import PoolClosedError, PoolError
+from pool._tasks.client import errors, queues
+from pool._tasks.client.callbacks import Courier
+from pool._tasks.client.dispatcher import Dispatcher
+from pool._tasks.client.errors import describe_call, name_of
+from pool._tasks.client.futures import Future
+from pool._tasks.client.items import generators_in
+from pool._tasks.mutation import fingerprint
+from pool._tasks.packing import Namespace, anchor, pack_for_task, snapshot
+from pool._tasks.protocol import Seed
+from pool._tasks.worker.work import Call
+
+_QUIET_SECONDS = 1.0
+
+
+class Service:
+    def __init__(self, runner: Runner, seed: int | None) -> None:
+        self.dispatcher = Dispatcher(runner)
+        self.dispatcher.on_put = queues.deliver
+        self.courier = Courier()
+        # A callback must go on being called when nothing else refers to its queue.
+        self.callback_queues: list[queues.Queue] = []
+        self._seed = seed
+        self._counts = {"loop": itertools.count(), "future": itertools.count()}
+        self._last_generators: set[bytes] = set()
+        self._cell: int | None = None
+        self._shared_generators: set[tuple[object, bytes]] = set()  # reported in that cell
+        self._reported: set[tuple[str, str]] = set()
+        runner.before_block.append(self._make_way)
+
+    def next_seed(self, kind: str) -> Seed | None:
+        return (
+            None if self._seed is None else Seed(self._seed, f"{kind} {next(self._counts[kind])}")
+        )
+
+    def has_workers(self) -> bool:
+        workers = self.dispatcher.link.state["workers"].values()
+        return any(facts["state"] not in ("lost", "stopped") for facts in workers)
+
+    def submit(self, call: functools.partial[Any], subject: str | None = None) -> Future[Any]:
+        self._check_generators(call)
+        namespace = namespace_of(call.func)
+        work = Call(call, anchor(namespace), self.next_seed("future"))
+        payload, _ = pack_for_task(work, namespace, "The function or one of its arguments")
+        future: Future[Any] = Future(self, subject or describe_call(call), snapshot(payload))
+        self.dispatcher.add(future._errand.task)
+        return future
+
+    def _check_generators(self, call: functools.partial[Any]) -> None:
+        """Warns once in a cell for each function and generator."""
+        owner = getattr(call.func, "__self__", None)
+        holders = (call.args, call.keywords, dict(getattr(owner, "__dict__", {})))
+        states = {fingerprint(found) for holder in holders for found in generators_in(holder)}
+        repeated, self._last_generators = states & self._last_generators, states
+        if not repeated:
+            return
+        if (cell := _running_cell()) != self._cell:
+            self._cell, self._shared_generators = cell, set()
+        # By its code, since a list may make a lambda for each future.
+        function = getattr(call.func, "__code__", None) or name_of(call)
+        if new := {(function, state) for state in repeated} - self._shared_generators:
+            self._shared_generators |= new
+            errors.warn(
+                "This future gets the same random generator as the last, so both draw the same "
+                "numbers. Use `spmd.rng`, or give each its own with `rng.spawn(n)`.",
+                "submit",
+            )
+
+    def report_changes(self, names: list[str], subject: str) -> None:
+        """Once for each function and variable, however many futures there are."""
+        for name in names:
+            if (key := (subject.partition("(")[0], name)) not in self._reported:
+                self._reported.add(key)
+                try:
+                    errors.warn(
+                        f"{subject} changed a worker's copy of {name}, and the notebook's is as "
+                        "it was. Return what you need.",
+                        "submit",
+                    )
+                except Exception as error:  # it must not keep the future pending
+                    # Unless it was made an error, it could not be printed, and nor could that.
+                    if isinstance(error, Warning):
+                        self.courier.do(functools.partial(_raise, error))
+
+    def _make_way(self, ranks: list[int]) -> None:
+        """A block waits here, where an interrupt harms nothing, and goes ahead of queued tasks."""
+        dispatcher = self.dispatcher
+        if not dispatcher.open and not dispatcher.running:
+            return
+
+        def busy() -> list[int]:
+            stuck = dispatcher.stuck()
+            return [rank for rank in ranks if rank in dispatcher.running and rank not in stuck]
+
+        dispatcher.hold(ranks)
+        line, began = LiveLine(), time.monotonic()
+        try:
+            while not dispatcher.link.wait_until(lambda: not busy(), 0.2):
+                if (waited := time.monotonic() - began) > _QUIET_SECONDS and (left := busy()):
+                    clock = f"{waited:.0f} s; interrupt to stop waiting, then cancel() them"
+                    line.show(errors.waiting_note(left), clock)
+        finally:
+            line.erase()
+        if stuck := sorted({*dispatcher.stuck()} & {*ranks}):
+            raise errors.stuck_error(stuck)
+
+    def abandon(self, error: PoolError) -> None:
+        self.dispatcher.fail_all(error)
+        self.dispatcher.link.call(lambda: None)
+        self.courier.catch_up(2)
+
+    def close(self) -> None:
+        self.abandon(PoolClosedError("The pool was closed before this had finished."))
+        self.courier.retire()
+
+
+def _running_cell() -> int | None:
+    ipython = sys.modules.get("IPython")
+    return getattr(ipython and ipython.get_ipython(), "execution_count", None)
+
+
+def _raise(error: Exception) -> None:
+    raise error
+
+
+def namespace_of(function: object) -> Namespace:
+    """The notebook that `function` comes from, which in a test or an app need not be __main__."""
+    while isinstance(function, functools.partial):
+        function = function.func
+    found = getattr(function, "__globals__", {}) if inspect.isroutine(function) else {}
+    return found if found.get("__name__") == "__main__" else main_namespace()

@@ -1,0 +1,164 @@
+"""The two kinds of task, as they run on a worker: one call, and a chunk of a loop."""
+
+import contextlib
+import hashlib
+import os
+import random
+import time
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, Protocol
+
+import numpy as np
+
+from pool._gpu import seeding
+from pool._spmd.current import use_rng
+from pool._tasks.mutation import Watch, can_change, fingerprint
+from pool._tasks.protocol import Harvest, Reached, Seed
+
+if TYPE_CHECKING:
+    from pool._tasks.worker.channel import Line
+
+ITEMS = "the loop's items"
+# A chunk that has run this long hands back its other iterations, so a bad guess costs little.
+CHUNK_SECONDS = 0.4
+
+Steps = Iterator[tuple[int, Any]]
+
+
+class Body(Protocol):
+    """A loop's body, made anew for each chunk."""
+
+    step: Callable[[int, Any], object]  # takes a position in the chunk, and the item
+
+    def results(self, done: int) -> tuple[Any, list[str]]:
+        """What goes back to the notebook, and the names of what was changed and does not."""
+
+
+def _seed_globals(entropy: bytes) -> None:
+    np.random.seed(np.frombuffer(entropy, "<u4", 4))
+    random.seed(int.from_bytes(entropy[16:32]))
+    seeding.seed(entropy)
+
+
+@contextlib.contextmanager
+def _globals_restored() -> Iterator[None]:
+    """Blocks must go on drawing what they would have, whichever tasks came this way."""
+    legacy, plain = np.random.get_state(legacy=False), random.getstate()
+    try:
+        with seeding.restored():
+            yield
+    finally:
+        np.random.set_state(legacy)
+        random.setstate(plain)
+
+
+@contextlib.contextmanager
+def _seeded(seed: Seed | None) -> Iterator[Callable[[int], None]]:
+    """Yields a function that gives every generator the state that belongs to an index."""
+    if seed is None:
+        # After np.random.seed(42) in a block, every worker would draw the same numbers.
+        with _globals_restored():
+            _seed_globals(os.urandom(32))
+            yield lambda index: None
+        return
+    entropy, generator = b"", None
+
+    def reseed(index: int) -> None:
+        nonlocal entropy, generator
+        # A third of the time that a SeedSequence would take, in every iteration.
+        entropy = hashlib.blake2b(f"{seed.value} {seed.stream} {index}".encode()).digest()
+        generator = None
+        _seed_globals(entropy)
+
+    def own_generator() -> np.random.Generator:
+        nonlocal generator
+        generator = generator or np.random.default_rng(int.from_bytes(entropy[32:]))
+        return generator
+
+    with _globals_restored(), use_rng(own_generator):
+        yield reseed
+
+
+@dataclass
+class Call:
+    function: Callable[[], Any]
+    anchor: Callable[[], None]
+    seed: Seed | None
+
+    def __call__(self, line: "Line", _: None) -> Harvest:
+        watch = Watch(self.anchor.__globals__, {})
+        with _seeded(self.seed) as reseed:
+            reseed(0)
+            result = self.run_users_code()
+        return Harvest(1, 0, result, watch.changed())
+
+    def run_users_code(self) -> Any:
+        """Tracebacks are cut at this function's name."""
+        return self.function()
+
+
+@dataclass
+class Common:
+    """What every chunk of a loop needs."""
+
+    make_body: Callable[[Any], Body]
+    anchor: Callable[[], None]
+    seed: Seed | None
+    watches_items: bool
+    watched: dict[str, Any]
+    watch: Watch | None = None
+
+    def changed(self) -> list[str]:
+        return [] if self.watch is None else self.watch.changed()
+
+
+@dataclass
+class Chunk:
+    start: int
+    items: Sequence[Any]
+    slices: Any
+    reports_steps: bool
+
+    def __call__(self, line: "Line", common: Common) -> Harvest:
+        common.watch = common.watch or Watch(common.anchor.__globals__, common.watched)
+        watches_items = common.watches_items and can_change(self.items)
+        before = fingerprint(self.items, items=True) if watches_items else None
+        body = common.make_body(self.slices)
+        with _seeded(common.seed) as reseed:
+            steps: Steps = enumerate(self.items)
+            if common.seed is not None or self.reports_steps:
+                steps = self._prepared(steps, line, reseed)
+            began = time.perf_counter()
+            done = self.run_users_code(line, body.step, steps, began + CHUNK_SECONDS)
+            seconds = time.perf_counter() - began
+        results, changed = body.results(done)
+        if watches_items and fingerprint(self.items, items=True) != before:
+            changed.append(ITEMS)
+        # The loop's end always looks. This is to tell the user early, where it costs little.
+        if common.watch.seconds < seconds / 100:
+            changed += common.changed()
+        return Harvest(done, seconds, results, changed)
+
+    def _prepared(self, steps: Steps, line: "Line", reseed: Callable[[int], None]) -> Steps:
+        for position, item in steps:
+            if self.reports_steps:
+                line.ask(Reached(line.task, position))
+                line.raise_if_cancelled()
+            reseed(self.start + position)
+            yield position, item
+
+    def run_users_code(
+        self, line: "Line", step: Callable[[int, Any], object], steps: Steps, deadline: float
+    ) -> int:
+        """Tracebacks are cut at this function's name."""
+        clock, position = time.perf_counter, 0
+        try:
+            for position, item in steps:
+                step(position, item)
+                if clock() > deadline:
+                    break
+        except BaseException:
+            line.position = position
+            raise
+        return position + 1

@@ -1,5 +1,0 @@
-"""`torch.distributed` in a block, with no set-up code. Nothing here imports PyTorch."""
-
-from pool._torch.group import ProcessGroup
-
-__all__ = ["ProcessGroup"]

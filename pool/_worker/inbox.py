@@ -1,0 +1,203 @@
+"""A worker's mailbox, sorted by block."""
+
+import pickle
+import select
+import sys
+import traceback
+from collections import Counter, defaultdict, deque
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any
+
+import zmq
+
+from pool._common.frames import Frame
+from pool._protocol.blocks import NOTEBOOK, Block, Done, Waiting
+from pool._spmd.communicator import Ledger
+from pool._transport.local_pipe import MOST_BYTES, Pipe
+from pool._transport.mailbox import Mailbox, Payload, Peer, in_one_piece, size_of
+from pool._worker.interrupts import Interrupts
+
+_LOOK_MILLISECONDS = 1000
+
+
+class WorkerTransport:
+    def __init__(
+        self, mailbox: Mailbox, interrupts: Interrupts, report: Callable[[Waiting], None]
+    ) -> None:
+        self.mailbox = mailbox
+        self.peer = mailbox.peer
+        self._interrupts = interrupts
+        self._report = report
+        self._poller = zmq.Poller()
+        self._poller.register(mailbox.socket, zmq.POLLIN)
+        if sys.platform == "win32":  # where a signal does not end a poll
+            self._poller.register(interrupts.orders.fileno(), zmq.POLLIN)
+        self._block = 0
+        self._finished = 0
+        # A quicker rank's messages can arrive before their block does.
+        self._messages: dict[int, list[tuple[Any, Payload]]] = {}
+        self._parcels: dict[tuple[int, str], Payload] = {}
+
+    def begin(self, block: Block, peers: Sequence[Peer] | None) -> None:
+        self._block = block.id
+        self._drop_up_to(block.id - 1)
+        self.mailbox.recall_segments()
+        if peers is not None:
+            self.mailbox.keep_only(peers)
+
+    def finish(self, done: Done) -> None:
+        self._drop_up_to(done.block)
+
+    def _drop_up_to(self, block: int) -> None:
+        self._finished = block
+        self._messages = {key: kept for key, kept in self._messages.items() if key > block}
+        self._parcels = {key: kept for key, kept in self._parcels.items() if key[0] > block}
+        self.pump()
+
+    def pump(self) -> None:
+        for label, payload in self.mailbox.receive():
+            block, source, subject = label
+            if block <= self._finished:
+                continue
+            if source == NOTEBOOK:
+                self._parcels[block, subject] = payload
+            else:
+                self._file(label, payload)
+
+    def _file(self, label: Any, payload: Payload) -> None:
+        self._messages.setdefault(label[0], []).append((label, payload))
+
+    def await_parcel(self, name: str) -> Payload:
+        while (self._block, name) not in self._parcels:
+            if not self._poller.poll(_LOOK_MILLISECONDS):
+                self.mailbox.require_spare_files()
+            with self._interrupts:
+                self.pump()
+        return self._parcels.pop((self._block, name))
+
+    def shielded(self) -> Interrupts:
+        return self._interrupts
+
+    def send(
+        self, peers: Sequence[Peer], label: object, payload: Payload, reached: list[Peer]
+    ) -> None:
+        self.mailbox.send(peers, label, payload, reached.append)
+
+    def take(self, block: int) -> list[tuple[Any, Payload]]:
+        self.pump()
+        return self._messages.pop(block, [])
+
+    def wait(self, seconds: float | None) -> bool:
+        timeout = None if seconds is None else int(seconds * 1000)
+        return self._block in self._messages or bool(self._poller.poll(timeout))
+
+    def report_wait(self, source: int | None, call: str, ledger: Ledger) -> None:
+        self.mailbox.require_spare_files()
+        stack = traceback.extract_stack()
+        frames = [Frame(f.filename, f.lineno or 0, f.name, f.line or "") for f in stack]
+        with self._interrupts:
+            self._report(Waiting(self._block, source, call, ledger, frames))
+
+
+class NearbyTransport(WorkerTransport):
+    """Sends a block's small messages through pipes to the workers on the same host.
+
+    What does not fit takes the mailbox, and neither way may overtake the other. So a message in a
+    pipe says how many its sender has put in that mailbox, and is held until they have come. And
+    the pipe is read before each message from the mailbox is filed, since what was written earlier
+    is in it by then.
+    """
+
+    def __init__(
+        self, mailbox: Mailbox, interrupts: Interrupts, report: Callable[[Waiting], None]
+    ) -> None:
+        super().__init__(mailbox, interrupts, report)
+        self._pipe = Pipe()
+        self.peer = self.peer._replace(pipe=self._pipe.address)
+        # Asking ZeroMQ whether it has a message costs more than a message through a pipe. Its
+        # descriptor is quick to ask, but tells only of what came since it was last emptied.
+        self._mailbox_is_empty = False
+        self._watch_mailbox, self._watch_both = select.poll(), select.poll()
+        self._watch_mailbox.register(mailbox.socket.fileno(), select.POLLIN)
+        self._watch_both.register(mailbox.socket.fileno(), select.POLLIN)
+        self._watch_both.register(self._pipe.fd, select.POLLIN)
+        self._mailed: Counter[Peer] = Counter()
+        # By block and source.
+        self._came_by_mail: Counter[tuple[int, int]] = Counter()
+        self._held: dict[tuple[int, int], deque[tuple[int, Any, Payload]]] = defaultdict(deque)
+
+    def begin(self, block: Block, peers: Sequence[Peer] | None) -> None:
+        super().begin(block, peers)
+        self._mailed.clear()
+        if peers is not None:
+            self._pipe.keep_only({peer.pipe for peer in peers})
+
+    def _drop_up_to(self, block: int) -> None:
+        for by_sender in (self._came_by_mail, self._held):
+            for key in [key for key in by_sender if key[0] <= block]:
+                del by_sender[key]
+        super()._drop_up_to(block)
+
+    def send(
+        self, peers: Sequence[Peer], label: object, payload: Payload, reached: list[Peer]
+    ) -> None:
+        if size_of(payload) < MOST_BYTES:
+            data = in_one_piece(label, payload)
+            if len(data) <= MOST_BYTES:
+                everyone, peers = peers, []
+                for peer in everyone:
+                    (reached if self._write(peer, data) else peers).append(peer)
+        if peers:
+            self.mailbox.send(peers, label, payload, partial(self._count_mailed, reached))
+
+    def _count_mailed(self, reached: list[Peer], peer: Peer) -> None:
+        self._mailed[peer] += 1
+        reached.append(peer)
+
+    def _write(self, peer: Peer, data: bytes) -> bool:
+        return (
+            peer.pipe is not None
+            and self.mailbox.shares_memory(peer)
+            and self._pipe.send(peer.pipe, self._mailed.get(peer, 0), data)
+        )
+
+    def await_parcel(self, name: str) -> Payload:
+        self._mailbox_is_empty = False
+        return super().await_parcel(name)
+
+    def wait(self, seconds: float | None) -> bool:
+        if self._block in self._messages or not self._mailbox_is_empty:
+            return True
+        return bool(self._watch_both.poll(None if seconds is None else seconds * 1000))
+
+    def take(self, block: int) -> list[tuple[Any, Payload]]:
+        if self._mailbox_is_empty and not self._watch_mailbox.poll(0):
+            self._read_pipe()
+            return self._messages.pop(block, [])
+        return super().take(block)
+
+    def pump(self) -> None:
+        self._mailbox_is_empty = False
+        super().pump()
+        self._mailbox_is_empty = True
+        self._read_pipe()
+
+    def _read_pipe(self) -> None:
+        for mailed, data in self._pipe.receive():
+            label, buffers = pickle.loads(data)
+            if label[0] <= self._finished:
+                continue
+            payload = [memoryview(buffer) for buffer in buffers]
+            if mailed > self._came_by_mail.get(label[:2], 0):
+                self._held[label[:2]].append((mailed, label, payload))
+            else:
+                super()._file(label, payload)
+
+    def _file(self, label: Any, payload: Payload) -> None:
+        self._read_pipe()
+        super()._file(label, payload)
+        self._came_by_mail[label[:2]] += 1
+        held = self._held.get(label[:2])
+        while held and held[0][0] <= self._came_by_mail[label[:2]]:
+            super()._file(*held.popleft()[1:])

@@ -1,0 +1,128 @@
+"""What a worker holds between blocks: its variables, and the entries of Composites."""
+
+import contextlib
+import numbers
+import pickle
+import types
+from collections.abc import Sized
+from typing import Any
+
+import numpy as np
+
+from pool._common.errors import MissingEntryError
+from pool._gpu.moving import is_gpu_array
+from pool._protocol.blocks import Cell, Done, Forget, Parcel, Slot, Summary
+from pool._serialization import definitions
+from pool._serialization.pickling import Unpacker
+from pool._transport.mailbox import Payload
+
+_SHORT = 1000
+_DEFINITIONS = (types.ModuleType, type, types.FunctionType)
+_ABSENT = object()
+
+
+def _is_definition(value: object) -> bool:
+    return issubclass(type(value), _DEFINITIONS)  # isinstance raises for a dead weakref.proxy
+
+
+def summarize(value: Any) -> Summary:
+    kind = type(value)
+    if (
+        value is None
+        or kind in (bool, float, complex)
+        or (kind is int and value.bit_length() < _SHORT)
+        or (kind in (str, bytes) and len(value) <= _SHORT)
+        or (kind.__module__ == "numpy" and isinstance(value, np.number | np.bool_ | np.datetime64))
+        or (kind.__module__ in ("fractions", "decimal") and isinstance(value, numbers.Number))
+    ):
+        return Summary(kind.__name__, literal=pickle.dumps(value))
+    summary = Summary("cupy.ndarray" if is_gpu_array(value) else kind.__name__)
+    with contextlib.suppress(Exception):  # these are the user's objects
+        if hasattr(kind, "shape"):
+            device = getattr(value, "device", "") if hasattr(kind, "device") else ""
+            return summary._replace(
+                shape=tuple(int(length) for length in value.shape),
+                dtype=str(value.dtype) if hasattr(kind, "dtype") else "",
+                device=f"gpu:{device.id}" if is_gpu_array(value) else str(device),  # type: ignore[union-attr]
+            )
+        if kind.__module__ == "builtins" and isinstance(value, Sized):
+            return summary._replace(shape=(len(value),))
+    return summary
+
+
+class Store:
+    def __init__(self, namespace: dict[str, Any]) -> None:
+        self.namespace = namespace
+        self._slots = definitions.worker_slots
+        self._slot_of: dict[str, Slot] = {}
+        self._classes: dict[str, object] = {}
+        self._parts: dict[str, dict[int, object]] = {}
+
+    def load(self, parcel: Parcel, payload: Payload) -> Any:
+        unpacker = Unpacker(payload, [self._parts[name][part] for name, part in parcel.present])
+        value = unpacker.load()
+        if parcel.parts:
+            memo = unpacker.memo.copy()
+            self._parts[parcel.name] = {part: memo[place] for part, place in parcel.parts.items()}
+        self._slot_of.pop(parcel.name, None)
+        return value
+
+    def assign(self, name: str, value: object) -> None:
+        (self.namespace if name.isidentifier() else self._classes)[name] = value
+
+    def bind(self, composites: dict[str, Slot | None]) -> None:
+        for name, slot in composites.items():
+            self.drop(name)
+            if slot is not None:
+                if slot not in self._slots:
+                    raise MissingEntryError(f"This worker no longer holds its entry of `{name}`.")
+                self.namespace[name], self._slot_of[name] = self._slots[slot], slot
+
+    def keep(self, slot: Slot, value: object) -> Summary:
+        self._slots[slot] = value
+        return summarize(value)
+
+    def variables(self) -> dict[str, Any]:
+        """`globals()` takes any key."""
+        return {name: value for name, value in dict(self.namespace).items() if type(name) is str}
+
+    def record_changes(self, cell: Cell, before: dict[str, Any], done: Done) -> None:
+        """Keep what the cell assigned. Comparing also catches `global` and `%time x = ...`."""
+        now = self.variables()
+        done.deleted = before.keys() - now.keys()
+        changed = {name for name, value in now.items() if before.get(name, _ABSENT) is not value}
+        changed = {name for name in changed if name.strip("_") and not name.startswith("__")}
+        done.defined = changed - cell.assigns if cell.imports_all else set()
+        done.defined |= {
+            name
+            for name in cell.defines & now.keys()
+            if name not in cell.assigns or _is_definition(now[name])
+        }
+        rebound = changed - done.defined
+        # `os.environ[k] = v` and `Model.rate = 2` do not make variables of `os` and `Model`.
+        stored_into = {
+            name
+            for name in (cell.assigns & now.keys()) - done.defined
+            if name.strip("_") and (name in self._slot_of or not _is_definition(now[name]))
+        }
+        # After a failure these are kept too, in case another worker has made a Composite of them.
+        done.assigned = rebound | (stored_into if done.succeeded else set())
+        for name in done.deleted | changed:
+            self._slot_of.pop(name, None)
+            self._parts.pop(name, None)
+        for name in rebound | stored_into:
+            done.kept[name] = self.keep((done.block, name), now[name])
+        self._slot_of |= {name: (done.block, name) for name in done.assigned}
+
+    def forget(self, order: Forget) -> None:
+        slots = set(order.slots)
+        if order.all_other_slots:
+            slots = self._slots.keys() - slots
+        for name in [*order.names, *(n for n, slot in self._slot_of.items() if slot in slots)]:
+            self.drop(name)
+        for slot in slots:
+            self._slots.pop(slot, None)
+
+    def drop(self, name: str) -> None:
+        for table in (self.namespace, self._slot_of, self._parts, self._classes):
+            table.pop(name, None)
