@@ -49,12 +49,12 @@ class ArrayMethods(UpkeepMethods):
 
             with self._runner.turn():
                 if self._cluster is None:
-                    cluster = Cluster(self._link, self._runner, self._options.cores_per_worker)
+                    cluster = Cluster(self._head, self._runner, self._options.cores_per_worker)
                     self._cluster = cluster
                     self._cleanups.callback(cluster.close)
                     self._after_replacement.append(lambda _: cluster.enlist())
                     self._reminders.signs_of_use.append(cluster.was_used)
-                    self._link.on_state.append(cluster.state_changed)
+                    self._head.on_state.append(cluster.state_changed)
         self._cluster.enlist()
         self._cluster.client.make_default()  # the user may have made another client since
         return self._cluster

@@ -11,14 +11,14 @@ from pool._api.job import Job
 from pool._client import reports
 from pool._client.blocks.failures import ended_error
 from pool._client.blocks.runner import Runner, main_namespace
-from pool._client.connection import Link
+from pool._client.connection import HeadConnection
 from pool._client.files import FileShipper
-from pool._client.launch import Wish
+from pool._client.launch import PoolRequest
 from pool._client.output import LiveLine, running_shell, say
 from pool._client.reminders import Reminders
 from pool._client.variables import manifest
 from pool._client.variables.composite import Composite
-from pool._client.worker_group import Crew
+from pool._client.worker_group import WorkerGroup
 from pool._common.errors import ConfigError, PoolWarning, StartError, interruption
 from pool._common.frames import release_frames
 from pool._common.ranks import name_ranks, parse_ranks, plural
@@ -37,14 +37,14 @@ _FIRST_ANSWER_SECONDS = 10
 
 
 class BasePool:
-    def __init__(self, link: Link, wish: Wish) -> None:
-        self._link = link
-        self._wish = wish
-        self._options = from_plain(link.record.options)
+    def __init__(self, head: HeadConnection, request: PoolRequest) -> None:
+        self._head = head
+        self._request = request
+        self._options = from_plain(head.record.options)
         assert self._options.workers is not None
         self._workers_asked = self._options.workers.minimum
         self._is_remote = get_scheduler(self._options.scheduler).remote
-        self._reminders = Reminders(link)
+        self._reminders = Reminders(head)
         self._namespace = main_namespace()
         self._has_started = False
         self._was_closed_here = False
@@ -57,27 +57,27 @@ class BasePool:
         self._around_block: Callable[[], contextlib.AbstractContextManager[object]] = (
             contextlib.nullcontext
         )
-        self.job: Job = Job(link)
+        self.job: Job = Job(head)
         self._connect_workers()
-        link.start()
+        head.start()
 
     def _connect_workers(self) -> None:
-        link = self._link
-        self._runner = Runner(link)
+        head = self._head
+        self._runner = Runner(head)
         self._reminders.signs_of_use.append(self._runner.was_used)
-        self._files = FileShipper(link, self._options.files if self._is_remote else ())
+        self._files = FileShipper(head, self._options.files if self._is_remote else ())
         self._runner.before_block.append(self._files.ship_changes)
         if shell := running_shell():
             for event, hook in ("pre_run_cell", self._tidy), ("post_run_cell", self._after_cell):
                 shell.events.register(event, hook)
                 self._cleanups.callback(shell.events.unregister, event, hook)
-        link.on_tick.append(lambda: link.declare(stuck=self._stuck()))
+        head.on_tick.append(lambda: head.declare(stuck=self._stuck()))
 
     # State
 
     @property
     def name(self) -> str:
-        return self._link.record.name
+        return self._head.record.name
 
     @property
     def size(self) -> int:
@@ -87,7 +87,7 @@ class BasePool:
     @property
     def state(self) -> str:
         """queued, starting, open, degraded (some workers need `repair`) or closed."""
-        state = self._link.state
+        state = self._head.state
         if state["ending"]:
             return "closed"
         return "degraded" if state["state"] == "open" and self._hurt() else str(state["state"])
@@ -95,17 +95,17 @@ class BasePool:
     def _stuck(self) -> list[int]:
         if self._runner.is_running or not self._has_started:
             return []
-        workers = self._link.state["workers"]
+        workers = self._head.state["workers"]
         ready = (rank for rank, facts in workers.items() if facts["state"] == "ready")
         return [rank for rank in ready if not self._runner.workers.is_free(rank)]
 
     def _hurt(self) -> list[int]:
-        workers = self._link.state["workers"]
+        workers = self._head.state["workers"]
         down = [rank for rank, facts in workers.items() if reports.needs_repair(facts)]
         return sorted({*down, *self._stuck()})
 
     def _table(self) -> Table:
-        return reports.status_table(self._link, self.size, self._is_remote, self._stuck())
+        return reports.status_table(self._head, self.size, self._is_remote, self._stuck())
 
     def __repr__(self) -> str:
         return repr(self._table())
@@ -126,7 +126,7 @@ class BasePool:
                 self._prepare_workers()
             except BaseException as error:
                 interrupted = isinstance(error, KeyboardInterrupt)
-                is_kept = self._link.record.keep and self._link.state["state"] == "open"
+                is_kept = self._head.record.keep and self._head.state["state"] == "open"
                 # An earlier owner may have left days of work on the workers.
                 is_spared = interrupted or not (self._is_new or isinstance(error, StartError))
                 if is_kept and is_spared:
@@ -141,14 +141,14 @@ class BasePool:
         return self
 
     def _await_open(self) -> None:
-        link, line, began = self._link, LiveLine(), time.monotonic()
+        head, line, began = self._head, LiveLine(), time.monotonic()
         try:
-            while not link.wait_until(lambda: link.state["state"] == "open", 0.25):
+            while not head.wait_until(lambda: head.state["state"] == "open", 0.25):
                 self._say_notices(line)
                 self._raise_if_ended()
-                if self._is_remote and link.state["job"]["id"]:
+                if self._is_remote and head.state["job"]["id"]:
                     clock = f"{time.monotonic() - began:.0f} s; interrupt to cancel"
-                    line.show(reports.progress(link.state, self.size), clock)
+                    line.show(reports.progress(head.state, self.size), clock)
         finally:
             line.erase()
         self._say_notices(line)
@@ -156,7 +156,7 @@ class BasePool:
     def _await_start(self) -> None:
         self._await_open()
         workers, ranks = self._runner.workers, range(self.size)
-        self._link.wait_until(
+        self._head.wait_until(
             lambda: all(workers.is_free(r) or workers.facts(r)["state"] != "ready" for r in ranks),
             _FIRST_ANSWER_SECONDS,
         )
@@ -175,30 +175,30 @@ class BasePool:
     @property
     def _is_new(self) -> bool:
         """Whether this is its first owner."""
-        return self._link.greeting is not None and self._link.greeting["epoch"] == 1
+        return self._head.greeting is not None and self._head.greeting["epoch"] == 1
 
     def _check_environment(self) -> None:
         options = self._options
         if self._is_new and (self._is_remote or options.python or options.setup or options.env):
             from pool._doctor import environment
 
-            environment.check_at_open(self._crew())
+            environment.check_at_open(self._worker_group())
 
     def _check_gpus(self) -> None:
-        workers, needed = self._link.state["workers"], self._options.require_gpus or 0
+        workers, needed = self._head.state["workers"], self._options.require_gpus or 0
         counts = {rank: len(facts["gpus"]) for rank, facts in workers.items() if "gpus" in facts}
         if short := [rank for rank, count in counts.items() if count < needed]:
             raise StartError(
                 f"--require-gpus {needed} is not met on {name_ranks(short)}, so the pool was "
-                f"closed.\n{examine(self._crew(), 'gpu')}"
+                f"closed.\n{examine(self._worker_group(), 'gpu')}"
             )
         if gap := reports.gpu_gap(workers):
             say(gap)
 
     def _raise_if_ended(self) -> None:
-        if self._link.state["ending"]:
-            self._link.wait_until(lambda: False)  # until its job is gone
-            raise ended_error(self._link.state, self._link.record.line)
+        if self._head.state["ending"]:
+            self._head.wait_until(lambda: False)  # until its job is gone
+            raise ended_error(self._head.state, self._head.record.line)
 
     def _raise_if_ended_by_itself(self) -> None:
         if not self._was_closed_here:
@@ -206,20 +206,20 @@ class BasePool:
 
     def close(self) -> None:
         """End the workers and the job. Safe to repeat."""
-        if self._link.is_inherited:
+        if self._head.is_inherited:
             return
         first, self._was_closed_here = not self._was_closed_here, True
         try:
             self._cleanups.close()
         finally:
-            self._link.tell("close")
-            self._link.join()
-        if first and (leftover := self._link.state["ending"].get("leftover")):
+            self._head.tell("close")
+            self._head.join()
+        if first and (leftover := self._head.state["ending"].get("leftover")):
             say(f"{PoolWarning.__name__}: {leftover}", error=True)
 
     def detach(self) -> None:
         """Let go of a pool opened with `keep`, and leave it running."""
-        if not self._link.record.keep:
+        if not self._head.record.keep:
             raise ConfigError("Only a pool opened with --keep can be left running. Use close().")
         self._tidy()
         self._let_go()
@@ -227,8 +227,8 @@ class BasePool:
     def _let_go(self) -> None:
         self._was_closed_here = True
         self._cleanups.close()
-        self._link.ask("leave")
-        self._link.hang_up(f"this process detached from it; `%pool attach {self.name}` finds it")
+        self._head.ask("leave")
+        self._head.hang_up(f"this process detached from it; `%pool attach {self.name}` finds it")
 
     def __enter__(self) -> Self:
         return self
@@ -242,15 +242,15 @@ class BasePool:
 
     def _tidy(self, _: object = None) -> None:
         self._runner.tidy()
-        if self._link.record.keep and self._has_started and not self._link.is_closed:
-            self._link.tell("manifest", variables=manifest.describe(self._runner, self._namespace))
-            self._link.later(self._runner.workers.send_releases)
+        if self._head.record.keep and self._has_started and not self._head.is_closed:
+            self._head.tell("manifest", variables=manifest.describe(self._runner, self._namespace))
+            self._head.later(self._runner.workers.send_releases)
 
     def _restore(self) -> None:
         self.wait()
-        assert self._link.greeting is not None
+        assert self._head.greeting is not None
         if names := manifest.restore(
-            self._runner, self._link.greeting["manifest"], self._namespace
+            self._runner, self._head.greeting["manifest"], self._namespace
         ):
             say(f"Composites are back: {manifest.list_names(names)}.")
 
@@ -269,7 +269,7 @@ class BasePool:
         if workers > self.size:
             raise ConfigError(
                 f"This block asks for {workers} workers, but the pool has {self.size}. Ask for "
-                f"fewer, or %pool close, then {self._wish.line(workers=workers)}"
+                f"fewer, or %pool close, then {self._request.line(workers=workers)}"
             )
         if ranks is not None and workers != len(chosen):
             raise ConfigError(
@@ -326,14 +326,14 @@ class BasePool:
         finally:
             self._tidy()
 
-    def _crew(self) -> Crew:
+    def _worker_group(self) -> WorkerGroup:
         def call(fn: Callable[..., Any], args: Iterable[Any], ranks: Iterable[int]) -> list[Any]:
             return self._runner.gather(functools.partial(fn, *args), sorted(ranks))
 
         self.wait()
         self._runner.require_free(range(self.size))
-        facts = dict(sorted(self._link.state["workers"].items()))
-        return Crew(call, facts, self._options, self._wish.line)
+        facts = dict(sorted(self._head.state["workers"].items()))
+        return WorkerGroup(call, facts, self._options, self._request.line)
 
     @property
     def client(self) -> "ipyparallel.Client":
@@ -345,7 +345,7 @@ class BasePool:
         if self._client is None:
             from pool._ipyparallel.client import connect_client
 
-            assert self._link.greeting is not None
-            self._client = connect_client(self._link.greeting["client_info"])
+            assert self._head.greeting is not None
+            self._client = connect_client(self._head.greeting["client_info"])
             self._cleanups.callback(self._client.close)
         return self._client

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from pool._client.connection import Link
+from pool._client.connection import HeadConnection
 from pool._common.errors import PoolClosedError
 from pool._config import read_level
 from pool._schedulers import JobRequest, Priorities, Scheduler, get_scheduler
@@ -17,19 +17,19 @@ class Job:
 
     __module__ = "pool"
 
-    def __init__(self, link: Link) -> None:
-        self._link = link
+    def __init__(self, head: HeadConnection) -> None:
+        self._head = head
         self._notices_given = 0
 
     def _new_notices(self) -> list[str]:
         """What the site has said about the job since the last call."""
-        fresh = read_notices(job_request(self._link.record))[self._notices_given :]
+        fresh = read_notices(job_request(self._head.record))[self._notices_given :]
         self._notices_given += len(fresh)
         return fresh
 
     def _facts(self) -> dict[str, Any]:
-        self._link.wait_until(lambda: self._link.state["job"]["id"])
-        facts: dict[str, Any] = self._link.state["job"]
+        self._head.wait_until(lambda: self._head.state["job"]["id"])
+        facts: dict[str, Any] = self._head.state["job"]
         return facts
 
     @property
@@ -79,15 +79,15 @@ class Job:
         self._catch_up(held=False)
 
     def _scheduler(self) -> tuple[Scheduler, JobRequest]:
-        if not self.id or self._link.is_closed:
+        if not self.id or self._head.is_closed:
             raise PoolClosedError("The pool is closed, and its job has ended. Open a new one.")
-        request = job_request(self._link.record)
+        request = job_request(self._head.record)
         return get_scheduler(request.options.scheduler), request
 
     def _catch_up(self, *, held: bool) -> None:
         """`state` comes from the head, which may be between two polls."""
-        self._link.tell("refresh")
-        self._link.wait_until(lambda: (self.state == "held") == held, _CATCH_UP_SECONDS)
+        self._head.tell("refresh")
+        self._head.wait_until(lambda: (self.state == "held") == held, _CATCH_UP_SECONDS)
 
     def __repr__(self) -> str:
         return f"<{self._facts()['title']}: {self.state}>"

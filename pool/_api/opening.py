@@ -5,14 +5,14 @@ import os
 import threading
 from typing import TYPE_CHECKING, Any
 
-from pool._client.connection import Link
-from pool._client.launch import RUN_VARIABLE, Wish, Workers, draft_record, new_head
+from pool._client.connection import HeadConnection
+from pool._client.launch import RUN_VARIABLE, PoolRequest, WorkerCount, draft_record, new_head
 from pool._client.output import say
 from pool._common.errors import ConfigError, PoolClosedError, PoolError
 from pool._common.ranks import plural
 from pool._common.tables import Text
 from pool._config import from_plain
-from pool._state.pools import Record, all_records, read_record
+from pool._state.pools import PoolRecord, all_records, read_record
 from pool._state.release import own_release
 
 if TYPE_CHECKING:
@@ -41,7 +41,7 @@ def current(*, create: bool = False, closed: bool = False) -> "Pool | None":
 
 def open(
     profile: str | None = None,
-    workers: Workers = None,
+    workers: WorkerCount = None,
     *,
     wait: bool = True,
     name: str | None = None,
@@ -55,26 +55,26 @@ def open(
     process, and `attach(name)` finds it again.
     """
     if os.environ.get(RUN_VARIABLE):
-        from pool._api.run_overrides import read_wish
+        from pool._api.run_overrides import read_request
 
-        wish = read_wish(profile, workers, name, keep, options)
+        request = read_request(profile, workers, name, keep, options)
     else:
-        wish = Wish.read(profile, workers, name, keep, options)
+        request = PoolRequest.read(profile, workers, name, keep, options)
     with _lock:
-        pool = _reuse(wish) or _start(wish)
+        pool = _reuse(request) or _start(request)
     return pool.wait() if wait else pool
 
 
 def job_script(
     profile: str | None = None,
-    workers: Workers = None,
+    workers: WorkerCount = None,
     *,
     name: str | None = None,
     keep: bool = False,
     **options: Any,
 ) -> str:
     """The script that `open` would submit. Nothing is started."""
-    _, notes, script = draft_record(Wish.read(profile, workers, name, keep, options))
+    _, notes, script = draft_record(PoolRequest.read(profile, workers, name, keep, options))
     for note in notes:
         say(note)
     return Text(script)
@@ -98,38 +98,38 @@ def attach(name: str) -> "Pool":
 def _own() -> "Pool | None":
     """A forked child sees its parent's pool, which is not in the way of one of its own."""
     pool = current()
-    return None if pool is None or pool._link.is_inherited else pool
+    return None if pool is None or pool._head.is_inherited else pool
 
 
 def _one_at_a_time(pool: "Pool") -> PoolError:
     return ConfigError(
-        f"A pool is open already ({pool._link.record.line}). Close it first, with %pool close or "
+        f"A pool is open already ({pool._head.record.line}). Close it first, with %pool close or "
         "pool.current().close(); its workers' variables go with it."
     )
 
 
-def _reuse(wish: Wish) -> "Pool | None":
+def _reuse(request: PoolRequest) -> "Pool | None":
     if (pool := _own()) is not None:
-        if wish != pool._wish and wish.line() != pool._link.record.line:
+        if request != pool._request and request.line() != pool._head.record.line:
             raise _one_at_a_time(pool)
         say("This pool is open already, and is kept as it is. %pool restart gives fresh workers.")
         return pool
-    for record in all_records() if wish.keep and wish.name else ():
-        if record.name == wish.name and record.is_open and record.line == wish.line():
+    for record in all_records() if request.keep and request.name else ():
+        if record.name == request.name and record.is_open and record.line == request.line():
             say(f"The pool {record.name} is still running, so this attaches to it.")
-            return _attach(record, wish)
+            return _attach(record, request)
     return None
 
 
-def _start(wish: Wish) -> "Pool":
-    record, notes, _ = draft_record(wish)
+def _start(request: PoolRequest) -> "Pool":
+    record, notes, _ = draft_record(request)
     for note in notes:
         say(note)
-    with new_head(record) as link:
-        return _adopt(link, wish)
+    with new_head(record) as head:
+        return _adopt(head, request)
 
 
-def _adopt(link: Link, wish: Wish) -> "Pool":
+def _adopt(head: HeadConnection, request: PoolRequest) -> "Pool":
     global _latest
     # NumPy loads here, while the head starts.
     from pool._api.other_release import OtherReleasePool
@@ -138,16 +138,16 @@ def _adopt(link: Link, wish: Wish) -> "Pool":
     if os.environ.get(RUN_VARIABLE):
         from pool._api.run_overrides import announce
 
-        announce(link.record)
-    is_other = link.record.keep and link.record.opened_by != own_release()
-    _latest = (OtherReleasePool if is_other else Pool)(link, wish)
+        announce(head.record)
+    is_other = head.record.keep and head.record.opened_by != own_release()
+    _latest = (OtherReleasePool if is_other else Pool)(head, request)
     # Registered anew, so that it runs before the handlers of whatever was imported since.
     atexit.unregister(_leave)
     atexit.register(_leave)
     return _latest
 
 
-def _attach(record: Record, wish: Wish | None) -> "Pool":
+def _attach(record: PoolRecord, request: PoolRequest | None) -> "Pool":
     global _latest
     if not record.is_open:
         raise PoolClosedError(f"The pool {record.name} is closed. To open it again: {record.line}")
@@ -157,12 +157,12 @@ def _attach(record: Record, wish: Wish | None) -> "Pool":
         raise ConfigError(
             f"The pool {record.name} was opened without --keep, so it belongs to its own notebook."
         )
-    wish = wish or Wish(from_plain(record.options), record.name, True, record.given)
-    link = Link(record, owns=True)
-    pool = _adopt(link, wish)
+    request = request or PoolRequest(from_plain(record.options), record.name, True, record.given)
+    head = HeadConnection(record, owns=True)
+    pool = _adopt(head, request)
     try:
-        link.wait_until(lambda: link.greeting)
-        if link.greeting and link.greeting.get("refused"):
+        head.wait_until(lambda: head.greeting)
+        if head.greeting and head.greeting.get("refused"):
             raise ConfigError(
                 f"Another notebook or script is using the pool {record.name}. Shut its kernel "
                 "down, or run pool.current().detach() there."
@@ -170,7 +170,7 @@ def _attach(record: Record, wish: Wish | None) -> "Pool":
         pool._restore()
     except BaseException:
         # An owner that has not taken the Composites over would report that there are none.
-        if not link.is_closed:
+        if not head.is_closed:
             _latest = None
             pool._let_go()
         raise
@@ -179,4 +179,4 @@ def _attach(record: Record, wish: Wish | None) -> "Pool":
 
 def _leave() -> None:
     if (pool := _own()) is not None:
-        (pool.detach if pool._link.record.keep else pool.close)()
+        (pool.detach if pool._head.record.keep else pool.close)()

@@ -10,7 +10,7 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, NoReturn
 
 from pool._api.pool import Pool
-from pool._client.connection import Link
+from pool._client.connection import HeadConnection
 from pool._client.output import say
 from pool._client.variables import manifest
 from pool._client.variables.composite import Composite
@@ -52,22 +52,25 @@ class _Reader:
     awaited = ()
 
     def __init__(
-        self, link: Link, client: Callable[[], "ipyparallel.Client"], refuse: Callable[..., Any]
+        self,
+        head: HeadConnection,
+        client: Callable[[], "ipyparallel.Client"],
+        refuse: Callable[..., Any],
     ) -> None:
-        self.link = link
+        self.head = head
         self.workers = self
         self.store = self.as_dask_array = refuse
         self._client = client
 
     def holds(self, rank: int, identity: str) -> bool:
-        facts = self.link.state["workers"].get(rank, {})
+        facts = self.head.state["workers"].get(rank, {})
         return bool(facts.get("identity") == identity and facts["state"] != "lost")
 
     def free_with(self, *_: object) -> None:
         """Frees nothing, so that the pool's own release can still attach it."""
 
     def fetch(self, composite: Composite, ranks: list[int]) -> list[Any]:
-        self.link.tell("busy")
+        self.head.tell("busy")
         return [self._fetch(composite, rank) for rank in ranks]
 
     def _fetch(self, composite: Composite, rank: int) -> Any:
@@ -79,7 +82,7 @@ class _Reader:
                 "%pool stacks shows where it is. Try again when it is idle.",
                 {rank: "it does not answer"},
             )
-        export = _EXPORT_OF_FORMAT_1 if self.link.record.format == 1 else _EXPORT
+        export = _EXPORT_OF_FORMAT_1 if self.head.record.format == 1 else _EXPORT
         slot = composite._entries[rank].slot
         answer = engine.apply_async(eval, f"list(map(bytes, {export}))", {"slot": slot})
         while not answer.wait(_LOOK_SECONDS):
@@ -91,7 +94,7 @@ class _Reader:
             raise TransferError(
                 f"The value of `{composite._name}` on {name_ranks([rank])} cannot be read here "
                 f"({error}). To use it, run pool.current().detach(), and attach the pool from "
-                f"{self.link.record.opened_by}."
+                f"{self.head.record.opened_by}."
             ) from None
 
 
@@ -99,7 +102,7 @@ class OtherReleasePool(Pool):
     """Its status, logs, stacks and job work as usual. What would run code is refused."""
 
     def _connect_workers(self) -> None:
-        self._reader = _Reader(self._link, self._connect_client, self._refuse)
+        self._reader = _Reader(self._head, self._connect_client, self._refuse)
 
     def _await_start(self) -> None:
         self._await_open()
@@ -110,15 +113,15 @@ class OtherReleasePool(Pool):
 
     def _restore(self) -> None:
         self.wait()
-        assert self._link.greeting is not None
-        saved = self._link.greeting["manifest"]
+        assert self._head.greeting is not None
+        saved = self._head.greeting["manifest"]
         names = manifest.bind(self._reader, saved, self._namespace)  # type: ignore[arg-type]
         say(self._explanation())
         if names:
             say(f"Composites are back, for reading: {manifest.list_names(names)}.")
 
     def _explanation(self) -> str:
-        record = self._link.record
+        record = self._head.record
         return (
             f"The pool {record.name} was opened by {record.opened_by}, and this is "
             f"{own_release()}, so it cannot run code from here. Read the Composites that you need "
@@ -129,7 +132,7 @@ class OtherReleasePool(Pool):
         self._raise_if_ended()
         raise ConfigError(f"Nothing was run. {self._explanation()}")
 
-    _choose = _crew = _tasks = _start_dask = repair = restart = timeline = _refuse
+    _choose = _worker_group = _tasks = _start_dask = repair = restart = timeline = _refuse
     client = property(_refuse)
 
     def _stuck(self) -> list[int]:

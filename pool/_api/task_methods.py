@@ -29,7 +29,7 @@ class TaskMethods(UpkeepMethods):
     _executor: "Executor | None" = None
 
     def _tasks(self) -> "Service":
-        self._link.refuse_if_inherited()
+        self._head.refuse_if_inherited()
         self.wait()
         with _starting:
             if self._service is None:
@@ -43,7 +43,7 @@ class TaskMethods(UpkeepMethods):
 
     def _stuck(self) -> list[int]:
         in_tasks = self._service.dispatcher.stuck() if self._service else []
-        ready = {r for r, facts in self._link.state["workers"].items() if facts["state"] == "ready"}
+        ready = {r for r, facts in self._head.state["workers"].items() if facts["state"] == "ready"}
         return sorted({*super()._stuck(), *ready.intersection(in_tasks)})
 
     def restart(self) -> None:

@@ -33,17 +33,17 @@ class UpkeepMethods(BasePool):
             rank, *others = parse_ranks(rank, self._workers_asked)
             if others:
                 raise ConfigError("Name one worker's log, or none for all of them.")
-        return Text(read_logs(self._link.record.folder, rank, lines) or "The logs are empty.")
+        return Text(read_logs(self._head.record.folder, rank, lines) or "The logs are empty.")
 
     def stacks(self) -> str:
         """Where each worker is right now, even inside compiled code."""
         self._raise_if_ended()
-        return reports.stacks(self._link)
+        return reports.stacks(self._head)
 
     def gpus(self) -> Table:
         """Which GPUs each worker was given."""
         self.wait()
-        return reports.gpu_table(self._link.state["workers"], gpu_count())
+        return reports.gpu_table(self._head.state["workers"], gpu_count())
 
     @overload
     def doctor(self, topic: Literal["gpu"] = "gpu", *, deep: bool = False) -> "Report": ...
@@ -63,13 +63,13 @@ class UpkeepMethods(BasePool):
         `target` on each host. "network" shows what carries the workers' messages.
         """
         check_topic(topic, target, deep)
-        return examine(self._crew(), topic, target, deep)
+        return examine(self._worker_group(), topic, target, deep)
 
     def bench(self, largest: int | str = "4MiB") -> "Benchmark":
         """Time ping-pong and allreduce between the workers, for messages up to `largest` bytes."""
         from pool._doctor import network
 
-        return network.bench(self._crew(), largest)
+        return network.bench(self._worker_group(), largest)
 
     def timeline(self) -> "Timeline":
         """When each rank computed, communicated and waited in the last block."""
@@ -83,10 +83,10 @@ class UpkeepMethods(BasePool):
         The rest keep their variables.
         """
         self.wait()
-        self._link.wait_until(lambda: not self._stuck(), STRAGGLER_SECONDS)
-        if any(facts.get("gpus") for facts in self._link.state["workers"].values()):
+        self._head.wait_until(lambda: not self._stuck(), STRAGGLER_SECONDS)
+        if any(facts.get("gpus") for facts in self._head.state["workers"].values()):
             # A task's error can come ahead of the news that its GPU has failed.
-            self._link.wait_until(self._hurt, _NEWS_SECONDS)
+            self._head.wait_until(self._hurt, _NEWS_SECONDS)
         if self._options.mpi and (hurt := self._hurt()):
             raise ConfigError(f"{sentence(name_ranks(hurt))} cannot be repaired. {RESTART_MPI}")
         return self._replace(self._hurt())
@@ -97,17 +97,17 @@ class UpkeepMethods(BasePool):
         self._replace(list(range(self.size)), afresh=True)
 
     def _replace(self, ranks: list[int], *, afresh: bool = False) -> list[int]:
-        link, workers = self._link, self._runner.workers
+        head, workers = self._head, self._runner.workers
 
         def failed() -> dict[int, str]:
             facts = {rank: workers.facts(rank) for rank in ranks}
             return {rank: own["reason"] for rank, own in facts.items() if own["state"] == "lost"}
 
         if self._options.mpi and any(workers.facts(rank).get("beyond_repair") for rank in ranks):
-            raise lost_error(failed(), link.state["workers"])
+            raise lost_error(failed(), head.state["workers"])
         with self._runner.turn():
-            link.ask("replace", ranks=ranks, afresh=afresh)
-            settled = link.wait_until(
+            head.ask("replace", ranks=ranks, afresh=afresh)
+            settled = head.wait_until(
                 lambda: all(workers.is_free(rank) or rank in failed() for rank in ranks),
                 _REPLACEMENT_SECONDS,
             )
@@ -116,7 +116,7 @@ class UpkeepMethods(BasePool):
                 for hook in self._after_replacement:
                     hook(replaced)
         if reasons := failed():
-            raise lost_error(reasons, link.state["workers"])
+            raise lost_error(reasons, head.state["workers"])
         if not settled:
             late = dict.fromkeys(set(ranks) - set(replaced), "its replacement has not started")
             raise WorkerLostError(

@@ -7,7 +7,7 @@ from textwrap import indent
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 from pool._client import reports
-from pool._client.launch import Wish, Workers, draft_record, new_head
+from pool._client.launch import PoolRequest, WorkerCount, draft_record, new_head
 from pool._client.output import LiveLine, in_notebook
 from pool._common.errors import ConfigError, PoolError, StartError, interruption
 from pool._common.logs import tail
@@ -68,7 +68,7 @@ class Validation:
 
 def validate(
     profile: str | None = None,
-    workers: Workers = None,
+    workers: WorkerCount = None,
     *,
     timeout: str | float = "10m",
     **options: Any,
@@ -88,16 +88,16 @@ def validate(
         raise interruption("The validation was stopped, and its job is cancelled.") from None
 
 
-def _small(profile: str | None, workers: Workers, options: Mapping[str, object]) -> Wish:
+def _small(profile: str | None, workers: WorkerCount, options: Mapping[str, object]) -> PoolRequest:
     """Two workers can show that messages pass, and cost little. Each node needs one."""
-    wish = Wish.read(profile, workers, None, False, options)
-    if "workers" in wish.given:
-        return wish
-    most = min(2, wish.options.workers.maximum) if wish.options.workers else 2
-    fewest = 1 if wish.options.gpus_per_worker else most
-    machines = wish.options.nodes or len(wish.options.hosts)
+    request = PoolRequest.read(profile, workers, None, False, options)
+    if "workers" in request.given:
+        return request
+    most = min(2, request.options.workers.maximum) if request.options.workers else 2
+    fewest = 1 if request.options.gpus_per_worker else most
+    machines = request.options.nodes or len(request.options.hosts)
     size = Size(max(fewest, machines), max(most, machines))
-    return replace(wish, options=replace(wish.options, workers=size))
+    return replace(request, options=replace(request.options, workers=size))
 
 
 def _exchange() -> tuple[int, int]:
@@ -112,8 +112,8 @@ class _Skipped(Exception):
 
 
 class _Trial:
-    def __init__(self, wish: Wish, seconds: float) -> None:
-        self._wish = wish
+    def __init__(self, request: PoolRequest, seconds: float) -> None:
+        self._request = request
         self._seconds = seconds
         self._line = LiveLine()
         self._stages: list[Stage] = []
@@ -137,7 +137,7 @@ class _Trial:
         finally:
             self._stage("the pool closes", self._closes)
             self._line.erase()
-        return Validation(self._wish.options.profile, tuple(self._stages))
+        return Validation(self._request.options.profile, tuple(self._stages))
 
     def _stage(self, name: str, attempt: Callable[[], str]) -> None:
         began = time.monotonic()
@@ -159,9 +159,9 @@ class _Trial:
 
     def _await(self, condition: Callable[[dict[str, Any]], object]) -> None:
         """Also returns when the pool ends."""
-        link, deadline = self._opened._link, time.monotonic() + self._seconds
-        while not link.wait_until(lambda: link.state["ending"] or condition(link.state), 0.25):
-            progress = reports.progress(link.state, self._opened.size)
+        head, deadline = self._opened._head, time.monotonic() + self._seconds
+        while not head.wait_until(lambda: head.state["ending"] or condition(head.state), 0.25):
+            progress = reports.progress(head.state, self._opened.size)
             if time.monotonic() > deadline:
                 raise StartError(
                     f"Gave up after {write_duration(self._seconds)}. {progress}. "
@@ -171,33 +171,33 @@ class _Trial:
                 self._line.show(progress, "interrupt to cancel")
 
     def _answers(self) -> str:
-        return check(self._wish.options)
+        return check(self._request.options)
 
     def _accepts(self) -> str:
         from pool._api.pool import Pool
 
-        record, notes, _ = draft_record(self._wish)
-        with new_head(record) as link:
-            self._pool = Pool(link, self._wish)
+        record, notes, _ = draft_record(self._request)
+        with new_head(record) as head:
+            self._pool = Pool(head, self._request)
         self._await(lambda state: state["job"]["id"])
-        if not link.state["job"]["id"]:
+        if not head.state["job"]["id"]:
             self._pool._raise_if_ended()
         notes += self._pool.job._new_notices()
-        return " ".join([f"{link.state['job']['title']}.", *notes]).removesuffix(".")
+        return " ".join([f"{head.state['job']['title']}.", *notes]).removesuffix(".")
 
     def _starts(self) -> str:
         # That a scheduler says "running" does not show that the setup lines and Python work.
         self._await(lambda state: state["workers"])
-        if not self._opened._link.state["workers"] and not self._unreachable():
+        if not self._opened._head.state["workers"] and not self._unreachable():
             self._opened._raise_if_ended()
         return ""
 
     def _unreachable(self) -> str:
-        log = tail(self._opened._link.record.folder / "job.log", 200)
+        log = tail(self._opened._head.record.folder / "job.log", 200)
         return next((line for line in log.splitlines() if UNREACHABLE in line), "")
 
     def _reaches(self) -> str:
-        workers = self._opened._link.state["workers"]
+        workers = self._opened._head.state["workers"]
         if not workers:
             raise StartError(self._unreachable())
         return f"from {next(iter(workers.values()))['host']}"
@@ -207,7 +207,7 @@ class _Trial:
         self._await(lambda state: state["state"] == "open")
         # Not `wait`, which would also judge the GPUs.
         pool._await_start()
-        hosts = {facts["host"] for facts in pool._link.state["workers"].values()}
+        hosts = {facts["host"] for facts in pool._head.state["workers"].values()}
         return f"{plural(pool.size, 'worker')} on {', '.join(sorted(hosts))}"
 
     def _spmd(self) -> str:
@@ -219,7 +219,7 @@ class _Trial:
         return "messages and a sum" if size > 1 else "on one worker; messages need two"
 
     def _gpus(self) -> str:
-        options, workers = self._wish.options, self._opened._link.state["workers"]
+        options, workers = self._request.options, self._opened._head.state["workers"]
         counts = {rank: len(facts.get("gpus", ())) for rank, facts in workers.items()}
         asked = options.gpus_per_worker or options.gpus_per_node or 0
         needed = max(asked, options.require_gpus or 0)
@@ -243,6 +243,6 @@ class _Trial:
         if self._pool is None:
             raise _Skipped
         self._pool.close()
-        if leftover := self._pool._link.state["ending"].get("leftover"):
+        if leftover := self._pool._head.state["ending"].get("leftover"):
             raise PoolError(leftover)
         return ""

@@ -19,7 +19,7 @@ from distributed.core import clean_exception
 from distributed.protocol.serialize import dask_serialize
 
 
-class Scheduler(distributed.Scheduler):
+class SchedulerBase(distributed.Scheduler):
     def __init__(self, **options: Any) -> None:
         self.graphs_taken: Counter[str] = Counter()
         super().__init__(**options)
@@ -71,7 +71,7 @@ class Scheduler(distributed.Scheduler):
             self.worker_send(address, {"op": "free-keys", "keys": [key], "stimulus_id": "pool"})
 
 
-class Client(distributed.Client):
+class ClientBase(distributed.Client):
     graphs_sent = 0
 
     def before_graph(self) -> None:

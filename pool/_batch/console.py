@@ -26,7 +26,7 @@ def plain(text: str) -> str:
     return "\n".join(line.rstrip("\r").rpartition("\r")[2] for line in lines)
 
 
-class Console:
+class RunConsole:
     def __init__(self, run: Run, write: Callable[[str], None]) -> None:
         self._run = run
         self.write = write

@@ -18,11 +18,11 @@ from papermill.engines import NotebookExecutionManager
 from papermill.exceptions import PapermillExecutionError
 from papermill.execute import raise_for_execution_errors, remove_error_markers
 
-from pool._batch.console import Console, plain
+from pool._batch.console import RunConsole, plain
 from pool._batch.notebooks import read_notebook, write_notebook
 from pool._client.launch import RUN_VARIABLE
 from pool._common.logs import tail
-from pool._state.runs import Progress, Run
+from pool._state.runs import Run, RunProgress
 
 _TICK_SECONDS = 0.2
 _INTERRUPT_SECONDS = 5
@@ -42,7 +42,7 @@ class _Saver(NotebookExecutionManager):
 
 class _Client(PapermillNotebookClient):
     def __init__(
-        self, saver: _Saver, run: Run, console: Console, must_stop: Callable[[], bool]
+        self, saver: _Saver, run: Run, console: RunConsole, must_stop: Callable[[], bool]
     ) -> None:
         super().__init__(saver, kernel_name=run.kernel, startup_timeout=_START_SECONDS)
         self._run, self._console, self._must_stop = run, console, must_stop
@@ -69,7 +69,7 @@ class _Client(PapermillNotebookClient):
         self.cell, self.place = cell, f"cell {code.index(cell) + 1} of {len(code)}"
         if self._must_stop():
             raise _Stopped
-        self._run.report(Progress("running", self.place))
+        self._run.report(RunProgress("running", self.place))
         try:
             run_sync(self._execute_watched)(cell, index)
         finally:
@@ -104,7 +104,7 @@ class _Client(PapermillNotebookClient):
             self.execute(cwd=self._run.cwd, env=env, stdout=file, stderr=file)
 
 
-def execute(run: Run, console: Console, must_stop: Callable[[], bool]) -> Progress:
+def execute(run: Run, console: RunConsole, must_stop: Callable[[], bool]) -> RunProgress:
     """How it ended. `cancelled` stands for any stop that `must_stop` asked for."""
     notebook = remove_error_markers(read_notebook(run.notebook))
     notebook.metadata.papermill.update(input_path=run.input, output_path=run.output)
@@ -127,16 +127,16 @@ def execute(run: Run, console: Console, must_stop: Callable[[], bool]) -> Progre
     if client.cell is not None or not notebook.metadata.papermill.exception:
         saver.notebook_complete()
     if not notebook.metadata.papermill.exception:
-        return Progress("finished")
+        return RunProgress("finished")
     try:
         raise_for_execution_errors(notebook, None)  # also adds a link to the failed cell
     except PapermillExecutionError as failure:
         error = error or _traceback(client.cell) or str(failure)
     saver.save()
     if must_stop():
-        return Progress("cancelled", f"in {client.place}")
+        return RunProgress("cancelled", f"in {client.place}")
     # Without an error, it was sys.exit(0).
-    return Progress("failed", f"in {client.place}", error) if error else Progress("finished")
+    return RunProgress("failed", f"in {client.place}", error) if error else RunProgress("finished")
 
 
 def _traceback(cell: NotebookNode | None) -> str:

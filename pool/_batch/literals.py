@@ -9,7 +9,7 @@ DEFINITIONS = (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef)
 _SEQUENCES = (ast.Tuple, ast.List)
 
 
-class Names:
+class KnownValues:
     def __init__(self, values: Mapping[str, object] | None = None) -> None:
         self.values = dict(values or {})
 

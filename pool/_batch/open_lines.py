@@ -8,7 +8,7 @@ from typing import Any, NamedTuple, NoReturn
 
 from nbformat import NotebookNode
 
-from pool._batch.literals import DEFINITIONS, UNKNOWN, Names
+from pool._batch.literals import DEFINITIONS, UNKNOWN, KnownValues
 from pool._batch.notebooks import parse_cell
 from pool._common.errors import ConfigError
 from pool._config.magic_line import add_open_arguments, looks_like_size, split_words
@@ -25,14 +25,14 @@ class OpenLine(NamedTuple):
 
 
 def open_lines(notebook: NotebookNode) -> Iterator[OpenLine]:
-    names, openers = Names(), {"pool.open"}
+    names, openers = KnownValues(), {"pool.open"}
     for cell in notebook.cells:
         try:
             statements = parse_cell(cell).body if cell.cell_type == "code" else []
         except SyntaxError:
             continue  # it fails when it runs, with a better message
         for statement in statements:
-            inside = Names(names.values)
+            inside = KnownValues(names.values)
             if not isinstance(statement, ast.Assign):
                 inside.follow(statement)  # a loop sets its variable before its body runs
             for node in ast.walk(statement):
@@ -51,7 +51,7 @@ def _aliases(node: ast.AST) -> list[str]:
     return []
 
 
-def _read_call(call: ast.Call, names: Names, openers: set[str]) -> OpenLine | None:
+def _read_call(call: ast.Call, names: KnownValues, openers: set[str]) -> OpenLine | None:
     function, arguments = ast.unparse(call.func), [names.value_of(a) for a in call.args]
     if function in openers:
         text = ast.unparse(call)
@@ -73,7 +73,7 @@ def _read_call(call: ast.Call, names: Names, openers: set[str]) -> OpenLine | No
     return OpenLine(text, {k: v for k, v in settings.items() if k not in _NOT_OPTIONS})
 
 
-def _expand(line: str, names: Names) -> str:
+def _expand(line: str, names: KnownValues) -> str:
     """IPython puts variables in for $name and {expression}, and leaves other text alone."""
 
     def value(match: re.Match[str]) -> str:

@@ -16,7 +16,7 @@ from decimal import Decimal
 import nbformat
 from nbformat import NotebookNode
 
-from pool._batch.literals import DEFINITIONS, UNKNOWN, Names
+from pool._batch.literals import DEFINITIONS, UNKNOWN, KnownValues
 from pool._batch.notebooks import parse_cell
 from pool._common.errors import ConfigError
 from pool._config.table import suggest
@@ -67,7 +67,7 @@ def _defaults(notebook: NotebookNode) -> dict[str, object]:
             f"{len(cells) or 'none'}. Put their defaults in one cell, and tag it in Jupyter's "
             "property inspector (the gear icon)."
         )
-    names = Names()
+    names = KnownValues()
     try:
         for statement in parse_cell(cells[0]).body:
             if not isinstance(statement, (*DEFINITIONS, ast.Import, ast.ImportFrom)):

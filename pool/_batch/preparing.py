@@ -26,7 +26,7 @@ _MOST_IN_BACKGROUND = 50  # each is a process while it waits for its turn
 
 
 @dataclass(frozen=True)
-class Order:
+class RunRequest:
     input: str
     output: str
     typed: Pairs
@@ -39,7 +39,7 @@ class Order:
 
 
 def prepare(
-    order: Order, say: Callable[[str], None], *, submit: bool, write: bool = True
+    order: RunRequest, say: Callable[[str], None], *, submit: bool, write: bool = True
 ) -> list[Run]:
     cwd = str(working_folder())
     resolve(order.profile, None, order.flags)

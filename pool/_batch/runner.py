@@ -5,12 +5,12 @@ import signal
 import time
 from collections.abc import Callable, Iterator
 
-from pool._batch.console import Console
+from pool._batch.console import RunConsole
 from pool._batch.states import BEGUN, TURN, watch
 from pool._common.errors import PoolError
 from pool._state.jobs import end_without_head
 from pool._state.pools import read_record
-from pool._state.runs import Progress, Run, runs_named
+from pool._state.runs import Run, RunProgress, runs_named
 
 _CLOSE_SECONDS = 10
 
@@ -30,7 +30,7 @@ class Signals:
 
 
 @contextlib.contextmanager
-def _console(run: Run, echo: Callable[[str], None] | None) -> Iterator[Console]:
+def _console(run: Run, echo: Callable[[str], None] | None) -> Iterator[RunConsole]:
     with run.console.open("ab", buffering=0) as log:
 
         def write(text: str) -> None:
@@ -41,10 +41,10 @@ def _console(run: Run, echo: Callable[[str], None] | None) -> Iterator[Console]:
                 if echo:
                     echo(text)
 
-        yield Console(run, write)
+        yield RunConsole(run, write)
 
 
-def carry_out(run: Run, signals: Signals, echo: Callable[[str], None] | None = None) -> Progress:
+def carry_out(run: Run, signals: Signals, echo: Callable[[str], None] | None = None) -> RunProgress:
     def must_stop() -> bool:
         return signals.received is not None or run.cancel_mark.exists()
 
@@ -53,7 +53,7 @@ def carry_out(run: Run, signals: Signals, echo: Callable[[str], None] | None = N
         for _ in watch(runs_named(name)):
             if must_stop():
                 break
-    outcome = Progress("cancelled", "before it began")
+    outcome = RunProgress("cancelled", "before it began")
     if not must_stop():
         run.report(BEGUN)
         with _console(run, echo) as console:
@@ -68,14 +68,14 @@ def carry_out(run: Run, signals: Signals, echo: Callable[[str], None] | None = N
     return outcome
 
 
-def _execute(run: Run, console: Console, must_stop: Callable[[], bool]) -> Progress:
+def _execute(run: Run, console: RunConsole, must_stop: Callable[[], bool]) -> RunProgress:
     from pool._batch.execution import execute
 
     try:
         return execute(run, console, must_stop)
     except OSError as error:
         advice = "Check that its folder exists here and has room, then run the notebook again."
-        return Progress("failed", "while saving", f"Cannot save {run.output}: {error}. {advice}")
+        return RunProgress("failed", "while saving", f"Cannot save {run.output}: {error}. {advice}")
 
 
 def _close_pools(run: Run) -> None:

@@ -16,15 +16,15 @@ from pool._schedulers.notices import read_notices
 from pool._schedulers.pace import SLOWEST_SECONDS, Pace
 from pool._state.jobs import mark_closed
 from pool._state.pools import read_record
-from pool._state.runs import Progress, Run, read_run
+from pool._state.runs import Run, RunProgress, read_run
 
 _TICK_SECONDS = 0.2
 _SLOWEST_WITHOUT_SCHEDULER_SECONDS = 5.0
 _FASTEST_FOR_THE_PANEL_SECONDS = 15.0
 _STOP_SECONDS = 20
 
-TURN = Progress("queued", "waiting for its turn")
-BEGUN = Progress("running", "start-up")
+TURN = RunProgress("queued", "waiting for its turn")
+BEGUN = RunProgress("running", "start-up")
 
 
 def job_of(run: Run) -> tuple[Scheduler, JobRequest]:
@@ -54,7 +54,7 @@ def job_title(run: Run) -> str:
     return f"{get_scheduler(run.options['scheduler']).title} job {run.job_id}"
 
 
-def progress_of(run: Run) -> Progress:
+def progress_of(run: Run) -> RunProgress:
     if ended := run.ending():
         return ended
     if run.job_id is None:
@@ -66,20 +66,20 @@ def progress_of(run: Run) -> Progress:
             return _conclude(run, "the command that started it was killed")
     scheduler, request = job_of(run)
     if not scheduler.remote and not run.is_here:
-        return run.progress() or Progress("queued", f"only {run.host} can tell more")
+        return run.progress() or RunProgress("queued", f"only {run.host} can tell more")
     try:
         status = scheduler.status(request, run.job_id)
         if status.hopeless:
             scheduler.cancel(request, run.job_id)
             return _conclude(run, f"it can never start: {status.reason}")
     except SchedulerError as error:
-        known = run.progress() or Progress("queued")
-        return Progress(known.state, f"{scheduler.title} does not answer: {error}")
+        known = run.progress() or RunProgress("queued")
+        return RunProgress(known.state, f"{scheduler.title} does not answer: {error}")
     if status.state == "ended":
         return _conclude(run, status.reason)
     if status.state == "running":
         return run.progress() or (TURN if run.after else BEGUN)
-    return Progress("queued", status.reason or status.state)
+    return RunProgress("queued", status.reason or status.state)
 
 
 def _creator_lives(run: Run) -> bool:
@@ -94,7 +94,7 @@ def _creator_lives(run: Run) -> bool:
         return False
 
 
-def _conclude(run: Run, reason: str) -> Progress:
+def _conclude(run: Run, reason: str) -> RunProgress:
     """For a run whose process is gone. Kept, because schedulers forget."""
     os.listdir(run.folder)  # makes NFS look for the runner's last word
     if ended := run.ending():
@@ -102,10 +102,10 @@ def _conclude(run: Run, reason: str) -> Progress:
     last = run.progress()
     place = f"in {last.detail}" if last and last.state == "running" else "before it began"
     if run.cancel_mark.exists():
-        verdict = Progress("cancelled", place)
+        verdict = RunProgress("cancelled", place)
     else:
         state = "cancelled" if reason.startswith("cancelled") else "failed"
-        verdict = Progress(state, f"{place}: {reason}", tail(run.folder / "job.log", 15))
+        verdict = RunProgress(state, f"{place}: {reason}", tail(run.folder / "job.log", 15))
     run.give_verdict(verdict)
     for name in run.pools() if run.job_id else ():
         try:
@@ -132,14 +132,14 @@ def seconds_between_questions(run: Run) -> float:
     return max(backed_off, _FASTEST_FOR_THE_PANEL_SECONDS, _poll_of(run) or 0)
 
 
-def watch(runs: Sequence[Run]) -> Iterator[dict[str, Progress]]:
+def watch(runs: Sequence[Run]) -> Iterator[dict[str, RunProgress]]:
     """Each run's progress, several times a second until all have ended.
 
     Only the runs' own files are read that often. Schedulers are asked with back-off, and the
     more seldom the more runs there are.
     """
-    latest: dict[str, Progress] = {}
-    read: dict[str, Progress | None] = {}
+    latest: dict[str, RunProgress] = {}
+    read: dict[str, RunProgress | None] = {}
     paces = {run.name: Pace(_poll_of(run)) for run in runs}
     next_round = 0.0
     while True:

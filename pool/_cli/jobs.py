@@ -14,7 +14,7 @@ from pool._common.errors import ConfigError
 from pool._common.logs import Follower
 from pool._common.tables import Table
 from pool._config.values import read_duration
-from pool._state.runs import Progress, Run, all_runs, find_runs
+from pool._state.runs import Run, RunProgress, all_runs, find_runs
 
 _RECENT = 20
 _NO_RUNS = "There are no runs. Start one with: pool submit IN.ipynb OUT.ipynb"
@@ -36,7 +36,7 @@ def add_commands(commands: Any) -> None:
     cancel.set_defaults(run=_cancel)
 
 
-def describe(run: Run, progress: Progress) -> str:
+def describe(run: Run, progress: RunProgress) -> str:
     if not progress.has_ended:
         return f"{run.name} is {progress.state}: {progress.detail}".removesuffix(": ")
     if progress.state == "finished":
@@ -48,7 +48,7 @@ def describe(run: Run, progress: Progress) -> str:
     return "\n".join(filter(None, lines))
 
 
-def exit_code(outcomes: Iterable[Progress]) -> int:
+def exit_code(outcomes: Iterable[RunProgress]) -> int:
     return 0 if all(outcome.state == "finished" for outcome in outcomes) else 1
 
 
@@ -77,7 +77,7 @@ def _jobs(arguments: argparse.Namespace) -> None:
     print(Table(title, ["run", "state", "where", "since", "parameters", "detail"], rows, footer))
 
 
-def _entry(run: Run, progress: Progress) -> dict[str, object]:
+def _entry(run: Run, progress: RunProgress) -> dict[str, object]:
     facts = ("name", "sweep", "input", "output", "parameters", "job_id", "created")
     entry = {key: getattr(run, key) for key in facts}
     return entry | {key: getattr(progress, key) for key in ("state", "detail", "error")}
@@ -99,7 +99,7 @@ def wait_for(runs: Sequence[Run], seconds: float = math.inf, lines: int | None =
     deadline = time.monotonic() + seconds
     logs = _logs(runs) if lines else {}
     show((label, log.last_lines(lines or 0)) for label, log in logs.items())
-    told: dict[str, Progress] = {}
+    told: dict[str, RunProgress] = {}
     try:
         for latest in states.watch(runs):
             finish = all(progress.has_ended for progress in latest.values())

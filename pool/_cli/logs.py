@@ -11,7 +11,7 @@ from pool._common.errors import ConfigError
 from pool._common.logs import Follower, log_files
 from pool._common.ranks import parse_ranks
 from pool._config import from_plain
-from pool._state.pools import Record, all_records, choose_name, pools_folder, read_record
+from pool._state.pools import PoolRecord, all_records, choose_name, pools_folder, read_record
 from pool._state.runs import Run, all_runs, runs_named
 
 
@@ -45,12 +45,12 @@ def _logs(arguments: argparse.Namespace) -> int:
     return 0
 
 
-def _apart_from(runs: list[Run], records: list[Record]) -> list[Record]:
+def _apart_from(runs: list[Run], records: list[PoolRecord]) -> list[PoolRecord]:
     own = {pool for run in runs for pool in run.pools()}
     return [record for record in records if record.name not in own]
 
 
-def _runs_meant(name: str | None, rank: str | None, records: list[Record]) -> list[Run]:
+def _runs_meant(name: str | None, rank: str | None, records: list[PoolRecord]) -> list[Run]:
     """With no name, the run or pool that started last is meant. A rank alone means an open pool."""
     if name is not None:
         return runs_named(name)
@@ -62,13 +62,13 @@ def _runs_meant(name: str | None, rank: str | None, records: list[Record]) -> li
     return []
 
 
-def _mention_open_pools(runs: list[Run], records: list[Record]) -> None:
+def _mention_open_pools(runs: list[Run], records: list[PoolRecord]) -> None:
     for record in _apart_from(runs, records):
         if record.is_open:
             report(f"This is the latest run. For your open pool: pool logs {record.name}")
 
 
-def _pool_logs(record: Record, word: str | None, lines: int, *, follow: bool) -> None:
+def _pool_logs(record: PoolRecord, word: str | None, lines: int, *, follow: bool) -> None:
     size = from_plain(record.options).workers
     rank = None
     if word is not None:

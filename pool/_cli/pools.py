@@ -7,7 +7,7 @@ from typing import Any
 from pool._api.listings import pools, profiles
 from pool._client.control import close, connect
 from pool._common.errors import ConfigError, PoolClosedError
-from pool._state.pools import Record, all_records, read_record
+from pool._state.pools import PoolRecord, all_records, read_record
 
 
 def add_commands(commands: Any) -> None:
@@ -28,7 +28,7 @@ def add_pool_command(
     return parser
 
 
-def find_pool(name: str | None, *, or_latest: bool = False) -> Record:
+def find_pool(name: str | None, *, or_latest: bool = False) -> PoolRecord:
     if name is not None:
         return read_record(name)
     records = all_records()
@@ -43,10 +43,10 @@ def find_pool(name: str | None, *, or_latest: bool = False) -> Record:
 def _stacks(arguments: argparse.Namespace) -> None:
     from pool._client.reports import stacks
 
-    with connect(find_pool(arguments.name)) as link:
-        if link.is_closed:
-            raise PoolClosedError(f"The pool is closed: {link.state['ending']['reason']}")
-        print(stacks(link))
+    with connect(find_pool(arguments.name)) as head:
+        if head.is_closed:
+            raise PoolClosedError(f"The pool is closed: {head.state['ending']['reason']}")
+        print(stacks(head))
 
 
 def _close(arguments: argparse.Namespace) -> None:

@@ -44,9 +44,9 @@ def add_commands(commands: Any) -> None:
 
 
 def _prepare(arguments: argparse.Namespace, **how: bool) -> list[Run]:
-    from pool._batch.preparing import Order, prepare
+    from pool._batch.preparing import RunRequest, prepare
 
-    order = Order(
+    order = RunRequest(
         input=arguments.input,
         output=arguments.output,
         typed=arguments.typed or (),

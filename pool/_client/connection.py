@@ -19,16 +19,14 @@ from typing import Any, TypeVar
 
 import zmq
 
-from pool._client.wakeup import Bell
+from pool._client.wakeup import Wakeup
 from pool._common.errors import PoolError
 from pool._common.logs import tail
+from pool._common.timeouts import SILENCE_SECONDS, SILENT_TICKS, TICK_SECONDS
 from pool._state.jobs import end_without_head
-from pool._state.pools import Record
+from pool._state.pools import PoolRecord
 from pool._transport.sockets import (
     LOOPBACK,
-    SILENCE_SECONDS,
-    SILENT_TICKS,
-    TICK_SECONDS,
     Keys,
     Message,
     Socket,
@@ -46,11 +44,11 @@ T = TypeVar("T")
 _FIRST_WORD_TICKS = 20 * SILENT_TICKS
 
 
-class Link:
+class HeadConnection:
     """`state` is the head's latest account of the pool. It is replaced, never changed."""
 
     def __init__(
-        self, record: Record, *, owns: bool, head: "subprocess.Popen[bytes] | None" = None
+        self, record: PoolRecord, *, owns: bool, process: "subprocess.Popen[bytes] | None" = None
     ) -> None:
         self.record = record
         self.keys = Keys(*record.keys)
@@ -60,20 +58,20 @@ class Link:
         self.greeting: Message | None = None
         self.stacks: dict[int, Any] = {}
         self.stored: dict[int, str] = {}  # by rank: why the last files were not stored, or nothing
-        # Hooks, called on the link's thread.
+        # Hooks, called on the I/O thread.
         self.on_output: Callable[[list[Any]], None] = lambda events: None
         self.on_queried: Callable[[Message], None] = lambda message: None
         self.on_state: list[Callable[[], None]] = []
         self.on_tick: list[Callable[[], None]] = []
 
         self._owns = owns
-        self._head = head
-        self._waiters: set[Bell] = set()
+        self._process = process
+        self._waiters: set[Wakeup] = set()
         self._chores: deque[Callable[[], object]] = deque()
         self._answers: dict[int, Message] = {}
         self._declared: Message = {}
         self._questions = itertools.count(1)
-        self._patience = SILENT_TICKS if head is None else _FIRST_WORD_TICKS
+        self._patience = SILENT_TICKS if process is None else _FIRST_WORD_TICKS
         self._pid = os.getpid()
         # Never closed while this object lives: a finalizer may write at any time.
         self._woken, self._wake = socketpair()
@@ -95,7 +93,7 @@ class Link:
         self._wake.close()
 
     def start(self) -> None:
-        if self._head is not None:
+        if self._process is not None:
             self.record.claim()  # a new pool cannot refuse, and its greeting takes a while
         self._thread.start()
 
@@ -122,7 +120,7 @@ class Link:
                 self._wake.send(b".")
 
     def call(self, work: Callable[[], T]) -> T | None:
-        """Run `work` on the link's thread. None if the pool closed first."""
+        """Run `work` on the I/O thread. None if the pool closed first."""
         results: list[T] = []
         errors: list[Exception] = []
 
@@ -163,14 +161,14 @@ class Link:
     def wait_until(self, condition: Callable[[], object], seconds: float | None = None) -> bool:
         """Also returns when the pool closes."""
         deadline = time.monotonic() + (math.inf if seconds is None else seconds)
-        bell = Bell()
+        wakeup = Wakeup()
         try:
-            self._waiters.add(bell)
+            self._waiters.add(wakeup)
             while not (condition() or self.is_closed) and (left := deadline - time.monotonic()) > 0:
                 self.refuse_if_inherited()  # or no news would ever come
-                bell.wait(min(left, TICK_SECONDS))  # on Windows, an interrupt does not end a wait
+                wakeup.wait(min(left, TICK_SECONDS))  # on Windows, an interrupt does not end a wait
         finally:
-            self._waiters.discard(bell)
+            self._waiters.discard(wakeup)
         return bool(condition())
 
     def hang_up(self, reason: str) -> None:
@@ -181,7 +179,7 @@ class Link:
         if self._thread.is_alive() and self._thread is not threading.current_thread():
             self._thread.join()
 
-    # For the link's thread
+    # For the I/O thread
 
     def read(self, socket: Socket, reader: Callable[[], None]) -> None:
         """Takes over `socket`, and closes it at the end."""
@@ -192,8 +190,8 @@ class Link:
         self._timers.append((time.monotonic() + seconds, action))
 
     def notify(self) -> None:
-        for bell in self._waiters.copy():
-            bell.ring()
+        for wakeup in self._waiters.copy():
+            wakeup.ring()
 
     def _run(self) -> None:
         try:
@@ -211,8 +209,8 @@ class Link:
             self._timers.clear()
             if self._owns:
                 self.record.disclaim()
-            if self._head is not None:
-                threading.Thread(target=self._head.wait, daemon=True).start()
+            if self._process is not None:
+                threading.Thread(target=self._process.wait, daemon=True).start()
 
     def _step(self) -> None:
         delay = min(when for when, _ in self._timers) - time.monotonic()
@@ -250,7 +248,7 @@ class Link:
                     self.on_queried(message)
                     self.notify()
                 case "answer" if message["ask"] == 0:
-                    if self._owns and self._head is None and not message.get("refused"):
+                    if self._owns and self._process is None and not message.get("refused"):
                         self.record.claim()
                     self.greeting = message
                     self._set_state(self.state)
@@ -276,7 +274,7 @@ class Link:
         self._patience -= 1
         if self._patience <= 0:
             self._lose_head(f"has not answered for {SILENCE_SECONDS} s")
-        elif self._head is not None and self._head.poll() is not None:
+        elif self._process is not None and self._process.poll() is not None:
             self._head_hung_up()
         for hook in self.on_tick:
             hook()

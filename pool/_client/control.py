@@ -8,41 +8,41 @@ from pool._common.errors import PoolClosedError, PoolError
 from pool._config import from_plain
 from pool._schedulers import JobRequest, Scheduler, get_scheduler
 from pool._state.jobs import end_without_head, job_request
-from pool._state.pools import Record, read_record
+from pool._state.pools import PoolRecord, read_record
 
 if TYPE_CHECKING:
-    from pool._client.connection import Link
+    from pool._client.connection import HeadConnection
 
 
-def link_to(record: Record) -> "Link":
+def connection_to(record: PoolRecord) -> "HeadConnection":
     """The link is not started yet."""
-    from pool._client.connection import Link
+    from pool._client.connection import HeadConnection
 
     if not record.is_open:
         raise PoolClosedError(f"The pool {record.name} is closed.")
     if not record.is_here:
         raise PoolError(f"The pool {record.name} was opened on {record.host}. Run this there.")
-    return Link(record, owns=False)
+    return HeadConnection(record, owns=False)
 
 
 @contextlib.contextmanager
-def connect(record: Record) -> Iterator["Link"]:
-    link = link_to(record)
-    link.start()
+def connect(record: PoolRecord) -> Iterator["HeadConnection"]:
+    head = connection_to(record)
+    head.start()
     try:
-        link.wait_until(lambda: link.greeting)
-        yield link
+        head.wait_until(lambda: head.greeting)
+        yield head
     finally:
-        link.hang_up("done")
+        head.hang_up("done")
 
 
-def close(record: Record, reason: str) -> None:
+def close(record: PoolRecord, reason: str) -> None:
     """End the pool and its job, even if its head is dead or frozen. Its owner is told `reason`."""
     if record.is_open and record.is_here:
-        with connect(record) as link:
-            link.tell("close", reason=reason)
-            link.join()
-        if leftover := link.state["ending"].get("leftover"):
+        with connect(record) as head:
+            head.tell("close", reason=reason)
+            head.join()
+        if leftover := head.state["ending"].get("leftover"):
             raise PoolError(leftover)
     elif not record.is_here and from_plain(record.options).scheduler == "local" and record.is_open:
         raise PoolError(f"The pool {record.name} runs on {record.host}. Close it there.")
@@ -50,7 +50,7 @@ def close(record: Record, reason: str) -> None:
         end_without_head(record.name)
 
 
-def job_of(record: Record) -> tuple[Scheduler, JobRequest, str]:
+def job_of(record: PoolRecord) -> tuple[Scheduler, JobRequest, str]:
     if record.closed:
         raise PoolClosedError(f"The pool {record.name} is closed. `pool list` shows the open ones.")
     request = job_request(record)

@@ -4,7 +4,7 @@ import os
 from collections.abc import Sequence
 from pathlib import Path
 
-from pool._client.connection import Link
+from pool._client.connection import HeadConnection
 from pool._common.errors import ConfigError, TransferError
 
 MOST_BYTES = 500 * 10**6
@@ -40,14 +40,14 @@ def list_files(given: Sequence[str], cwd: str) -> dict[str, tuple[str, int, int]
 
 
 class FileShipper:
-    def __init__(self, link: Link, given: Sequence[str]) -> None:
-        self._link = link
+    def __init__(self, head: HeadConnection, given: Sequence[str]) -> None:
+        self._head = head
         self._given = given
         self._shipped: dict[str, tuple[str, int, int]] = {}
 
     def ship_changes(self, _: object = None) -> None:
-        link = self._link
-        now = list_files(self._given, link.record.cwd)
+        head = self._head
+        now = list_files(self._given, head.record.cwd)
         if now == self._shipped:
             return
         news: dict[str, object] = dict.fromkeys(self._shipped.keys() - now.keys())
@@ -56,16 +56,16 @@ class FileShipper:
                 news[name] = (Path(path).read_bytes(), changed)
             except OSError as error:
                 raise TransferError(f"Cannot read {path}, of `files`: {error.strerror}.") from None
-        link.stored = {}
-        link.tell("files", cwd=link.record.cwd, files=news)
-        link.wait_until(
+        head.stored = {}
+        head.tell("files", cwd=head.record.cwd, files=news)
+        head.wait_until(
             lambda: all(
-                rank in link.stored or facts.get("beyond_repair")
-                for rank, facts in link.state["workers"].items()
+                rank in head.stored or facts.get("beyond_repair")
+                for rank, facts in head.state["workers"].items()
             )
         )
-        for rank, problem in link.stored.items():
+        for rank, problem in head.stored.items():
             if problem:
-                host = link.state["workers"][rank]["host"]
+                host = head.state["workers"][rank]["host"]
                 raise TransferError(f"{host} cannot store the pool's `files`: {problem}.")
         self._shipped = now

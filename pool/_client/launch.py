@@ -10,7 +10,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from textwrap import indent
 
-from pool._client.connection import Link
+from pool._client.connection import HeadConnection
 from pool._client.files import list_files
 from pool._client.limits import require_room
 from pool._common.errors import ConfigError, StartError
@@ -19,7 +19,7 @@ from pool._common.processes import APART
 from pool._config import Options, add_option_flags, format_flags, from_plain, resolve, to_plain
 from pool._schedulers import get_scheduler, plan
 from pool._state.jobs import end_without_head, job_request
-from pool._state.pools import Record, choose_name
+from pool._state.pools import PoolRecord, choose_name
 from pool._state.release import own_release
 from pool._transport.addresses import choose_addresses
 from pool._transport.sockets import Keys, allow_many_files
@@ -27,11 +27,11 @@ from pool._transport.sockets import Keys, allow_many_files
 # In a kernel started by `pool run` or `pool submit`, this names the run's folder.
 RUN_VARIABLE = "POOL_RUN"
 
-Workers = int | str | tuple[int, int] | None
+WorkerCount = int | str | tuple[int, int] | None
 
 
 @dataclass(frozen=True)
-class Wish:
+class PoolRequest:
     """A pool as it was asked for. Equal wishes are met by the same pool."""
 
     options: Options
@@ -43,11 +43,11 @@ class Wish:
     def read(
         cls,
         profile: str | None,
-        workers: Workers,
+        workers: WorkerCount,
         name: str | None,
         keep: bool,
         overrides: Mapping[str, object],
-    ) -> "Wish":
+    ) -> "PoolRequest":
         options = resolve(profile, workers, overrides)
         given = {key: value for key, value in overrides.items() if value is not None}
         if workers is not None:
@@ -75,9 +75,9 @@ class Wish:
         return " ".join(["%pool open", *filter(None, words)])
 
 
-def draft_record(wish: Wish) -> tuple[Record, list[str], str]:
+def draft_record(request: PoolRequest) -> tuple[PoolRecord, list[str], str]:
     """The record, notes for the user, and the job script. Nothing is started or written."""
-    planned = plan(wish.options)
+    planned = plan(request.options)
     scheduler = get_scheduler(planned.options.scheduler)
     listen, addresses = choose_addresses(planned.options.interface, remote=scheduler.remote)
     try:
@@ -85,35 +85,35 @@ def draft_record(wish: Wish) -> tuple[Record, list[str], str]:
     except FileNotFoundError:
         raise ConfigError("The working folder has been deleted. Change to another one.") from None
     list_files(planned.options.files, cwd)
-    record = Record(
-        name=choose_name(wish.name),
-        line=wish.line(),
-        given=wish.plain_flags(),
+    record = PoolRecord(
+        name=choose_name(request.name),
+        line=request.line(),
+        given=request.plain_flags(),
         options=to_plain(planned.options),
-        keep=wish.keep,
+        keep=request.keep,
         cwd=cwd,
         python=planned.options.python or sys.executable,
         keys=list(Keys.generate()),
         listen=listen,
         addresses=addresses,
-        release=list(own_release(with_source=wish.keep)),
+        release=list(own_release(with_source=request.keep)),
     )
     return record, planned.notes, scheduler.script(job_request(record))
 
 
 @contextlib.contextmanager
-def new_head(record: Record) -> Iterator[Link]:
+def new_head(record: PoolRecord) -> Iterator[HeadConnection]:
     """The link is not started yet. If the `with` block fails, the head ends, and its job too."""
-    link = _start_head(record)
+    head = _start_head(record)
     try:
-        yield link
+        yield head
     except BaseException:
-        if head := record.head():
-            head.terminate()
+        if process := record.head():
+            process.terminate()
         raise
 
 
-def _start_head(record: Record) -> Link:
+def _start_head(record: PoolRecord) -> HeadConnection:
     allow_many_files()
     options = from_plain(record.options)
     assert options.workers is not None
@@ -122,7 +122,7 @@ def _start_head(record: Record) -> Link:
     record.create_folder()
     log = record.folder / "head.log"
     with log.open("ab") as errors:
-        head = subprocess.Popen(
+        process = subprocess.Popen(
             [sys.executable, "-P", "-m", "pool._head", record.name],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
@@ -130,20 +130,20 @@ def _start_head(record: Record) -> Link:
             env=os.environ | credentials,
             **APART,
         )
-    assert head.stdin is not None and head.stdout is not None
+    assert process.stdin is not None and process.stdout is not None
     try:
-        with head.stdin, head.stdout:
-            os.write(head.stdin.fileno(), b"%d\n" % os.getpid())
+        with process.stdin, process.stdout:
+            os.write(process.stdin.fileno(), b"%d\n" % os.getpid())
             # Start-up hooks in the user's Python may print first.
-            port = next((line[5:] for line in head.stdout if line.startswith(b"port ")), None)
+            port = next((line[5:] for line in process.stdout if line.startswith(b"port ")), None)
         if port is None:
             raise StartError(
                 f"The pool's controller did not start:\n{indent(tail(log, 8), '    ')}"
             )
         record.port, record.pid = map(int, port.split())
-        return Link(record, owns=True, head=head)
+        return HeadConnection(record, owns=True, process=process)
     except BaseException:
-        head.terminate()
-        head.wait()
+        process.terminate()
+        process.wait()
         end_without_head(record.name)
         raise

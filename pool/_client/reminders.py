@@ -4,26 +4,26 @@ import contextlib
 import time
 from collections.abc import Callable
 
-from pool._client.connection import Link
+from pool._client.connection import HeadConnection
 from pool._client.output import say
 from pool._client.reports import time_left
 
 
 class Reminders:
-    def __init__(self, link: Link) -> None:
+    def __init__(self, head: HeadConnection) -> None:
         # Each says whether some part of the pool has worked since it was last asked.
         self.signs_of_use: list[Callable[[], bool]] = []
-        self._link = link
+        self._head = head
         self._warn_at: float | None = None
         self._warned = False
         self._repeat = False
-        link.on_tick.append(self._tick)
+        head.on_tick.append(self._tick)
 
     def _tick(self) -> None:
         if [sign for sign in self.signs_of_use if sign()]:
-            self._link.tell("busy")
-        ends = self._link.state["job"]["ends"]
-        if ends is None or self._link.state["state"] != "open":
+            self._head.tell("busy")
+        ends = self._head.state["job"]["ends"]
+        if ends is None or self._head.state["state"] != "open":
             return
         if self._warn_at is None:
             self._warn_at = min(600, max(45, (ends - time.time()) / 10))
@@ -34,12 +34,12 @@ class Reminders:
 
     def before_block(self) -> None:
         """The first warning may have landed under a cell that nobody was looking at."""
-        if self._repeat and not self._link.is_closed:
+        if self._repeat and not self._head.is_closed:
             self._repeat = False
             self._warn()
 
     def _warn(self) -> None:
-        state = self._link.state
+        state = self._head.state
         say(
             f"{state['job']['title']} reaches its time limit in {time_left(state)}, and the "
             "workers' data goes with it. Gather or save what you need.",

@@ -5,7 +5,7 @@ from collections import defaultdict
 
 from humanfriendly import format_timespan
 
-from pool._client.connection import Link
+from pool._client.connection import HeadConnection
 from pool._common.frames import Frame, format_frames
 from pool._common.ranks import format_ranks, group_ranks, name_ranks, plural, sentence
 from pool._common.tables import Table, Text
@@ -39,8 +39,8 @@ def gpu_failure(worker: Message) -> str:
     return f"its GPU has failed ({worker['gpu_failure']})" if has_failed else ""
 
 
-def status_table(link: Link, size: int, remote: bool, stuck: list[int]) -> Table:
-    state, name = link.state, link.record.name
+def status_table(head: HeadConnection, size: int, remote: bool, stuck: list[int]) -> Table:
+    state, name = head.state, head.record.name
     if ending := state["ending"]:
         return Table(f"Pool {name} is closed: {ending['reason']}")
     if state["state"] != "open":
@@ -65,7 +65,7 @@ def status_table(link: Link, size: int, remote: bool, stuck: list[int]) -> Table
     rows = [[format_ranks(ranks), *cells] for cells, ranks in group_ranks(workers, row).items()]
     hurt = stuck or any(map(needs_repair, workers.values()))
     advice = "%pool repair replaces the workers that are not ready."
-    if link.record.options.get("mpi"):
+    if head.record.options.get("mpi"):
         advice = "%pool restart replaces all workers: MPI cannot take in new ones."
     alerts = [place for place, cells in enumerate(rows) if cells[-1] != "ready"] if hurt else []
     return Table(title, ["workers", "host", "GPUs", "state"], rows, advice if hurt else "", alerts)
@@ -108,17 +108,17 @@ def gpu_table(workers: dict[int, Message], own_count: int) -> Table:
     return Table(title, headers, rows, gpu_gap(workers) or "")
 
 
-def stacks(link: Link, only: int | None = None) -> Text:
-    workers = {rank: own for rank, own in link.state["workers"].items() if only in (None, rank)}
+def stacks(head: HeadConnection, only: int | None = None) -> Text:
+    workers = {rank: own for rank, own in head.state["workers"].items() if only in (None, rank)}
     asked = {rank for rank, worker in workers.items() if worker["state"] == "ready"}
-    link.stacks = {}
-    link.tell("stacks", ranks=sorted(asked))
-    link.wait_until(lambda: asked <= link.stacks.keys(), _STACKS_SECONDS)
+    head.stacks = {}
+    head.tell("stacks", ranks=sorted(asked))
+    head.wait_until(lambda: asked <= head.stacks.keys(), _STACKS_SECONDS)
 
     def describe(rank: int) -> str:
         if rank not in asked:
             return ": ".join(filter(None, [workers[rank]["state"], workers[rank]["reason"]]))
-        if not (found := link.stacks.get(rank)):
+        if not (found := head.stacks.get(rank)):
             return f"no answer from {workers[rank]['host']}"
         frames = [Frame(*frame) for frame in found]
         functions = {frame.function for frame in frames}

@@ -8,7 +8,7 @@ import contextlib
 from queue import Empty, SimpleQueue
 
 
-class Bell:
+class Wakeup:
     def __init__(self) -> None:
         self._rings: SimpleQueue[None] = SimpleQueue()
 

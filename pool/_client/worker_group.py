@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 from pool._config import Options
 
 
-class Crew(NamedTuple):
+class WorkerGroup(NamedTuple):
     # call(fn, args, ranks) runs one block on those ranks, and returns their results in order.
     call: Callable[[Callable[..., Any], Iterable[Any], Iterable[int]], list[Any]]
     # By rank: host, pid, peer, gpus, and `mpi` in an MPI pool.

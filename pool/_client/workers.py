@@ -11,7 +11,7 @@ from typing import Any, Protocol
 
 import zmq
 
-from pool._client.connection import Link
+from pool._client.connection import HeadConnection
 from pool._protocol.blocks import Block, Done, Forget, Ping, Slot, Waiting, encode_request
 from pool._transport.mailbox import Mailbox, Payload, Peer
 from pool._transport.shared_memory import memory_domain
@@ -19,7 +19,7 @@ from pool._transport.sockets import LOOPBACK, POOL_FRAME, Socket, connect, new_s
 
 
 class Listener(Protocol):
-    """Called on the link's thread."""
+    """Called on the I/O thread."""
 
     block: int
 
@@ -43,8 +43,8 @@ class _Pickled:
 class Workers:
     """A worker is known by its engine's identity, so its replacement is a stranger."""
 
-    def __init__(self, link: Link, between_blocks: Listener) -> None:
-        self.link = link
+    def __init__(self, head: HeadConnection, between_blocks: Listener) -> None:
+        self.head = head
         self.between_blocks = self.listener = between_blocks
         self.busy: set[str] = set()
         # By block. An answer can come long after its block has stopped being the listener.
@@ -57,17 +57,17 @@ class Workers:
         self._slots: dict[weakref.ref[object], tuple[str, Slot]] = {}
         self._released: deque[weakref.ref[object]] = deque()
         self._mux: Socket | None = None
-        own = Peer("the notebook", link.address, 0, memory_domain(socket.gethostname()))
-        self.mailbox = Mailbox(link.keys, own, link.record.listen)
-        link.read(self.mailbox.socket, self._from_mailbox)
-        link.on_output = self._printed
-        link.on_state.append(self._state_changed)
+        own = Peer("the notebook", head.address, 0, memory_domain(socket.gethostname()))
+        self.mailbox = Mailbox(head.keys, own, head.record.listen)
+        head.read(self.mailbox.socket, self._from_mailbox)
+        head.on_output = self._printed
+        head.on_state.append(self._state_changed)
         # A kernel that exits clears its variables, and a kept pool must not follow suit.
-        if not link.record.keep:
-            link.on_tick.append(self.send_releases)
+        if not head.record.keep:
+            head.on_tick.append(self.send_releases)
 
     def facts(self, rank: int) -> dict[str, Any]:
-        facts: dict[str, Any] = self.link.state["workers"].get(rank, {})
+        facts: dict[str, Any] = self.head.state["workers"].get(rank, {})
         return facts
 
     def identity(self, rank: int) -> str:
@@ -85,7 +85,7 @@ class Workers:
 
     def peers(self) -> dict[int, Peer]:
         """Not to be changed."""
-        workers, (read_from, peers) = self.link.state["workers"], self._peers
+        workers, (read_from, peers) = self.head.state["workers"], self._peers
         if workers is not read_from:
             once: dict[object, Any] = {}  # a pickle then holds each host's strings once
             peers = {
@@ -98,13 +98,13 @@ class Workers:
 
     def forget(self, identities: Iterable[str], order: Forget) -> None:
         for identity in identities:
-            self.link.later(partial(self.send, identity, order))
+            self.head.later(partial(self.send, identity, order))
 
     def free_with(self, entry: object, identity: str, slot: Slot) -> None:
         """The callback runs no Python code, where an interrupt would be printed and lost."""
         self._slots[weakref.ref(entry, self._released.append)] = identity, slot
 
-    # For the link's thread
+    # For the I/O thread
 
     def send(self, identity: str, request: Ping | Forget | Block) -> None:
         assert self._mux is not None
@@ -122,23 +122,23 @@ class Workers:
         while self._released:
             identity, slot = self._slots.pop(self._released.popleft())
             slots[identity].append(slot)
-        for identity, own in slots.items() if not self.link.is_closed else ():
+        for identity, own in slots.items() if not self.head.is_closed else ():
             self.send(identity, Forget([], own))
 
     def _state_changed(self) -> None:
-        greeting = self.link.greeting
-        if self.link.is_closed:
+        greeting = self.head.greeting
+        if self.head.is_closed:
             self.mailbox.close()
         elif greeting is not None and "client_info" in greeting:
             if self._mux is None:
                 self._mux = new_socket(zmq.DEALER)
-                connect(self._mux, self.link.keys, LOOPBACK, greeting["client_info"]["mux"])
-                self.link.read(self._mux, self._from_workers)
+                connect(self._mux, self.head.keys, LOOPBACK, greeting["client_info"]["mux"])
+                self.head.read(self._mux, self._from_workers)
             known, self._ranks = (
                 self._ranks,
                 {
                     facts["identity"]: rank
-                    for rank, facts in self.link.state["workers"].items()
+                    for rank, facts in self.head.state["workers"].items()
                     if "identity" in facts
                 },
             )
@@ -153,7 +153,7 @@ class Workers:
     def _ping(self, identity: str, seconds: float) -> None:
         if identity in self._ranks and identity not in self._reached:
             self.send(identity, Ping(identity))
-            self.link.after(seconds, partial(self._ping, identity, min(seconds * 1.5, 2)))
+            self.head.after(seconds, partial(self._ping, identity, min(seconds * 1.5, 2)))
 
     def _from_workers(self) -> None:
         assert self._mux is not None
@@ -163,7 +163,7 @@ class Workers:
                 continue
             if isinstance(answer, Ping):
                 self._reached.add(identity)
-                self.link.notify()
+                self.head.notify()
                 continue
             if listener := self.awaited.get(answer.block):
                 listener.answered(self._ranks[identity], answer)
@@ -171,7 +171,7 @@ class Workers:
                 if answer.used_comm:
                     self._comm_used_in = max(self._comm_used_in, answer.block)
                 self.busy.discard(identity)
-                self.link.notify()
+                self.head.notify()
 
     def _from_mailbox(self) -> None:
         for (block, rank), payload in self.mailbox.receive():

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Literal, TypeAlias, overload
 from pool._common.errors import ConfigError
 
 if TYPE_CHECKING:
-    from pool._client.worker_group import Crew
+    from pool._client.worker_group import WorkerGroup
     from pool._doctor.environment import EnvironmentReport
     from pool._doctor.gpu import Report
     from pool._doctor.network.report import NetworkReport
@@ -40,19 +40,21 @@ def doctor(topic: str = "gpu", target: str | None = None, *, deep: bool = False)
 
 
 def examine(
-    crew: "Crew | None", topic: str, target: str | None = None, deep: bool = False
+    group: "WorkerGroup | None", topic: str, target: str | None = None, deep: bool = False
 ) -> AnyReport:
     """With no crew, the calling process is examined."""
     if topic == "env":
         from pool._doctor import environment
 
-        return environment.examine(crew, target) if crew else environment.examine_here(target)
+        return environment.examine(group, target) if group else environment.examine_here(target)
     if topic == "network":
         from pool._doctor import network
 
-        return network.examine(crew) if crew else network.examine_here()
+        return network.examine(group) if group else network.examine_here()
     from pool._doctor.gpu import examine_here, examine_pool
 
-    if crew is None:
+    if group is None:
         return examine_here(deep=deep)
-    return examine_pool(crew.call, crew.hosts, crew.options, open_line=crew.open_line, deep=deep)
+    return examine_pool(
+        group.call, group.hosts, group.options, open_line=group.open_line, deep=deep
+    )

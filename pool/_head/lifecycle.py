@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 
-class Life:
+class Lifecycle:
     """Takes over the running event loop's signals and errors: either one ends the pool."""
 
     def __init__(self, log: Path) -> None:

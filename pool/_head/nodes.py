@@ -5,28 +5,29 @@ from collections.abc import Callable, Iterable, Sequence
 from textwrap import indent
 
 from pool._common.logs import LogWriter, tail, worker_log
+from pool._common.timeouts import SILENCE_SECONDS, SILENT_TICKS
 from pool._head.jobs import JobWatch
-from pool._head.lifecycle import Life
+from pool._head.lifecycle import Lifecycle
 from pool._head.mpi import MpiLayout
 from pool._head.roster import Node, Roster
-from pool._head.router import Line
+from pool._head.router import Router
 from pool._ipyparallel.controller import Controller
-from pool._transport.sockets import SILENCE_SECONDS, SILENT_TICKS, Message, pack
+from pool._transport.sockets import Message, pack
 from pool._version import __version__
 
 
 class Nodes:
     def __init__(
         self,
-        life: Life,
-        line: Line,
+        lifecycle: Lifecycle,
+        router: Router,
         job: JobWatch,
         controller: Controller,
         on_change: Callable[[], None],
     ) -> None:
         self.roster = Roster()
-        self._life = life
-        self._line = line
+        self._lifecycle = lifecycle
+        self._router = router
         self._job = job
         self._controller = controller
         self._changed = on_change
@@ -39,13 +40,13 @@ class Nodes:
         wanted = set(self.roster.workers if ranks is None else ranks)
         for node in self.roster.living_nodes:
             if own := sorted(wanted.intersection(node.ranks)):
-                self._line.send(node.identity, pack(kind, ranks=own, **fields))
+                self._router.send(node.identity, pack(kind, ranks=own, **fields))
 
     def welcome(self, identity: bytes, hello: Message) -> None:
         ours = [*sys.version_info[:2], __version__]
         if hello["versions"] != ours:
             describe = "Python {}.{} with jupyter-pool {}".format
-            self._life.end(
+            self._lifecycle.end(
                 f"Workers on {hello['host']} run {describe(*hello['versions'])}, but this notebook "
                 f"runs {describe(*ours)}, and they cannot exchange code. Set `python` to an "
                 "interpreter that matches.",
@@ -54,7 +55,7 @@ class Nodes:
             return
         node = self.roster.add_node(identity, hello)
         info = self._controller.engine_info
-        self._line.send(identity, pack("welcome", ranks=list(node.ranks), engine_info=info))
+        self._router.send(identity, pack("welcome", ranks=list(node.ranks), engine_info=info))
         self._changed()
 
     def hear(self, node: Node, message: Message) -> None:
@@ -68,9 +69,9 @@ class Nodes:
             case "launchable" if self._mpi and self._mpi.offer(node, message):
                 self.tell("start", afresh=True, **self._mpi.next_launch())
             case "relay" if self._mpi and (other := self._mpi.node_named(message.pop("to"))):
-                self._line.send(other.identity, pack(**message, sender=self._mpi.name_of(node)))
+                self._router.send(other.identity, pack(**message, sender=self._mpi.name_of(node)))
             case "failed":
-                self._life.end(f"On {node.host}: {message['reason']}", "StartError")
+                self._lifecycle.end(f"On {node.host}: {message['reason']}", "StartError")
             case "terminated":
                 self._lose_node(node, f"the supervisor on {node.host} was told to end (SIGTERM)")
 
@@ -87,25 +88,25 @@ class Nodes:
     def tick(self) -> None:
         for node in self.roster.living_nodes:
             node.silent_ticks += 1
-            if not self._line.reaches(node.identity):
+            if not self._router.reaches(node.identity):
                 self._lose_node(node, f"the supervisor on {node.host} died")
             elif node.silent_ticks == SILENT_TICKS:
-                self._life.spawn(self._lose_unless_suspended(node))
+                self._lifecycle.spawn(self._lose_unless_suspended(node))
 
     def _worker_changed(self, rank: int, facts: Message) -> None:
         if "identity" in facts:
             self._controller.admit(facts["identity"])
         if facts["state"] == "lost":
             if facts["terminated"]:
-                self._life.spawn(self._lose_unless_job_ended([rank], facts["reason"]))
+                self._lifecycle.spawn(self._lose_unless_job_ended([rank], facts["reason"]))
             else:
                 self._lose([rank], facts["reason"])
             return
         self.roster.workers[rank].update(facts)
-        if not self._life.is_open and self.roster.count("ready") == self.roster.size:
-            self._life.is_open = True
-            self._life.note_use()
-        if self._life.is_open or self._job.scheduler.remote:
+        if not self._lifecycle.is_open and self.roster.count("ready") == self.roster.size:
+            self._lifecycle.is_open = True
+            self._lifecycle.note_use()
+        if self._lifecycle.is_open or self._job.scheduler.remote:
             self._changed()
 
     def _lose(self, ranks: Iterable[int], reason: str) -> None:
@@ -113,23 +114,23 @@ class Nodes:
             worker = self.roster.workers[rank]
             # Also for a worker that had died before its node went.
             worker["beyond_repair"] = self.roster.node_of(rank).gone
-            if worker["state"] == "lost" or self._life.ending:
+            if worker["state"] == "lost" or self._lifecycle.ending:
                 continue
             self._controller.dismiss(rank)
             self._logs.write(rank, f"Worker lost: {reason}\n".encode())
             worker.update(state="lost", reason=reason)
-            if not self._life.is_open:
+            if not self._lifecycle.is_open:
                 log = indent(tail(worker_log(self._folder, rank), 15), "    ")
                 text = f"Worker {rank} on {worker['host']} did not start:\n{log}"
-                self._life.end(text, "StartError")
+                self._lifecycle.end(text, "StartError")
         self._changed()
         if not self.roster.living_nodes:
-            self._life.end(reason, "WorkerLostError")
+            self._lifecycle.end(reason, "WorkerLostError")
 
     def _lose_node(self, node: Node, reason: str) -> None:
         node.gone = True
-        if not self._life.ending:
-            self._life.spawn(self._lose_unless_job_ended(node.ranks, reason))
+        if not self._lifecycle.ending:
+            self._lifecycle.spawn(self._lose_unless_job_ended(node.ranks, reason))
 
     async def _lose_unless_job_ended(self, ranks: Sequence[int], reason: str) -> None:
         """A scheduler's signal arrives before its explanation, which is the better reason."""

@@ -11,7 +11,7 @@ from pool._transport.sockets import Socket, pack
 _LOOK_SECONDS = 0.01
 
 
-class Line:
+class Router:
     """A peer is known by its ZeroMQ identity. Needs a running event loop."""
 
     def __init__(self, socket: Socket, receive: Callable[[bytes, bytes], None]) -> None:

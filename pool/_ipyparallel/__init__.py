@@ -1,1 +1,1 @@
-"""Every use of ipyparallel's and ipykernel's internals. tests/ipyparallel/test_internals.py guards them."""
+"""Every use of ipyparallel's and ipykernel's internals, guarded by tests/ipyparallel."""

@@ -7,11 +7,12 @@ from concurrent.futures import ThreadPoolExecutor
 from pool._client.reports import gpu_failure, needs_repair, short_of_gpus
 from pool._common.errors import PoolError
 from pool._common.ranks import plural
+from pool._common.timeouts import TICK_SECONDS
 from pool._config import from_plain
-from pool._lab.watching import Watch, watch
+from pool._lab.watching import PoolObserver, watch
 from pool._schedulers import get_scheduler
-from pool._state.pools import Record, all_records, pools_folder, read_record
-from pool._transport.sockets import TICK_SECONDS, Message
+from pool._state.pools import PoolRecord, all_records, pools_folder, read_record
+from pool._transport.sockets import Message
 
 _RECENTLY_CLOSED = 5
 _SILENT_SECONDS = 4.0
@@ -45,7 +46,7 @@ def hurt_ranks(workers: dict[int, Message], glance: Message) -> list[int]:
     return [r for r, own in workers.items() if needs_repair(own) or r in stuck]
 
 
-def _describe(record: Record, expanded: bool) -> Message:
+def _describe(record: PoolRecord, expanded: bool) -> Message:
     owner = None if record.closed else record.owner()
     pool: Message = {
         "name": record.name,
@@ -79,7 +80,7 @@ def _describe(record: Record, expanded: bool) -> Message:
         return pool | {"state": "closed" if record.closed else "unknown", "reason": str(error)}
 
 
-def _condition(record: Record, expanded: bool) -> Message:
+def _condition(record: PoolRecord, expanded: bool) -> Message:
     if record.closed:
         return {"state": "closed", "reason": _sentence(record.ending)}
     if not record.is_here:
@@ -89,7 +90,7 @@ def _condition(record: Record, expanded: bool) -> Message:
             return {"state": "starting"}
         return {"state": "abandoned", "reason": "Its controller is gone. Close it to end its job."}
     watched = watch(record)
-    glance, state = watched.glance(), watched.link.state
+    glance, state = watched.glance(), watched.head.state
     if state["ending"]:
         return {"state": "closing", "reason": _sentence(state["ending"]["reason"])}
     if not glance and not record.job_id:
@@ -131,7 +132,7 @@ def _gpu_gap(workers: dict[int, Message]) -> str:
     return f"{usable} of {plural(total, 'GPU')}" if given else ""
 
 
-def _hosts(watched: Watch, workers: dict[int, Message], hurt: list[int]) -> list[Message]:
+def _hosts(watched: PoolObserver, workers: dict[int, Message], hurt: list[int]) -> list[Message]:
     nodes = watched.usage() if watched.ready() else []
     usage = {rank: (own, node) for node in nodes for rank, own in node["workers"].items()}
     by_host: dict[str, dict[int, Message]] = {}

@@ -8,14 +8,14 @@ from pathlib import Path
 from pool._batch import states
 from pool._common.errors import PoolError
 from pool._lab.logs import read_logs
-from pool._state.runs import Progress, Run, all_runs, find_runs
+from pool._state.runs import Run, RunProgress, all_runs, find_runs
 from pool._transport.sockets import Message
 
 _RECENTLY_ENDED = 20
 # Runs' own files are read at every look. Schedulers are shared, so they are asked sparingly.
 _ASKS_PER_LOOK = 2
 
-_asked: dict[str, tuple[float, Progress]] = {}
+_asked: dict[str, tuple[float, RunProgress]] = {}
 _lock = threading.Lock()
 
 
@@ -40,7 +40,7 @@ def cancel(name: str) -> str:
     return f"{name} was asked to stop."
 
 
-def _progress(runs: list[Run]) -> list[tuple[Run, Progress]]:
+def _progress(runs: list[Run]) -> list[tuple[Run, RunProgress]]:
     own = {run.name: _own_word(run) for run in runs}
     living = [run for run in runs if not ((word := own[run.name]) and word.has_ended)]
     for name in _asked.keys() - {run.name for run in living}:
@@ -55,24 +55,24 @@ def _progress(runs: list[Run]) -> list[tuple[Run, Progress]]:
             try:
                 answer = states.progress_of(run)
             except PoolError as error:
-                answer = Progress("unknown", str(error))
+                answer = RunProgress("unknown", str(error))
             _asked[run.name] = time.monotonic(), answer
 
-    def latest(run: Run) -> Progress:
-        told = _asked[run.name][1] if run.name in _asked else Progress("queued")
+    def latest(run: Run) -> RunProgress:
+        told = _asked[run.name][1] if run.name in _asked else RunProgress("queued")
         return told if told.has_ended else own[run.name] or told
 
     return [(run, latest(run)) for run in runs]
 
 
-def _own_word(run: Run) -> Progress | None:
+def _own_word(run: Run) -> RunProgress | None:
     try:
         return run.ending() or run.progress()
     except PoolError as error:
-        return Progress("unknown", str(error))
+        return RunProgress("unknown", str(error))
 
 
-def _describe(run: Run, progress: Progress, root: Path) -> Message:
+def _describe(run: Run, progress: RunProgress, root: Path) -> Message:
     output = Path(run.cwd, run.output).resolve()
     can_open = output.is_relative_to(root) and output.is_file()
     try:

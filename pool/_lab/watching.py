@@ -5,10 +5,10 @@ import threading
 import time
 from collections.abc import Callable
 
-from pool._client.control import link_to
+from pool._client.control import connection_to
 from pool._common.errors import PoolError
 from pool._common.ranks import name_ranks
-from pool._state.pools import Record
+from pool._state.pools import PoolRecord
 from pool._transport.sockets import Message
 
 LINGER_SECONDS = 8.0
@@ -18,11 +18,11 @@ _STALE_SECONDS = 10.0
 _DOCTOR_SECONDS = 60.0
 
 
-class Watch:
+class PoolObserver:
     """One pool, as seen from outside its notebook. Any thread may use it."""
 
-    def __init__(self, record: Record) -> None:
-        self.link = link_to(record)
+    def __init__(self, record: PoolRecord) -> None:
+        self.head = connection_to(record)
         # Held for a question whose answers would mix with another's.
         self.stacks_turn = threading.Lock()
         self._looked_at = self._heard_at = time.monotonic()
@@ -32,25 +32,25 @@ class Watch:
         self._usage: dict[int, tuple[float, Message]] = {}  # by a node's first rank
         self._usage_asked_at = -_STALE_SECONDS
         self._usage_owed: set[int] = set()
-        self.link.on_queried = self._queried
-        self.link.on_tick.append(self._tick)
-        self.link.start()
+        self.head.on_queried = self._queried
+        self.head.on_tick.append(self._tick)
+        self.head.start()
 
     def keep(self) -> bool:
         """False if it has hung up, or is about to."""
         was_wanted = time.monotonic() - self._looked_at < LINGER_SECONDS - _PATIENCE_SECONDS
         if was_wanted:
             self._looked_at = time.monotonic()
-        return was_wanted and not self.link.is_closed
+        return was_wanted and not self.head.is_closed
 
     def _tick(self) -> None:
         if time.monotonic() - self._looked_at > LINGER_SECONDS:
-            self.link.hang_up("nobody is looking")
+            self.head.hang_up("nobody is looking")
 
     def wait(self, condition: Callable[[], object], seconds: float) -> bool:
         """A request that waits counts as looking."""
         deadline = time.monotonic() + seconds
-        while not self.link.wait_until(condition, _PATIENCE_SECONDS):
+        while not self.head.wait_until(condition, _PATIENCE_SECONDS):
             if not self.keep() or time.monotonic() > deadline:
                 return False
         return True
@@ -64,7 +64,7 @@ class Watch:
 
         Empty until it first answers. The pool's state is known by then.
         """
-        if answer := self.link.ask("glance", within=_PATIENCE_SECONDS):
+        if answer := self.head.ask("glance", within=_PATIENCE_SECONDS):
             self._glance, self._heard_at = answer, time.monotonic()
         return self._glance
 
@@ -72,8 +72,8 @@ class Watch:
         """Each node's recent figures. A slow node is not asked again, nor waited for long."""
         if not self._usage_owed or time.monotonic() - self._usage_asked_at > _STALE_SECONDS:
             self._usage_owed, self._usage_asked_at = set(self.ready()), time.monotonic()
-            self.link.tell("query", question={"about": "usage"})
-            self.link.wait_until(lambda: not self._usage_owed, _PATIENCE_SECONDS)
+            self.head.tell("query", question={"about": "usage"})
+            self.head.wait_until(lambda: not self._usage_owed, _PATIENCE_SECONDS)
         oldest = time.monotonic() - _STALE_SECONDS
         return [answer for when, answer in list(self._usage.values()) if when > oldest]
 
@@ -85,7 +85,7 @@ class Watch:
             return ranks.difference(*(reply["ranks"] for reply in replies))
 
         try:
-            self.link.tell("query", question={"about": "gpus", "number": number})
+            self.head.tell("query", question={"about": "gpus", "number": number})
             if not self.wait(lambda: not silent(), _DOCTOR_SECONDS):
                 raise PoolError(f"The node of {name_ranks(silent())} did not answer. Try again.")
         finally:
@@ -97,7 +97,7 @@ class Watch:
         return [reply["answer"] for reply in replies]
 
     def ready(self) -> list[int]:
-        return [rank for rank, own in self.link.state["workers"].items() if own["state"] == "ready"]
+        return [rank for rank, own in self.head.state["workers"].items() if own["state"] == "ready"]
 
     def _queried(self, reply: Message) -> None:
         if reply["question"]["about"] != "usage":
@@ -108,16 +108,16 @@ class Watch:
         self._usage_owed = self._usage_owed.difference(reply["ranks"])
 
 
-_watches: dict[tuple[str, float], Watch] = {}
+_watches: dict[tuple[str, float], PoolObserver] = {}
 _lock = threading.Lock()
 
 
-def watch(record: Record) -> Watch:
+def watch(record: PoolRecord) -> PoolObserver:
     """Raises for a pool that is closed, or on another host."""
     key = record.name, record.opened  # a name can be used again
     with _lock:
-        for closed in [key for key, old in _watches.items() if old.link.is_closed]:
+        for closed in [key for key, old in _watches.items() if old.head.is_closed]:
             del _watches[closed]
         if key not in _watches or not _watches[key].keep():
-            _watches[key] = Watch(record)
+            _watches[key] = PoolObserver(record)
         return _watches[key]

@@ -42,7 +42,7 @@ _OPEN_MPI = {
 }
 
 
-class Node(NamedTuple):
+class LaunchNode(NamedTuple):
     name: str  # no two are the same, even on one host
     address: str
     workers: int
@@ -79,7 +79,7 @@ class Launcher:
         return defaults | kept | own | (_OPEN_MPI if self.kind == "openmpi" else {})
 
     def command(
-        self, nodes: Sequence[Node], program: Sequence[str], variables: Mapping[str, str]
+        self, nodes: Sequence[LaunchNode], program: Sequence[str], variables: Mapping[str, str]
     ) -> list[str]:
         """To be run on the first node. `variables` must be in its environment too."""
         hosts = ",".join(f"{node.name}:{node.workers}" for node in nodes)
@@ -111,7 +111,7 @@ def _write_hosts(folder: str, lines: Sequence[str]) -> str:
     return file.name
 
 
-def _srun_flags(nodes: Sequence[Node]) -> list[str]:
+def _srun_flags(nodes: Sequence[LaunchNode]) -> list[str]:
     gpus = os.environ.get(STEP_FLAGS, "").split()
     if any(flag.startswith("--gpus=") for flag in gpus):
         raise StartError(
@@ -124,7 +124,7 @@ def _srun_flags(nodes: Sequence[Node]) -> list[str]:
     ]
 
 
-def _srun_layout(nodes: Sequence[Node]) -> list[str]:
+def _srun_layout(nodes: Sequence[LaunchNode]) -> list[str]:
     """An arbitrary layout is the last resort: PMI-2 then tells each rank that it is alone."""
     counts = [node.workers for node in nodes]
     if counts == sorted(counts, reverse=True) and counts[0] - counts[-1] <= 1:

@@ -14,7 +14,7 @@ from pool._common.logs import tail
 _GRACE_SECONDS = 3
 
 
-class Process:
+class LauncherProcess:
     def __init__(self, command: Sequence[str], environment: Mapping[str, str], folder: str) -> None:
         with tempfile.NamedTemporaryFile(dir=folder, suffix=".log", delete=False) as log:
             self._log = Path(log.name)

@@ -20,7 +20,7 @@ from collections.abc import Iterator
 from multiprocessing.connection import Connection
 from typing import NoReturn
 
-from pool._node.worker_process import Child, Status
+from pool._node.worker_process import Status, WorkerProcess
 from pool._worker import main
 from pool._worker.pipes import BLOCK_ID, EventReader, WorkerEnds, write_settings
 
@@ -72,7 +72,7 @@ class Forker(ParentLink):
         far_end.close()
         super().__init__(link)
 
-    def start(self, serial: int, settings: main.Settings) -> Child:
+    def start(self, serial: int, settings: main.Settings) -> WorkerProcess:
         child = ForkedChild(serial, settings)
         child.fork_from(self)
         return child
@@ -82,7 +82,7 @@ class Forker(ParentLink):
         os.waitpid(self._pid, 0)
 
 
-class ForkedChild(Child):
+class ForkedChild(WorkerProcess):
     """It has its pipes from the start, and a process after `fork_from`."""
 
     def __init__(self, serial: int, settings: main.Settings) -> None:

@@ -24,7 +24,7 @@ _GPU_SECONDS = 4.0
 _GPU_REST_SECONDS = 60.0
 
 
-class Worker(NamedTuple):
+class QueriedWorker(NamedTuple):
     pid: int
     gpus: Assignment
 
@@ -37,7 +37,7 @@ class Queries:
         self._gpu_trouble = ""
         self._gpu_rest_ends = 0.0
 
-    def answer(self, question: Message, workers: Mapping[int, Worker]) -> object:
+    def answer(self, question: Message, workers: Mapping[int, QueriedWorker]) -> object:
         """Called on a background thread, for one question at a time. `workers` is by rank."""
         match question["about"]:
             case "usage":
@@ -50,7 +50,7 @@ class Queries:
                 return describe_node({rank: worker.gpus.env for rank, worker in workers.items()})
         raise LookupError(f"This node cannot answer {question}.")
 
-    def _processes(self, workers: Mapping[int, Worker]) -> dict[int, Message]:
+    def _processes(self, workers: Mapping[int, QueriedWorker]) -> dict[int, Message]:
         """By rank: percent of one core, and resident bytes. Programs that it started count too."""
         families = _families(workers)
         if time.monotonic() - self._read_at > _STALE_SECONDS:
@@ -73,7 +73,7 @@ class Queries:
             usage[rank] = {"cpu": round(100 * seconds / (self._read_at - since)), "memory": memory}
         return usage
 
-    def _gpus(self, workers: Mapping[int, Worker]) -> Message:
+    def _gpus(self, workers: Mapping[int, QueriedWorker]) -> Message:
         uuids = sorted({gpu.uuid for worker in workers.values() for gpu in worker.gpus.gpus})
         if not uuids or time.monotonic() < self._gpu_rest_ends:
             return {"gpus": [], "gpu_trouble": self._gpu_trouble}
@@ -84,7 +84,7 @@ class Queries:
         return {"gpus": answer.get("devices", []), "gpu_trouble": self._gpu_trouble}
 
 
-def _families(workers: Mapping[int, Worker]) -> dict[int, list[psutil.Process]]:
+def _families(workers: Mapping[int, QueriedWorker]) -> dict[int, list[psutil.Process]]:
     """Each worker's process and its descendants, from one pass over the host's processes."""
     processes = {process.pid: process for process in psutil.process_iter(["ppid"])}
     children: dict[int, list[psutil.Process]] = {}
@@ -108,10 +108,10 @@ class BackgroundQueries:
         """Readable when there are answers."""
         return self._woken.fileno()
 
-    def ask(self, query: Message, workers: Mapping[int, Worker]) -> None:
+    def ask(self, query: Message, workers: Mapping[int, QueriedWorker]) -> None:
         self._thread.submit(self._answer, query, workers)
 
-    def _answer(self, query: Message, workers: Mapping[int, Worker]) -> None:
+    def _answer(self, query: Message, workers: Mapping[int, QueriedWorker]) -> None:
         fields = {key: query[key] for key in ("client", "ranks", "question")}
         try:
             fields["answer"] = self._queries.answer(query["question"], workers)

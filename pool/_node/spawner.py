@@ -17,7 +17,7 @@ from typing import IO
 import psutil
 
 from pool._common.processes import kill_tree
-from pool._node.worker_process import Child, Status
+from pool._node.worker_process import Status, WorkerProcess
 from pool._worker import main
 from pool._worker.interrupts import SHOW_STACK
 from pool._worker.pipes import BLOCK_ID, EventReader, write_settings
@@ -40,7 +40,7 @@ def _copy(pipe: IO[bytes], inlet: socket.socket) -> None:
             inlet.sendall(data)
 
 
-class _SpawnedChild(Child):
+class _SpawnedChild(WorkerProcess):
     def __init__(self, serial: int, settings: main.Settings) -> None:
         super().__init__(serial, settings)
         dumps = msvcrt.get_osfhandle(self._dumps.fileno())
@@ -106,7 +106,7 @@ class Spawner:
         self._living: dict[int, _SpawnedChild] = {}
         self._exits: deque[tuple[int, Status]] = deque()
 
-    def start(self, serial: int, settings: main.Settings) -> Child:
+    def start(self, serial: int, settings: main.Settings) -> WorkerProcess:
         child = self._living[serial] = _SpawnedChild(serial, settings)
         _in_background(self._watch, child)
         return child

@@ -14,17 +14,16 @@ from typing import Any
 import zmq
 
 from pool._common.errors import PoolError
+from pool._common.timeouts import SILENT_TICKS, TICK_SECONDS
 from pool._config import Options
 from pool._gpu import Inventory, assign
 from pool._node.deaths import explain_exit, is_crash, out_of_memory_kills, read_stack
-from pool._node.queries import BackgroundQueries, Worker
-from pool._node.worker_process import Child, Starter, Status
+from pool._node.queries import BackgroundQueries, QueriedWorker
+from pool._node.worker_process import Status, WorkerProcess, WorkerStarter
 from pool._schedulers import get_scheduler
 from pool._schedulers.sizing import usable_cores
 from pool._transport.addresses import UNREACHABLE, knock
 from pool._transport.sockets import (
-    SILENT_TICKS,
-    TICK_SECONDS,
     Keys,
     Message,
     allow_many_files,
@@ -64,7 +63,12 @@ def _find_head(addresses: list[str], port: int) -> tuple[str, str]:
 
 class Supervisor:
     def __init__(
-        self, ticket: Message, options: Options, gpus: Inventory, starter: Starter, folder: str
+        self,
+        ticket: Message,
+        options: Options,
+        gpus: Inventory,
+        starter: WorkerStarter,
+        folder: str,
     ) -> None:
         self._options = options
         self._gpus = gpus
@@ -81,8 +85,8 @@ class Supervisor:
         connect(self._socket, self._keys, self._head_address, ticket["port"])
         self._poller = zmq.Poller()
         self._settings: dict[int, Settings] = {}
-        self._children: dict[int, Child] = {}  # by rank
-        self._readers: dict[int, Child] = {}  # by pipe
+        self._children: dict[int, WorkerProcess] = {}  # by rank
+        self._readers: dict[int, WorkerProcess] = {}  # by pipe
         self._unstarted: set[int] = set()
         self._serials = itertools.count()
         self._silent_ticks = 0
@@ -173,7 +177,7 @@ class Supervisor:
                 self._send("stacks", client=message["client"], stacks=self._stacks(children))
             case "query":
                 ready = [child for child in children if child.is_ready]
-                workers = {c.rank: Worker(c.pid, self._settings[c.rank].gpus) for c in ready}
+                workers = {c.rank: QueriedWorker(c.pid, self._settings[c.rank].gpus) for c in ready}
                 self._queries.ask(message, workers)
             case "files":
                 error = self._files.update(message["cwd"], message["files"])
@@ -233,7 +237,7 @@ class Supervisor:
         if self._readers.pop(fd, None):
             self._poller.unregister(fd)
 
-    def _forget(self, child: Child) -> None:
+    def _forget(self, child: WorkerProcess) -> None:
         for fd in child.readers:
             self._stop_reading(fd)
         del self._children[child.rank]
@@ -251,7 +255,7 @@ class Supervisor:
             self._send("output", events=events)
         return any(kind in ("stdout", "stderr") for _, kind, _ in events)
 
-    def _heard(self, child: Child, kind: str, content: Any) -> bool:
+    def _heard(self, child: WorkerProcess, kind: str, content: Any) -> bool:
         """True if the event was meant for the supervisor alone."""
         if kind == "ready":
             child.is_ready, child.pid = True, content["pid"]
@@ -263,10 +267,10 @@ class Supervisor:
             child.last_words = (child.last_words + content.decode(errors="replace"))[-1500:]
         return kind in ("ready", "gpu-failed")
 
-    def _report(self, child: Child, **facts: object) -> None:
+    def _report(self, child: WorkerProcess, **facts: object) -> None:
         self._send("worker", rank=child.rank, facts=facts)
 
-    def _status_changed(self, child: Child, status: Status) -> None:
+    def _status_changed(self, child: WorkerProcess, status: Status) -> None:
         if status == "stopped":
             child.stopped_at = time.monotonic()
         elif status == "continued":
@@ -282,11 +286,11 @@ class Supervisor:
             reason = explain_exit(status, dump, out_of_memory=starved)
             self._lose(child, reason, terminated=status == -signal.SIGTERM)
 
-    def _lose(self, child: Child, reason: str, *, terminated: bool) -> None:
+    def _lose(self, child: WorkerProcess, reason: str, *, terminated: bool) -> None:
         self._report(child, state="lost", reason=reason, terminated=terminated)
         self._forget(child)
 
-    def _stacks(self, children: list[Child]) -> dict[int, object]:
+    def _stacks(self, children: list[WorkerProcess]) -> dict[int, object]:
         asked = [child for child in children if child.is_ready and child.stopped_at is None]
         for child in asked:
             child.ask_for_stack()

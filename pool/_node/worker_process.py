@@ -12,7 +12,7 @@ from pool._worker.pipes import EventReader
 Status: TypeAlias = int | Literal["stopped", "continued"]
 
 
-class Child(ABC):
+class WorkerProcess(ABC):
     """`readers` has the descriptors to poll for its stdout and stderr."""
 
     readers: dict[int, EventReader]
@@ -59,10 +59,10 @@ class Child(ABC):
         """With whatever it has started."""
 
 
-class Starter(Protocol):
+class WorkerStarter(Protocol):
     """Starts a node's workers, each known by a serial number, and learns what becomes of them."""
 
-    def start(self, serial: int, settings: Settings) -> Child: ...
+    def start(self, serial: int, settings: Settings) -> WorkerProcess: ...
 
     def fileno(self) -> int:
         """Readable when there are statuses."""

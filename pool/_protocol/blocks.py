@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple, TypeAlias
 
 from pool._common.frames import Frame, format_frames
-from pool._spmd.communicator import Ledger
+from pool._spmd.communicator import MessageCounts
 from pool._spmd.meter import Trace
 from pool._transport.mailbox import SMALL_BYTES, Payload, Peer, size_of
 
@@ -44,7 +44,7 @@ class Forget(NamedTuple):
     all_other_slots: bool = False  # keep `slots`, and free the rest
 
 
-class Context(NamedTuple):
+class ClientEnvironment(NamedTuple):
     """The notebook's surroundings. Sent when they change."""
 
     cwd: str
@@ -83,7 +83,7 @@ class Block:
     ranks: list[int]
     cell: Cell | None = None  # without one, the parcel named RESULT is called
     fetch: bool = False  # send the result back, and do not keep it
-    context: Context | None = None
+    context: ClientEnvironment | None = None
     imports: list[str] = field(default_factory=list)
     replays: list[str] = field(default_factory=list)  # earlier cells' import statements
     parcels: list[Parcel] = field(default_factory=list)
@@ -130,14 +130,14 @@ class Waiting(NamedTuple):
     block: int
     source: int | None
     call: str
-    ledger: Ledger
+    counts: MessageCounts
     frames: list[Frame]
 
 
 @dataclass
 class Done:
     block: int
-    ledger: Ledger = field(default_factory=Ledger)
+    counts: MessageCounts = field(default_factory=MessageCounts)
     loaded: list[str] = field(default_factory=list)
     kept: dict[str, Summary] = field(default_factory=dict)
     assigned: set[str] = field(default_factory=set)  # the rest of `kept` is as it was before

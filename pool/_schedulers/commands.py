@@ -37,7 +37,7 @@ class UnreadableError(SchedulerError):
         )
 
 
-class Answer(NamedTuple):
+class CommandOutput(NamedTuple):
     output: str
     errors: str
 
@@ -62,7 +62,7 @@ def run(command: Sequence[str], env: Mapping[str, str], cwd: Path | None = None)
     return ask(command, env, cwd).output
 
 
-def ask(command: Sequence[str], env: Mapping[str, str], cwd: Path | None = None) -> Answer:
+def ask(command: Sequence[str], env: Mapping[str, str], cwd: Path | None = None) -> CommandOutput:
     """Both streams of the command. Raises CommandError if it fails or stays silent."""
     try:
         # In its own session, a site's wrapper script can be ended together with what it started.
@@ -99,7 +99,7 @@ def ask(command: Sequence[str], env: Mapping[str, str], cwd: Path | None = None)
         raise CommandError(
             f"`{shlex.join(command)}` failed with exit code {process.returncode}:\n{output}", output
         )
-    return Answer(stdout, stderr)
+    return CommandOutput(stdout, stderr)
 
 
 def _kill_all(leader: int) -> None:

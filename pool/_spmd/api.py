@@ -14,8 +14,8 @@ from pool._gpu import Gpu, visible_gpus
 from pool._gpu.discovery import own_device
 from pool._gpu.moving import device_of
 from pool._spmd import collectives
-from pool._spmd.communicator import Messages
-from pool._spmd.current import current_link, current_rng, process
+from pool._spmd.communicator import Communicator
+from pool._spmd.current import current_communicator, current_rng, process
 
 # What people write who know MPI or MATLAB.
 _OTHER_NAMES = {
@@ -31,21 +31,21 @@ _OTHER_NAMES = {
 }
 
 
-def _rank(link: Messages, value: Any, role: str) -> int:
+def _rank(comm: Communicator, value: Any, role: str) -> int:
     try:
         rank = operator.index(value)
     except TypeError:
         raise TypeError(f"{role} must be a rank, a whole number, not {value!r}") from None
-    if not 0 <= rank < link.size:
+    if not 0 <= rank < comm.size:
         raise ValueError(
-            f"{role}={rank} is not a rank of this block, which has 0 to {link.size - 1}. "
+            f"{role}={rank} is not a rank of this block, which has 0 to {comm.size - 1}. "
             "For a ring, write (spmd.rank + 1) % spmd.size."
         )
     return rank
 
 
-def _optional_rank(link: Messages, value: Any, role: str) -> int | None:
-    return None if value is None else _rank(link, value, role)
+def _optional_rank(comm: Communicator, value: Any, role: str) -> int | None:
+    return None if value is None else _rank(comm, value, role)
 
 
 def _tag(tag: Any) -> Hashable:
@@ -55,7 +55,7 @@ def _tag(tag: Any) -> Hashable:
         raise TypeError(f"tag must be a whole number or a string, not {tag!r}") from None
 
 
-def _one_each(link: Messages, values: Any, call: str) -> list[Any]:
+def _one_each(comm: Communicator, values: Any, call: str) -> list[Any]:
     if hasattr(type(values), "columns"):  # iterating would give their names
         raise TypeError(
             f"spmd.{call} needs a list with one value for each rank, not a data frame. To split "
@@ -65,9 +65,9 @@ def _one_each(link: Messages, values: Any, call: str) -> list[Any]:
     if not isinstance(values, Iterable) or isinstance(values, Mapping | set):
         raise TypeError(f"spmd.{call} needs a list with one value for each rank, not {values!r}")
     listed = list(values)
-    if len(listed) != link.size:
+    if len(listed) != comm.size:
         raise ValueError(
-            f"spmd.{call} needs one value for each of the {link.size} ranks, but got "
+            f"spmd.{call} needs one value for each of the {comm.size} ranks, but got "
             f"{len(listed)}. To split an array, pass np.array_split(array, spmd.size)."
         )
     return listed
@@ -95,12 +95,12 @@ class Spmd:
     @property
     def rank(self) -> int:
         """This worker's number within the block, from 0."""
-        return current_link().rank
+        return current_communicator().rank
 
     @property
     def size(self) -> int:
         """How many workers run the block."""
-        return current_link().size
+        return current_communicator().size
 
     @property
     def host(self) -> str:
@@ -145,16 +145,16 @@ class Spmd:
     @property
     def comm(self) -> Any:
         """An mpi4py communicator of the block's ranks, in a pool opened with `--mpi`."""
-        link = current_link()
-        if link.mpi is not None:
-            link.meter.unseen = "spmd.comm"
-            return link.mpi.communicator()
+        comm = current_communicator()
+        if comm.mpi is not None:
+            comm.meter.unseen = "spmd.comm"
+            return comm.mpi.communicator()
         # MPI is never started from here: completion reads every attribute.
         library = sys.modules.get("mpi4py.MPI")
-        if link.size == 1 and library is not None and library.Is_initialized():
+        if comm.size == 1 and library is not None and library.Is_initialized():
             return library.COMM_SELF
         advice = "%pool close, then add --mpi to %pool open"
-        if not link.block:  # and the pool may well have MPI
+        if not comm.block:  # and the pool may well have MPI
             advice = "use it in a %%spmd cell of a pool that was opened with --mpi"
         raise _NoCommunicator(
             f"spmd.comm needs a block in an MPI pool: {advice}. "
@@ -163,85 +163,85 @@ class Spmd:
 
     def send(self, value: Any, dest: int | Iterable[int], tag: int | str = 0) -> None:
         """Send a snapshot of `value` to one rank or several. Never waits for the receiver."""
-        link = current_link()
+        comm = current_communicator()
         ranks = dest if type(dest) is not int and isinstance(dest, Iterable) else [dest]
-        with link.meter.communicating:
-            link.send(value, [_rank(link, rank, "dest") for rank in ranks], _tag(tag))
+        with comm.meter.communicating:
+            comm.send(value, [_rank(comm, rank, "dest") for rank in ranks], _tag(tag))
 
     def receive(self, source: int | None = None, tag: int | str | None = None) -> Any:
         """Wait for the oldest matching message. `None` matches any source, or any tag."""
-        link = current_link()
+        comm = current_communicator()
         subject = None if tag is None else _tag(tag)
-        with link.meter.communicating:
-            return link.receive(_optional_rank(link, source, "source"), subject)[0]
+        with comm.meter.communicating:
+            return comm.receive(_optional_rank(comm, source, "source"), subject)[0]
 
     def probe(self, source: int | None = None, tag: int | str | None = None) -> bool:
         """Whether `receive` would return at once."""
-        link = current_link()
+        comm = current_communicator()
         subject = None if tag is None else _tag(tag)
-        with link.meter.communicating, link.meter.waiting:  # a loop around it is a wait
-            return link.probe(_optional_rank(link, source, "source"), subject)
+        with comm.meter.communicating, comm.meter.waiting:  # a loop around it is a wait
+            return comm.probe(_optional_rank(comm, source, "source"), subject)
 
     def send_receive(
         self, value: Any, dest: int | None, source: int | None, tag: int | str = 0
     ) -> Any:
         """Send to `dest`, then receive from `source`. `None` skips that half."""
-        _optional_rank(current_link(), source, "source")
+        _optional_rank(current_communicator(), source, "source")
         if dest is not None:
             self.send(value, dest, tag)
         return None if source is None else self.receive(source, tag)
 
     def barrier(self) -> None:
         """Wait until every rank has called it."""
-        link = current_link()
-        with link.meter.communicating:
-            collectives.barrier(link)
+        comm = current_communicator()
+        with comm.meter.communicating:
+            collectives.barrier(comm)
 
     def broadcast(self, value: Any = None, root: int = 0) -> Any:
         """The root's value, on every rank."""
-        link = current_link()
-        with link.meter.communicating, device_of(value):
-            return collectives.broadcast(link, value, _rank(link, root, "root"))
+        comm = current_communicator()
+        with comm.meter.communicating, device_of(value):
+            return collectives.broadcast(comm, value, _rank(comm, root, "root"))
 
     def reduce(self, fn: Callable[[Any, Any], Any], value: Any, root: int | None = None) -> Any:
         """Combine the ranks' values in rank order with `fn`, which must be associative."""
         if not callable(fn):
             raise TypeError("spmd.reduce takes the function first, as in spmd.reduce(max, value)")
-        link = current_link()
-        with link.meter.communicating, device_of(value):
-            return collectives.reduce(link, fn, value, _optional_rank(link, root, "root"))
+        comm = current_communicator()
+        with comm.meter.communicating, device_of(value):
+            return collectives.reduce(comm, fn, value, _optional_rank(comm, root, "root"))
 
     def plus(self, value: Any, root: int | None = None) -> Any:
         """The sum of the ranks' values. With `root`, the other ranks get `None`."""
-        link = current_link()
-        with link.meter.communicating, device_of(value):
-            return collectives.plus(link, value, _optional_rank(link, root, "root"))
+        comm = current_communicator()
+        with comm.meter.communicating, device_of(value):
+            return collectives.plus(comm, value, _optional_rank(comm, root, "root"))
 
     def cat(self, value: Any, axis: int = 0, root: int | None = None) -> Any:
         """The ranks' arrays, lists or data frames, joined in rank order."""
-        link = current_link()
-        with link.meter.communicating, device_of(value):
-            return collectives.cat(link, value, axis, _optional_rank(link, root, "root"))
+        comm = current_communicator()
+        with comm.meter.communicating, device_of(value):
+            return collectives.cat(comm, value, axis, _optional_rank(comm, root, "root"))
 
     def scatter(self, values: Iterable[Any] | None = None, root: int = 0) -> Any:
         """Hand out the root's values, one to each rank."""
-        link = current_link()
-        root = _rank(link, root, "root")
-        listed = _one_each(link, values, "scatter") if link.rank == root else None
-        with link.meter.communicating:
-            return collectives.scatter(link, listed, root)
+        comm = current_communicator()
+        root = _rank(comm, root, "root")
+        listed = _one_each(comm, values, "scatter") if comm.rank == root else None
+        with comm.meter.communicating:
+            return collectives.scatter(comm, listed, root)
 
     def gather(self, value: Any, root: int | None = None) -> Any:
         """A list of the ranks' values."""
-        link = current_link()
-        with link.meter.communicating, device_of(value):
-            return collectives.gather(link, value, _optional_rank(link, root, "root"))
+        comm = current_communicator()
+        with comm.meter.communicating, device_of(value):
+            return collectives.gather(comm, value, _optional_rank(comm, root, "root"))
 
     def all_to_all(self, values: Iterable[Any]) -> list[Any]:
         """Send `values[r]` to each rank r. Returns what each rank sent to this one."""
-        link = current_link()
-        with link.meter.communicating:
-            return collectives.all_to_all(link, _one_each(link, values, "all_to_all"))
+        comm = current_communicator()
+        with comm.meter.communicating:
+            return collectives.all_to_all(comm, _one_each(comm, values, "all_to_all"))
 
     def local_part(self, array: Any) -> Any:
         """This worker's piece of a distributed array."""

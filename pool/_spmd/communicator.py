@@ -34,7 +34,7 @@ Subject: TypeAlias = tuple[int, str]
 
 
 @dataclass
-class Ledger:
+class MessageCounts:
     """What one rank has done in one block."""
 
     sent: Counter[int] = field(default_factory=Counter)
@@ -46,7 +46,7 @@ class Ledger:
     recent: deque[Collective] = field(default_factory=lambda: deque(maxlen=32))
 
 
-class Transport(Protocol):
+class BlockTransport(Protocol):
     """What a block needs from the worker that runs it."""
 
     def shielded(self) -> contextlib.AbstractContextManager[None]:
@@ -63,10 +63,10 @@ class Transport(Protocol):
     def wait(self, seconds: float | None) -> bool:
         """Sleep until something arrives. False if nothing did."""
 
-    def report_wait(self, source: int | None, call: str, ledger: Ledger) -> None: ...
+    def report_wait(self, source: int | None, call: str, counts: MessageCounts) -> None: ...
 
 
-class Messages:
+class Communicator:
     """With no transport, this is a block of one worker."""
 
     def __init__(
@@ -74,13 +74,13 @@ class Messages:
         block: int = 0,
         rank: int = 0,
         peers: Sequence[Peer] = (),
-        transport: Transport | None = None,
+        transport: BlockTransport | None = None,
     ) -> None:
         self.block = block
         self.rank = rank
         self.size = len(peers) or 1
         self.peers = peers
-        self.ledger = Ledger()
+        self.counts = MessageCounts()
         self.meter = Meter()
         self._transport = transport
         self._thread = threading.get_ident()
@@ -95,14 +95,14 @@ class Messages:
         return self._transport if hasattr(self._transport, "communicator") else None
 
     def begin_collective(self, call: str) -> Subject:
-        ledger = self.ledger
-        subject = ledger.collectives, call
-        ledger.collectives += 1
-        ledger.checksum = zlib.crc32(call.encode(), ledger.checksum)
-        ledger.recent.append(Collective(*subject))
+        counts = self.counts
+        subject = counts.collectives, call
+        counts.collectives += 1
+        counts.checksum = zlib.crc32(call.encode(), counts.checksum)
+        counts.recent.append(Collective(*subject))
         return subject
 
-    def _link(self) -> Transport:
+    def _link(self) -> BlockTransport:
         assert self._transport is not None
         if threading.get_ident() != self._thread:
             # A second thread could end a wait that had been proved endless.
@@ -118,20 +118,20 @@ class Messages:
             self._file(self.rank, subject, lambda: snapshot)
         if not isinstance(subject, tuple):
             for rank in ranks:
-                self.ledger.balance[self.rank, rank, subject] += 1
+                self.counts.balance[self.rank, rank, subject] += 1
 
     def forward(self, payload: Payload, ranks: Sequence[int], subject: Hashable) -> None:
-        link = self._link()
+        comm = self._link()
         label = self.block, self.rank, subject
         reached: list[Peer] = []
-        with link.shielded():
+        with comm.shielded():
             try:
-                link.send([self.peers[rank] for rank in ranks], label, payload, reached)
+                comm.send([self.peers[rank] for rank in ranks], label, payload, reached)
             finally:
                 if len(reached) < len(ranks):  # or a later deadlock could not be proved
                     ranks = [self.peers.index(peer) for peer in reached]
                 for rank in ranks:
-                    self.ledger.sent[rank] += 1
+                    self.counts.sent[rank] += 1
                 self.meter.sent += size_of(payload) * len(ranks)
 
     def _file(self, source: int, subject: Hashable, content: Callable[[], Any] | Payload) -> None:
@@ -139,10 +139,10 @@ class Messages:
 
     def _collect(self) -> None:
         if self._transport is not None:
-            link = self._link()
-            with link.shielded():
-                for (_, source, subject), payload in link.take(self.block):
-                    self.ledger.arrived[source] += 1
+            comm = self._link()
+            with comm.shielded():
+                for (_, source, subject), payload in comm.take(self.block):
+                    self.counts.arrived[source] += 1
                     self.meter.received += size_of(payload)
                     self._file(source, subject, payload)
 
@@ -175,22 +175,22 @@ class Messages:
                 "spmd.receive() would wait for ever: outside a block there is only one worker, "
                 "and it has sent itself no such message."
             )
-        link = self._link()
+        comm = self._link()
         with self.meter.waiting:
-            if not link.wait(_REPORT_AFTER_SECONDS):
+            if not comm.wait(_REPORT_AFTER_SECONDS):
                 if isinstance(subject, tuple):
                     call = subject[1]
                 else:
                     call = "receive()" if subject is None else f"receive(tag={subject!r})"
-                link.report_wait(source, call, self.ledger)
-                link.wait(None)
+                comm.report_wait(source, call, self.counts)
+                comm.wait(None)
         self._collect()
 
     def receive(self, source: int | None, subject: Hashable) -> tuple[Any, int, Hashable]:
         """The value, its source and its subject. None matches any source, or any user's tag."""
         content, source, subject = self._take(source, subject)
         if not isinstance(subject, tuple):
-            self.ledger.balance[source, self.rank, subject] -= 1
+            self.counts.balance[source, self.rank, subject] -= 1
         return (content() if callable(content) else unpack(content)), source, subject
 
     def receive_payload(self, source: int, subject: Subject) -> Payload:

@@ -8,14 +8,14 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from pool._spmd.communicator import Messages
+from pool._spmd.communicator import Communicator
 
 
 @dataclass
 class _Process:
     host: str = field(default_factory=socket.gethostname)
     rng: np.random.Generator | None = None
-    block: Messages | None = None
+    block: Communicator | None = None
     has_cupy: bool | None = None
 
 
@@ -28,8 +28,8 @@ def become_worker(host: str, rng: np.random.Generator) -> None:
 
 
 @contextlib.contextmanager
-def use_messages(messages: Messages) -> Iterator[None]:
-    process.block = messages
+def use_communicator(comm: Communicator) -> Iterator[None]:
+    process.block = comm
     try:
         yield
     finally:
@@ -51,12 +51,12 @@ def stay_outside_blocks() -> None:
     _thread.is_outside = True
 
 
-def current_link() -> Messages:
+def current_communicator() -> Communicator:
     if process.block is not None and not getattr(_thread, "is_outside", False):
         return process.block
     if not hasattr(_thread, "alone"):
-        _thread.alone = Messages()
-    alone: Messages = _thread.alone
+        _thread.alone = Communicator()
+    alone: Communicator = _thread.alone
     return alone
 
 

@@ -7,15 +7,15 @@ import psutil
 
 from pool._config import from_plain
 from pool._schedulers import JobRequest, get_scheduler
-from pool._state.pools import Record, read_record
+from pool._state.pools import PoolRecord, read_record
 
 
-def ticket_path(record: Record) -> Path:
+def ticket_path(record: PoolRecord) -> Path:
     """The private file that tells a supervisor where its pool is, and holds the keys."""
     return record.folder / "ticket.json"
 
 
-def job_request(record: Record) -> JobRequest:
+def job_request(record: PoolRecord) -> JobRequest:
     return JobRequest(
         name=record.name,
         options=from_plain(record.options),
@@ -39,7 +39,7 @@ def end_without_head(name: str) -> None:
     mark_closed(record)
 
 
-def mark_closed(record: Record) -> None:
+def mark_closed(record: PoolRecord) -> None:
     ticket_path(record).unlink(missing_ok=True)
     record.closed = True
     record.keys = []

@@ -58,7 +58,7 @@ def _own_kernel() -> str | None:
 
 
 @dataclass
-class Record:
+class PoolRecord:
     """All that another process needs to find a pool, and to end it if its head has died."""
 
     name: str
@@ -167,7 +167,7 @@ def choose_name(name: str | None) -> str:
     return name
 
 
-def read_record(name: str) -> Record:
+def read_record(name: str) -> PoolRecord:
     path = pools_folder() / choose_name(name) / "record.json"
     try:
         content = json.loads(path.read_text())
@@ -175,14 +175,16 @@ def read_record(name: str) -> Record:
             raise PoolError(
                 f"The pool {name} was opened by a newer jupyter-pool. Upgrade this one."
             )
-        return Record(**{f.name: content[f.name] for f in fields(Record) if f.name in content})
+        return PoolRecord(
+            **{f.name: content[f.name] for f in fields(PoolRecord) if f.name in content}
+        )
     except FileNotFoundError:
         raise ConfigError(f"There is no pool named {name}. `%pool list` shows yours.") from None
     except (OSError, ValueError, KeyError, TypeError) as error:
         raise PoolError(f"{path} is damaged ({error!r}). Delete its folder.") from None
 
 
-def all_records() -> list[Record]:
+def all_records() -> list[PoolRecord]:
     """Every readable record, open or closed, oldest first."""
     records = []
     for path in pools_folder().glob("*/record.json"):

@@ -18,7 +18,7 @@ from pool._state.pools import pools_folder, write_private
 
 FORMAT = 1
 ENDED = ("finished", "failed", "cancelled")
-T = TypeVar("T", "Run", "Progress")
+T = TypeVar("T", "Run", "RunProgress")
 
 
 def runs_folder() -> Path:
@@ -26,7 +26,7 @@ def runs_folder() -> Path:
 
 
 @dataclass(frozen=True)
-class Progress:
+class RunProgress:
     state: str  # queued, running, or one of ENDED
     detail: str = ""  # why it waits, which cell runs, or how it ended
     error: str = ""  # the failing cell's traceback
@@ -89,22 +89,22 @@ class Run:
     def save(self) -> None:
         write_private(self.folder / "run.json", asdict(self))
 
-    def progress(self) -> Progress | None:
+    def progress(self) -> RunProgress | None:
         """What the runner last wrote. None until it starts."""
         path = self.folder / "progress.json"
-        return _read(Progress, path) if path.exists() else None
+        return _read(RunProgress, path) if path.exists() else None
 
-    def report(self, progress: Progress) -> None:
+    def report(self, progress: RunProgress) -> None:
         write_private(self.folder / "progress.json", asdict(progress))
 
-    def ending(self) -> Progress | None:
+    def ending(self) -> RunProgress | None:
         """How it ended: by the runner's word, or by a verdict if it did not live to give one."""
         if (own := self.progress()) and own.has_ended:
             return own
         path = self.folder / "verdict.json"
-        return _read(Progress, path) if path.exists() else None
+        return _read(RunProgress, path) if path.exists() else None
 
-    def give_verdict(self, progress: Progress) -> None:
+    def give_verdict(self, progress: RunProgress) -> None:
         write_private(self.folder / "verdict.json", asdict(progress))
 
     def note_pool(self, name: str, log_sizes: dict[int, int]) -> None:

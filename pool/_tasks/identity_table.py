@@ -11,7 +11,7 @@ def hashes_by_identity(kind: Any) -> bool:
     return kind.__hash__ is object.__hash__ or (is_hashable and kind.__eq__ is object.__eq__)
 
 
-class Roll:
+class IdentityTable:
     """Numbers the objects that were pickled before it, of those that hash by identity.
 
     It arrives as its first number, the places of the copies by their ids, and the copies.

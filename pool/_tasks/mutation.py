@@ -62,7 +62,7 @@ def can_change(items: Iterable[Any]) -> bool:
     return not kinds <= ATOMS
 
 
-class Watch:
+class MutationWatch:
     """Over the globals that came with some functions, and `others` by name."""
 
     def __init__(self, namespace: dict[str, Any], others: dict[str, Any]) -> None:

@@ -17,7 +17,7 @@ from pool._gpu.moving import is_array
 from pool._serialization.definitions import names_in
 from pool._serialization.pickling import Packer
 from pool._serialization.recipes import global_generator
-from pool._tasks.identity_table import Roll, hashes_by_identity
+from pool._tasks.identity_table import IdentityTable, hashes_by_identity
 from pool._tasks.loans import fill_on_loan
 from pool._transport.mailbox import SMALL_BYTES, Payload
 
@@ -48,7 +48,7 @@ class TaskPacker(Packer):
     def reducer_override(self, obj: Any) -> Any:
         if isinstance(obj, np.generic):
             return NotImplemented
-        if type(obj) is Roll:
+        if type(obj) is IdentityTable:
             return obj.recipe(self._met.copy())
         if hashes_by_identity(type(obj)):
             self._met.append(obj)

@@ -2,12 +2,12 @@
 
 from typing import Any, NamedTuple
 
-from pool._protocol.blocks import Context, Failure
+from pool._protocol.blocks import ClientEnvironment, Failure
 from pool._transport.mailbox import Peer
 from pool._transport.shared_memory import Handle
 
 
-class Home(NamedTuple):
+class ClientAddress(NamedTuple):
     """How a worker finds the notebook."""
 
     peer: Peer
@@ -31,12 +31,12 @@ class Share(NamedTuple):
     handle: Handle | None
 
 
-class Order(NamedTuple):
+class RunTask(NamedTuple):
     """Answers a claim. The payload is a function, which is called with what its loop shares."""
 
     task: int
     loop: int | None
-    context: Context
+    context: ClientEnvironment
 
 
 class Proceed(NamedTuple):
@@ -47,8 +47,8 @@ class Cancel(NamedTuple):
     task: int
 
 
-class Release(NamedTuple):
-    """The loop is over. Answered with `Released`."""
+class EndLoop(NamedTuple):
+    """The loop is over. Answered with `LoopEnded`."""
 
     loop: int
 
@@ -83,7 +83,7 @@ class Ended(NamedTuple):
     position: int | None
 
 
-class Released(NamedTuple):
+class LoopEnded(NamedTuple):
     loop: int
     rank: int
     changed: list[str]
@@ -93,7 +93,7 @@ class Put(NamedTuple):
     queue: int
 
 
-class Harvest(NamedTuple):
+class ChunkResult(NamedTuple):
     """What the first `done` iterations of a chunk gave."""
 
     done: int

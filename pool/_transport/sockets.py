@@ -21,10 +21,6 @@ LOOPBACK = "127.0.0.1"
 POOL_FRAME = b"<POOL>"
 # How the ids begin of the pool's own messages to ipyparallel's task scheduler.
 TICKET_PREFIX = "jupyter_pool_ticket_"  # engines make Python names of them
-TICK_SECONDS = 0.25
-# Counted in ticks of the listener's own loop, so that its own pauses accuse nobody.
-SILENCE_SECONDS = 15
-SILENT_TICKS = int(SILENCE_SECONDS / TICK_SECONDS)
 # Plain numbers: arithmetic on pyzmq's enums costs more than the call that they describe.
 _EVENTS, _POLLIN = int(zmq.EVENTS), int(zmq.POLLIN)
 

@@ -13,43 +13,52 @@ from typing import Any
 from IPython.core.interactiveshell import ExecutionResult, InteractiveShell
 from IPython.display import display
 
-from pool._protocol.blocks import NOTEBOOK, RESULT, Block, Cell, Context, Done, Parcel, inline
+from pool._protocol.blocks import (
+    NOTEBOOK,
+    RESULT,
+    Block,
+    Cell,
+    ClientEnvironment,
+    Done,
+    Parcel,
+    inline,
+)
 from pool._serialization import definitions
 from pool._serialization.pickling import pack
 from pool._spmd.api import spmd
-from pool._spmd.communicator import Messages
-from pool._spmd.current import use_messages
+from pool._spmd.communicator import Communicator
+from pool._spmd.current import use_communicator
 from pool._spmd.meter import COMPUTE, Meter
 from pool._transport.mailbox import Payload, size_of
 from pool._worker import gpu
-from pool._worker.environment import Surroundings
+from pool._worker.environment import EnvironmentSync
 from pool._worker.errors import describe_error
 from pool._worker.forks import ending_forks
 from pool._worker.inbox import WorkerTransport
-from pool._worker.output import Console
+from pool._worker.output import WorkerOutput
 from pool._worker.torch import ProcessGroup
-from pool._worker.variables import Store
+from pool._worker.variables import VariableStore
 
 
 class BlockRunner:
     def __init__(
         self,
         rank: int,
-        surroundings: Surroundings,
+        environment: EnvironmentSync,
         shell: InteractiveShell,
         transport: WorkerTransport,
-        console: Console,
+        output: WorkerOutput,
         gpu_order: str,
     ) -> None:
-        self.store = Store(shell.user_ns)
+        self.store = VariableStore(shell.user_ns)
         self._rank = rank
         self._shell = shell
         self._transport = transport
-        self._console = console
-        self._interrupts = console.interrupts
-        self._torch = ProcessGroup(console.interrupts, gpu_order)
-        self.surroundings = surroundings
-        self._context: Context
+        self._output = output
+        self._interrupts = output.interrupts
+        self._torch = ProcessGroup(output.interrupts, gpu_order)
+        self.environment = environment
+        self._context: ClientEnvironment
         self._loop: asyncio.AbstractEventLoop | None = None
         self._doing = ""
         self._before: dict[str, Any] | None = None
@@ -68,19 +77,19 @@ class BlockRunner:
             notebook = block.context.notebook._replace(address=definitions.notebook_address)
             self._context = block.context._replace(notebook=notebook)
             peers = [notebook, *block.context.peers.values()]
-            done.notes = self.surroundings.follow(block.context)
+            done.notes = self.environment.follow(block.context)
         self._transport.begin(block, peers)
         members = [self._context.peers[rank] for rank in block.ranks]
-        messages = Messages(block.id, block.ranks.index(self._rank), members, self._transport)
-        done.ledger = messages.ledger
+        comm = Communicator(block.id, block.ranks.index(self._rank), members, self._transport)
+        done.counts = comm.counts
         definitions.running_block = block.id
         try:
             with (
-                use_messages(messages),
-                self._torch.during(block, messages, self._context.peers, done),
-                ending_forks(self._console),
+                use_communicator(comm),
+                self._torch.during(block, comm, self._context.peers, done),
+                ending_forks(self._output),
             ):
-                self._interrupts.run(block.id, partial(self._perform, block, done, messages.meter))
+                self._interrupts.run(block.id, partial(self._perform, block, done, comm.meter))
         except BaseException as error:
             is_effect = _follows_interrupt(error) or self._torch.may_have_broken(error)
             if is_effect and self._interrupts.abandoned(block.id):
@@ -93,9 +102,9 @@ class BlockRunner:
             definitions.name_cell_classes()
         self._before = None
         self._inner_cells.clear()
-        self.surroundings.note_imports()
+        self.environment.note_imports()
         if block.is_users:
-            done.trace, done.gpu = messages.meter.trace(), gpu.in_use()
+            done.trace, done.gpu = comm.meter.trace(), gpu.in_use()
         self._transport.finish(done)
         return done
 
@@ -113,7 +122,7 @@ class BlockRunner:
         meter.loaded = sum(map(size_of, payloads))
         if not block.fetch:
             self._doing = "reloading an edited module"
-            self.surroundings.reload_edited()
+            self.environment.reload_edited()
         self._doing = "repeating an earlier cell's import"
         for statement in block.replays:
             with contextlib.suppress(ImportError):  # the cell may have tried several

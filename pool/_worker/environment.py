@@ -13,11 +13,11 @@ from pathlib import Path
 from types import ModuleType
 
 from pool._ipyparallel.engine import reload_in_place
-from pool._protocol.blocks import Context
+from pool._protocol.blocks import ClientEnvironment
 from pool._worker.files import copies_folder
 
 
-class Surroundings:
+class EnvironmentSync:
     def __init__(self, node_folder: str) -> None:
         self._copies = copies_folder(node_folder)
         self._own_path = list(sys.path)
@@ -34,7 +34,7 @@ class Surroundings:
         self._loaded: dict[str, tuple[str, tuple[int, int] | None]] = {}
         self._block_began = time.time_ns()
 
-    def follow(self, context: Context) -> list[str]:
+    def follow(self, context: ClientEnvironment) -> list[str]:
         """Returns notes for the user. What has not changed in the notebook is left alone."""
         if self._copies.exists():
             here = str(self._copies)

@@ -6,11 +6,11 @@ import sys
 import traceback
 from collections.abc import Iterator
 
-from pool._worker.output import Console
+from pool._worker.output import WorkerOutput
 
 
 @contextlib.contextmanager
-def ending_forks(console: Console) -> Iterator[None]:
+def ending_forks(output: WorkerOutput) -> Iterator[None]:
     """A child ends where the user's code does, with the status that a script would have.
 
     If it ran on, it would hang in ZeroMQ, or take its parent's messages.
@@ -31,5 +31,5 @@ def ending_forks(console: Console) -> Iterator[None]:
         raise
     finally:
         if os.getpid() != pid:
-            console.flush()
+            output.flush()
             os._exit(status)

@@ -76,7 +76,7 @@ def check() -> str:
     global _failure
     if _has_gpus and not _failure and (failure := context.failure()):
         _failure = failure
-        state.worker.console.announce("gpu-failed", failure)
+        state.worker.output.announce("gpu-failed", failure)
     if not _failure:
         return ""
     verb = "repair" if state.worker.settings.mpi is None else "restart"

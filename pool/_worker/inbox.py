@@ -13,7 +13,7 @@ import zmq
 
 from pool._common.frames import Frame
 from pool._protocol.blocks import NOTEBOOK, Block, Done, Waiting
-from pool._spmd.communicator import Ledger
+from pool._spmd.communicator import MessageCounts
 from pool._transport.local_pipe import MOST_BYTES, Pipe
 from pool._transport.mailbox import Mailbox, Payload, Peer, in_one_piece, size_of
 from pool._worker.interrupts import Interrupts
@@ -92,12 +92,12 @@ class WorkerTransport:
         timeout = None if seconds is None else int(seconds * 1000)
         return self._block in self._messages or bool(self._poller.poll(timeout))
 
-    def report_wait(self, source: int | None, call: str, ledger: Ledger) -> None:
+    def report_wait(self, source: int | None, call: str, counts: MessageCounts) -> None:
         self.mailbox.require_spare_files()
         stack = traceback.extract_stack()
         frames = [Frame(f.filename, f.lineno or 0, f.name, f.line or "") for f in stack]
         with self._interrupts:
-            self._report(Waiting(self._block, source, call, ledger, frames))
+            self._report(Waiting(self._block, source, call, counts, frames))
 
 
 class NearbyTransport(WorkerTransport):

@@ -28,11 +28,11 @@ from pool._transport.shared_memory import memory_domain
 from pool._transport.sockets import Keys, allow_many_files
 from pool._worker import gpu, state
 from pool._worker.blocks import BlockRunner
-from pool._worker.environment import Surroundings, leave_deleted_folder
+from pool._worker.environment import EnvironmentSync, leave_deleted_folder
 from pool._worker.errors import describe_error
 from pool._worker.inbox import NearbyTransport, WorkerTransport
 from pool._worker.interrupts import Interrupts, Orders
-from pool._worker.output import Console, Publisher
+from pool._worker.output import Publisher, WorkerOutput
 from pool._worker.pipes import WorkerEnds, read_settings
 
 if TYPE_CHECKING:
@@ -100,7 +100,7 @@ def _export_entry(slot: Slot) -> Payload:
 class _Worker:
     def __init__(self, ends: WorkerEnds, settings: Settings) -> None:
         self._interrupts = Interrupts(Orders(ends))
-        self._console = Console(ends, self._interrupts)
+        self._output = WorkerOutput(ends, self._interrupts)
         _prepare_process(ends, settings)
         facts, domain = {}, memory_domain(settings.host)
         kind = WorkerTransport if domain is None else NearbyTransport
@@ -108,9 +108,9 @@ class _Worker:
             facts["mpi"], kind = self._start_mpi(settings.mpi, settings.rank)
         info = {**settings.engine_info, "interface": f"tcp://{settings.head_address}"}
         self._engine = engine = ipp.Engine(
-            settings.rank, info, settings.keys, settings.folder, Publisher(self._console)
+            settings.rank, info, settings.keys, settings.folder, Publisher(self._output)
         )
-        engine.after_client_request = self._console.flush
+        engine.after_client_request = self._output.flush
         engine.shell.export_pool_entry = _export_entry
         atexit._clear()  # IPython's would be slow, and it has no history to save
         definitions.worker_namespace, definitions.worker_rank = engine.shell.user_ns, settings.rank
@@ -121,16 +121,16 @@ class _Worker:
         transport = kind(mailbox, self._interrupts, self._answer)
         self._runner = BlockRunner(
             settings.rank,
-            Surroundings(settings.folder),
+            EnvironmentSync(settings.folder),
             engine.shell,
             transport,
-            self._console,
+            self._output,
             settings.gpu_order,
         )
-        state.worker = state.Here(settings, self._console, self._runner.surroundings)
+        state.worker = state.WorkerParts(settings, self._output, self._runner.environment)
         engine.when_idle_and_readable(mailbox.socket.fileno(), transport.pump)
         engine.when_idle_and_readable(self._interrupts.orders.fileno(), self._check_orders)
-        self._console.announce(
+        self._output.announce(
             "ready",
             {"identity": engine.identity, "pid": os.getpid(), "peer": transport.peer} | facts,
         )
@@ -139,9 +139,9 @@ class _Worker:
         from pool._worker.mpi.world import join_world
 
         try:
-            facts = join_world(launch, rank, partial(self._console.announce, "mpi-library"))
+            facts = join_world(launch, rank, partial(self._output.announce, "mpi-library"))
         except StartError as error:
-            self._console.announce("mpi-failed", str(error))
+            self._output.announce("mpi-failed", str(error))
             os._exit(1)
         from pool._worker.mpi.transport import MpiTransport
 
@@ -179,7 +179,7 @@ class _Worker:
         self._finish(Done(block, failure=failure, was_read=False))
 
     def _finish(self, done: Done) -> None:
-        self._console.end_block(done.block)
+        self._output.end_block(done.block)
         self._answer(done)
 
     def _check_orders(self) -> None:
@@ -194,7 +194,7 @@ class _Worker:
             definitions.worker_slots.clear()
             definitions.worker_namespace.clear()
             gc.collect()
-            self._console.flush()
+            self._output.flush()
         os._exit(0)
 
 

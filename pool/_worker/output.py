@@ -36,7 +36,7 @@ def _is_closed(stream: object) -> bool:
         return True
 
 
-class Console:
+class WorkerOutput:
     def __init__(self, ends: WorkerEnds, interrupts: Interrupts) -> None:
         self._ends = ends
         self.interrupts = interrupts
@@ -83,9 +83,9 @@ class Console:
 
 
 class Publisher(DisplayPublisher):
-    def __init__(self, console: Console) -> None:
+    def __init__(self, output: WorkerOutput) -> None:
         super().__init__()
-        self._console = console
+        self._output = output
 
     def publish(
         self,
@@ -103,7 +103,7 @@ class Publisher(DisplayPublisher):
             return
         bundle = json.dumps([data, metadata or {}], default=json_default)
         name = None if display_id is None else str(display_id)
-        self._console.announce("update" if update else "display", [bundle, name])
+        self._output.announce("update" if update else "display", [bundle, name])
 
     def clear_output(self, wait: bool = False) -> None:
-        self._console.announce("clear", wait)
+        self._output.announce("clear", wait)

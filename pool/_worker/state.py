@@ -3,15 +3,15 @@
 from typing import TYPE_CHECKING, NamedTuple
 
 if TYPE_CHECKING:
-    from pool._worker.environment import Surroundings
+    from pool._worker.environment import EnvironmentSync
     from pool._worker.main import Settings
-    from pool._worker.output import Console
+    from pool._worker.output import WorkerOutput
 
 
-class Here(NamedTuple):
+class WorkerParts(NamedTuple):
     settings: "Settings"
-    console: "Console"
-    surroundings: "Surroundings"
+    output: "WorkerOutput"
+    environment: "EnvironmentSync"
 
 
-worker: Here  # set on workers only
+worker: WorkerParts  # set on workers only

@@ -50,7 +50,7 @@ def summarize(value: Any) -> Summary:
     return summary
 
 
-class Store:
+class VariableStore:
     def __init__(self, namespace: dict[str, Any]) -> None:
         self.namespace = namespace
         self._slots = definitions.worker_slots

@@ -12,7 +12,7 @@ import pytest
 import pool
 from pool._client.control import close
 from pool._client.files import FileShipper
-from pool._client.launch import Wish, draft_record
+from pool._client.launch import PoolRequest, draft_record
 from pool._state.pools import pools_folder, read_record
 from tests.support import Cells, descendants, is_running, until
 
@@ -85,7 +85,9 @@ def test_an_unwritable_state_folder_is_explained(no_pool, monkeypatch):
 
 def test_two_opens_may_clear_away_the_same_old_record(tmp_path, monkeypatch):
     monkeypatch.setenv("POOL_STATE_DIR", str(tmp_path))
-    removed, new = (draft_record(Wish.read("local", 1, None, False, {}))[0] for _ in range(2))
+    removed, new = (
+        draft_record(PoolRequest.read("local", 1, None, False, {}))[0] for _ in range(2)
+    )
     monkeypatch.setattr("pool._state.pools.all_records", lambda: [removed])
     new.create_folder()
     assert read_record(new.name).keys == new.keys

@@ -1,4 +1,4 @@
-"""What pool/_arrays/dask_internals.py assumes of Dask. A failure here means that Dask has changed."""
+"""What pool/_arrays/dask_internals.py assumes. A failure here means that Dask has changed."""
 
 import inspect
 

@@ -2,7 +2,7 @@
 
 import pytest
 
-from pool._batch.console import Console
+from pool._batch.console import RunConsole
 from pool._common.logs import worker_log
 from pool._state.pools import pools_folder
 from pool._state.runs import Run
@@ -24,7 +24,7 @@ def test_each_line_is_shown_once(project, earlier, log, repeated, expected):
     run.note_pool("kept", {0: len(earlier)})
     (folder := pools_folder() / "kept").mkdir(parents=True)
     worker_log(folder, 0).write_bytes((earlier + log).encode())
-    console = Console(run, shown.append)
+    console = RunConsole(run, shown.append)
     console.printed("stdout", repeated)
     console.end_cell()
     assert "\n".join(shown).splitlines() == expected

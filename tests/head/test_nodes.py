@@ -5,16 +5,16 @@ import sys
 from unittest.mock import AsyncMock, Mock
 
 import pool
-from pool._head.lifecycle import Life
+from pool._common.timeouts import SILENT_TICKS
+from pool._head.lifecycle import Lifecycle
 from pool._head.nodes import Nodes
 from pool._schedulers import JobStatus
-from pool._transport.sockets import SILENT_TICKS
 
 
 async def lose_a_worker_and_then_its_node(folder):
     job = Mock(refresh=AsyncMock(return_value=JobStatus("running")))
     job.request.folder, job.request.options.mpi = folder, False
-    life = Life(folder / "head.log")
+    life = Lifecycle(folder / "head.log")
     nodes = Nodes(life, Mock(), job, Mock(engine_info={}), lambda: None)
     common = {"versions": [*sys.version_info[:2], pool.__version__], "workers_per_node": [1, 2]}
     for index, host in enumerate(["well", "silent"]):

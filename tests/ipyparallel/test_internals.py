@@ -1,4 +1,4 @@
-"""pool/_ipyparallel leans on these private parts. The pool's other tests show that they still act alike."""
+"""The private parts that pool/_ipyparallel leans on."""
 
 import atexit
 import inspect

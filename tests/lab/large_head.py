@@ -9,7 +9,7 @@ import sys
 
 import zmq
 
-from pool._client.launch import Wish, draft_record
+from pool._client.launch import PoolRequest, draft_record
 from pool._transport.sockets import Keys, listen, new_socket, pack, unpack
 
 HOSTS, EACH, LOST = 8, 32, 200
@@ -41,7 +41,7 @@ def usage_of(host):
 
 def main(name):
     random.seed(0)
-    record, *_ = draft_record(Wish.read("local", HOSTS * EACH, name, False, {}))
+    record, *_ = draft_record(PoolRequest.read("local", HOSTS * EACH, name, False, {}))
     socket = new_socket(zmq.ROUTER)
     record.pid, record.port = os.getpid(), listen(socket, Keys(*record.keys), record.listen)
     record.create_folder()

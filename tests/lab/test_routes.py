@@ -15,7 +15,7 @@ import pytest
 import pool
 from pool._lab.routes import ROUTES
 from pool._state.pools import read_record
-from pool._state.runs import Progress, Run
+from pool._state.runs import Run, RunProgress
 from tests.lab.server import BASE, serve
 from tests.support import until
 
@@ -149,7 +149,7 @@ def test_no_answer_holds_a_secret_and_dask_gets_repaired_workers(server, p):
         text = f"{answer.headers}{answer.body.decode()}"
         assert not [secret for secret in secrets if secret in text]
 
-    os.kill(p._link.state["workers"][1]["pid"], signal.SIGKILL)
+    os.kill(p._head.state["workers"][1]["pid"], signal.SIGKILL)
     found = server.pool_when(p.name, lambda found: found["state"] == "degraded", "the loss")
     assert [worker["state"] for worker in workers_of(found)] == ["ready", "lost"]
     assert server.post(f"pools/{p.name}/repair").startswith("Replaced worker 1.")
@@ -204,8 +204,10 @@ def test_runs_are_listed_with_their_notebooks(server):
         return run
 
     runs = [
-        make("done", server.root / "out.ipynb", Progress("finished")),
-        make("outside", server.root.parent / "out.ipynb", Progress("failed", "in cell 2", "Boom")),
+        make("done", server.root / "out.ipynb", RunProgress("finished")),
+        make(
+            "outside", server.root.parent / "out.ipynb", RunProgress("failed", "in cell 2", "Boom")
+        ),
     ]
     try:
         shown = {run["name"]: run for run in server.get("runs")["runs"]}

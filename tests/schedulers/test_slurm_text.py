@@ -9,7 +9,7 @@ from pool._common.errors import ConfigError, SchedulerError
 from pool._config import resolve
 from pool._schedulers import JobRequest, commands, get_scheduler
 from pool._schedulers.slurm import client
-from pool._schedulers.slurm.states import Report, interpret
+from pool._schedulers.slurm.states import QueueEntry, interpret
 from tests.schedulers.jobs import is_alive, until
 
 
@@ -68,22 +68,24 @@ def test_counting_gpus(gres, count):
     ],
 )
 def test_only_limits_on_the_job_itself_are_hopeless(reason, hopeless, tmp_path):
-    status = interpret(Report("PENDING", "5:00", "0", reason), tmp_path / "log")
+    status = interpret(QueueEntry("PENDING", "5:00", "0", reason), tmp_path / "log")
     assert (status.state, status.hopeless) == ("queued", hopeless)
     assert status.reason.endswith(f" ({reason})")
 
 
 def test_a_job_in_two_queues_may_start_in_the_other(tmp_path):
-    report = Report("PENDING", "5:00", "0", "PartitionTimeLimit", queue="short")
+    report = QueueEntry("PENDING", "5:00", "0", "PartitionTimeLimit", queue="short")
     assert interpret(report, tmp_path / "log").hopeless
     assert not interpret(report._replace(queue="short,long"), tmp_path / "log").hopeless
 
 
 def test_out_of_memory_is_read_from_the_state_or_the_log(tmp_path):
     log = tmp_path / "log"
-    assert interpret(Report("OUT_OF_MEMORY", "0:00", "253", "None"), log).reason == "out of memory"
+    assert (
+        interpret(QueueEntry("OUT_OF_MEMORY", "0:00", "253", "None"), log).reason == "out of memory"
+    )
     log.write_text("slurmstepd: error: Detected 1 oom-kill event(s) in StepId=7.0.\n")
-    assert interpret(Report("COMPLETING", "0:00", "256", "None"), log).reason == "out of memory"
+    assert interpret(QueueEntry("COMPLETING", "0:00", "256", "None"), log).reason == "out of memory"
 
 
 def test_a_failed_command_reports_its_output():

@@ -54,7 +54,7 @@ def test_a_block_can_be_interrupted_anywhere(cells):
         assert cells["x"].gather() == [[k]]
 
     block()
-    found = places(block, ("runner.py", "exchange.py", "binding.py", "composite.py"))
+    found = places(block, ("runner.py", "execution.py", "results.py", "composite.py"))
     assert len(found) > 50
     for place in found:
         error = interrupted(block, place)

@@ -19,12 +19,12 @@ from distributed.scheduler import KilledWorker, NoValidWorkerError, NoWorkerErro
 
 from pool._arrays import dask_internals, loop_thread
 from pool._arrays.client import losses
-from pool._arrays.client.scheduler import Scheduler
+from pool._arrays.client.scheduler import DaskScheduler
 from pool._arrays.security import new_security
 from pool._arrays.worker import dask_worker, fallback, gpu
 from pool._client.blocks.failures import ended_error
 from pool._client.blocks.runner import Runner
-from pool._client.connection import Link
+from pool._client.connection import HeadConnection
 from pool._common.errors import PoolClosedError, PoolError
 from pool._common.ranks import plural
 from pool._gpu.moving import is_gpu_array
@@ -35,8 +35,8 @@ _FOLLOW_SECONDS = 0.05
 
 
 class Cluster:
-    def __init__(self, link: Link, runner: Runner, threads: int) -> None:
-        self._link = link
+    def __init__(self, head: HeadConnection, runner: Runner, threads: int) -> None:
+        self._head = head
         self._runner = runner
         self._threads = threads
         self._security = new_security()
@@ -48,7 +48,7 @@ class Cluster:
         self._closing_lock = threading.Lock()
         loop_thread.configure()
         dask_internals.spare_classes(_is_the_notebooks)
-        log = logging.FileHandler(link.record.folder / "dask.log", delay=True)
+        log = logging.FileHandler(head.record.folder / "dask.log", delay=True)
         log.setLevel(logging.WARNING)
         self.undo = contextlib.ExitStack()
         self.undo.callback(loop_thread.divert_logs(log))
@@ -56,7 +56,7 @@ class Cluster:
         try:
             self.client = Client(
                 self,
-                f"tls://{link.address}:{self.scheduler.port}",
+                f"tls://{head.address}:{self.scheduler.port}",
                 security=self._security,
                 loop=self.scheduler.loop,
                 direct_to_workers=True,
@@ -65,17 +65,17 @@ class Cluster:
             loop_thread.start(self.scheduler.close())
             self.undo.close()
             raise
-        link.declare(dashboard=self.scheduler.dashboard.address)
+        head.declare(dashboard=self.scheduler.dashboard.address)
 
-    async def _start_scheduler(self) -> Scheduler:
-        scheduler = Scheduler(self._link, self._security)
+    async def _start_scheduler(self) -> DaskScheduler:
+        scheduler = DaskScheduler(self._head, self._security)
         await scheduler.start()
         return scheduler
 
     def absent(self) -> list[int]:
         """The ranks that have no Dask worker."""
         identity, present = self._runner.workers.identity, self.scheduler.aliases
-        ranks = sorted(self._link.state["workers"])
+        ranks = sorted(self._head.state["workers"])
         return [r for r in ranks if r not in present or self._joined.get(r) != identity(r)]
 
     def enlist(self) -> None:
@@ -126,7 +126,7 @@ class Cluster:
 
     def state_changed(self) -> None:
         """A frozen worker or a vanished node leaves its connections open, so Dask cannot tell."""
-        if self._link.state["ending"]:
+        if self._head.state["ending"]:
             self._begin_closing()
         elif self._closing is None:
             loop_thread.start(self._dismiss_the_lost())
@@ -140,14 +140,14 @@ class Cluster:
                 await self._dismiss([rank])
 
     def raise_if_unusable(self) -> None:
-        self._link.refuse_if_inherited()
+        self._head.refuse_if_inherited()
         if self._closing is not None:
             raise self._ended() from None
 
     def _ended(self) -> PoolError:
-        if self._link.state["ending"]:
-            return ended_error(self._link.state, self._link.record.line)
-        return PoolClosedError(f"The pool is closed. To open a new one: {self._link.record.line}")
+        if self._head.state["ending"]:
+            return ended_error(self._head.state, self._head.record.line)
+        return PoolClosedError(f"The pool is closed. To open a new one: {self._head.record.line}")
 
     def close(self) -> None:
         async def closed() -> None:
@@ -173,7 +173,7 @@ class Cluster:
         self.undo.close()
 
 
-class Client(dask_internals.Client):
+class Client(dask_internals.ClientBase):
     """A `distributed.Client` that lives as long as its pool."""
 
     def __init__(self, cluster: Cluster, address: str, **options: Any) -> None:
@@ -191,9 +191,9 @@ class Client(dask_internals.Client):
         return f"<Dask client on {workers} of the pool; dashboard: {self.dashboard_link}>"
 
     def _repr_html_(self) -> str:
-        link = html.escape(self.dashboard_link)
+        head = html.escape(self.dashboard_link)
         return html.escape(repr(self)[1:-1]).replace(
-            link, f'<a href="{link}" target="_blank">open</a>'
+            head, f'<a href="{head}" target="_blank">open</a>'
         )
 
     def before_graph(self) -> None:
@@ -204,7 +204,7 @@ class Client(dask_internals.Client):
             return losses.nowhere_to_run(error.task, self._pool_cluster.absent())
         if isinstance(error, KilledWorker):
             rank: Any = error.last_worker.name
-            return losses.killer(error.task, rank, self._pool_cluster.scheduler.link)
+            return losses.killer(error.task, rank, self._pool_cluster.scheduler.head)
         return cause() if error is None and (cause := losses.causes.get(key)) else None
 
     @functools.wraps(distributed.Client.scatter)

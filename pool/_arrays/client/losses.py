@@ -8,7 +8,7 @@ from dask.callbacks import Callback
 from dask.typing import Key
 
 from pool._client.blocks.failures import ended_error
-from pool._client.connection import Link
+from pool._client.connection import HeadConnection
 from pool._common.errors import PoolClosedError, PoolError, WorkerLostError
 from pool._common.ranks import name_ranks
 
@@ -36,15 +36,15 @@ def overwritten() -> PoolError:
 class LostWith:
     """The cause, should the worker that now has this rank be lost."""
 
-    def __init__(self, rank: int, link: Link) -> None:
+    def __init__(self, rank: int, head: HeadConnection) -> None:
         self.rank = rank
-        self.identity = link.state["workers"][rank].get("identity")
-        self._link = link
+        self.identity = head.state["workers"][rank].get("identity")
+        self._head = head
 
     def __call__(self) -> PoolError:
-        state, rank = self._link.state, self.rank
+        state, rank = self._head.state, self.rank
         if state["ending"]:
-            return ended_error(state, self._link.record.line)
+            return ended_error(state, self._head.record.line)
         facts = state["workers"][rank]
         reason = facts.get("reason") if facts.get("identity") == self.identity else "since replaced"
         return WorkerLostError(
@@ -54,8 +54,8 @@ class LostWith:
         )
 
 
-def killer(task: Key, rank: int, link: Link) -> PoolError:
-    reason = link.state["workers"][rank].get("reason") or "it is gone"
+def killer(task: Key, rank: int, head: HeadConnection) -> PoolError:
+    reason = head.state["workers"][rank].get("reason") or "it is gone"
     return WorkerLostError(
         f"Two workers died while running the task {task!r}, so it was not tried again. The last "
         f"was worker {rank} ({reason}). Run %pool repair, and look for the cause in that task.",

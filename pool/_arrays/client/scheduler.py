@@ -21,7 +21,7 @@ from pool._arrays import dask_internals
 from pool._arrays.client import losses
 from pool._arrays.client.dashboard import Dashboard
 from pool._arrays.worker import fallback
-from pool._client.connection import Link
+from pool._client.connection import HeadConnection
 from pool._client.output import say
 
 _SETTINGS = {
@@ -37,17 +37,17 @@ _REASON_SECONDS = 1
 _UNFINISHED = ("waiting", "queued", "no-worker", "processing")
 
 
-class Scheduler(dask_internals.Scheduler):
+class DaskScheduler(dask_internals.SchedulerBase):
     """Workers are named by their ranks. Use it on Dask's thread."""
 
-    def __init__(self, link: Link, security: Security) -> None:
-        self.link = link
+    def __init__(self, head: HeadConnection, security: Security) -> None:
+        self.head = head
         self.homes: dict[Key, int] = {}  # of the pieces of distributed arrays
         self.on_gpu: set[Key] = set()  # and all that is computed from them
         self.gpu_ranks: set[int] = set()
         self.bookkeeper = _Bookkeeper(self)
         with dask.config.set(_SETTINGS):
-            super().__init__(host=link.record.listen, port=0, protocol="tls", security=security)
+            super().__init__(host=head.record.listen, port=0, protocol="tls", security=security)
         self.add_plugin(self.bookkeeper)
         ActiveMemoryManagerExtension(self, {_DropVisitors(self)}, register=True, start=True)
 
@@ -65,7 +65,7 @@ class Scheduler(dask_internals.Scheduler):
     def _seems_well(self, address: str) -> bool:
         if self.status != Status.running or address not in self.workers:
             return False
-        state, loss = self.link.state, self.bookkeeper.losses[address]
+        state, loss = self.head.state, self.bookkeeper.losses[address]
         facts = state["workers"][loss.rank]
         is_same = facts.get("identity") == loss.identity
         return is_same and facts["state"] == "ready" and not state["ending"]
@@ -79,7 +79,7 @@ class Scheduler(dask_internals.Scheduler):
     ) -> None:
         """Learn of pieces that the workers hold already."""
         if absent := keys.keys() - self.aliases.keys():
-            raise losses.LostWith(min(absent), self.link)()
+            raise losses.LostWith(min(absent), self.head)()
         self.update_data(
             who_has={key: [self.aliases[rank]] for rank, key in keys.items()},
             nbytes={key: sizes[rank] for rank, key in keys.items()},
@@ -118,7 +118,7 @@ class Scheduler(dask_internals.Scheduler):
 class _Bookkeeper(SchedulerPlugin):
     name = "pool"
 
-    def __init__(self, scheduler: Scheduler) -> None:
+    def __init__(self, scheduler: DaskScheduler) -> None:
         self._scheduler = scheduler
         self.losses: dict[str, losses.LostWith] = {}  # by the worker's address
         self._stimulus_id = ""
@@ -134,7 +134,7 @@ class _Bookkeeper(SchedulerPlugin):
             )
 
     def add_worker(self, scheduler: Any, worker: str) -> None:
-        self.losses[worker] = losses.LostWith(scheduler.workers[worker].name, scheduler.link)
+        self.losses[worker] = losses.LostWith(scheduler.workers[worker].name, scheduler.head)
 
     def remove_worker(self, scheduler: Any, worker: str, *, stimulus_id: str, **_: Any) -> None:
         self.blame(stimulus_id, self.losses.pop(worker))
@@ -174,7 +174,7 @@ class _Bookkeeper(SchedulerPlugin):
 class _DropVisitors(ReduceReplicas):
     """Dask drops spare copies at will. It must not keep a copy and drop the piece."""
 
-    def __init__(self, scheduler: Scheduler) -> None:
+    def __init__(self, scheduler: DaskScheduler) -> None:
         self._homes = scheduler.homes
 
     def run(self) -> SuggestionGenerator:

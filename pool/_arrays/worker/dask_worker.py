@@ -25,7 +25,7 @@ FOLLOW = "follow-notebook"
 _CONNECT_SECONDS = 30
 
 
-class _Worker(distributed.Worker):
+class _DaskWorker(distributed.Worker):
     def start_http_server(self, *_: Any, **__: Any) -> None:
         """Dask's would answer anyone."""
 
@@ -42,7 +42,7 @@ class _Worker(distributed.Worker):
         return response
 
 
-_current: _Worker | None = None
+_current: _DaskWorker | None = None
 
 
 def join(port: int, security: Security, threads: int) -> None:
@@ -64,7 +64,7 @@ async def _join(address: str, security: Security, threads: int) -> None:
     global _current
     if _current is not None:  # from before the pool was attached again
         loop_thread.start(_current.close(executor_wait=False))
-    _current = _Worker(
+    _current = _DaskWorker(
         address,
         name=definitions.worker_rank,
         host=definitions.own_address,
@@ -79,7 +79,7 @@ async def _join(address: str, security: Security, threads: int) -> None:
     loop_thread.start(_report_blocking_work(_current))
 
 
-async def _report_blocking_work(worker: _Worker) -> None:
+async def _report_blocking_work(worker: _DaskWorker) -> None:
     """A thread cannot be interrupted, so the user must learn what new work is waiting for."""
     seen: set[Key] = set()
     reported: set[Key] = set()
@@ -96,13 +96,13 @@ async def _report_blocking_work(worker: _Worker) -> None:
 
 
 def _follow(context: bytes) -> None:
-    surroundings, notebook = state.worker.surroundings, pickle.loads(context)
+    environment, notebook = state.worker.environment, pickle.loads(context)
     nearby.learn(notebook.peers)
     try:
-        surroundings.note_imports()
-        for note in surroundings.follow(notebook):
+        environment.note_imports()
+        for note in environment.follow(notebook):
             print(f"This worker {note}.", file=sys.stderr)
-        surroundings.reload_edited()
+        environment.reload_edited()
     except (Exception, SystemExit) as error:
         print(
             f"An edited module does not load, so tasks run its old code: {error!r}", file=sys.stderr

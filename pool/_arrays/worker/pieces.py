@@ -9,7 +9,7 @@ import numpy as np
 from pool._arrays.layout import Layout, check_axis
 from pool._gpu.moving import is_gpu_array
 from pool._serialization import definitions
-from pool._spmd.current import current_link
+from pool._spmd.current import current_communicator
 
 _ADVICE = (
     "In a block, a distributed array is only a handle. Work on spmd.local_part(x), and combine "
@@ -76,7 +76,7 @@ def is_dask_array(value: object) -> bool:
 def _whole(array: Any, call: str) -> Any:
     """One worker's piece is all of an array. Several would each count all of it."""
     is_array = isinstance(array, np.ndarray) or is_gpu_array(array) or is_dask_array(array)
-    if current_link().size > 1 or not is_array:
+    if current_communicator().size > 1 or not is_array:
         raise TypeError(
             f"spmd.{call} needs a distributed array, not this {type(array).__name__}. Make one "
             "in an ordinary cell, with x = pool.current().distribute(array). A Composite needs "

@@ -23,7 +23,7 @@ _DEFINITIONS = (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef)
 
 
 @dataclass
-class Names:
+class CellNames:
     needs: set[str] = field(default_factory=set)
     # Perhaps needed: the cell assigns them on some paths only, or mentions them in text.
     wants: set[str] = field(default_factory=set)
@@ -49,7 +49,7 @@ def to_python(source: str) -> str:
 
 
 @functools.lru_cache(maxsize=256)
-def analyse(python: str) -> Names:
+def analyse(python: str) -> CellNames:
     tree = ast.parse(python)
     walk = _Walk()
     certain = walk.block(tree.body, set())
@@ -91,7 +91,7 @@ class _Walk:
     """Goes through the statements in order. `certain` holds the names assigned on every path."""
 
     def __init__(self) -> None:
-        self.names = Names()
+        self.names = CellNames()
         self.bound: set[str] = set()  # on any path so far
         self.read_later: set[str] = set()
 

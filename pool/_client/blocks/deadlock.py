@@ -14,15 +14,17 @@ from collections.abc import Mapping, Sequence
 from pool._common.frames import describe_place
 from pool._common.ranks import name_ranks, plural
 from pool._protocol.blocks import Waiting
-from pool._spmd.communicator import Collective, Ledger
+from pool._spmd.communicator import Collective, MessageCounts
 
 _MOST_LINES = 12
 _SAME_CALLS = "Every rank must make the same collective calls, in the same order."
 
 
-def find_stuck(waits: Mapping[int, Waiting], left: Mapping[int, Ledger], size: int) -> set[int]:
+def find_stuck(
+    waits: Mapping[int, Waiting], left: Mapping[int, MessageCounts], size: int
+) -> set[int]:
     """The waiting ranks that can never go on. Ranks are the block's."""
-    ledgers = {rank: wait.ledger for rank, wait in waits.items()} | dict(left)
+    ledgers = {rank: wait.counts for rank, wait in waits.items()} | dict(left)
     stuck = waits.keys() - left.keys()
 
     def may_wake(rank: int) -> bool:
@@ -50,22 +52,22 @@ def _names(ranks: Sequence[int] | set[int], members: Sequence[int]) -> str:
 
 
 def _collective(wait: Waiting) -> Collective | None:
-    return None if wait.call.startswith("receive(") else wait.ledger.recent[-1]
+    return None if wait.call.startswith("receive(") else wait.counts.recent[-1]
 
 
 def explain_deadlock(
     stuck: set[int],
     waits: Mapping[int, Waiting],
-    left: Mapping[int, Ledger],
+    left: Mapping[int, MessageCounts],
     members: Sequence[int],
 ) -> str:
-    ledgers = {rank: waits[rank].ledger for rank in stuck} | dict(left)
+    ledgers = {rank: waits[rank].counts for rank in stuck} | dict(left)
     groups, awaited = defaultdict(list), set()
     for rank in sorted(stuck):
         wait = waits[rank]
         others = set(ledgers) - {rank} if wait.source is None else {wait.source}
         if call := _collective(wait):
-            others = {r for r, ledger in ledgers.items() if call not in ledger.recent} or others
+            others = {r for r, counts in ledgers.items() if call not in counts.recent} or others
         awaited |= others
         whom = _names(sorted(others), members) if others else "a message that it never sent itself"
         if wait.source is None and others:
@@ -87,17 +89,17 @@ def explain_deadlock(
     return "\n".join(["These waits could never end:", *lines, advice])
 
 
-def explain_mismatch(left: Mapping[int, Ledger], members: Sequence[int]) -> str | None:
+def explain_mismatch(left: Mapping[int, MessageCounts], members: Sequence[int]) -> str | None:
     """Collectives that differ need not block: a lone `broadcast` returns at once on its root."""
     ledgers = left.values()
-    if len({(ledger.collectives, ledger.checksum) for ledger in ledgers}) <= 1:
+    if len({(counts.collectives, counts.checksum) for counts in ledgers}) <= 1:
         return None
-    first = max(ledger.recent[0].number if ledger.recent else 0 for ledger in ledgers)
+    first = max(counts.recent[0].number if counts.recent else 0 for counts in ledgers)
     lines = [f"  they differ somewhere in the first {first}"]
-    for number in range(first, max(ledger.collectives for ledger in ledgers)):
+    for number in range(first, max(counts.collectives for counts in ledgers)):
         calls = defaultdict(list)
-        for rank, ledger in sorted(left.items()):
-            call = next((c.call for c in ledger.recent if c.number == number), None)
+        for rank, counts in sorted(left.items()):
+            call = next((c.call for c in counts.recent if c.number == number), None)
             calls[f"called spmd.{call}" if call else "left the block"].append(rank)
         if len(calls) > 1:
             lines = [f"  {_names(ranks, members)} {did}" for did, ranks in calls.items()]
@@ -105,10 +107,10 @@ def explain_mismatch(left: Mapping[int, Ledger], members: Sequence[int]) -> str 
     return "\n".join(["The ranks' collective calls do not match:", *lines, _SAME_CALLS])
 
 
-def explain_unreceived(left: Mapping[int, Ledger]) -> str | None:
+def explain_unreceived(left: Mapping[int, MessageCounts]) -> str | None:
     balance: Counter[tuple[int, int, object]] = Counter()
-    for ledger in left.values():
-        balance.update(ledger.balance)
+    for counts in left.values():
+        balance.update(counts.balance)
     unread = [(key, count) for key, count in balance.items() if count > 0]
     if not unread:
         return None

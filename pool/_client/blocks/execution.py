@@ -8,14 +8,14 @@ from typing import Any, NamedTuple
 
 from pool._client.blocks.deadlock import explain_deadlock, find_stuck
 from pool._client.output import Output
-from pool._client.wakeup import Bell
+from pool._client.wakeup import Wakeup
 from pool._client.workers import Workers
 from pool._protocol.blocks import NOTEBOOK, Block, Done, Waiting
 from pool._spmd.meter import Trace
 from pool._transport.mailbox import Payload
 
 
-class Answer(NamedTuple):
+class RankOutcome(NamedTuple):
     heard: float
     outcome: str  # finished, failed or stopped
     trace: Trace
@@ -25,14 +25,14 @@ class Answer(NamedTuple):
 class History:
     """By the pool's ranks. Times are on the notebook's `perf_counter`.
 
-    The link's thread adds to it, also when a worker that was left behind answers at last.
+    The I/O thread adds to it, also when a worker that was left behind answers at last.
     """
 
     name: str
     hosts: dict[int, str]
     identities: dict[int, str]
     asked: dict[int, float] = field(default_factory=dict)
-    answers: dict[int, Answer] = field(default_factory=dict)
+    answers: dict[int, RankOutcome] = field(default_factory=dict)
     ended: float | None = None  # when the notebook stopped waiting
 
 
@@ -43,8 +43,8 @@ _GRACE_SECONDS = 0.3
 _STOP_SECONDS = 1.1
 
 
-class Exchange:
-    """Ranks here are the pool's. The link's thread records; the caller's thread decides."""
+class BlockExecution:
+    """Ranks here are the pool's. The I/O thread records; the caller's thread decides."""
 
     def __init__(
         self, workers: Workers, block: int, ranks: Sequence[int], output: Output, name: str
@@ -72,7 +72,7 @@ class Exchange:
         self._trouble_at: float | None = None
         self._aborted_at: float | None = None
         self._is_over = False
-        self._bell = Bell()
+        self._wakeup = Wakeup()
 
     @property
     def left_behind(self) -> list[int]:
@@ -83,13 +83,13 @@ class Exchange:
     def run(
         self, requests: Mapping[int, Block], parcels: Sequence[tuple[list[int], str, Payload]]
     ) -> None:
-        link = self._workers.link
+        head = self._workers.head
         self._fetches = any(request.fetch for request in requests.values())
         try:
-            link.later(lambda: self._begin(requests, parcels))
+            head.later(lambda: self._begin(requests, parcels))
             self._wait()
         except KeyboardInterrupt:
-            link.call(lambda: None)  # if the requests were queued, they have now gone out
+            head.call(lambda: None)  # if the requests were queued, they have now gone out
             if not self.has_begun:
                 raise
             self.interrupted = True
@@ -99,15 +99,15 @@ class Exchange:
             if not self._is_over:
                 if self._aborted_at is None:
                     self._abort()
-                link.call(self._end)
+                head.call(self._end)
 
     def _wait(self) -> None:
         while not self._is_over:
-            self._bell.wait(_LOOK_SECONDS)
+            self._wakeup.wait(_LOOK_SECONDS)
             if self._is_over:
                 return
             now = time.monotonic()
-            if self._workers.link.is_closed:
+            if self._workers.head.is_closed:
                 self.state_changed()
                 return
             if self._aborted_at is None:
@@ -128,7 +128,7 @@ class Exchange:
             self._has_news = False
             place = {rank: index for index, rank in enumerate(self.ranks)}
             waiting = {place[rank]: wait for rank, wait in waits.items()}
-            left = {place[rank]: answer.ledger for rank, answer in done.items()}
+            left = {place[rank]: answer.counts for rank, answer in done.items()}
             if stuck := find_stuck(waiting, left, len(self.ranks)):
                 self.deadlock = explain_deadlock(stuck, waiting, left, self.ranks)
         if failed or self.deadlock:
@@ -141,9 +141,9 @@ class Exchange:
         self._aborted_at = time.monotonic()
         running = [rank for rank in self.ranks if rank not in self.done]
         self.was_cut_short = bool(running)
-        self._workers.link.tell("abort", ranks=running, block=self.block)
+        self._workers.head.tell("abort", ranks=running, block=self.block)
 
-    # For the link's thread
+    # For the I/O thread
 
     def _begin(
         self, requests: Mapping[int, Block], parcels: Sequence[tuple[list[int], str, Payload]]
@@ -173,7 +173,7 @@ class Exchange:
             self._workers.mailbox.recall_segments()
         self.history.ended = time.perf_counter()
         self._is_over = True
-        self._bell.ring()
+        self._wakeup.ring()
 
     def answered(self, rank: int, answer: Done | Waiting) -> None:
         if isinstance(answer, Waiting):
@@ -182,7 +182,7 @@ class Exchange:
             if answer.trace is not None:
                 stopped = "stopped" if answer.interrupted else "finished"
                 outcome = "failed" if answer.failure else stopped
-                self.history.answers[rank] = Answer(time.perf_counter(), outcome, answer.trace)
+                self.history.answers[rank] = RankOutcome(time.perf_counter(), outcome, answer.trace)
             self.done[rank] = answer
             if answer.result is not None:
                 self.payloads[rank] = [memoryview(buffer) for buffer in answer.result]
@@ -201,7 +201,7 @@ class Exchange:
             self._check(rank)
 
     def state_changed(self) -> None:
-        ending = self._workers.link.state["ending"]
+        ending = self._workers.head.state["ending"]
         for rank in list(self._open):
             facts = self._workers.facts(rank)
             if ending or facts["state"] != "ready":

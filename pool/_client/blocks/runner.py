@@ -12,17 +12,17 @@ from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from pool._client.blocks import failures
-from pool._client.blocks.analysis import Names, analyse, compile_cell, to_python
+from pool._client.blocks.analysis import CellNames, analyse, compile_cell, to_python
 from pool._client.blocks.crowding import explain_crowding
-from pool._client.blocks.execution import Exchange, History
+from pool._client.blocks.execution import BlockExecution, History
 from pool._client.blocks.trouble import raise_trouble, warn
-from pool._client.connection import Link
+from pool._client.connection import HeadConnection
 from pool._client.output import BetweenBlocks, new_output
-from pool._client.variables.cache import Holdings, Namespace
+from pool._client.variables.cache import Namespace, VariableCache
 from pool._client.variables.composite import Composite, Entry
-from pool._client.variables.environment import ContextWatch
-from pool._client.variables.results import Binding
-from pool._client.variables.upload import Shipment
+from pool._client.variables.environment import EnvironmentTracker
+from pool._client.variables.results import BlockResults
+from pool._client.variables.upload import Upload
 from pool._client.workers import Workers
 from pool._common.errors import TransferError, WorkerLostError
 from pool._common.frames import CELL_PREFIX
@@ -55,29 +55,29 @@ def main_namespace() -> Namespace:
 class Runner:
     """Runs one block at a time. Ranks here are the pool's."""
 
-    def __init__(self, link: Link) -> None:
-        self._between_blocks = BetweenBlocks(link.record.folder)
-        self.workers = Workers(link, self._between_blocks)
-        self.holdings = Holdings(self)
+    def __init__(self, head: HeadConnection) -> None:
+        self._between_blocks = BetweenBlocks(head.record.folder)
+        self.workers = Workers(head, self._between_blocks)
+        self.variable_cache = VariableCache(self)
         self.as_dask_array: Callable[[Composite, int], dask.array.Array]
         self.reduce_dask_array: Callable[[Any, list[int]], Any]
         # Called with a block's workers, before anything is sent to them.
         self.before_block: list[Callable[[list[int]], None]] = []
         self.history: History | None = None  # of the user's last block
         self._was_used = False
-        self._link = link
-        self.context = ContextWatch(self.workers)
+        self._head = head
+        self.context = EnvironmentTracker(self.workers)
         self._warned_of: set[str] = set()
         self._last_block = 0
         self._last_stopped = 0
         self._lock = threading.RLock()
-        self._unsettled: dict[int, Binding] = {}
-        link.on_tick.append(self._between_blocks.flush)
-        link.on_state.append(lambda: self._between_blocks.flush(at_once=link.is_closed))
+        self._unsettled: dict[int, BlockResults] = {}
+        head.on_tick.append(self._between_blocks.flush)
+        head.on_state.append(lambda: self._between_blocks.flush(at_once=head.is_closed))
 
     def turn(self) -> contextlib.AbstractContextManager[object]:
         """The lock itself: an interrupt could skip an `__exit__` that is written in Python."""
-        self._link.refuse_if_inherited()
+        self._head.refuse_if_inherited()
         self._was_used = True
         return self._lock
 
@@ -98,15 +98,15 @@ class Runner:
             acquired.extend(map(self._lock.acquire, [False]))
             if acquired == [True]:
                 self._settle()
-                self.holdings.drop_stale()
+                self.variable_cache.drop_stale()
         finally:
             if acquired == [True]:
                 self._lock.release()
 
     def _settle(self) -> None:
-        for block, binding in list(self._unsettled.items()):
-            binding.take_answers()
-            if binding.is_complete:
+        for block, results in list(self._unsettled.items()):
+            results.take_answers()
+            if results.is_complete:
                 del self._unsettled[block]
                 self.workers.awaited.pop(block, None)
 
@@ -120,27 +120,27 @@ class Runner:
         assigns, defines = frozenset(names.assigns), frozenset(names.defines)
         cell = Cell(filename, lines, code, assigns, defines, "*" in names.imports)
         with self.turn():
-            shipment = self._prepare(namespace, ranks)
+            upload = self._prepare(namespace, ranks)
             # Composites cost nothing to bind, and a cell that fails early then keeps their values.
             rebound = {name for name in assigns if isinstance(namespace.get(name), Composite)}
-            shipment.add_names(names.needs, names.wants | rebound, names.mentions)
-            self._run(shipment, ranks, names, namespace, cell=cell, name=filename.strip("<>"))
+            upload.add_names(names.needs, names.wants | rebound, names.mentions)
+            self._run(upload, ranks, names, namespace, cell=cell, name=filename.strip("<>"))
 
     def call(
         self, call: Callable[[], Any], ranks: list[int], *, is_users: bool = True
     ) -> Composite:
         with self.turn():
-            shipment = self._prepare(main_namespace(), ranks)
-            shipment.add_call(call, "The function or one of its arguments", follow=is_users)
+            upload = self._prepare(main_namespace(), ranks)
+            upload.add_call(call, "The function or one of its arguments", follow=is_users)
             name = _name_of(call) if is_users else ""
-            return self._run(shipment, ranks, Names(), main_namespace(), name=name)[1].result()
+            return self._run(upload, ranks, CellNames(), main_namespace(), name=name)[1].result()
 
     def gather(self, call: Callable[[], Any], ranks: list[int]) -> list[Any]:
         """Like `call`, but the results come back and are not kept."""
         with self.turn():
-            shipment = self._prepare(main_namespace(), ranks)
-            shipment.add_call(call, "The value", follow=False)
-            payloads = self._run(shipment, ranks, Names(), {}, fetch=True)[0].payloads
+            upload = self._prepare(main_namespace(), ranks)
+            upload.add_call(call, "The value", follow=False)
+            payloads = self._run(upload, ranks, CellNames(), {}, fetch=True)[0].payloads
         try:
             return [unpack(payloads.pop(rank)) for rank in ranks]
         except Exception as error:
@@ -155,19 +155,19 @@ class Runner:
     def store(self, value: object, rank: int) -> Entry:
         return self.call(partial(_same, value), [rank], is_users=False)._entries[rank]
 
-    def _prepare(self, namespace: Namespace, ranks: list[int]) -> Shipment:
+    def _prepare(self, namespace: Namespace, ranks: list[int]) -> Upload:
         for hook in self.before_block:
             hook(ranks)
         self.require_free(ranks)
         self.tidy()
         identities = {rank: self.workers.identity(rank) for rank in ranks}
-        return Shipment(self.holdings, namespace, identities)
+        return Upload(self.variable_cache, namespace, identities)
 
     def require_free(self, ranks: Sequence[int]) -> None:
-        link, workers = self._link, self.workers
+        head, workers = self._head, self.workers
 
         def lost() -> dict[int, str]:
-            facts = link.state["workers"]
+            facts = head.state["workers"]
             return {
                 r: facts[r]["reason"] for r in ranks if facts[r]["state"] in ("lost", "stopped")
             }
@@ -175,33 +175,33 @@ class Runner:
         if workers.listener is workers.between_blocks and (
             stuck := [r for r in ranks if workers.identity(r) in workers.busy]
         ):
-            link.tell("abort", ranks=stuck, block=self._last_block)  # it may have caught the first
-        link.wait_until(lambda: lost() or all(map(workers.is_free, ranks)), STRAGGLER_SECONDS)
-        if link.state["ending"]:
-            raise failures.ended_error(link.state, link.record.line)
+            head.tell("abort", ranks=stuck, block=self._last_block)  # it may have caught the first
+        head.wait_until(lambda: lost() or all(map(workers.is_free, ranks)), STRAGGLER_SECONDS)
+        if head.state["ending"]:
+            raise failures.ended_error(head.state, head.record.line)
         if reasons := lost():
-            raise failures.lost_error(reasons, link.state["workers"])
+            raise failures.lost_error(reasons, head.state["workers"])
         if stuck := [rank for rank in ranks if not workers.is_free(rank)]:
             reasons = dict.fromkeys(stuck, "it is still running an earlier block")
-            note = failures.left_behind_note(stuck, mpi=link.record.options.get("mpi", False))
+            note = failures.left_behind_note(stuck, mpi=head.record.options.get("mpi", False))
             raise WorkerLostError(f"Nothing was run. {note}", reasons)
 
     def _run(
         self,
-        shipment: Shipment,
+        upload: Upload,
         ranks: list[int],
-        names: Names,
+        names: CellNames,
         namespace: Namespace,
         *,
         cell: Cell | None = None,
         fetch: bool = False,
         name: str = "",
-    ) -> tuple[Exchange, Binding]:
+    ) -> tuple[BlockExecution, BlockResults]:
         """Only the user's own blocks have a `name`."""
-        assert self._link.greeting is not None
+        assert self._head.greeting is not None
         # The epoch keeps the ids of an owner that attaches above those of the last one.
-        block = self._last_block = max(self._last_block, self._link.greeting["epoch"] << 32) + 1
-        imports = shipment.imports()
+        block = self._last_block = max(self._last_block, self._head.greeting["epoch"] << 32) + 1
+        imports = upload.imports()
         requests = {
             rank: Block(
                 block,
@@ -214,57 +214,57 @@ class Runner:
             )
             for rank in ranks
         }
-        for variable, composite in shipment.composites.items():
-            slots, definition = composite._slots(), self.holdings.definitions.get(variable)
+        for variable, composite in upload.composites.items():
+            slots, definition = composite._slots(), self.variable_cache.definitions.get(variable)
             for rank in ranks:
                 if definition is None or self.workers.identity(rank) not in definition.workers:
                     requests[rank].composites[variable] = slots.get(rank)
-        for rank, statements in shipment.replays.items():
+        for rank, statements in upload.replays.items():
             requests[rank].replays = statements
-        large = self._route(shipment, requests)
+        large = self._route(upload, requests)
         self.context.attach(requests)
 
-        output = new_output(self._link.record.folder, len(ranks))
-        exchange = Exchange(self.workers, block, ranks, output, name)
+        output = new_output(self._head.record.folder, len(ranks))
+        execution = BlockExecution(self.workers, block, ranks, output, name)
         if name:
-            self.history = exchange.history
-        binding = Binding(self.holdings, exchange, shipment, names, namespace)
+            self.history = execution.history
+        results = BlockResults(self.variable_cache, execution, upload, names, namespace)
         # Noted first, so that however this call is cut short, `tidy` takes the answers in.
-        self._unsettled[block] = binding
+        self._unsettled[block] = results
         try:
-            exchange.run(requests, large)
+            execution.run(requests, large)
         finally:
-            if name and exchange.has_begun and exchange.was_cut_short:
+            if name and execution.has_begun and execution.was_cut_short:
                 self._last_stopped = block
             large.clear()
-            shipment.parcels.clear()
-            for rank, done in list(exchange.done.items()):
+            upload.parcels.clear()
+            for rank, done in list(execution.done.items()):
                 if done.was_read:
-                    self.context.confirm(exchange.identities[rank], requests[rank])
-            if exchange.error is not None or not exchange.has_begun:
+                    self.context.confirm(execution.identities[rank], requests[rank])
+            if execution.error is not None or not execution.has_begun:
                 del self._unsettled[block]
             self._settle()
             output.finish()
         if name:
-            self._warn_of_crowding(exchange)
-        raise_trouble(exchange, shipment, self._link)
-        return exchange, binding
+            self._warn_of_crowding(execution)
+        raise_trouble(execution, upload, self._head)
+        return execution, results
 
-    def _warn_of_crowding(self, exchange: Exchange) -> None:
+    def _warn_of_crowding(self, execution: BlockExecution) -> None:
         """Each text is shown once."""
-        used = {rank: done.gpu for rank, done in list(exchange.done.items())}
-        if any(used.values()) and self._link.record.options.get("gpu_order") != "host":
-            for text in explain_crowding(used, self._link.state["workers"]):
+        used = {rank: done.gpu for rank, done in list(execution.done.items())}
+        if any(used.values()) and self._head.record.options.get("gpu_order") != "host":
+            for text in explain_crowding(used, self._head.state["workers"]):
                 if text not in self._warned_of:
                     self._warned_of.add(text)
                     warn(text)
 
     def _route(
-        self, shipment: Shipment, requests: Mapping[int, Block]
+        self, upload: Upload, requests: Mapping[int, Block]
     ) -> list[tuple[list[int], str, Payload]]:
         """A large value goes to each other host once, where one worker shares it with the rest."""
         large = []
-        for ranks, parcel, payload in shipment.parcels:
+        for ranks, parcel, payload in upload.parcels:
             forwards: dict[int, list[int]] = {}
             if parcel.content is None:
                 peers, hosts = self.workers.peers(), defaultdict(list)

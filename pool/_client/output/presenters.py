@@ -76,7 +76,7 @@ def _write(name: str, outputs: Mapping[int, Sequence[Item]], *, rich: bool) -> N
 
 
 class Output:
-    """For a console. `feed` is called on the link's thread, and the rest on the caller's."""
+    """For a console. `feed` is called on the I/O thread, and the rest on the caller's."""
 
     _rich = False
     _interval = 0.5
@@ -184,7 +184,7 @@ class BetweenBlocks:
             self._last_heard = time.monotonic()
 
     def flush(self, *, at_once: bool = False) -> None:
-        """Called on the link's thread. A pause ends a stretch of output, and its limit."""
+        """Called on the I/O thread. A pause ends a stretch of output, and its limit."""
         output = self._output
         try:
             if output is not None and (at_once or time.monotonic() - self._last_heard > 0.1):

@@ -23,7 +23,7 @@ def of_last_block(runner: "Runner") -> Timeline:
     gone = {
         rank
         for rank, identity in history.identities.items()
-        if workers.link.is_closed or not workers.holds(rank, identity)
+        if workers.head.is_closed or not workers.holds(rank, identity)
     }
-    mpi = workers.link.record.options.get("mpi", False)
+    mpi = workers.head.record.options.get("mpi", False)
     return Timeline(history.name, *lay_out(history, gone), mpi=mpi)

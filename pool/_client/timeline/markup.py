@@ -13,7 +13,7 @@ from itertools import groupby
 import numpy as np
 
 from pool._client.timeline.lanes import Lane
-from pool._client.timeline.rows import GROUPED, HEADERS, Row, duration, size
+from pool._client.timeline.rows import GROUPED, HEADERS, TimelineRow, duration, size
 from pool._common.tables import ALERT_STYLE
 from pool._spmd.meter import COMMUNICATION, COMPUTE, LOADING, WAITING
 
@@ -53,7 +53,7 @@ def _areas(lane: Lane, seconds: float, floor: int, height: int) -> str:
     return "".join(reversed(paths))
 
 
-def _bar(row: Row, seconds: float) -> str:
+def _bar(row: TimelineRow, seconds: float) -> str:
     each = max(_THIN_HEIGHT, _HEIGHT // len(row.lanes))
     height = each * len(row.lanes)
     shapes = f'<rect width="{_COLUMNS}" height="{height}" fill="#888" opacity=".15"/>'
@@ -71,7 +71,7 @@ def _cell(content: str, align: str, tag: str = "td") -> str:
     return f'<{tag} style="{_CELL};text-align:{align}">{content}</{tag}>'
 
 
-def _row(row: Row, seconds: float, with_hosts: bool) -> str:
+def _row(row: TimelineRow, seconds: float, with_hosts: bool) -> str:
     cells = [
         _cell(row.label, "right"),
         _cell(escape(row.hosts), "left") * with_hosts,
@@ -98,7 +98,7 @@ def _legend() -> str:
     )
 
 
-def as_html(title: str, verdict: Sequence[str], rows: Sequence[Row], seconds: float) -> str:
+def as_html(title: str, verdict: Sequence[str], rows: Sequence[TimelineRow], seconds: float) -> str:
     with_hosts = len({lane.host for row in rows for lane in row.lanes}) > 1
     head = [
         _cell("worker", "right", "th"),

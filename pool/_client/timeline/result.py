@@ -5,7 +5,7 @@ from typing import Any
 
 from pool._client.timeline.lanes import Lane
 from pool._client.timeline.markup import as_html
-from pool._client.timeline.rows import Row, arrange, as_text, duration
+from pool._client.timeline.rows import TimelineRow, arrange, as_text, duration
 from pool._client.timeline.verdict import find_stragglers, judge
 from pool._common.ranks import plural
 from pool._spmd.meter import COMMUNICATION, COMPUTE, LOADING, WAITING
@@ -31,7 +31,7 @@ class Timeline:
         self.stragglers = [lane.worker for lane in self._slow]
         self.workers = [_figures(lane) for lane in lanes]
 
-    def _parts(self) -> tuple[str, list[str], list[Row], float]:
+    def _parts(self) -> tuple[str, list[str], list[TimelineRow], float]:
         lanes, seconds = self._lanes, self.seconds
         title = f"Timeline of {self._name}: {duration(seconds)} on {plural(len(lanes), 'worker')}"
         verdict = judge(lanes, self._slow, seconds, mpi=self._mpi)

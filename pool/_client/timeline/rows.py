@@ -41,7 +41,7 @@ _GROUPS = 16
 _MOST_SINGLED_OUT = 8
 
 
-class Row(NamedTuple):
+class TimelineRow(NamedTuple):
     lanes: list[Lane]
     is_straggler: bool
 
@@ -69,7 +69,7 @@ class Row(NamedTuple):
         return [*map(duration, times), *map(size, sizes)]
 
 
-def arrange(lanes: Sequence[Lane], stragglers: Sequence[Lane]) -> list[Row]:
+def arrange(lanes: Sequence[Lane], stragglers: Sequence[Lane]) -> list[TimelineRow]:
     slow = {lane.worker for lane in stragglers}
     each = 1 if len(lanes) <= _MOST_SINGLE else ceil(len(lanes) / _GROUPS)
     odd = [lane for lane in lanes if lane.outcome not in ("finished", "stopped")]
@@ -79,7 +79,7 @@ def arrange(lanes: Sequence[Lane], stragglers: Sequence[Lane]) -> list[Row]:
         key=lambda pair: (pair[0] // each, pair[1].worker if pair[1].worker in alone else None),
     )
     groups = ([lane for _, lane in run] for _, run in runs)
-    return [Row(group, all(lane.worker in slow for lane in group)) for group in groups]
+    return [TimelineRow(group, all(lane.worker in slow for lane in group)) for group in groups]
 
 
 _COLUMNS = 32
@@ -87,7 +87,7 @@ _SYMBOLS = "+#=."  # in the order of the meter's activities
 _LEGEND = "# compute   = communication   . waiting   + loading variables"
 
 
-def _bar(row: Row, seconds: float) -> str:
+def _bar(row: TimelineRow, seconds: float) -> str:
     known = [lane.shares(seconds, _COLUMNS) for lane in row.lanes if lane.is_known]
     if not known:
         return f"|{'?' * _COLUMNS}|"
@@ -102,7 +102,7 @@ def _bar(row: Row, seconds: float) -> str:
     return f"|{bar}|"
 
 
-def as_text(title: str, verdict: Sequence[str], rows: Sequence[Row], seconds: float) -> str:
+def as_text(title: str, verdict: Sequence[str], rows: Sequence[TimelineRow], seconds: float) -> str:
     table = tabulate(
         [[row.label, _bar(row, seconds), *row.figures, row.remark] for row in rows],
         ["worker", "", *HEADERS, ""],

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Any
 
-from pool._client.variables.composite import Composite, Holder
+from pool._client.variables.composite import Composite, CompositeOwner
 from pool._protocol.blocks import Forget
 
 Namespace = dict[str, Any]
@@ -13,7 +13,7 @@ ABSENT = object()
 
 
 @dataclass
-class Held:
+class CachedVariable:
     """A notebook value that workers have. Holding it keeps its id from being reused."""
 
     namespace: Namespace
@@ -37,10 +37,10 @@ class Definition:
     imports: tuple[str, ...] = ()  # statements that would make it again
 
 
-class Holdings:
-    def __init__(self, holder: Holder) -> None:
-        self.holder = holder
-        self.held: dict[str, Held] = {}
+class VariableCache:
+    def __init__(self, owner: CompositeOwner) -> None:
+        self.owner = owner
+        self.held: dict[str, CachedVariable] = {}
         self.definitions: dict[str, Definition] = {}
         self._composites: dict[str, tuple[Namespace, weakref.ref[Composite]]] = {}
 
@@ -49,7 +49,7 @@ class Holdings:
             for name in names:
                 for table in (self.held, self.definitions, self._composites):
                     table.pop(name, None)
-            workers = self.holder.workers
+            workers = self.owner.workers
             workers.forget(map(workers.identity, workers.peers()), Forget(names, []))
 
     def drop_stale(self) -> None:
@@ -74,7 +74,7 @@ class Holdings:
     def define(
         self, name: str, namespace: Namespace, rank: int, reads: frozenset[str], imports: list[str]
     ) -> None:
-        identity = self.holder.workers.identity(rank)
+        identity = self.owner.workers.identity(rank)
         self.release(name, identity)
         fresh = Definition(namespace, namespace.get(name, ABSENT))
         definition = self.definitions.setdefault(name, fresh)
@@ -88,7 +88,7 @@ class Holdings:
 
     def bind(self, name: str, namespace: Namespace, composite: Composite) -> None:
         """`name` becomes a Composite. Workers without an entry lose what they had by that name."""
-        workers = self.holder.workers
+        workers = self.owner.workers
         others = [workers.identity(r) for r in workers.peers() if r not in composite._entries]
         workers.forget(others, Forget([name], []))
         self.held.pop(name, None)

@@ -31,7 +31,7 @@ class Entry:
         workers.free_with(self, identity, slot)
 
 
-class Holder(Protocol):
+class CompositeOwner(Protocol):
     """The pool, as a Composite needs it."""
 
     workers: Workers
@@ -61,13 +61,13 @@ class Composite:
 
     def __init__(
         self,
-        holder: Holder,
+        owner: CompositeOwner,
         ranks: Sequence[int],
         entries: Mapping[int, Entry],
         name: str = "",
         reads: frozenset[str] = frozenset(),
     ) -> None:
-        self._holder = holder
+        self._owner = owner
         self._ranks = list(ranks)
         self._entries = dict(entries)
         self._name = name
@@ -88,7 +88,7 @@ class Composite:
 
     def __setitem__(self, rank: SupportsIndex, value: object) -> None:
         worker = self._worker(rank)
-        self._entries[worker] = self._holder.store(value, worker)
+        self._entries[worker] = self._owner.store(value, worker)
 
     def __iter__(self) -> Iterator[Any]:
         return iter(self.gather())
@@ -104,7 +104,7 @@ class Composite:
     def to_dask(self, axis: int = 0) -> "dask.array.Array":
         """The workers' arrays, joined along `axis` as one Dask array. No data moves."""
         self._require(self._ranks, on_workers=True)
-        return self._holder.as_dask_array(self, axis)
+        return self._owner.as_dask_array(self, axis)
 
     def _worker(self, rank: SupportsIndex) -> int:
         try:
@@ -120,11 +120,11 @@ class Composite:
             ) from None
 
     def _slots(self) -> dict[int, Slot]:
-        workers = self._holder.workers
+        workers = self._owner.workers
         return {
             rank: entry.slot
             for rank, entry in self._entries.items()
-            if workers.holds(rank, entry.identity) and not workers.link.is_closed
+            if workers.holds(rank, entry.identity) and not workers.head.is_closed
         }
 
     def _require(self, ranks: list[int], *, on_workers: bool) -> None:
@@ -135,7 +135,7 @@ class Composite:
             )
         if not on_workers or not ranks:
             return
-        if self._holder.workers.link.is_closed:
+        if self._owner.workers.head.is_closed:
             raise PoolClosedError(
                 f"{subject} was on the workers of a pool that is closed. Open a pool and "
                 "compute it again; to keep a value, gather() it before closing."
@@ -149,17 +149,17 @@ class Composite:
             )
 
     def _read(self, ranks: list[int]) -> list[Any]:
-        if self._holder.workers.awaited:
-            self._holder.tidy()  # a worker that was left behind may have answered since
+        if self._owner.workers.awaited:
+            self._owner.tidy()  # a worker that was left behind may have answered since
         self._require(ranks, on_workers=False)
         literals = {rank: self._entries[rank].summary.literal for rank in ranks}
         remote = sorted(rank for rank, literal in literals.items() if literal is None)
         self._require(remote, on_workers=True)
-        values = dict(zip(remote, self._holder.fetch(self, remote) if remote else [], strict=True))
+        values = dict(zip(remote, self._owner.fetch(self, remote) if remote else [], strict=True))
         return [values[r] if text is None else pickle.loads(text) for r, text in literals.items()]
 
     def _table(self) -> Table:
-        slots, closed = self._slots(), self._holder.workers.link.is_closed
+        slots, closed = self._slots(), self._owner.workers.head.is_closed
 
         def row(place: int) -> tuple[str, str]:
             rank = self._ranks[place]
@@ -195,7 +195,7 @@ class Composite:
         return definitions.own_entry, (self._slots(),)
 
     def __copy__(self) -> "Composite":
-        return Composite(self._holder, self._ranks, self._entries, self._name, self._reads)
+        return Composite(self._owner, self._ranks, self._entries, self._name, self._reads)
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Any:
         import numpy as np

@@ -8,21 +8,21 @@ import sysconfig
 from collections.abc import Mapping
 
 from pool._client.workers import Workers
-from pool._protocol.blocks import Block, Context
+from pool._protocol.blocks import Block, ClientEnvironment
 from pool._serialization.definitions import process_token
 
 # Each worker's own values for these are deliberate.
 _NOT_FOLLOWED = ("CUDA_VISIBLE_DEVICES", "MPLBACKEND")
 
 
-class ContextWatch:
+class EnvironmentTracker:
     def __init__(self, workers: Workers) -> None:
         self._workers = workers
         self._first_env = dict(os.environ)
         self._changed_env: set[str] = set()
-        self.known: dict[str, Context] = {}
-        self._last: Context | None = None
-        self._cwd = workers.link.record.cwd
+        self.known: dict[str, ClientEnvironment] = {}
+        self._last: ClientEnvironment | None = None
+        self._cwd = workers.head.record.cwd
         # Workers may run another installation, whose libraries must not be mixed with these.
         stdlib = sysconfig.get_path("stdlib")
         self._libraries = (
@@ -31,13 +31,13 @@ class ContextWatch:
             *site.getsitepackages(),
         )
 
-    def now(self) -> Context:
+    def now(self) -> ClientEnvironment:
         env = dict(os.environ)
         if env != self._first_env:
             self._changed_env |= {name for name, _ in env.items() ^ self._first_env.items()}
         with contextlib.suppress(FileNotFoundError):  # if deleted, the workers stay where they are
             self._cwd = os.getcwd()
-        return Context(
+        return ClientEnvironment(
             cwd=self._cwd,
             path=[str(entry) for entry in sys.path if not str(entry).startswith(self._libraries)],
             env={name: env.get(name) for name in self._changed_env if name not in _NOT_FOLLOWED},

@@ -6,7 +6,7 @@ from typing import Any
 
 from pool._client.blocks.runner import Runner
 from pool._client.variables.cache import Namespace
-from pool._client.variables.composite import Composite, Entry, Holder
+from pool._client.variables.composite import Composite, CompositeOwner, Entry
 from pool._protocol.blocks import Forget, Summary
 
 
@@ -19,11 +19,11 @@ def describe(runner: Runner, namespace: Namespace) -> dict[str, Any]:
         }
         for name, value in list(namespace.items())
         # IPython keeps displayed values under names such as _3.
-        if type(value) is Composite and value._holder is runner and name.strip("_0123456789")
+        if type(value) is Composite and value._owner is runner and name.strip("_0123456789")
     }
 
 
-def bind(holder: Holder, manifest: dict[str, Any], namespace: Namespace) -> dict[str, str]:
+def bind(owner: CompositeOwner, manifest: dict[str, Any], namespace: Namespace) -> dict[str, str]:
     """Make the Composites again, never over a name in use. Returns each one's name, by its old."""
     shared: dict[Any, Entry] = {}  # aliases share entries, and an entry is freed only once
     names = {}
@@ -33,15 +33,13 @@ def bind(holder: Holder, manifest: dict[str, Any], namespace: Namespace) -> dict
             if (key := (identity, block, label)) not in shared:
                 summary = Summary(*fields)
                 summary = summary._replace(shape=summary.shape and tuple(summary.shape))
-                shared[key] = Entry(holder.workers, identity, (block, label), summary)
+                shared[key] = Entry(owner.workers, identity, (block, label), summary)
             entries[rank] = shared[key]
         candidates = itertools.chain([name], (f"{name}_{n}" for n in itertools.count(1)))
         names[name] = free = next(
             n for n in candidates if n not in namespace or _is_dead(namespace[n])
         )
-        namespace[free] = Composite(
-            holder, saved["ranks"], entries, free, frozenset(saved["reads"])
-        )
+        namespace[free] = Composite(owner, saved["ranks"], entries, free, frozenset(saved["reads"]))
     return names
 
 
@@ -50,7 +48,7 @@ def restore(runner: Runner, manifest: dict[str, Any], namespace: Namespace) -> d
     workers, slots = runner.workers, defaultdict(list)
     names = bind(runner, manifest, namespace)
     for name in names.values():
-        runner.holdings.note_composite(name, namespace, namespace[name])
+        runner.variable_cache.note_composite(name, namespace, namespace[name])
         for entry in namespace[name]._entries.values():
             slots[entry.identity].append(entry.slot)
     for identity in map(workers.identity, workers.peers()):
@@ -63,4 +61,4 @@ def list_names(names: dict[str, str]) -> str:
 
 
 def _is_dead(value: object) -> bool:
-    return type(value) is Composite and value._holder.workers.link.is_closed
+    return type(value) is Composite and value._owner.workers.head.is_closed

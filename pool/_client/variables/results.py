@@ -9,11 +9,11 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from pool._client.blocks.analysis import Names
-from pool._client.blocks.execution import Exchange
-from pool._client.variables.cache import ABSENT, Holdings, Namespace
+from pool._client.blocks.analysis import CellNames
+from pool._client.blocks.execution import BlockExecution
+from pool._client.variables.cache import ABSENT, Namespace, VariableCache
 from pool._client.variables.composite import Composite, Entry
-from pool._client.variables.upload import Shipment
+from pool._client.variables.upload import Upload
 from pool._protocol.blocks import RESULT, Done, Forget
 
 
@@ -22,21 +22,21 @@ def _may_hold_functions(entries: Mapping[int, Entry]) -> bool:
     return any(not s.literal and s.dtype in ("", "object") for s in summaries)
 
 
-class Binding:
+class BlockResults:
     def __init__(
         self,
-        holdings: Holdings,
-        exchange: Exchange,
-        shipment: Shipment,
-        names: Names,
+        variable_cache: VariableCache,
+        execution: BlockExecution,
+        upload: Upload,
+        names: CellNames,
         namespace: Namespace,
     ) -> None:
         # By name, then by rank. Those that no Composite takes up are freed with this object.
         self.entries: dict[str, dict[int, Entry]] = defaultdict(dict)
-        self.reads = frozenset(shipment.reads | names.deferred)
-        self._holdings = holdings
-        self._exchange = exchange
-        self._shipment = shipment
+        self.reads = frozenset(upload.reads | names.deferred)
+        self._variable_cache = variable_cache
+        self._execution = execution
+        self._upload = upload
         self._names = names
         self._namespace = namespace
         self._taken: set[int] = set()
@@ -46,11 +46,11 @@ class Binding:
 
     @property
     def is_complete(self) -> bool:
-        holds, identities = self._holdings.holder.workers.holds, self._exchange.identities
+        holds, identities = self._variable_cache.owner.workers.holds, self._execution.identities
         return not any(holds(r, identities[r]) for r in identities.keys() - self._taken)
 
     def take_answers(self) -> None:
-        answers = dict(self._exchange.done)
+        answers = dict(self._execution.done)
         fresh = {rank: done for rank, done in answers.items() if rank not in self._taken}
         if not fresh:
             return
@@ -58,10 +58,12 @@ class Binding:
             self._note(rank, done)
         deleted = {name for done in answers.values() for name in done.deleted}
         changed = {name for done in fresh.values() for name in done.assigned | self._made}
-        changed |= deleted & self._shipment.composites.keys()
-        if len(answers) == len(self._exchange.ranks) and all(d.succeeded for d in answers.values()):
+        changed |= deleted & self._upload.composites.keys()
+        if len(answers) == len(self._execution.ranks) and all(
+            d.succeeded for d in answers.values()
+        ):
             # A name that no worker assigned must not go on showing an older value.
-            others = self._holdings.held.keys() | self._holdings.definitions.keys()
+            others = self._variable_cache.held.keys() | self._variable_cache.definitions.keys()
             changed |= {name for name in self._names.assigns - deleted - others if name.strip("_")}
         for name in changed - {"spmd"}:
             now = self._namespace.get(name, ABSENT)
@@ -73,26 +75,28 @@ class Binding:
         self._taken |= fresh.keys()
 
     def _note(self, rank: int, done: Done) -> None:
-        holdings, identity = self._holdings, self._exchange.identities[rank]
+        variable_cache, identity = self._variable_cache, self._execution.identities[rank]
         for name in done.loaded:
-            if holdings.held.get(name) is (held := self._shipment.variables[name]):
+            if variable_cache.held.get(name) is (held := self._upload.variables[name]):
                 held.workers.add(identity)
             else:  # the notebook has moved on while this worker was still loading
-                holdings.holder.workers.forget([identity], Forget([name], []))
+                variable_cache.owner.workers.forget([identity], Forget([name], []))
         for name in done.deleted:
-            holdings.release(name, identity)
+            variable_cache.release(name, identity)
         for name in done.defined:
             imports = self._names.imports.get(name) or self._names.imports.get("*", [])
             is_code = name in self._names.defines - self._names.imports.keys()
-            holdings.define(name, self._namespace, rank, self.reads, [] if is_code else imports)
+            variable_cache.define(
+                name, self._namespace, rank, self.reads, [] if is_code else imports
+            )
         for name, summary in done.kept.items():
             if rank not in self.entries[name]:
-                workers = holdings.holder.workers
+                workers = variable_cache.owner.workers
                 self.entries[name][rank] = Entry(workers, identity, (done.block, name), summary)
 
     def _bind(self, name: str, answered: set[int], *, was_deleted: bool) -> None:
-        ranks, entries = self._exchange.ranks, self.entries[name]
-        old = self._shipment.composites.get(name)
+        ranks, entries = self._execution.ranks, self.entries[name]
+        old = self._upload.composites.get(name)
         if old is not None and (name in self._names.needs or name in self._names.wants):
             # An update, not a new variable: workers outside the block keep their entries.
             ranks = sorted({*ranks, *old._ranks})
@@ -103,27 +107,27 @@ class Binding:
             self._namespace[name]._entries = dict(entries)
         else:
             reads = self.reads if _may_hold_functions(entries) else frozenset()
-            composite = Composite(self._holdings.holder, ranks, entries, name, reads)
-            self._holdings.bind(name, self._namespace, composite)
+            composite = Composite(self._variable_cache.owner, ranks, entries, name, reads)
+            self._variable_cache.bind(name, self._namespace, composite)
             self._made.add(name)
         self._expected[name] = self._namespace.get(name, ABSENT)
 
     def _discard(self, name: str, answers: Mapping[int, Done]) -> None:
-        identities = [self._exchange.identities[rank] for rank in answers]
+        identities = [self._execution.identities[rank] for rank in answers]
         for identity in identities:
-            self._holdings.release(name, identity)
-        self._holdings.holder.workers.forget(identities, Forget([name], []))
+            self._variable_cache.release(name, identity)
+        self._variable_cache.owner.workers.forget(identities, Forget([name], []))
 
     def _spread_reads(self) -> None:
         """The cell may have put one of its functions into any container that it used."""
         if deferred := frozenset(self._names.deferred):
-            for held in self._shipment.variables.values():
+            for held in self._upload.variables.values():
                 if held.parts and not isinstance(held.value, np.ndarray):
                     held.reads |= deferred
-            for composite in self._shipment.composites.values():
+            for composite in self._upload.composites.values():
                 if _may_hold_functions(composite._entries):
                     composite._reads |= deferred
 
     def result(self) -> Composite:
-        holder = self._holdings.holder
-        return Composite(holder, self._exchange.ranks, self.entries[RESULT], reads=self.reads)
+        owner = self._variable_cache.owner
+        return Composite(owner, self._execution.ranks, self.entries[RESULT], reads=self.reads)

@@ -6,7 +6,13 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from pool._client.output import running_shell
-from pool._client.variables.cache import ABSENT, Definition, Held, Holdings, Namespace
+from pool._client.variables.cache import (
+    ABSENT,
+    CachedVariable,
+    Definition,
+    Namespace,
+    VariableCache,
+)
 from pool._client.variables.composite import Composite
 from pool._client.variables.packing import Packed
 from pool._common.errors import PoolClosedError, PoolError, TransferError, WorkerLostError
@@ -16,19 +22,19 @@ from pool._serialization.definitions import class_token, imported_submodules
 from pool._transport.mailbox import Payload
 
 
-class Shipment:
+class Upload:
     """A name's `user` is what needs it: "" for the block, and None if it may not be needed."""
 
     def __init__(
-        self, holdings: Holdings, namespace: Namespace, identities: Mapping[int, str]
+        self, variable_cache: VariableCache, namespace: Namespace, identities: Mapping[int, str]
     ) -> None:
         self.parcels: list[tuple[list[int], Parcel, Payload]] = []
         self.composites: dict[str, Composite] = {}
-        self.variables: dict[str, Held] = {}
+        self.variables: dict[str, CachedVariable] = {}
         self.replays: dict[int, list[str]] = defaultdict(list)  # imports, for replaced workers
         self.hints: dict[str, str] = {}  # why a name may be missing on a worker
         self.reads: set[str] = set()  # by the functions that the block can reach
-        self._holdings = holdings
+        self._variable_cache = variable_cache
         self._namespace = namespace
         self._identities = identities
         self._seen: set[str] = set()
@@ -75,12 +81,12 @@ class Shipment:
             if user is not None:
                 raise
             self.hints[name] = str(error)
-            if name not in self._holdings.definitions:
-                self._holdings.drop([name])
+            if name not in self._variable_cache.definitions:
+                self._variable_cache.drop([name])
 
     def _add_variable(self, name: str, user: str | None) -> None:
         ranks, value = list(self._identities), self._namespace.get(name, ABSENT)
-        if definition := self._holdings.definitions.get(name):
+        if definition := self._variable_cache.definitions.get(name):
             self._want(definition.reads)
             ranks = self._lacking(name, definition, has_namesake=value is not ABSENT)
         if not ranks or value is ABSENT or _belongs_to_the_shell(name, value):
@@ -89,7 +95,7 @@ class Shipment:
         if isinstance(value, Composite):
             self._admit(value, what)
             self.composites[name] = value
-            self._holdings.note_composite(name, self._namespace, value)
+            self._variable_cache.note_composite(name, self._namespace, value)
             return
         if isinstance(value, types.ModuleType):
             self._modules.append(value.__name__)
@@ -117,11 +123,11 @@ class Shipment:
     def _update(
         self, name: str, home: Namespace, packed: Packed, ranks: list[int], user: str | None
     ) -> None:
-        fingerprint, held = packed.fingerprint(), self._holdings.held.get(name)
+        fingerprint, held = packed.fingerprint(), self._variable_cache.held.get(name)
         if held is None or held.value is not packed.value or held.fingerprint != fingerprint:
             if held is not None:
-                self._holdings.holder.workers.forget(held.workers, Forget([name], []))
-            held = self._holdings.held[name] = Held(home, packed.value, fingerprint)
+                self._variable_cache.owner.workers.forget(held.workers, Forget([name], []))
+            held = self._variable_cache.held[name] = CachedVariable(home, packed.value, fingerprint)
         self.variables[name] = held
         self._want(held.reads)
         self._follow(packed, user)  # first, since loading the value may run code that needs them
@@ -144,7 +150,7 @@ class Shipment:
                     held.namespace, held.known_as = self._namespace, cls.__name__
 
     def _admit(self, composite: Composite, what: str) -> None:
-        if composite._holder is not self._holdings.holder:
+        if composite._owner is not self._variable_cache.owner:
             raise PoolClosedError(
                 f"{what} holds values from a pool that is closed. Run the cell that made it again."
             )
@@ -163,9 +169,9 @@ class Shipment:
         return packed
 
     def _reduce_dask_array(self, array: Any) -> Any:
-        return self._holdings.holder.reduce_dask_array(array, list(self._identities))
+        return self._variable_cache.owner.reduce_dask_array(array, list(self._identities))
 
-    def _is_unchanged(self, name: str, held: Held) -> bool:
+    def _is_unchanged(self, name: str, held: CachedVariable) -> bool:
         """Parts may be borrowed only from a variable that is as the workers got it."""
         if name in self.variables or name in self._checked:
             return True
@@ -183,14 +189,14 @@ class Shipment:
         packed: Packed,
         ranks: Sequence[int],
         *,
-        held: Held | None = None,
+        held: CachedVariable | None = None,
         optional: bool = False,
         borrow: bool = True,
     ) -> None:
         met = packed.objects() if borrow else {}
         lenders = {
             other: shared
-            for other, lender in list(self._holdings.held.items())
+            for other, lender in list(self._variable_cache.held.items())
             if other != name and (shared := lender.parts.keys() & met.keys())
             if self._is_unchanged(other, lender)
         }
@@ -216,7 +222,9 @@ class Shipment:
 
     def _has(self, name: str, rank: int) -> bool:
         identity = self._identities[rank]
-        return identity in self._holdings.held[name].workers or identity in self._sending[name]
+        return (
+            identity in self._variable_cache.held[name].workers or identity in self._sending[name]
+        )
 
 
 def _unsendable(what: str, error: Exception) -> TransferError:

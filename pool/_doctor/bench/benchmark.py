@@ -6,11 +6,11 @@ import re
 import psutil
 from humanfriendly import parse_size
 
-from pool._client.worker_group import Crew
+from pool._client.worker_group import WorkerGroup
 from pool._common.errors import ConfigError
 from pool._common.machine import usable_cpus
 from pool._doctor.bench import slowness, timing
-from pool._doctor.bench.results import Allreduce, Benchmark, PingPong, Survey
+from pool._doctor.bench.results import Allreduce, Benchmark, PairTimes, PingPong
 from pool._doctor.bench.slowness import Times
 from pool._doctor.network import pairing
 from pool._doctor.network.facts import Pair
@@ -46,27 +46,27 @@ def sizes_up_to(largest: int) -> list[int]:
     return sorted({0, *(2**power for power in range(largest.bit_length())), largest})
 
 
-def measure(crew: Crew, largest: int | str) -> Benchmark:
-    sizes, hosts = sizes_up_to(read_largest(largest)), crew.hosts
+def measure(group: WorkerGroup, largest: int | str) -> Benchmark:
+    sizes, hosts = sizes_up_to(read_largest(largest)), group.hosts
     if len(hosts) < 2:
         raise ConfigError(
             "The benchmark needs two workers, and this pool has one. "
-            f"Run %pool close, then {crew.open_line(workers=2)}"
+            f"Run %pool close, then {group.open_line(workers=2)}"
         )
-    crowded = _check_room(crew, sizes[-1])
-    visit = watch_transfers(crew, pairing.sample_pairs(hosts))
-    survey = _survey(crew, min(sizes[-1], _SURVEY_SIZES[1]))
+    crowded = _check_room(group, sizes[-1])
+    visit = watch_transfers(group, pairing.sample_pairs(hosts))
+    survey = _survey(group, min(sizes[-1], _SURVEY_SIZES[1]))
     routes = routes_of(visit)
     slow = {found.pair for found in slowness.slow_pairs(survey.times, hosts)}
     curves = []
     for route in _commonest(routes):
         # A curve should show the network, and not one bad cable.
         pair = min(route.pairs, key=slow.__contains__)
-        timings = crew.call(timing.ping_pong, (sizes,), pair)[0]
+        timings = group.call(timing.ping_pong, (sizes,), pair)[0]
         names = (hosts[pair[0]], hosts[pair[1]])
         curves.append(PingPong(route, pair, names, sizes, timings))
     floats = sorted({each - each % _FLOAT_BYTES for each in sizes})
-    sums = Allreduce.of_ranks(floats, crew.call(timing.allreduce, (floats,), hosts))
+    sums = Allreduce.of_ranks(floats, group.call(timing.allreduce, (floats,), hosts))
     return Benchmark(visit, routes, curves, sums, survey, crowded)
 
 
@@ -82,11 +82,11 @@ def _room() -> tuple[set[int], int]:
     return usable_cpus(), psutil.virtual_memory().available
 
 
-def _check_room(crew: Crew, largest: int) -> dict[str, tuple[int, int]]:
+def _check_room(group: WorkerGroup, largest: int) -> dict[str, tuple[int, int]]:
     """Refuses what would not fit. Returns workers and cores for each host with too few cores."""
-    room, crowded = crew.call(_room, (), crew.facts), {}
-    for name, ranks in pairing.by_host(crew.hosts).items():
-        each = min(room[ranks[0]][1] // len(ranks), crew.options.memory_per_worker or 2**62)
+    room, crowded = group.call(_room, (), group.facts), {}
+    for name, ranks in pairing.by_host(group.hosts).items():
+        each = min(room[ranks[0]][1] // len(ranks), group.options.memory_per_worker or 2**62)
         if largest * _COPIES > each:
             raise ConfigError(
                 f"Messages of {size(largest)} need about {size(largest * _COPIES)} for each "
@@ -98,11 +98,11 @@ def _check_room(crew: Crew, largest: int) -> dict[str, tuple[int, int]]:
     return crowded
 
 
-def _survey(crew: Crew, large: int) -> Survey:
-    hosts, sizes = crew.hosts, [min(_SURVEY_SIZES[0], large), large]
+def _survey(group: WorkerGroup, large: int) -> PairTimes:
+    hosts, sizes = group.hosts, [min(_SURVEY_SIZES[0], large), large]
 
     def time_pairs(pairs: list[Pair]) -> dict[Pair, Times]:
-        found = crew.call(timing.survey, (pairing.in_rounds(pairs, hosts), sizes), hosts)
+        found = group.call(timing.survey, (pairing.in_rounds(pairs, hosts), sizes), hosts)
         return {(a, b): Times(*found[a][b]) for a, b in pairs}
 
     times = time_pairs(pairing.survey_pairs(hosts))
@@ -111,4 +111,4 @@ def _survey(crew: Crew, large: int) -> Survey:
         if slow := slowness.slow_pairs(times, hosts):
             for pair, again in time_pairs([found.pair for found in slow]).items():
                 times[pair] = Times(*map(min, times[pair], again))
-    return Survey(hosts, (sizes[0], sizes[1]), times)
+    return PairTimes(hosts, (sizes[0], sizes[1]), times)

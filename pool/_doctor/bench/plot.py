@@ -19,12 +19,12 @@ _WIDTH, _HEIGHT = 400, 250
 _LEFT, _RIGHT, _TOP, _BOTTOM = 56, 20, 26, 40
 
 
-class Line(NamedTuple):
+class Curve(NamedTuple):
     label: str
     points: Sequence[tuple[int, float]]  # bytes and a value, both positive
 
 
-def as_html(charts: Mapping[str, Sequence[Line]]) -> str:
+def as_html(charts: Mapping[str, Sequence[Curve]]) -> str:
     """By title. Lines with the same label look the same, and share one legend."""
     labels = list(dict.fromkeys(line.label for lines in charts.values() for line in lines))
     styles = {label: place % len(_COLOURS) for place, label in enumerate(labels)}
@@ -45,7 +45,7 @@ def _encoded(svg: str) -> str:
     return base64.b64encode(svg.encode()).decode()
 
 
-def chart(title: str, lines: Sequence[Line], styles: Mapping[str, int]) -> str:
+def chart(title: str, lines: Sequence[Curve], styles: Mapping[str, int]) -> str:
     sizes, values = zip(*(point for line in lines for point in line.points), strict=True)
     doublings = max(math.log2(max(sizes)), 1)
     low = math.floor(math.log10(min(values)))

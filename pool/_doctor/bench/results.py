@@ -13,7 +13,7 @@ from pool._doctor import markup
 from pool._doctor.bench import plot, slowness
 from pool._doctor.bench.slowness import Times
 from pool._doctor.bench.timing import Timing
-from pool._doctor.network.facts import Kind, Pair, Transport, Visit
+from pool._doctor.network.facts import Kind, NetworkSnapshot, Pair, Transport
 from pool._doctor.network.pairing import Hosts, kind_of
 from pool._doctor.network.routes import Route
 from pool._doctor.words import name_hosts, paragraphs, plain, printable, size
@@ -67,7 +67,7 @@ class Allreduce:
 
 
 @dataclass(frozen=True)
-class Survey:
+class PairTimes:
     hosts: Hosts
     sizes: tuple[int, int]
     times: dict[Pair, Times]
@@ -84,11 +84,11 @@ class Benchmark:
 
     def __init__(
         self,
-        visit: Visit,
+        visit: NetworkSnapshot,
         routes: list[Route],
         curves: list[PingPong],
         sums: Allreduce,
-        survey: Survey,
+        survey: PairTimes,
         crowded: dict[str, tuple[int, int]],
     ) -> None:
         self._visit = visit
@@ -242,8 +242,8 @@ class Benchmark:
             yield "An active RDMA port went unused. See `%pool doctor network`."
 
     def _plot(self) -> str:
-        def line(label: str, rows: list[dict[str, Any]], column: str) -> plot.Line:
-            return plot.Line(label, [(row["bytes"], row[column]) for row in rows if row["bytes"]])
+        def line(label: str, rows: list[dict[str, Any]], column: str) -> plot.Curve:
+            return plot.Curve(label, [(row["bytes"], row[column]) for row in rows if row["bytes"]])
 
         curves = [(f"PingPong {self._label(c.route)}", c.rows()) for c in self._curves]
         times = [line(label, rows, "t_usec") for label, rows in curves]

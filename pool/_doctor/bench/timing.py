@@ -9,7 +9,7 @@ from collections.abc import Callable
 from time import perf_counter
 from typing import NamedTuple
 
-from pool._doctor.network.channels import Channel, open_channel
+from pool._doctor.network.channels import ByteChannel, open_channel
 from pool._doctor.network.facts import Pair
 from pool._doctor.network.pairing import partner
 from pool._spmd.api import spmd
@@ -50,7 +50,7 @@ def _mean(batches: list[tuple[int, float]]) -> Timing:
     return Timing(int(counts), seconds / counts)
 
 
-def _one_way(channel: Channel, other: int, size: int, budget: float) -> list[tuple[int, float]]:
+def _one_way(channel: ByteChannel, other: int, size: int, budget: float) -> list[tuple[int, float]]:
     channel.round_trips(other, size, _warm_ups(size))
     return _batches(
         lambda count: channel.round_trips(other, size, count) / 2,

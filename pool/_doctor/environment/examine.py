@@ -8,13 +8,13 @@ import socket
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
-from pool._client.worker_group import Crew
+from pool._client.worker_group import WorkerGroup
 from pool._doctor.environment import differences, failures, stories, targets
 from pool._doctor.environment.describe import describe, fingerprint, sample_files
 from pool._doctor.environment.facts import Environment, Target, Trial
 from pool._doctor.environment.packages import imported, requirements
 from pool._doctor.environment.report import EnvironmentReport
-from pool._doctor.environment.stories import Entry
+from pool._doctor.environment.stories import HostEntry
 from pool._doctor.environment.trial import Attempt, find_libraries, try_target
 from pool._gpu.runner import patience
 
@@ -22,15 +22,17 @@ from pool._gpu.runner import patience
 _TRIAL_SECONDS = 60
 
 
-def examine(crew: Crew, target: str | None = None) -> EnvironmentReport:
+def examine(worker_group: WorkerGroup, target: str | None = None) -> EnvironmentReport:
     """Compare the workers with this process, or try `target` on each host and here."""
     readings = None if target is None else targets.readings(target)
-    ranks = sorted(crew.facts)
+    ranks = sorted(worker_group.facts)
     alike: dict[tuple[str, str], list[int]] = {}
-    for rank, key in zip(ranks, crew.call(fingerprint, (), ranks), strict=True):
-        alike.setdefault((crew.facts[rank]["host"], key), []).append(rank)
+    for rank, key in zip(ranks, worker_group.call(fingerprint, (), ranks), strict=True):
+        alike.setdefault((worker_group.facts[rank]["host"], key), []).append(rank)
     groups = list(alike.values())
-    return _compare(crew, groups) if readings is None else _try(crew, groups, readings)
+    return (
+        _compare(worker_group, groups) if readings is None else _try(worker_group, groups, readings)
+    )
 
 
 def examine_here(target: str | None = None) -> EnvironmentReport:
@@ -38,23 +40,23 @@ def examine_here(target: str | None = None) -> EnvironmentReport:
     host = socket.gethostname()
     if target is None:
         own = describe()
-        entry = Entry(host, (), own, tuple(differences.inspect(own)))
+        entry = HostEntry(host, (), own, tuple(differences.inspect(own)))
         return EnvironmentReport([stories.of_this_process(entry, None)], [entry])
     readings = targets.readings(target)
     chosen = targets.choose(readings, targets.which_exist(readings))
     trial = _with_nearby(try_target(chosen, patience(_TRIAL_SECONDS)), ())
-    entry = Entry(host, (), trial, tuple(failures.diagnose(chosen, trial, None)))
+    entry = HostEntry(host, (), trial, tuple(failures.diagnose(chosen, trial, None)))
     return EnvironmentReport([stories.of_this_process(entry, chosen)], [entry], target=chosen)
 
 
-def _compare(crew: Crew, groups: list[list[int]]) -> EnvironmentReport:
-    ranks, files, hosts = sorted(crew.facts), sample_files(), crew.hosts
+def _compare(worker_group: WorkerGroup, groups: list[list[int]]) -> EnvironmentReport:
+    ranks, files, hosts = sorted(worker_group.facts), sample_files(), worker_group.hosts
     own = describe()
-    lists = crew.call(describe, (), [group[0] for group in groups])
+    lists = worker_group.call(describe, (), [group[0] for group in groups])
     if any(own.packages.keys() - full.packages.keys() for full in lists):
         own = replace(own, imported=tuple(sorted({*own.imported, *imported()})))
     workers: dict[int, Environment] = dict(
-        zip(ranks, crew.call(describe, (own.folder, files, False), ranks), strict=True)
+        zip(ranks, worker_group.call(describe, (own.folder, files, False), ranks), strict=True)
     )
     for group, full in zip(groups, lists, strict=True):
         for rank in group:
@@ -75,23 +77,25 @@ def _compare(crew: Crew, groups: list[list[int]]) -> EnvironmentReport:
             facts = workers[group[0]]
             same = [rank for rank in group if workers[rank] == facts]
             group = sorted(set(group) - set(same))
-            findings = differences.compare(facts, own, neighbours, crew.options)
-            entries.append(Entry(host, tuple(same), facts, tuple(findings)))
+            findings = differences.compare(facts, own, neighbours, worker_group.options)
+            entries.append(HostEntry(host, tuple(same), facts, tuple(findings)))
 
-    notebook = Entry(socket.gethostname(), (), own, tuple(differences.inspect(own)))
+    notebook = HostEntry(socket.gethostname(), (), own, tuple(differences.inspect(own)))
     return EnvironmentReport(stories.of_comparison(entries, notebook), entries, notebook)
 
 
-def _try(crew: Crew, groups: list[list[int]], readings: list[Target]) -> EnvironmentReport:
-    hosts, leaders = crew.hosts, [group[0] for group in groups]
+def _try(
+    worker_group: WorkerGroup, groups: list[list[int]], readings: list[Target]
+) -> EnvironmentReport:
+    hosts, leaders = worker_group.hosts, [group[0] for group in groups]
     existing = [
         targets.which_exist(readings),
-        *crew.call(targets.which_exist, (readings,), leaders),
+        *worker_group.call(targets.which_exist, (readings,), leaders),
     ]
     target = targets.choose(readings, [reading for found in existing for reading in found])
     seconds = patience(_TRIAL_SECONDS)
     with Attempt(target, seconds) as attempt:
-        trials: list[Trial] = crew.call(try_target, (target, seconds), leaders)
+        trials: list[Trial] = worker_group.call(try_target, (target, seconds), leaders)
         own = attempt.finish()
 
     # Where the library is for those who have it is the best guess for those who do not.
@@ -100,16 +104,16 @@ def _try(crew: Crew, groups: list[list[int]], readings: list[Target]) -> Environ
         | {*own.library_path}
     )
     if missing := _missing(trials):
-        found = crew.call(find_libraries, (missing, hints), leaders)
+        found = worker_group.call(find_libraries, (missing, hints), leaders)
         trials = [replace(t, nearby=nearby) for t, nearby in zip(trials, found, strict=True)]
     if modules := {trial.missing_module for trial in trials} - {""}:
         own = replace(own, requirements=requirements(modules))
     entries = [
-        Entry(hosts[group[0]], tuple(group), t, tuple(failures.diagnose(target, t, own)))
+        HostEntry(hosts[group[0]], tuple(group), t, tuple(failures.diagnose(target, t, own)))
         for group, t in zip(groups, trials, strict=True)
     ]
     own = _with_nearby(own, hints)
-    notebook = Entry(socket.gethostname(), (), own, tuple(failures.diagnose(target, own, None)))
+    notebook = HostEntry(socket.gethostname(), (), own, tuple(failures.diagnose(target, own, None)))
     told = stories.of_trials(target, [*entries, notebook])
     return EnvironmentReport(told, entries, notebook, target)
 

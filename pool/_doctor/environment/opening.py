@@ -4,7 +4,7 @@ import re
 import sys
 
 from pool._client.output import say
-from pool._client.worker_group import Crew
+from pool._client.worker_group import WorkerGroup
 from pool._common.errors import PoolWarning
 from pool._doctor.environment.differences import core_mismatches
 from pool._doctor.environment.elf import read_complaints
@@ -15,14 +15,14 @@ from pool._doctor.words import listing
 from pool._version import __version__
 
 
-def check_at_open(crew: Crew) -> None:
+def check_at_open(worker_group: WorkerGroup) -> None:
     """Asks one worker of each host, and says nothing if all is well."""
-    hosts = crew.hosts
+    hosts = worker_group.hosts
     first = {host: rank for rank, host in sorted(hosts.items(), reverse=True)}
     asked = sorted(first.values())
     ours = core_versions()
     complaints: dict[str, list[str]] = {}
-    for rank, theirs in zip(asked, crew.call(core_versions, (), asked), strict=True):
+    for rank, theirs in zip(asked, worker_group.call(core_versions, (), asked), strict=True):
         lines = [
             f"{name} {theirs[name]} (this notebook: {ours[name]})"
             for name in core_mismatches(theirs, ours)

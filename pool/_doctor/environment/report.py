@@ -8,7 +8,7 @@ from typing import Any
 from pool._doctor import markup
 from pool._doctor.environment.facts import Target
 from pool._doctor.environment.findings import Finding
-from pool._doctor.environment.stories import Entry, Story
+from pool._doctor.environment.stories import HostEntry, Story
 from pool._doctor.items import Item
 from pool._doctor.words import paragraphs
 
@@ -21,8 +21,8 @@ class EnvironmentReport:
     def __init__(
         self,
         told: Sequence[Story],
-        workers: Sequence[Entry],
-        notebook: Entry | None = None,
+        workers: Sequence[HostEntry],
+        notebook: HostEntry | None = None,
         target: Target | None = None,
     ) -> None:
         self._stories = told
@@ -53,7 +53,7 @@ class EnvironmentReport:
         return markup.page(map(_html, self._stories))
 
 
-def _as_data(entry: Entry) -> dict[str, Any]:
+def _as_data(entry: HostEntry) -> dict[str, Any]:
     findings = [
         {
             "cause": found.cause,

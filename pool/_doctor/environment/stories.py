@@ -14,7 +14,7 @@ _VERBS = {"module": "imported", "library": "loaded", "program": "started"}
 
 
 @dataclass(frozen=True)
-class Entry:
+class HostEntry:
     """Processes of one host that have the same facts. The notebook's has no ranks."""
 
     host: str
@@ -30,16 +30,16 @@ class Story:
     details: tuple[str, ...] = ()
 
 
-def of_comparison(workers: Iterable[Entry], notebook: Entry) -> list[Story]:
+def of_comparison(workers: Iterable[HostEntry], notebook: HostEntry) -> list[Story]:
     own = _grouped([notebook], lambda _: ":") if notebook.findings else []
     return _grouped(workers, _likeness) + own
 
 
-def of_trials(target: Target, entries: Iterable[Entry]) -> list[Story]:
+def of_trials(target: Target, entries: Iterable[HostEntry]) -> list[Story]:
     return _grouped(entries, lambda entry: _verdict(target, entry))
 
 
-def of_this_process(entry: Entry, target: Target | None) -> Story:
+def of_this_process(entry: HostEntry, target: Target | None) -> Story:
     subject = f"This process on {entry.host}"
     if target is not None:
         return Story(f"{subject}{_verdict(target, entry)}", entry.findings)
@@ -47,9 +47,9 @@ def of_this_process(entry: Entry, target: Target | None) -> Story:
     return Story(f"{subject}:", entry.findings, _details(entry.facts))
 
 
-def _grouped(entries: Iterable[Entry], says: Callable[[Entry], str]) -> list[Story]:
+def _grouped(entries: Iterable[HostEntry], says: Callable[[HostEntry], str]) -> list[Story]:
     """One story for all who fare alike, the worst first. `says` gives what follows their names."""
-    groups: dict[tuple[str, tuple[Finding, ...]], list[Entry]] = {}
+    groups: dict[tuple[str, tuple[Finding, ...]], list[HostEntry]] = {}
     for entry in entries:
         findings = tuple(sorted(entry.findings, key=lambda found: not found.is_problem))
         groups.setdefault((says(entry), findings), []).append(entry)
@@ -61,7 +61,7 @@ def name_workers(ranks: Iterable[int], hosts: Iterable[str]) -> str:
     return f"{name_ranks(ranks, 'Worker')} on {listing(hosts)}"
 
 
-def _subject(group: Sequence[Entry]) -> str:
+def _subject(group: Sequence[HostEntry]) -> str:
     workers = [entry for entry in group if entry.ranks]
     if not workers:
         return f"This notebook, on {group[0].host}"
@@ -70,7 +70,7 @@ def _subject(group: Sequence[Entry]) -> str:
     return names if len(workers) == len(group) else f"{names}, and this notebook"
 
 
-def _likeness(entry: Entry) -> str:
+def _likeness(entry: HostEntry) -> str:
     facts = entry.facts
     assert isinstance(facts, Environment)
     if entry.findings:
@@ -101,7 +101,7 @@ def _details(own: Environment) -> tuple[str, ...]:
     )
 
 
-def _verdict(target: Target, entry: Entry) -> str:
+def _verdict(target: Target, entry: HostEntry) -> str:
     assert isinstance(entry.facts, Trial)
     if any(found.is_problem for found in entry.findings):
         return f": {target.name} fails."

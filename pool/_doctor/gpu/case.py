@@ -8,7 +8,7 @@ from pool._doctor.gpu.cards import Card, find, join
 from pool._doctor.gpu.facts import Cuda, DeviceFile, ExperimentName, Facts, PoolFacts
 from pool._doctor.gpu.findings import Finding
 from pool._doctor.gpu.jobs import find_job
-from pool._doctor.gpu.mask import Reading, names_uuids, read_mask
+from pool._doctor.gpu.mask import MaskReading, names_uuids, read_mask
 
 _MEANS_NO_GPU_TO_CUDA = (None, 34, 100)
 _MEANS_NO_GPU_TO_NVML = (None, 9, 12, 28)
@@ -136,7 +136,7 @@ class Case:
         sliced = any(card.nvml and card.nvml.mig for card in self.cards)
         return self.unmasked if self.unmasked and not sliced else self.in_nvml_order
 
-    def read(self, mask: str) -> Reading:
+    def read(self, mask: str) -> MaskReading:
         return read_mask(mask, [card.uuids for card in self.numbered])
 
     def selected_by(self, mask: str) -> list[Card]:

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from pool._doctor.gpu.case import Case
-from pool._doctor.gpu.facts import Facts, Visit
+from pool._doctor.gpu.facts import Facts, GpuSnapshot
 from pool._doctor.gpu.rules import RULES
 
 
@@ -14,7 +14,7 @@ class Diagnosis:
     notebook: Case | None
 
 
-def diagnose(visit: Visit, open_line: Callable[..., str] | None = None) -> Diagnosis:
+def diagnose(visit: GpuSnapshot, open_line: Callable[..., str] | None = None) -> Diagnosis:
     def witnesses(facts: Facts) -> list[Facts]:
         seen = visit.notebook
         return [seen] if seen and seen.surroundings.machine == facts.surroundings.machine else []

@@ -16,7 +16,15 @@ from msgspec.structs import replace
 
 from pool._doctor.gpu import process, survey
 from pool._doctor.gpu.case import Case
-from pool._doctor.gpu.facts import Cuda, Facts, PoolFacts, Process, Surroundings, Survey, Visit
+from pool._doctor.gpu.facts import (
+    Cuda,
+    Facts,
+    GpuSnapshot,
+    PoolFacts,
+    ProcessFacts,
+    Surroundings,
+    Survey,
+)
 from pool._doctor.gpu.report import Report
 from pool._gpu.assignment import ASSIGNED_MASK, EARLIER_MASK
 from pool._gpu.device import MASK
@@ -30,7 +38,7 @@ Call = Callable[[Callable[..., Any], tuple[Any, ...], list[int]], list[Any]]
 
 def examine_here(deep: bool = False) -> Report:
     """Account for the GPUs that this process cannot use. `deep` also makes a context on each."""
-    return Report(Visit(workers=(_facts_here(deep),)))
+    return Report(GpuSnapshot(workers=(_facts_here(deep),)))
 
 
 def examine_pool(
@@ -54,7 +62,7 @@ def examine_pool(
         if deep:
             workers = _deepen(call, workers, [notebook.result()])
         pool = _pool_facts(options, hosts)
-        visit = Visit(workers=tuple(workers), notebook=notebook.result(), pool=pool)
+        visit = GpuSnapshot(workers=tuple(workers), notebook=notebook.result(), pool=pool)
     finally:
         background.shutdown(wait=False)  # an interrupt must not wait for a hung probe
     return Report(visit, open_line)
@@ -66,7 +74,7 @@ def describe_node(envs: Mapping[int, Mapping[str, str]]) -> bytes:
     """
     place, own = process.describe()
 
-    def describe(env: Mapping[str, str]) -> tuple[Surroundings, Process]:
+    def describe(env: Mapping[str, str]) -> tuple[Surroundings, ProcessFacts]:
         masks = {"mask": MASK, "assigned_mask": ASSIGNED_MASK, "earlier_mask": EARLIER_MASK}
         added = {field: env[name] for field, name in masks.items() if name in env}
         earlier = {EARLIER_MASK: env[EARLIER_MASK]} if EARLIER_MASK in env else {}
@@ -93,7 +101,9 @@ def examine_nodes(
         ]
     by_rank = {facts.rank: facts for facts in found}
     workers = tuple(replace(by_rank[r], host=hosts[r]) for r in sorted(hosts) if r in by_rank)
-    visit = Visit(workers=workers, notebook=notebook.result(), pool=_pool_facts(options, hosts))
+    visit = GpuSnapshot(
+        workers=workers, notebook=notebook.result(), pool=_pool_facts(options, hosts)
+    )
     return Report(visit, open_line)
 
 
@@ -121,7 +131,7 @@ def _facts_here(deep: bool) -> Facts:
 def _gather(call: Call, hosts: Mapping[int, str], deep: bool) -> list[Facts]:
     ranks = sorted(hosts)
     places: dict[int, Surroundings] = {}
-    described: dict[int, Process] = {}
+    described: dict[int, ProcessFacts] = {}
     groups: dict[bytes, list[int]] = defaultdict(list)
     for rank, (place, own) in zip(ranks, call(process.describe, (), ranks), strict=True):
         places[rank], described[rank] = place, own
@@ -166,14 +176,14 @@ def _driver_hints() -> list[str]:
     return [folder for folder in (os.path.dirname(loaded or ""), *folders) if folder]
 
 
-def _probed_mask(worker: Process) -> str | None:
+def _probed_mask(worker: ProcessFacts) -> str | None:
     """A pool's masks differ only in their order, so that one probe serves them all."""
     if worker.mask and worker.mask == worker.assigned_mask:
         return ",".join(sorted(worker.mask.split(",")))
     return worker.mask
 
 
-def _in_own_order(cuda: Cuda, worker: Process) -> Cuda:
+def _in_own_order(cuda: Cuda, worker: ProcessFacts) -> Cuda:
     if worker.mask == _probed_mask(worker):
         return cuda
     entries = (worker.mask or "").split(",")

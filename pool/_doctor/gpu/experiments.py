@@ -23,7 +23,7 @@ _DRIVER_FOLDERS = (
 
 
 @dataclass(frozen=True)
-class Trial:
+class ExperimentPlan:
     request: Request
     setting: str = ""
 
@@ -33,22 +33,24 @@ def mps_pipes() -> str | None:
     return folder if os.path.exists(f"{folder}/control") else None
 
 
-def plan(survey: Survey, hints: Sequence[str]) -> dict[ExperimentName, Trial]:
+def plan(survey: Survey, hints: Sequence[str]) -> dict[ExperimentName, ExperimentPlan]:
     if sys.platform != "linux":
         return {}
     cuda, gpus = survey.unmasked, survey.nvml.devices
-    trials: dict[ExperimentName, Trial] = {}
+    trials: dict[ExperimentName, ExperimentPlan] = {}
     if not cuda.listed and not cuda.hung and (path := _other_path(survey, hints)) is not None:
-        trials["other-library"] = Trial(Request("cuda", env={MASK: None, _PATH: path}), path)
+        trials["other-library"] = ExperimentPlan(
+            Request("cuda", env={MASK: None, _PATH: path}), path
+        )
     mps_involved = survey.mps_pipes or cuda.code in MPS_ERRORS
     if mps_involved and len(cuda.listed) < max(len(gpus), 1):
-        trials["no-mps"] = Trial(Request("cuda", env={MASK: None, _PIPES: os.devnull}))
+        trials["no-mps"] = ExperimentPlan(Request("cuda", env={MASK: None, _PIPES: os.devnull}))
     if cuda.code == 2:
         lifted = Request("cuda", {"lift_memory_limit": True}, {MASK: None})
-        trials["no-memory-limit"] = Trial(lifted)
+        trials["no-memory-limit"] = ExperimentPlan(lifted)
     whole = ",".join(gpu.uuid for gpu in gpus if gpu.uuid and not gpu.mig)
     if whole and any(gpu.instances for gpu in gpus) and not cuda.hung:
-        trials["whole-gpus"] = Trial(Request("cuda", env={MASK: whole}), whole)
+        trials["whole-gpus"] = ExperimentPlan(Request("cuda", env={MASK: whole}), whole)
     return trials
 
 

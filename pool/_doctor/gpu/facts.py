@@ -7,11 +7,11 @@ from msgspec import Struct
 MPS_ERRORS = range(805, 811)  # of CUDA's codes
 
 
-class Record(Struct, kw_only=True, frozen=True, omit_defaults=True, forbid_unknown_fields=True):
+class FactStruct(Struct, kw_only=True, frozen=True, omit_defaults=True, forbid_unknown_fields=True):
     pass
 
 
-class Answer(Record, kw_only=True, frozen=True):
+class ProbeAnswer(FactStruct, kw_only=True, frozen=True):
     """What every probe's answer may hold. `pool._gpu.runner` describes the fields."""
 
     trouble: str | None = None
@@ -20,13 +20,13 @@ class Answer(Record, kw_only=True, frozen=True):
     stderr: str | None = None
 
 
-class BusDevice(Record, kw_only=True, frozen=True):
+class BusDevice(FactStruct, kw_only=True, frozen=True):
     pci: str
     driver: str | None = None
     name: str | None = None
 
 
-class DriverEntry(Record, kw_only=True, frozen=True):
+class DriverEntry(FactStruct, kw_only=True, frozen=True):
     """One folder of /proc/driver/nvidia/gpus."""
 
     pci: str
@@ -36,7 +36,7 @@ class DriverEntry(Record, kw_only=True, frozen=True):
     excluded: bool = False
 
 
-class DeviceFile(Record, kw_only=True, frozen=True):
+class DeviceFile(FactStruct, kw_only=True, frozen=True):
     path: str
     error: str | None = None  # such as "EPERM"; None if it opens
     mode: int | None = None
@@ -45,7 +45,7 @@ class DeviceFile(Record, kw_only=True, frozen=True):
     group: str | None = None
 
 
-class Kernel(Answer, kw_only=True, frozen=True):
+class Kernel(ProbeAnswer, kw_only=True, frozen=True):
     bus: tuple[BusDevice, ...] = ()
     silent: tuple[str, ...] = ()  # addresses whose PCI configuration reads as all ones
     module_loaded: bool | None = None
@@ -55,7 +55,7 @@ class Kernel(Answer, kw_only=True, frozen=True):
     files: tuple[DeviceFile, ...] = ()
 
 
-class NvmlDevice(Record, kw_only=True, frozen=True):
+class NvmlDevice(FactStruct, kw_only=True, frozen=True):
     index: int
     code: int | None = None  # if set, nothing else is known
     uuid: str | None = None
@@ -71,26 +71,26 @@ class NvmlDevice(Record, kw_only=True, frozen=True):
     display: bool = False
 
 
-class Nvml(Answer, kw_only=True, frozen=True):
+class Nvml(ProbeAnswer, kw_only=True, frozen=True):
     code: int | None = None
     driver: str | None = None
     library: str | None = None
     devices: tuple[NvmlDevice, ...] = ()
 
 
-class CudaDevice(Record, kw_only=True, frozen=True):
+class CudaDevice(FactStruct, kw_only=True, frozen=True):
     uuid: str
     name: str = ""
     pci: str = ""
     memory: int = 0
 
 
-class Context(Record, kw_only=True, frozen=True):
+class ContextAttempt(FactStruct, kw_only=True, frozen=True):
     uuid: str
     code: int
 
 
-class Cuda(Answer, kw_only=True, frozen=True):
+class Cuda(ProbeAnswer, kw_only=True, frozen=True):
     loaded: bool = False
     load_error: str | None = None
     library: str | None = None
@@ -99,7 +99,7 @@ class Cuda(Answer, kw_only=True, frozen=True):
     code: int | None = None
     devices: tuple[CudaDevice, ...] = ()
     capabilities: tuple[tuple[str, int], ...] = ()  # by UUID; 75 is compute capability 7.5
-    contexts: tuple[Context, ...] = ()
+    contexts: tuple[ContextAttempt, ...] = ()
 
     @property
     def listed(self) -> tuple[CudaDevice, ...]:
@@ -107,14 +107,14 @@ class Cuda(Answer, kw_only=True, frozen=True):
         return () if self.code or self.trouble else self.devices
 
 
-class Experiment(Record, kw_only=True, frozen=True):
+class Experiment(FactStruct, kw_only=True, frozen=True):
     """CUDA's list with one suspect removed. `setting` is the variable's value that did it."""
 
     cuda: Cuda
     setting: str = ""
 
 
-class ArrayLibrary(Answer, kw_only=True, frozen=True):
+class ArrayLibrary(ProbeAnswer, kw_only=True, frozen=True):
     expected: int = 0  # how many devices the driver lists under the same mask
     version: str | None = None
     packages: tuple[str, ...] = ()
@@ -125,24 +125,24 @@ class ArrayLibrary(Answer, kw_only=True, frozen=True):
     code: int | None = None
 
 
-class Build(Record, kw_only=True, frozen=True):
+class Build(FactStruct, kw_only=True, frozen=True):
     capability: int
     error: str | None = None
 
 
-class Compiler(Answer, kw_only=True, frozen=True):
+class Compiler(ProbeAnswer, kw_only=True, frozen=True):
     """How CuPy's compiler did with a small kernel, for each kind of GPU."""
 
     version: int | None = None  # of NVRTC, written as CUDA's is
     builds: tuple[Build, ...] = ()
 
 
-class OpenClDevice(Record, kw_only=True, frozen=True):
+class OpenClDevice(FactStruct, kw_only=True, frozen=True):
     name: str
     gpu: bool = False
 
 
-class OpenClVendor(Answer, kw_only=True, frozen=True):
+class OpenClVendor(ProbeAnswer, kw_only=True, frozen=True):
     source: str  # the file or registry key that names the library
     library: str
     load_error: str | None = None
@@ -150,13 +150,13 @@ class OpenClVendor(Answer, kw_only=True, frozen=True):
     devices: tuple[OpenClDevice, ...] = ()
 
 
-class OpenCl(Record, kw_only=True, frozen=True):
+class OpenCl(FactStruct, kw_only=True, frozen=True):
     wanted: bool = False  # whether anything suggests that this user needs OpenCL
     place: str = ""  # where the loader looks for vendors
     vendors: tuple[OpenClVendor, ...] = ()
 
 
-class Windows(Answer, kw_only=True, frozen=True):
+class Windows(ProbeAnswer, kw_only=True, frozen=True):
     release: str = ""  # Windows 7 is 6.1.7601
     session: int | None = None
     console: int | None = None
@@ -166,7 +166,7 @@ class Windows(Answer, kw_only=True, frozen=True):
     bus: tuple[BusDevice, ...] = ()
 
 
-class Direct3D(Answer, kw_only=True, frozen=True):
+class Direct3D(ProbeAnswer, kw_only=True, frozen=True):
     load_error: str | None = None
     works: bool | None = None
     failure: str | None = None
@@ -175,7 +175,7 @@ class Direct3D(Answer, kw_only=True, frozen=True):
 ExperimentName = Literal["other-library", "no-mps", "no-memory-limit", "whole-gpus"]
 
 
-class Survey(Record, kw_only=True, frozen=True):
+class Survey(FactStruct, kw_only=True, frozen=True):
     """The probes' answers that hold for every process with the same surroundings."""
 
     kernel: Kernel = Kernel()
@@ -194,7 +194,7 @@ class Survey(Record, kw_only=True, frozen=True):
     mps_pipes: str | None = None  # the folder of an MPS daemon that CUDA would talk to
 
 
-class Surroundings(Record, kw_only=True, frozen=True):
+class Surroundings(FactStruct, kw_only=True, frozen=True):
     """All that decides a probe's answer, the mask aside. Only known variables are kept."""
 
     machine: str = ""
@@ -213,7 +213,7 @@ class Surroundings(Record, kw_only=True, frozen=True):
     memory_limit: int | None = None  # of address space, in bytes
 
 
-class Process(Record, kw_only=True, frozen=True):
+class ProcessFacts(FactStruct, kw_only=True, frozen=True):
     """What only the process itself can tell."""
 
     pid: int = 0
@@ -230,18 +230,18 @@ class Process(Record, kw_only=True, frozen=True):
     dask_monitor: bool = False
 
 
-class Facts(Record, kw_only=True, frozen=True):
+class Facts(FactStruct, kw_only=True, frozen=True):
     rank: int | None = None
     host: str
     surroundings: Surroundings = Surroundings()
-    process: Process = Process()
+    process: ProcessFacts = ProcessFacts()
     survey: Survey = Survey()
     cuda: Cuda = Cuda()  # a fresh process's list under this one's mask
     own: Cuda | None = None  # this process's list, if it has loaded CUDA
     context_error: str | None = None  # what has ended this process's CUDA context for good
 
 
-class PoolFacts(Record, kw_only=True, frozen=True):
+class PoolFacts(FactStruct, kw_only=True, frozen=True):
     scheduler: str = "local"
     gpus_per_node: int | None = None
     gpus_per_worker: int | None = None
@@ -251,7 +251,7 @@ class PoolFacts(Record, kw_only=True, frozen=True):
     sets_mask: bool = False  # through its `env` option
 
 
-class Visit(Record, kw_only=True, frozen=True):
+class GpuSnapshot(FactStruct, kw_only=True, frozen=True):
     """Everything that one run of the doctor found."""
 
     workers: tuple[Facts, ...]

@@ -20,7 +20,7 @@ class Mark(Enum):
 
 
 @dataclass(frozen=True)
-class Row:
+class GridRow:
     label: str
     pci: str
     marks: tuple[Mark, ...]
@@ -29,7 +29,7 @@ class Row:
 @dataclass(frozen=True)
 class Grid:
     layers: tuple[Layer, ...]
-    rows: tuple[Row, ...]
+    rows: tuple[GridRow, ...]
 
 
 def build_grid(case: Case) -> Grid:
@@ -42,7 +42,7 @@ def build_grid(case: Case) -> Grid:
         if layer in (Layer.CUDA, Layer.MASK) or any(marks[layer] not in blank for marks in table)
     )
     rows = (
-        Row(label(card), card.pci or "", tuple(marks[layer] for layer in layers))
+        GridRow(label(card), card.pci or "", tuple(marks[layer] for layer in layers))
         for card, marks in zip(case.cards, table, strict=True)
     )
     return Grid(layers, tuple(rows))

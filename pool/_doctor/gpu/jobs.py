@@ -42,7 +42,7 @@ JOB_VARIABLES = (
 
 
 @dataclass(frozen=True)
-class Job:
+class EnclosingJob:
     scheduler: str
     id: str
     gpu_count: int | None = None  # on this node, where the scheduler says
@@ -57,7 +57,7 @@ class Job:
         return _SCHEDULERS[self.scheduler][1].format(gpus)
 
 
-def find_job(place: Surroundings) -> Job | None:
+def find_job(place: Surroundings) -> EnclosingJob | None:
     env = place.env
     # Clearing SLURM_JOB_ID, or logging in by ssh, leaves a process in its job's cgroup.
     in_cgroup = re.search(_SLURM_CGROUP, place.cgroup)
@@ -69,16 +69,16 @@ def find_job(place: Surroundings) -> Job | None:
         bindings = tuple(f"{name}={env[name]}" for name in _SLURM_BINDINGS if _binds(name, env))
         # srun's own --gpus-per-task sets no variable, but leaves fewer indices than the count.
         bound = bool(bindings) or 0 < len(indices) < (count or 0)
-        return Job("Slurm", slurm_id, count, indices, said + bindings, bound)
+        return EnclosingJob("Slurm", slurm_id, count, indices, said + bindings, bound)
     if env.get("_CONDOR_JOB_AD"):
         # Names are like GPU-aaaa0000 or CUDA0. A bare number is the site's marker for none.
         names = re.findall(r"\b[A-Za-z][\w-]*", env.get(_CONDOR_GRANT, ""))
         said = (f"{_CONDOR_GRANT}={env[_CONDOR_GRANT]}",) if _CONDOR_GRANT in env else ()
-        return Job("HTCondor", place.condor_job, len(names) or None, evidence=said)
+        return EnclosingJob("HTCondor", place.condor_job, len(names) or None, evidence=said)
     for scheduler, (markers, _) in _SCHEDULERS.items():
         if all(env.get(name) for name in markers):
             indices = numbers(env.get("CCP_GPUIDS"))
-            return Job(scheduler, env[markers[0]], len(indices) or None, indices)
+            return EnclosingJob(scheduler, env[markers[0]], len(indices) or None, indices)
     return None
 
 

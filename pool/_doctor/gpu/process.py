@@ -17,7 +17,7 @@ import msgspec
 
 from pool._client.output import running_shell
 from pool._common.machine import machine_id, soft_limit
-from pool._doctor.gpu.facts import Cuda, CudaDevice, Process, Surroundings
+from pool._doctor.gpu.facts import Cuda, CudaDevice, ProcessFacts, Surroundings
 from pool._doctor.gpu.jobs import JOB_VARIABLES
 from pool._gpu import context
 from pool._gpu.assignment import ASSIGNED_MASK, EARLIER_MASK
@@ -44,7 +44,7 @@ _LIST_OF_GPUS = re.compile(r"((\d{1,3}|(GPU|MIG)-[0-9a-f-]{1,36})(,|$))+")
 T = TypeVar("T")
 
 
-def describe() -> tuple[Surroundings, Process]:
+def describe() -> tuple[Surroundings, ProcessFacts]:
     return surroundings(), _process()
 
 
@@ -107,11 +107,11 @@ def _has_private_dev() -> bool:
     return bool(kinds) and kinds[-1].startswith("tmpfs")
 
 
-def _process() -> Process:
+def _process() -> ProcessFacts:
     dask = sys.modules.get("dask") if "distributed" in sys.modules else None
     misspelt = tuple(sorted(filter(_resembles_mask, os.environ)))
     values = (os.environ.get(name, "") for name in misspelt)
-    return Process(
+    return ProcessFacts(
         pid=os.getpid(),
         mask=os.environ.get(MASK),
         start_mask=_start_mask(),

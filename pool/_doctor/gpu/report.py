@@ -8,7 +8,7 @@ from typing import Any
 from pool._doctor.gpu import saved
 from pool._doctor.gpu.case import Case
 from pool._doctor.gpu.diagnosis import diagnose
-from pool._doctor.gpu.facts import Visit
+from pool._doctor.gpu.facts import GpuSnapshot
 from pool._doctor.gpu.findings import Fix
 from pool._doctor.gpu.markup import as_html
 from pool._doctor.gpu.stories import tell
@@ -21,7 +21,7 @@ SCHEMA = 1
 class Report:
     """For each worker and each GPU of its host: can it be used, and if not, why, and what to do."""
 
-    def __init__(self, visit: Visit, open_line: Callable[..., str] | None = None) -> None:
+    def __init__(self, visit: GpuSnapshot, open_line: Callable[..., str] | None = None) -> None:
         self._visit = visit
         diagnosis = diagnose(visit, open_line)
         # Nothing below refers to the pool, so a report can outlive it and be pickled.

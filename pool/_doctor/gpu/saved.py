@@ -7,13 +7,13 @@ from pathlib import Path
 import msgspec
 
 from pool._common.errors import ConfigError
-from pool._doctor.gpu.facts import Visit
+from pool._doctor.gpu.facts import GpuSnapshot
 
 _KIND, _VERSION = "pool-doctor-facts", 1
 _LARGEST = 256 << 20
 
 
-def write(visit: Visit, path: str | os.PathLike[str]) -> None:
+def write(visit: GpuSnapshot, path: str | os.PathLike[str]) -> None:
     document = {"kind": _KIND, "version": _VERSION, "facts": msgspec.to_builtins(visit)}
     try:
         Path(path).expanduser().write_text(json.dumps(document, indent=1) + "\n")
@@ -21,7 +21,7 @@ def write(visit: Visit, path: str | os.PathLike[str]) -> None:
         raise ConfigError(f"Cannot write {path}: {error.strerror}. Choose another path.") from None
 
 
-def read(path: str | os.PathLike[str]) -> Visit:
+def read(path: str | os.PathLike[str]) -> GpuSnapshot:
     def refuse(why: str) -> ConfigError:
         return ConfigError(f"{path} {why}. Make the file with: pool doctor --save FILE")
 
@@ -41,7 +41,7 @@ def read(path: str | os.PathLike[str]) -> Visit:
             f"reads version {_VERSION}. Use the same release on both machines."
         )
     try:
-        visit = msgspec.convert(document.get("facts"), Visit, str_keys=True)
+        visit = msgspec.convert(document.get("facts"), GpuSnapshot, str_keys=True)
     except msgspec.ValidationError as error:
         raise refuse(f"is damaged ({error})") from None
     if not visit.workers:

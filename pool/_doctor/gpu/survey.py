@@ -11,7 +11,6 @@ import msgspec
 
 from pool._doctor.gpu import experiments, opencl
 from pool._doctor.gpu.facts import (
-    Answer,
     ArrayLibrary,
     Compiler,
     Cuda,
@@ -21,6 +20,7 @@ from pool._doctor.gpu.facts import (
     Nvml,
     OpenCl,
     OpenClVendor,
+    ProbeAnswer,
     Survey,
     Windows,
 )
@@ -32,7 +32,7 @@ from pool._gpu.runner import Request, patience, run_probe, run_probes
 # within 15 s however much hangs.
 _SECONDS = 8.0
 
-A = TypeVar("A", bound=Answer)
+A = TypeVar("A", bound=ProbeAnswer)
 
 
 def survey(

@@ -12,16 +12,16 @@ Nothing is imported here, because each rank of a side job loads this package.
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from pool._client.worker_group import Crew
+    from pool._client.worker_group import WorkerGroup
     from pool._doctor.bench.results import Benchmark
     from pool._doctor.network.report import NetworkReport
 
 
-def examine(crew: "Crew") -> "NetworkReport":
+def examine(group: "WorkerGroup") -> "NetworkReport":
     from pool._doctor.network.gathering import visit_pool
     from pool._doctor.network.report import NetworkReport
 
-    return NetworkReport(visit_pool(crew), crew.open_line)
+    return NetworkReport(visit_pool(group), group.open_line)
 
 
 def examine_here() -> "NetworkReport":
@@ -31,7 +31,7 @@ def examine_here() -> "NetworkReport":
     return NetworkReport(visit_here())
 
 
-def bench(crew: "Crew", largest: int | str) -> "Benchmark":
+def bench(group: "WorkerGroup", largest: int | str) -> "Benchmark":
     from pool._doctor.bench.benchmark import measure
 
-    return measure(crew, largest)
+    return measure(group, largest)

@@ -3,14 +3,14 @@
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 
-from pool._doctor.network.facts import Host, Kind, Transport, Visit
+from pool._doctor.network.facts import Host, Kind, NetworkSnapshot, Transport
 from pool._doctor.network.routes import Route
 from pool._doctor.words import few
 
 
 @dataclass(frozen=True)
-class Case:
-    visit: Visit
+class NetworkCase:
+    visit: NetworkSnapshot
     routes: list[Route]
     open_line: Callable[..., str] | None = None
 

@@ -13,7 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from pool._spmd.api import spmd
-from pool._spmd.current import current_link
+from pool._spmd.current import current_communicator
 
 # How long an interrupted rank waits for the others, in case one was stopped before it began.
 _GRACE_SECONDS = 1.0
@@ -22,7 +22,7 @@ _NAP_SECONDS = 0.0005
 _abandoned: list[object] = []
 
 
-class Channel(Protocol):
+class ByteChannel(Protocol):
     def meet(self) -> None:
         """Wait for every rank, without using a core that a timed pair may need."""
 
@@ -37,8 +37,8 @@ class Channel(Protocol):
 
 
 @contextlib.contextmanager
-def open_channel(largest: int) -> Iterator[Channel]:
-    if (transport := current_link().mpi) is None:
+def open_channel(largest: int) -> Iterator[ByteChannel]:
+    if (transport := current_communicator().mpi) is None:
         yield _Plain(largest)
         return
     communicator, interrupts = spmd.comm, transport.shielded()

@@ -78,7 +78,7 @@ class Library:
 
 
 @dataclass(frozen=True)
-class Worker:
+class NetworkWorker:
     rank: int
     host: str
     address: str = ""  # where its ZeroMQ socket listens
@@ -115,11 +115,11 @@ class SideJob:
 
 
 @dataclass(frozen=True)
-class Visit:
+class NetworkSnapshot:
     """With no workers, this describes one host and the MPI installed on it."""
 
     hosts: dict[str, Host]
-    workers: tuple[Worker, ...] = ()
+    workers: tuple[NetworkWorker, ...] = ()
     transfers: tuple[Transfer, ...] = ()
     side_job: SideJob | None = None
     scheduler: str = "local"

@@ -3,52 +3,52 @@
 import socket
 from dataclasses import replace
 
-from pool._client.worker_group import Crew
+from pool._client.worker_group import WorkerGroup
 from pool._doctor.network import host, installed, pairing, side_jobs, transfers
-from pool._doctor.network.facts import Host, Pair, SideJob, Transfer, Visit, Worker
+from pool._doctor.network.facts import Host, NetworkSnapshot, NetworkWorker, Pair, SideJob, Transfer
 from pool._spmd.api import spmd
 
 
-def visit_here() -> Visit:
+def visit_here() -> NetworkSnapshot:
     name = socket.gethostname()
     library, reason = installed.look()
-    return Visit({name: host.describe(name)}, installed=library, why_no_library=reason)
+    return NetworkSnapshot({name: host.describe(name)}, installed=library, why_no_library=reason)
 
 
-def visit_pool(crew: Crew) -> Visit:
-    visit = watch_transfers(crew, pairing.sample_pairs(crew.hosts))
-    return replace(visit, side_job=_side_job(crew, visit))
+def visit_pool(group: WorkerGroup) -> NetworkSnapshot:
+    visit = watch_transfers(group, pairing.sample_pairs(group.hosts))
+    return replace(visit, side_job=_side_job(group, visit))
 
 
-def watch_transfers(crew: Crew, pairs: list[Pair]) -> Visit:
+def watch_transfers(group: WorkerGroup, pairs: list[Pair]) -> NetworkSnapshot:
     """Everything but the library's own report."""
-    leaders = [ranks[0] for ranks in pairing.by_host(crew.hosts).values()]
-    hosts = {found.name: found for found in crew.call(_describe_host, (), leaders)}
+    leaders = [ranks[0] for ranks in pairing.by_host(group.hosts).values()]
+    hosts = {found.name: found for found in group.call(_describe_host, (), leaders)}
     workers = tuple(
-        Worker(
+        NetworkWorker(
             rank,
             facts["host"],
             address=facts["peer"][1],
             memory_domain=facts["peer"][3],
             library=installed.library_from(facts["mpi"]) if facts.get("mpi") else None,
         )
-        for rank, facts in sorted(crew.facts.items())
+        for rank, facts in sorted(group.facts.items())
     )
-    rounds = pairing.in_rounds(pairs, crew.hosts)
-    seen = crew.call(transfers.watch, (rounds,), crew.facts) if pairs else []
+    rounds = pairing.in_rounds(pairs, group.hosts)
+    seen = group.call(transfers.watch, (rounds,), group.facts) if pairs else []
     made = tuple(Transfer((a, b), transfers.VOLUME, (seen[a][b], seen[b][a])) for a, b in pairs)
-    return Visit(hosts, workers, made, scheduler=crew.options.scheduler)
+    return NetworkSnapshot(hosts, workers, made, scheduler=group.options.scheduler)
 
 
 def _describe_host() -> Host:
     return host.describe(spmd.host)
 
 
-def _side_job(crew: Crew, visit: Visit) -> SideJob | None:
+def _side_job(group: WorkerGroup, visit: NetworkSnapshot) -> SideJob | None:
     first, job = visit.workers[0], None
     if first.library and len(visit.workers) > 1:
-        [job] = crew.call(side_jobs.beside_mpi_pool, (first.library.vendor,), [0])
+        [job] = group.call(side_jobs.beside_mpi_pool, (first.library.vendor,), [0])
     elif visit.hosts[first.host].system == "win32":
-        counts = {name: len(ranks) for name, ranks in pairing.by_host(crew.hosts).items()}
-        [job] = crew.call(side_jobs.through_ms_mpi, (counts,), [0])
+        counts = {name: len(ranks) for name, ranks in pairing.by_host(group.hosts).items()}
+        [job] = group.call(side_jobs.through_ms_mpi, (counts,), [0])
     return job

@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
-from pool._mpi.processes import Process
+from pool._mpi.processes import LauncherProcess
 from pool._worker import state
 
 _MOST_LINES = 5000
@@ -20,7 +20,7 @@ def run(argv: Sequence[str], env: Mapping[str, str], seconds: float) -> Outcome:
     assert settings.mpi is not None and settings.rank == 0
     launcher, nodes = settings.mpi.launcher, settings.mpi.nodes
     environment = launcher.environment(settings.folder) | dict(env)
-    process = Process(launcher.command(nodes, argv, env), environment, settings.folder)
+    process = LauncherProcess(launcher.command(nodes, argv, env), environment, settings.folder)
     try:
         return Outcome(process.exit_code(seconds), process.output(_MOST_LINES))
     finally:

@@ -7,8 +7,8 @@ from typing import Any
 from pool._common.ranks import name_ranks, plural
 from pool._doctor import markup
 from pool._doctor.items import Item
-from pool._doctor.network.case import Case
-from pool._doctor.network.facts import Host, Library, Transport, Visit
+from pool._doctor.network.case import NetworkCase
+from pool._doctor.network.facts import Host, Library, NetworkSnapshot, Transport
 from pool._doctor.network.findings import Finding
 from pool._doctor.network.routes import Route, routes_of
 from pool._doctor.network.rules import diagnose
@@ -22,11 +22,11 @@ _MOST_INTERFACES = 8
 class NetworkReport:
     """Which library and transports carry the workers' messages, with the evidence."""
 
-    def __init__(self, visit: Visit, open_line: Callable[..., str] | None = None) -> None:
+    def __init__(self, visit: NetworkSnapshot, open_line: Callable[..., str] | None = None) -> None:
         # Nothing kept refers to the pool, so a report can outlive it and be pickled.
         self._visit = visit
         self._routes = routes_of(visit)
-        self._findings = diagnose(Case(visit, self._routes, open_line))
+        self._findings = diagnose(NetworkCase(visit, self._routes, open_line))
 
     @property
     def ok(self) -> bool:
@@ -95,7 +95,7 @@ class NetworkReport:
         return (*route.evidence, small)
 
 
-def _headline(visit: Visit) -> str:
+def _headline(visit: NetworkSnapshot) -> str:
     if not visit.workers:
         return f"This is {next(iter(visit.hosts))}, with no pool."
     where = f"{plural(len(visit.workers), 'worker')} on {name_hosts(visit.hosts)}"
@@ -104,7 +104,7 @@ def _headline(visit: Visit) -> str:
     return f"{where} communicate through {'MPI' if visit.uses_mpi else 'ZeroMQ, with no MPI'}."
 
 
-def _libraries(visit: Visit) -> Iterator[str]:
+def _libraries(visit: NetworkSnapshot) -> Iterator[str]:
     groups: dict[Library, list[int]] = {visit.installed: []} if visit.installed else {}
     for worker in visit.workers:
         if worker.library:
@@ -122,7 +122,7 @@ def _title(route: Route) -> str:
     return f"{subject}: {route.label}"
 
 
-def _inventory(visit: Visit) -> list[tuple[str, str, str]]:
+def _inventory(visit: NetworkSnapshot) -> list[tuple[str, str, str]]:
     """Hosts that are equipped alike share a row."""
     groups: dict[tuple[str, str], list[str]] = {}
     for host in visit.hosts.values():

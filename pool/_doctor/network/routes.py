@@ -10,7 +10,15 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from pool._doctor.network import statements
-from pool._doctor.network.facts import Host, Kind, Pair, Received, Transfer, Transport, Visit
+from pool._doctor.network.facts import (
+    Host,
+    Kind,
+    NetworkSnapshot,
+    Pair,
+    Received,
+    Transfer,
+    Transport,
+)
 from pool._doctor.network.statements import Statement
 from pool._doctor.words import size
 
@@ -52,7 +60,7 @@ class Route:
         }
 
 
-def routes_of(visit: Visit) -> list[Route]:
+def routes_of(visit: NetworkSnapshot) -> list[Route]:
     said = statements.read(visit.side_job.output) if visit.side_job and visit.uses_mpi else []
     single = [route_of(transfer, visit, said) for transfer in visit.transfers]
     return _merged([*single, *_ms_mpi_routes(visit)])
@@ -74,7 +82,7 @@ def _merged(routes: Iterable[Route]) -> list[Route]:
     return sorted(merged, key=lambda route: (route.library, route.kind is Kind.BETWEEN))
 
 
-def _ms_mpi_routes(visit: Visit) -> Iterator[Route]:
+def _ms_mpi_routes(visit: NetworkSnapshot) -> Iterator[Route]:
     if (job := visit.side_job) and job.vendor == statements.MS_MPI:
         for a, b, transport, line in statements.ms_mpi_connections(job.output, len(job.hosts)):
             hosts = tuple(dict.fromkeys((job.hosts[a], job.hosts[b])))
@@ -83,7 +91,7 @@ def _ms_mpi_routes(visit: Visit) -> Iterator[Route]:
             yield Route(kind, transport, (), True, ((a, b),), hosts, evidence, "MS-MPI")
 
 
-def route_of(transfer: Transfer, visit: Visit, said: Iterable[Statement] = ()) -> Route:
+def route_of(transfer: Transfer, visit: NetworkSnapshot, said: Iterable[Statement] = ()) -> Route:
     hosts = visit.hosts_of(transfer.pair)
     kind = Kind.WITHIN if hosts[0].name == hosts[1].name else Kind.BETWEEN
     one_machine = hosts[0].machine == hosts[1].machine
@@ -105,7 +113,7 @@ def route_of(transfer: Transfer, visit: Visit, said: Iterable[Statement] = ()) -
     return Route(kind, transport, via, confirmed, (transfer.pair,), names, tuple(evidence))
 
 
-def _own_statement(pair: Pair, visit: Visit, kind: Kind) -> Statement:
+def _own_statement(pair: Pair, visit: NetworkSnapshot, kind: Kind) -> Statement:
     first, second = (visit.workers[rank] for rank in pair)
     if first.memory_domain is not None and first.memory_domain == second.memory_domain:
         line = f"workers {first.rank} and {second.rank} can map each other's memory"
@@ -114,7 +122,7 @@ def _own_statement(pair: Pair, visit: Visit, kind: Kind) -> Statement:
     return Statement(kind, Transport.TCP, f"{line} at {second.address}")
 
 
-def _listening_on(pair: Pair, visit: Visit) -> tuple[str, ...]:
+def _listening_on(pair: Pair, visit: NetworkSnapshot) -> tuple[str, ...]:
     first, second = (visit.workers[rank] for rank in pair)
     names = {
         interface.name

@@ -1,4 +1,4 @@
-"""`python -m pool._node.mpi.rank GENERATION COUNT:FOLDER...`: what the launcher starts for each rank.
+"""`python -m pool._node.mpi.rank GENERATION COUNT:FOLDER...`: the launcher starts one per rank.
 
 It joins its node's supervisor and forks the worker, which inherits its place in the MPI job. It
 stays as the worker's parent. So the supervisor learns why a worker died, and the launcher does not

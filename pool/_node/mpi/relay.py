@@ -6,7 +6,7 @@ import select
 import socket
 from collections.abc import Callable, Mapping
 
-from pool._mpi.processes import Process
+from pool._mpi.processes import LauncherProcess
 from pool._node.mpi import node_socket
 from pool._transport.sockets import Message
 
@@ -21,7 +21,7 @@ class Relay:
         self._folder = folder
         self._numbers = itertools.count()
         self._agents: dict[int, tuple[socket.socket, str]] = {}
-        self._daemons: dict[_Order, Process] = {}
+        self._daemons: dict[_Order, LauncherProcess] = {}
 
     def serve_agent(self, link: socket.socket, node: str, command: str) -> None:
         number = next(self._numbers)
@@ -32,7 +32,7 @@ class Relay:
         order = message["sender"], message["number"]
         if message["step"] == "run":
             command = ["/bin/sh", "-c", message["command"]]
-            self._daemons[order] = Process(command, environment, self._folder)
+            self._daemons[order] = LauncherProcess(command, environment, self._folder)
         elif message["step"] == "end" and order in self._daemons:
             self._daemons.pop(order).end()
         elif message["step"] == "exited" and message["number"] in self._agents:

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator
 
 from pool._node.forker import ForkedChild, Forker, ParentLink
 from pool._node.mpi import node_socket
-from pool._node.worker_process import Child, Status
+from pool._node.worker_process import Status, WorkerProcess
 from pool._worker.main import Settings
 
 
@@ -39,7 +39,7 @@ class MpiStarter:
         for parent in list(self._parents):
             self._drop(parent)
 
-    def start(self, serial: int, settings: Settings) -> Child:
+    def start(self, serial: int, settings: Settings) -> WorkerProcess:
         child = self._waiting[settings.rank] = ForkedChild(serial, settings)
         self._pair()
         return child

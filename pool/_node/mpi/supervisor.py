@@ -9,12 +9,12 @@ from typing import Any
 from pool._config import Options
 from pool._gpu import Inventory
 from pool._mpi import errors
-from pool._mpi.launchers import Launcher, Node, find_launcher, scheduler_variables
-from pool._mpi.processes import Process
+from pool._mpi.launchers import Launcher, LaunchNode, find_launcher, scheduler_variables
+from pool._mpi.processes import LauncherProcess
 from pool._node.mpi.relay import Relay
 from pool._node.mpi.starter import MpiStarter
 from pool._node.supervisor import Supervisor
-from pool._node.worker_process import Child
+from pool._node.worker_process import WorkerProcess
 from pool._transport.sockets import Message
 from pool._worker.mpi.world import Launch
 
@@ -26,13 +26,18 @@ class MpiSupervisor(Supervisor):
     _starter: MpiStarter
 
     def __init__(
-        self, ticket: Message, options: Options, gpus: Inventory, starter: MpiStarter, folder: str
+        self,
+        ticket: Message,
+        options: Options,
+        gpus: Inventory,
+        starter: MpiStarter,
+        folder: str,
     ) -> None:
         super().__init__(ticket, options, gpus, starter, folder)
         self._relay_daemons = Relay(lambda to, **rest: self._send("relay", to=to, **rest), folder)
         starter.on_agent = self._relay_daemons.serve_agent
         self._launcher: Launcher
-        self._launched: Process | None = None
+        self._launched: LauncherProcess | None = None
         self._library: Message = {}
         self._deadline = float("inf")
 
@@ -61,7 +66,7 @@ class MpiSupervisor(Supervisor):
             super()._obey(message)
 
     def _launch(self, message: Message) -> None:
-        nodes = tuple(Node(*node) for node in message["nodes"])
+        nodes = tuple(LaunchNode(*node) for node in message["nodes"])
         launch = Launch(self._launcher, nodes, scheduler_variables())
         self._settings = {rank: replace(own, mpi=launch) for rank, own in self._settings.items()}
         for child in self._children.values():
@@ -77,7 +82,7 @@ class MpiSupervisor(Supervisor):
         program += [f"{node.workers}:{node.folder}" for node in nodes]
         environment = self._launcher.environment(self._folder)
         command = self._launcher.command(nodes, program, {})
-        self._launched = Process(command, environment, self._folder)
+        self._launched = LauncherProcess(command, environment, self._folder)
 
     def _step(self, ready: dict[Any, int]) -> None:
         super()._step(ready)
@@ -104,7 +109,7 @@ class MpiSupervisor(Supervisor):
         self._deadline = float("inf")
         self._send("failed", reason=reason)
 
-    def _heard(self, child: Child, kind: str, content: Any) -> bool:
+    def _heard(self, child: WorkerProcess, kind: str, content: Any) -> bool:
         if kind == "mpi-library":
             self._library = content
         elif kind == "mpi-failed":
@@ -113,7 +118,7 @@ class MpiSupervisor(Supervisor):
             return super()._heard(child, kind, content)
         return True
 
-    def _lose(self, child: Child, reason: str, *, terminated: bool) -> None:
+    def _lose(self, child: WorkerProcess, reason: str, *, terminated: bool) -> None:
         if not child.is_ready and self._library:
             self._fail(errors.aborted(self._launcher, self._library, reason, child.last_words))
         elif child.serial in self._starter.orphans:

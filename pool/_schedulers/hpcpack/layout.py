@@ -21,7 +21,7 @@ SESSIONS = {
 _RESERVED = r"(Min|Max)(Core|Node|Socket|Gpu)s|AutoCalculate.*|RunUntilCanceled|UserName|Password"
 
 
-class Layout(NamedTuple):
+class JobLayout(NamedTuple):
     workers: tuple[int, ...]  # in each task
     unit: str
     units: int  # for each task
@@ -33,7 +33,7 @@ class Layout(NamedTuple):
         return {"UnitType": self.unit, **dict.fromkeys(bounds, tasks * self.units)}
 
 
-def lay_out(options: Options) -> Layout:
+def lay_out(options: Options) -> JobLayout:
     shape, workers = shape_of(options), sizing.planned_workers(options)
     if shape.are_nodes and shape.chunks > 1:
         if shape.gpus:
@@ -41,14 +41,14 @@ def lay_out(options: Options) -> Layout:
                 "HPC Pack counts either nodes or GPUs. Take whole nodes with --nodes and a --queue "
                 "of GPU nodes, or use --gpus-per-worker 1 alone."
             )
-        return Layout(sizing.spread(workers, [shape.workers] * shape.chunks), "Node", 1)
+        return JobLayout(sizing.spread(workers, [shape.workers] * shape.chunks), "Node", 1)
     if shape.gpus and options.cores_per_worker > 1:
         raise ConfigError("HPC Pack counts either cores or GPUs. Leave out --cores-per-worker.")
     unit, units = ("Gpu", shape.gpus) if shape.gpus else ("Core", shape.cores)
     if units == 1 and not shape.are_nodes:
-        return Layout((1,) * workers, unit, 1)
+        return JobLayout((1,) * workers, unit, 1)
     # A larger task could be given units on several nodes, but would run on only the first.
-    return Layout((workers,), unit, units * shape.chunks, single_node=True)
+    return JobLayout((workers,), unit, units * shape.chunks, single_node=True)
 
 
 def job_properties(options: Options, name: str, *, windows: bool) -> dict[str, object]:

@@ -16,7 +16,7 @@ from pool._common.ranks import plural
 from pool._config.options import Options
 from pool._schedulers import checks, commands, inside, sessions, sizing
 from pool._schedulers.base import JobRequest, JobStatus, Placement, Plan, Scheduler
-from pool._schedulers.commands import Answer, CommandError, UnreadableError, reading
+from pool._schedulers.commands import CommandError, CommandOutput, UnreadableError, reading
 from pool._schedulers.notices import keep_notices
 from pool._schedulers.qsub import script
 from pool._schedulers.script import environment_path, save_environment, save_script
@@ -87,7 +87,7 @@ class QueueScheduler(Scheduler):
     def run(self, *command: str) -> str:
         return self.ask(*command).output
 
-    def ask(self, *command: str) -> Answer:
+    def ask(self, *command: str) -> CommandOutput:
         # bsub would hand this machine's GPU mask to the job.
         env = {name: text for name, text in os.environ.items() if name != "CUDA_VISIBLE_DEVICES"}
         return commands.ask(command, env)

@@ -15,7 +15,7 @@ from pool._schedulers.slurm import client
 _HAS_ROOM = r"(idle|mixed|planned)[~#-]*"
 
 
-class Node(NamedTuple):
+class SlurmNode(NamedTuple):
     name: str
     cpus: int
     memory: int | None  # bytes; None where Slurm does not share out memory
@@ -36,11 +36,11 @@ class Allocation(NamedTuple):
     job_id: str
     queue: str
     account: str
-    nodes: list[Node]
+    nodes: list[SlurmNode]
     gpu_model: str | None = None  # if all its GPUs are of one
 
 
-def free_nodes(options: Options, cluster: str | None) -> list[Node]:
+def free_nodes(options: Options, cluster: str | None) -> list[SlurmNode]:
     """What is unallocated on each working node of the partition."""
     queue, model = options.queue or os.environ.get("SBATCH_PARTITION"), options.gpu_model
     fields = client.columns(
@@ -55,7 +55,7 @@ def free_nodes(options: Options, cluster: str | None) -> list[Node]:
         wanted = partition.rstrip("*") in queue.split(",") if queue else partition.endswith("*")
         if wanted and re.fullmatch(_HAS_ROOM, state):
             with reading("sinfo", "|".join(row)):
-                nodes[name] = Node(
+                nodes[name] = SlurmNode(
                     name,
                     cpus=int(cpus.split("/")[1]),
                     memory=(int(memory) - int(used_memory)) * MEBIBYTE,
@@ -94,7 +94,9 @@ def surrounding_allocation() -> Allocation | None:
         )
     with reading("scontrol", grants):
         nodes = [
-            Node(name, _count_ids(ids), int(memory) * MEBIBYTE or None, client.count_gpus(gres))
+            SlurmNode(
+                name, _count_ids(ids), int(memory) * MEBIBYTE or None, client.count_gpus(gres)
+            )
             for names, ids, memory, gres in grants
             for name in _expand_hosts(names)
         ]

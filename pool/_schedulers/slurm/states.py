@@ -80,7 +80,7 @@ _SETTLE_SECONDS = 1.0
 _LOG_TAIL_BYTES = 16384
 
 
-class Report(NamedTuple):
+class QueueEntry(NamedTuple):
     """One job as squeue prints it."""
 
     state: str
@@ -110,7 +110,7 @@ def job_status(job_id: str, log: Path, cluster: str | None = None) -> JobStatus:
         time.sleep(0.2)
 
 
-def _ask(job_id: str, cluster: str | None) -> Report | None:
+def _ask(job_id: str, cluster: str | None) -> QueueEntry | None:
     """None if Slurm does not list the job."""
     # The reason is free text, so it comes last.
     fields = client.columns(
@@ -120,7 +120,7 @@ def _ask(job_id: str, cluster: str | None) -> Report | None:
     listing = client.run_about_job("squeue", *flags, cluster=cluster)
     for state, time_left, exit_code, *rest, reason in client.rows(listing, 8):
         if re.fullmatch("[A-Z_]+", state):
-            return Report(state, time_left, exit_code, reason, *rest)
+            return QueueEntry(state, time_left, exit_code, reason, *rest)
     if client.is_blank(listing):
         return None
     # To take this for the job's end would close a pool that is running.
@@ -136,7 +136,7 @@ def _forgotten(log: Path) -> str:
     )
 
 
-def interpret(report: Report, log: Path) -> JobStatus:
+def interpret(report: QueueEntry, log: Path) -> JobStatus:
     if report.state in _ENDED:
         return JobStatus("ended", _ending(report, log))
     if report.state in ("SUSPENDED", "STOPPED"):
@@ -160,7 +160,7 @@ def interpret(report: Report, log: Path) -> JobStatus:
     )
 
 
-def _judge_queue(status: JobStatus, report: Report, cluster: str | None) -> JobStatus:
+def _judge_queue(status: JobStatus, report: QueueEntry, cluster: str | None) -> JobStatus:
     """For a job that does not fit its queue: whether it never will, or only for now."""
     if exceeded := _exceeded_limit(report, cluster):
         return replace(status, reason=exceeded)
@@ -177,7 +177,7 @@ def _judge_queue(status: JobStatus, report: Report, cluster: str | None) -> JobS
     )
 
 
-def _exceeded_limit(report: Report, cluster: str | None) -> str:
+def _exceeded_limit(report: QueueEntry, cluster: str | None) -> str:
     """Slurm's own reason has no numbers, and for a while is PartitionConfig whatever the limit."""
     try:
         listing = client.run("scontrol", "show", "partition", report.queue, cluster=cluster)
@@ -208,7 +208,7 @@ def _exceeded_limit(report: Report, cluster: str | None) -> str:
     return ""
 
 
-def _ending(report: Report, log: Path) -> str:
+def _ending(report: QueueEntry, log: Path) -> str:
     """Empty while it cannot be told yet."""
     if known := _ENDINGS.get(report.state) or _ENDINGS.get(report.reason) or logged_ending(log):
         return known
@@ -224,7 +224,7 @@ def _ending(report: Report, log: Path) -> str:
     return _describe_exit_code(report)
 
 
-def _describe_exit_code(report: Report) -> str:
+def _describe_exit_code(report: QueueEntry) -> str:
     """squeue prints CODE:SIGNAL since Slurm 23.02, and before that the status that wait gave."""
     if found := re.fullmatch(r"(\d+):(\d+)", report.exit_code):
         code, signum = int(found[1]), int(found[2])

@@ -19,7 +19,7 @@ from pool._schedulers.commands import CommandError
 from pool._schedulers.notices import notices_path
 from pool._schedulers.script import save_script
 from pool._schedulers.slurm import client, states, supervisors
-from pool._schedulers.slurm.capacity import Allocation, Node, surrounding_allocation
+from pool._schedulers.slurm.capacity import Allocation, SlurmNode, surrounding_allocation
 from pool._schedulers.slurm.request import gpu_prefix, time_flags
 
 # Where nothing is fenced or listed, SLURM_STEP_GPUS is empty and says nothing.
@@ -125,13 +125,13 @@ def _allocation() -> Allocation:
     raise SchedulerError("The surrounding Slurm job has ended. Open the pool again to queue anew.")
 
 
-def _usable_nodes(allocation: Allocation, options: Options) -> list[Node]:
+def _usable_nodes(allocation: Allocation, options: Options) -> list[SlurmNode]:
     usable = [node for node in allocation.nodes if node.room(options)]
     roomiest = sorted(usable, key=lambda node: -node.room(options))[: options.nodes]
     return [node for node in usable if node in roomiest]
 
 
-def _lay_out(allocation: Allocation, options: Options, workers: int) -> dict[Node, int]:
+def _lay_out(allocation: Allocation, options: Options, workers: int) -> dict[SlurmNode, int]:
     """The number of workers on each node that gets any."""
     nodes = _usable_nodes(allocation, options)
     room = [node.room(options) for node in nodes]
@@ -151,7 +151,7 @@ def _lay_out(allocation: Allocation, options: Options, workers: int) -> dict[Nod
     return {node: count for node, count in zip(nodes, counts, strict=True) if count}
 
 
-def _step_lines(allocation: Allocation, nodes: list[Node], options: Options) -> list[str]:
+def _step_lines(allocation: Allocation, nodes: list[SlurmNode], options: Options) -> list[str]:
     gpus_per_node, model = options.gpus_per_node, gpu_prefix(options)
     grants = {node.gpus for node in allocation.nodes}
     is_even = len(grants) == 1

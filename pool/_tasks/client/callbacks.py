@@ -1,6 +1,6 @@
 """The thread on which futures finish and the user's callbacks run, in order of arrival.
 
-The link's thread must not: it would stop answering while a callback or an unpickling took its time.
+The I/O thread must not: it would stop answering while a callback or an unpickling took its time.
 """
 
 import contextlib
@@ -12,9 +12,9 @@ from collections.abc import Callable
 from pool._client.output import say
 
 
-class Courier:
+class CallbackThread:
     def __init__(self) -> None:
-        self._errands: queue.SimpleQueue[Callable[[], object] | None] = queue.SimpleQueue()
+        self._callbacks: queue.SimpleQueue[Callable[[], object] | None] = queue.SimpleQueue()
         self._lock = threading.Lock()
         self._has_retired = False
         self._thread = threading.Thread(target=self._run, name="pool callbacks", daemon=True)
@@ -24,12 +24,12 @@ class Courier:
     def is_current(self) -> bool:
         return threading.current_thread() is self._thread
 
-    def do(self, errand: Callable[[], object]) -> None:
+    def do(self, callback: Callable[[], object]) -> None:
         with self._lock:
             if not self._has_retired:
-                self._errands.put(errand)
+                self._callbacks.put(callback)
                 return
-        errand()
+        callback()
 
     def catch_up(self, seconds: float | None = None) -> None:
         """Wait for the errands given so far."""
@@ -42,13 +42,13 @@ class Courier:
     def retire(self) -> None:
         with self._lock:
             self._has_retired = True
-            self._errands.put(None)
+            self._callbacks.put(None)
 
     def _run(self) -> None:
-        while (errand := self._errands.get()) is not None:
+        while (callback := self._callbacks.get()) is not None:
             try:
-                errand()
+                callback()
             except BaseException:
                 with contextlib.suppress(Exception):  # the user may have closed sys.stderr
                     say(f"A callback failed:\n{traceback.format_exc(-8)}", error=True)
-            del errand
+            del callback

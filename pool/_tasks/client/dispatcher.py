@@ -12,21 +12,21 @@ from typing import Protocol
 from pool._client.blocks import failures
 from pool._client.blocks.runner import Runner
 from pool._common.errors import PoolError, TransferError
-from pool._protocol.blocks import Context
+from pool._protocol.blocks import ClientEnvironment
 from pool._serialization.definitions import process_token
 from pool._tasks.client import errors
 from pool._tasks.client.tickets import Tickets
 from pool._tasks.protocol import (
     Cancel,
     Claim,
+    ClientAddress,
     Ended,
-    Home,
-    Order,
+    EndLoop,
+    LoopEnded,
     Proceed,
     Put,
     Reached,
-    Release,
-    Released,
+    RunTask,
     Share,
     TicketUsed,
 )
@@ -50,8 +50,8 @@ class Shared:
         self.is_large = size_of(payload) >= SMALL_BYTES
 
 
-class Owner(Protocol):
-    """Hears, on the link's thread, how a task has ended."""
+class TaskOwner(Protocol):
+    """Hears, on the I/O thread, how a task has ended."""
 
     def ended(self, task: "Task", ended: Ended, payload: Payload) -> None: ...
     def lost(self, task: "Task", reason: str) -> None: ...
@@ -60,9 +60,9 @@ class Owner(Protocol):
 
 @dataclass(eq=False)
 class Task:
-    owner: Owner
+    owner: TaskOwner
     payload: Payload
-    context: Context
+    context: ClientEnvironment
     shared: Shared | None = None
     id: int = field(default_factory=_numbers.__next__)
     worker: Claim | None = None
@@ -71,11 +71,11 @@ class Task:
 
 
 class Dispatcher:
-    """Its tables change on the link's thread only, apart from additions to `open`."""
+    """Its tables change on the I/O thread only, apart from additions to `open`."""
 
     def __init__(self, runner: Runner) -> None:
         self.runner = runner
-        self.link = link = runner.workers.link
+        self.head = head = runner.workers.head
         self.open: dict[int, Task] = {}
         self.running: dict[int, Task] = {}  # by rank
         self.releasing: dict[int, Shared] = {}
@@ -86,48 +86,48 @@ class Dispatcher:
         self._unclaimed = 0
         self._quiet_ticks = 0
         self._was_used = False
-        own = Peer("the notebook", link.address, 0, memory_domain(socket.gethostname()))
-        self._mailbox = Mailbox(link.keys, own, link.record.listen)
-        self.home = Home(self._mailbox.peer, process_token())
-        link.call(self._start)
+        own = Peer("the notebook", head.address, 0, memory_domain(socket.gethostname()))
+        self._mailbox = Mailbox(head.keys, own, head.record.listen)
+        self.home = ClientAddress(self._mailbox.peer, process_token())
+        head.call(self._start)
 
     # For any thread
 
-    def context(self) -> Context:
+    def context(self) -> ClientEnvironment:
         return self.runner.context.now()._replace(peers={})
 
     def add(self, task: Task, *, first: bool = False) -> None:
         try:
             self.open[task.id] = task
-            self.link.later(lambda: self._enqueue(task, first))
+            self.head.later(lambda: self._enqueue(task, first))
         except KeyboardInterrupt:
             self.cancel([task])
             raise
-        if self.link.state["ending"]:
+        if self.head.state["ending"]:
             self.fail_all(self.ended_error())
 
     def cancel(self, tasks: Iterable[Task]) -> None:
         """Their owners hear no more of them."""
         cancelled = [task for task in tasks if self.open.pop(task.id, None)]
-        self.link.later(lambda: self._stop(cancelled))
+        self.head.later(lambda: self._stop(cancelled))
 
     def fail_all(self, error: PoolError) -> None:
         tasks = [task for key in list(self.open) if (task := self.open.pop(key, None))]
-        self.link.later(lambda: self._stop(tasks))
+        self.head.later(lambda: self._stop(tasks))
         for task in tasks:
             task.owner.failed(task, error)
 
     def release(self, shared: Shared) -> None:
         """Each worker leaves `shared.holders` once it has reported what it changed."""
-        self.link.later(lambda: self._release(shared))
+        self.head.later(lambda: self._release(shared))
 
     def hold(self, ranks: Iterable[int]) -> None:
         """No task starts on these workers until the block that wants them is over."""
         if self._waiting and not self.running:  # or block after block would starve the tasks
-            self.link.call(self._held.clear)
-            self.link.later(self._post)
-            self.link.wait_until(lambda: self.running or not self._waiting, 0.25)
-        self.link.call(lambda: self._held.update(ranks))
+            self.head.call(self._held.clear)
+            self.head.later(self._post)
+            self.head.wait_until(lambda: self.running or not self._waiting, 0.25)
+        self.head.call(lambda: self._held.update(ranks))
 
     def stuck(self) -> list[int]:
         limit = time.monotonic() - STOP_SECONDS
@@ -138,15 +138,15 @@ class Dispatcher:
         return used or bool(self.open)
 
     def ended_error(self) -> PoolError:
-        return failures.ended_error(self.link.state, self.link.record.line)
+        return failures.ended_error(self.head.state, self.head.record.line)
 
-    # For the link's thread
+    # For the I/O thread
 
     def _start(self) -> None:
-        self._tickets = Tickets(self.link, self.home, self._ticket_failed)
-        self.link.read(self._mailbox.socket, self._receive)
-        self.link.on_state.append(self._state_changed)
-        self.link.on_tick.append(self._tick)
+        self._tickets = Tickets(self.head, self.home, self._ticket_failed)
+        self.head.read(self._mailbox.socket, self._receive)
+        self.head.on_state.append(self._state_changed)
+        self.head.on_tick.append(self._tick)
 
     def _enqueue(self, task: Task, first: bool) -> None:
         if task.id in self.open:
@@ -172,7 +172,7 @@ class Dispatcher:
         self._end_hold()
         if len(self._waiting) <= self._unclaimed:
             return
-        workers, size = self.runner.workers, len(self.link.state["workers"])
+        workers, size = self.runner.workers, len(self.head.state["workers"])
         if self._unclaimed >= size:
             return
         unfit = {*self._held, *self.stuck()}
@@ -186,7 +186,7 @@ class Dispatcher:
         # Tickets are lost with an engine, or wait behind other work there. Spare ones pile up in
         # the scheduler, so they come only while no worker claims, and ever more slowly.
         if self._quiet_ticks > 1 and self._quiet_ticks.bit_count() == 1:
-            workers = self.link.state["workers"]
+            workers = self.head.state["workers"]
             idle = sum(self.runner.workers.is_free(r) for r in workers if r not in self.running)
             self._unclaimed = max(0, min(self._unclaimed, len(self._waiting)) - idle)
             if not self.running:
@@ -200,7 +200,7 @@ class Dispatcher:
 
     def fail_if_stranded(self) -> None:
         """Tasks must not wait for workers that will never take them."""
-        workers, stuck = self.link.state["workers"], self.stuck()
+        workers, stuck = self.head.state["workers"], self.stuck()
         reasons = {}
         for rank, facts in workers.items():
             if facts["state"] in ("lost", "stopped"):
@@ -214,10 +214,10 @@ class Dispatcher:
 
     def _state_changed(self) -> None:
         workers = self.runner.workers
-        if self.link.state["ending"]:
+        if self.head.state["ending"]:
             self.fail_all(self.ended_error())
             self.running.clear()
-            if self.link.is_closed:
+            if self.head.is_closed:
                 self._mailbox.close()
             return
 
@@ -270,10 +270,10 @@ class Dispatcher:
                         if task.id == key and task.worker is not None:
                             task.reached = position
                             self._send(task.worker, Proceed())
-                case Released(loop, rank, changed) if loop in self.releasing:
+                case LoopEnded(loop, rank, changed) if loop in self.releasing:
                     self.releasing[loop].changed.update(changed)
                     self.releasing[loop].holders.pop(rank, None)
-                    self.link.notify()
+                    self.head.notify()
                 case Put(queue):
                     self.on_put(queue, payload)
 
@@ -301,8 +301,8 @@ class Dispatcher:
             shared.holders[claim.rank] = claim
             self._share(shared, claim)
         loop = None if shared is None else shared.loop
-        self._send(claim, Order(task.id, loop, task.context), task.payload)
-        self.link.notify()
+        self._send(claim, RunTask(task.id, loop, task.context), task.payload)
+        self.head.notify()
 
     def _share(self, shared: Shared, claim: Claim) -> None:
         """The workers on this host all map one copy, whenever they join the loop."""
@@ -320,7 +320,7 @@ class Dispatcher:
                 task.payload = []
                 if self.open.pop(task.id, None):
                     task.owner.ended(task, ended, payload)
-                self.link.notify()
+                self.head.notify()
                 break
         if not self.running:
             self._mailbox.recall_segments()
@@ -330,5 +330,5 @@ class Dispatcher:
         self.releasing[shared.loop] = shared
         shared.payload, shared.segment = [], None
         for claim in list(shared.holders.values()):
-            self._send(claim, Release(shared.loop))
+            self._send(claim, EndLoop(shared.loop))
         self._state_changed()

@@ -40,17 +40,17 @@ class Future(concurrent.futures.Future[T]):
         super().__init__()
         self._condition = _Condition()
         self._service = service
-        self._errand = _Errand(self, service, subject, payload)
+        self._task = _FutureTask(self, service, subject, payload)
         self.add_done_callback(self._wind_up)
 
     def _wind_up(self, _: object) -> None:
         if self.cancelled():
             self.set_running_or_notify_cancel()  # which `wait` and `as_completed` listen for
-            self._service.dispatcher.cancel([self._errand.task])
-        self._errand.forget()
+            self._service.dispatcher.cancel([self._task.task])
+        self._task.forget()
 
     def running(self) -> bool:
-        return not self.done() and self._errand.task.worker is not None
+        return not self.done() and self._task.task.worker is not None
 
     def result(self, timeout: float | None = None) -> T:
         self._refuse_to_block(timeout)
@@ -61,7 +61,7 @@ class Future(concurrent.futures.Future[T]):
         return super().exception(timeout)
 
     def _refuse_to_block(self, timeout: float | None) -> None:
-        if timeout is None and self._service.courier.is_current and not self.done():
+        if timeout is None and self._service.callback_thread.is_current and not self.done():
             raise DeadlockError(
                 "A callback cannot wait for a future, which would finish only after the callback "
                 "has returned. Use that future's add_done_callback()."
@@ -71,13 +71,13 @@ class Future(concurrent.futures.Future[T]):
         state = "running" if self.running() else "queued"
         if self.done():
             state = "cancelled" if self.cancelled() else "failed" if self.exception() else "done"
-        return f"<Future of {self._errand.subject}: {state}>"
+        return f"<Future of {self._task.subject}: {state}>"
 
     def __reduce__(self) -> Any:
         raise TypeError("a future stays in the notebook; pass its .result()")
 
 
-class _Errand:
+class _FutureTask:
     """Sees one future's task through, retries included."""
 
     def __init__(self, future: Future[Any], service: "Service", subject: str, payload: Payload):
@@ -94,7 +94,7 @@ class _Errand:
 
     def ended(self, task: Task, ended: Ended, payload: Payload) -> None:
         assert task.worker is not None
-        self._service.courier.do(partial(self._finish, task.worker.rank, ended, payload))
+        self._service.callback_thread.do(partial(self._finish, task.worker.rank, ended, payload))
 
     def lost(self, task: Task, reason: str) -> None:
         assert task.worker is not None
@@ -102,24 +102,24 @@ class _Errand:
         if len(self._deaths) >= errors.MOST_TRIES or not self._service.has_workers():
             self.failed(task, errors.killer_error(self.subject, self._deaths))
             return
-        self._service.courier.do(partial(say, errors.retry_note(death), error=True))
+        self._service.callback_thread.do(partial(say, errors.retry_note(death), error=True))
         self.task = Task(self, self._payload, task.context)
         self._service.dispatcher.add(self.task, first=True)
         if self._future is None:  # cancelled meanwhile
             self._service.dispatcher.cancel([self.task])
 
     def failed(self, task: Task, error: PoolError) -> None:
-        self._service.courier.do(partial(self._settle, None, error))
+        self._service.callback_thread.do(partial(self._settle, None, error))
 
     def _finish(self, rank: int, ended: Ended, payload: Payload) -> None:
         if (failure := ended.failure) is None:
             try:
-                harvest = unpack(payload)
+                result = unpack(payload)
             except BaseException as error:  # a module that it imports may even exit
                 self._settle(None, errors.unreadable_error(error, f"the result of {self.subject}"))
                 return
-            self._service.report_changes(harvest.changed, self.subject)
-            self._settle(harvest.results, None)
+            self._service.report_changes(result.changed, self.subject)
+            self._settle(result.results, None)
         elif failure.doing:
             self._settle(None, errors.transfer_error(failure, rank, self.subject))
         else:

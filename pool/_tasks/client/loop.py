@@ -17,8 +17,8 @@ from pool._tasks.client import errors
 from pool._tasks.client.chunking import Chunking, Span
 from pool._tasks.client.dispatcher import STOP_SECONDS, Shared, Task
 from pool._tasks.client.errors import loop_error
-from pool._tasks.client.loop_output import Hearing
-from pool._tasks.client.progress import Progress
+from pool._tasks.client.loop_output import LoopOutput
+from pool._tasks.client.progress import ProgressBar
 from pool._tasks.client.service import Service
 from pool._tasks.columns import compact
 from pool._tasks.packing import Namespace, holds_generator, pack_for_task
@@ -35,7 +35,7 @@ REPEATED_NUMBERS = (
 )
 
 
-class Plan(Protocol):
+class LoopPlan(Protocol):
     """What differs between `map` and `%%parfor`."""
 
     name: str
@@ -62,10 +62,10 @@ def _reports_steps(span: Span) -> bool:
 
 
 class Loop:
-    """The link's thread only queues events. The caller's thread acts on them."""
+    """The I/O thread only queues events. The caller's thread acts on them."""
 
     def __init__(
-        self, service: Service, plan: Plan, common: Payload, *, workers: int, progress: bool
+        self, service: Service, plan: LoopPlan, common: Payload, *, workers: int, progress: bool
     ) -> None:
         self._service = service
         self._dispatcher = dispatcher = service.dispatcher
@@ -74,8 +74,8 @@ class Loop:
         self._shared = Shared(common)
         self._context = dispatcher.context()
         self._chunking = Chunking(len(plan.items), workers)
-        self._hearing = Hearing(dispatcher.runner, self._shared.loop)
-        self._progress = Progress(len(plan.items), shown=progress)
+        self._loop_output = LoopOutput(dispatcher.runner, self._shared.loop)
+        self._progress = ProgressBar(len(plan.items), shown=progress)
         self._events: queue.SimpleQueue[Callable[[], None]] = queue.SimpleQueue()
         self._out: dict[Task, tuple[Span, int]] = {}  # with the size of what was sent
         self._early: dict[int, tuple[int, Any, int]] = {}  # by start: iterations, results, size
@@ -84,7 +84,7 @@ class Loop:
 
     def run(self) -> None:
         try:
-            with self._hearing.listening():
+            with self._loop_output.listening():
                 try:
                     self._drive()
                 finally:
@@ -97,7 +97,7 @@ class Loop:
         except PoolError as error:
             error.args = ("\n".join([str(error), *self._aftermath()]),)
             raise error from None
-        self._service.courier.catch_up()  # the callbacks of what the loop put in queues
+        self._service.callback_thread.catch_up()  # the callbacks of what the loop put in queues
         self._report(self._shared.changed)
 
     def _drive(self) -> None:
@@ -112,7 +112,7 @@ class Loop:
                     event = self._events.get(timeout=0.1)
                     event()
             self._progress.show(self._done, self._why_idle())
-            self._hearing.refresh()
+            self._loop_output.refresh()
 
     def _why_idle(self) -> str:
         running = list(self._dispatcher.running.values())
@@ -122,7 +122,7 @@ class Loop:
 
     def _hand_out(self) -> None:
         # With the whole pool, spare chunks keep the workers busy while results are being used.
-        size = len(self._dispatcher.link.state["workers"])
+        size = len(self._dispatcher.head.state["workers"])
         spare = self._workers if self._workers == size else 0
         while len(self._out) < self._workers + spare and (
             (start := self._chunking.next_start) is not None
@@ -143,9 +143,9 @@ class Loop:
             self._dispatcher.add(task, first=bool(span.deaths))
 
     def _wind_up(self) -> None:
-        dispatcher, shared, link = self._dispatcher, self._shared, self._dispatcher.link
+        dispatcher, shared, head = self._dispatcher, self._shared, self._dispatcher.head
         dispatcher.cancel(self._out)
-        link.call(lambda: None)
+        head.call(lambda: None)
         ranks = {rank: claim.identity for rank, claim in shared.holders.items()}
 
         def have_stopped() -> bool:
@@ -153,17 +153,17 @@ class Loop:
 
         def have_reported() -> bool:
             there = [r for r, name in ranks.items() if dispatcher.runner.workers.holds(r, name)]
-            return not shared.holders and self._hearing.has_heard_all(there)
+            return not shared.holders and self._loop_output.has_heard_all(there)
 
         is_whole = self._used == len(self._plan.items)
         deadline = time.monotonic() + STOP_SECONDS + 0.05
         try:
-            link.wait_until(have_stopped, deadline - time.monotonic())
+            head.wait_until(have_stopped, deadline - time.monotonic())
         finally:
             dispatcher.release(shared)
         if is_whole:
-            link.wait_until(lambda: not shared.holders)
-        link.wait_until(have_reported, 5 if is_whole else 0.5)
+            head.wait_until(lambda: not shared.holders)
+        head.wait_until(have_reported, 5 if is_whole else 0.5)
 
     def _aftermath(self) -> list[str]:
         stuck = self._dispatcher.stuck()
@@ -177,7 +177,7 @@ class Loop:
                 text += REPEATED_NUMBERS
             errors.warn(text, self._plan.name)
 
-    # Called on the link's thread
+    # Called on the I/O thread
 
     def ended(self, task: Task, ended: Ended, payload: Payload) -> None:
         self._events.put(partial(self._ended, task, ended, payload))
@@ -196,16 +196,16 @@ class Loop:
         if ended.failure is not None:
             raise self._error(ended.failure, task.worker.rank, span, ended.position)
         try:
-            harvest = (unpack_to_gpu if self._plan.has_gpu_outputs else unpack)(payload)
+            result = (unpack_to_gpu if self._plan.has_gpu_outputs else unpack)(payload)
         except Exception as error:
             raise errors.unreadable_error(error, f"a result of {self._name(span)}") from None
         size = size_of(payload)
-        self._early[span.start] = harvest.done, harvest.results, size
-        self._done += harvest.done
-        moved = size + sent * harvest.done // (span.stop - span.start)
-        self._chunking.learn(harvest.done, harvest.seconds, moved)
-        self._chunking.put_back(Span(span.start + harvest.done, span.stop, span.deaths))
-        self._report(harvest.changed)
+        self._early[span.start] = result.done, result.results, size
+        self._done += result.done
+        moved = size + sent * result.done // (span.stop - span.start)
+        self._chunking.learn(result.done, result.seconds, moved)
+        self._chunking.put_back(Span(span.start + result.done, span.stop, span.deaths))
+        self._report(result.changed)
 
     def _error(self, failure: Failure, rank: int, span: Span, position: int | None) -> PoolError:
         if failure.doing or position is None:

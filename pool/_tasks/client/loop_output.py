@@ -10,14 +10,14 @@ from pool._client.blocks.runner import Runner
 from pool._client.output import new_output
 
 
-class Hearing:
+class LoopOutput:
     """A `Listener`. Only the main thread's loop has one, as only it has a cell to write in."""
 
     def __init__(self, runner: Runner, loop: int) -> None:
         self.block = -loop
         self._runner = runner
-        self._link = link = runner.workers.link
-        self._output = new_output(link.record.folder, len(link.state["workers"]))
+        self._head = head = runner.workers.head
+        self._output = new_output(head.record.folder, len(head.state["workers"]))
         self._ends: Counter[int] = Counter()
         self._is_on = threading.current_thread() is threading.main_thread()
 
@@ -36,10 +36,10 @@ class Hearing:
             workers.between_blocks = listener
 
         try:
-            self._link.later(lambda: become(self))
+            self._head.later(lambda: become(self))
             yield
         finally:
-            self._link.call(lambda: become(before))
+            self._head.call(lambda: become(before))
             self._output.finish()
 
     def refresh(self) -> None:
@@ -54,7 +54,7 @@ class Hearing:
             self._output.feed(rank, kind, content)
         elif content == self.block:
             self._ends[rank] += 1
-            self._link.notify()
+            self._head.notify()
 
     def answered(self, rank: int, answer: object) -> None:
         pass

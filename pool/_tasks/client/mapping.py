@@ -20,7 +20,7 @@ from pool._tasks.worker.work import Common
 _CARRIED = "what it carries with it"
 
 
-class _Body:
+class _MapBody:
     def __init__(self, function: Callable[..., Any], spreads: bool, _: None) -> None:
         self._results: list[Any] = []
         keep = self._results.append
@@ -34,7 +34,7 @@ class _Body:
         return compact(self._results), []
 
 
-class _Plan:
+class _MapPlan:
     name = "map"
     has_gpu_outputs = False
 
@@ -79,9 +79,9 @@ def run_map(
     if not iterables:
         raise ConfigError("map() needs the items too, as in p.map(fn, items).")
     spreads = len(iterables) > 1
-    plan = _Plan(function, listed(zip(*iterables, strict=False) if spreads else iterables[0]))
+    plan = _MapPlan(function, listed(zip(*iterables, strict=False) if spreads else iterables[0]))
     common = Common(
-        partial(_Body, function, spreads),
+        partial(_MapBody, function, spreads),
         anchor(plan.namespace),
         seed,
         watches_items=True,

@@ -12,7 +12,7 @@ _EVERY_SECONDS = 0.2
 _WIDTH = 20
 
 
-class Progress:
+class ProgressBar:
     def __init__(self, count: int, *, shown: bool) -> None:
         self._count = count
         self._display = LiveDisplay() if shown and in_notebook() else None

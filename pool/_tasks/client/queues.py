@@ -13,7 +13,7 @@ from pool._common.errors import PoolClosedError, PoolError, TransferError
 from pool._serialization.definitions import process_token
 from pool._serialization.pickling import pack, unpack
 from pool._tasks.client import errors
-from pool._tasks.protocol import Home, Put
+from pool._tasks.protocol import ClientAddress, Put
 from pool._transport.mailbox import Payload
 
 if TYPE_CHECKING:
@@ -51,7 +51,7 @@ class Queue:
         dispatcher, line, began = self._service.dispatcher, LiveLine(), time.monotonic()
         try:
             while True:
-                waited, was_closed = time.monotonic() - began, dispatcher.link.is_closed
+                waited, was_closed = time.monotonic() - began, dispatcher.head.is_closed
                 step = 0.2 if timeout is None else min(0.2, max(0, timeout - waited))
                 try:
                     return self._values.get(timeout=0 if was_closed else step)()
@@ -82,10 +82,10 @@ class Queue:
         if (callback := self._callback) is None:
             self._values.put(load)
         else:
-            self._service.courier.do(lambda: callback(load()))
+            self._service.callback_thread.do(lambda: callback(load()))
 
     def __reduce__(self) -> tuple[Any, ...]:
-        if self._service.dispatcher.link.state["ending"]:
+        if self._service.dispatcher.head.state["ending"]:
             raise PoolClosedError("This queue belongs to a pool that is closed. Make a new one.")
         return _find, (self._service.dispatcher.home, self._number)
 
@@ -105,17 +105,17 @@ def deliver(number: int, payload: Payload) -> None:
         found._accept(load)
 
 
-def _find(home: Home, number: int) -> Queue:
+def _find(home: ClientAddress, number: int) -> Queue:
     return _queues[number] if home.token == process_token() else _WorkersEnd(home, number)
 
 
 class _WorkersEnd(Queue):
-    def __init__(self, home: Home, number: int) -> None:
+    def __init__(self, home: ClientAddress, number: int) -> None:
         self._home = home
         self._number = number
 
     def _put(self, value: Any) -> None:
-        from pool._tasks.worker.channel import line_to
+        from pool._tasks.worker.channel import channel_to
 
         try:
             payload = pack(value, None, self._home.token)
@@ -124,7 +124,7 @@ class _WorkersEnd(Queue):
                 f"This value cannot be put in a queue ({type(error).__name__}: {error}). "
                 "Put only the data that you need."
             ) from None
-        line = line_to(self._home)
+        line = channel_to(self._home)
         line.send(Put(self._number), payload)
         line.raise_if_cancelled()
 

@@ -11,7 +11,7 @@ from pool._client.blocks.runner import Runner, main_namespace
 from pool._client.output import LiveLine
 from pool._common.errors import PoolClosedError, PoolError
 from pool._tasks.client import errors, queues
-from pool._tasks.client.callbacks import Courier
+from pool._tasks.client.callbacks import CallbackThread
 from pool._tasks.client.dispatcher import Dispatcher
 from pool._tasks.client.errors import describe_call, name_of
 from pool._tasks.client.futures import Future
@@ -28,7 +28,7 @@ class Service:
     def __init__(self, runner: Runner, seed: int | None) -> None:
         self.dispatcher = Dispatcher(runner)
         self.dispatcher.on_put = queues.deliver
-        self.courier = Courier()
+        self.callback_thread = CallbackThread()
         # A callback must go on being called when nothing else refers to its queue.
         self.callback_queues: list[queues.Queue] = []
         self._seed = seed
@@ -45,7 +45,7 @@ class Service:
         )
 
     def has_workers(self) -> bool:
-        workers = self.dispatcher.link.state["workers"].values()
+        workers = self.dispatcher.head.state["workers"].values()
         return any(facts["state"] not in ("lost", "stopped") for facts in workers)
 
     def submit(self, call: functools.partial[Any], subject: str | None = None) -> Future[Any]:
@@ -54,7 +54,7 @@ class Service:
         work = Call(call, anchor(namespace), self.next_seed("future"))
         payload, _ = pack_for_task(work, namespace, "The function or one of its arguments")
         future: Future[Any] = Future(self, subject or describe_call(call), snapshot(payload))
-        self.dispatcher.add(future._errand.task)
+        self.dispatcher.add(future._task.task)
         return future
 
     def _check_generators(self, call: functools.partial[Any]) -> None:
@@ -91,7 +91,7 @@ class Service:
                 except Exception as error:  # it must not keep the future pending
                     # Unless it was made an error, it could not be printed, and nor could that.
                     if isinstance(error, Warning):
-                        self.courier.do(functools.partial(_raise, error))
+                        self.callback_thread.do(functools.partial(_raise, error))
 
     def _make_way(self, ranks: list[int]) -> None:
         """A block waits here, where an interrupt harms nothing, and goes ahead of queued tasks."""
@@ -106,7 +106,7 @@ class Service:
         dispatcher.hold(ranks)
         line, began = LiveLine(), time.monotonic()
         try:
-            while not dispatcher.link.wait_until(lambda: not busy(), 0.2):
+            while not dispatcher.head.wait_until(lambda: not busy(), 0.2):
                 if (waited := time.monotonic() - began) > _QUIET_SECONDS and (left := busy()):
                     clock = f"{waited:.0f} s; interrupt to stop waiting, then cancel() them"
                     line.show(errors.waiting_note(left), clock)
@@ -117,12 +117,12 @@ class Service:
 
     def abandon(self, error: PoolError) -> None:
         self.dispatcher.fail_all(error)
-        self.dispatcher.link.call(lambda: None)
-        self.courier.catch_up(2)
+        self.dispatcher.head.call(lambda: None)
+        self.callback_thread.catch_up(2)
 
     def close(self) -> None:
         self.abandon(PoolClosedError("The pool was closed before this had finished."))
-        self.courier.retire()
+        self.callback_thread.retire()
 
 
 def _running_cell() -> int | None:

@@ -12,29 +12,31 @@ import zmq
 from ipyparallel.serialize import pack_apply_message
 from jupyter_client.session import Session
 
-from pool._client.connection import Link
-from pool._tasks.protocol import Home
+from pool._client.connection import HeadConnection
+from pool._tasks.protocol import ClientAddress
 from pool._transport.sockets import LOOPBACK, TICKET_PREFIX, connect, new_socket, waiting
 
 
-def _serve(home: Home) -> None:
+def _serve(home: ClientAddress) -> None:
     from pool._tasks.worker.serving import serve  # which only a worker has a use for
 
     serve(home)
 
 
 class Tickets:
-    """For the link's thread. `on_error` hears of a ticket that an engine could not use."""
+    """For the I/O thread. `on_error` hears of a ticket that an engine could not use."""
 
-    def __init__(self, link: Link, home: Home, on_error: Callable[[str], None]) -> None:
-        assert link.greeting is not None
+    def __init__(
+        self, head: HeadConnection, home: ClientAddress, on_error: Callable[[str], None]
+    ) -> None:
+        assert head.greeting is not None
         # Nobody checks its signatures: CurveZMQ has done that job.
         self._session = Session(session=f"{TICKET_PREFIX}{uuid4().hex}")
         self._on_error = on_error
         self._buffers = pack_apply_message(partial(_serve, home), (), {})
         self._socket = new_socket(zmq.DEALER)
-        connect(self._socket, link.keys, LOOPBACK, link.greeting["client_info"]["task"])
-        link.read(self._socket, self._read_replies)
+        connect(self._socket, head.keys, LOOPBACK, head.greeting["client_info"]["task"])
+        head.read(self._socket, self._read_replies)
 
     def post(self, engines: list[str]) -> None:
         """For any one of `engines`, or for any at all if there are none."""

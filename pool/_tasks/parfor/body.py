@@ -13,7 +13,7 @@ from pool._tasks.mutation import ATOMS, can_change, fingerprint
 CONTAINERS = (list, dict, set, bytearray, collections.deque)
 
 
-class Record(NamedTuple):
+class ChunkUpdates(NamedTuple):
     """What a chunk did. Each update has a column of positions, then one for each of its values."""
 
     order: Sequence[int]  # of the updates as they came, where there are several
@@ -42,11 +42,11 @@ class Recipe:
     facts: list[Any]
     written: frozenset[str]
 
-    def __call__(self, slices: dict[str, Any]) -> "_Body":
-        return _Body(self, slices)
+    def __call__(self, slices: dict[str, Any]) -> "_ParforBody":
+        return _ParforBody(self, slices)
 
 
-class _Body:
+class _ParforBody:
     def __init__(self, recipe: Recipe, slices: dict[str, Any]) -> None:
         self._recipe = recipe
         self._slices = slices
@@ -64,7 +64,7 @@ class _Body:
         ]
         self.step = recipe.make_step(keep, self._order.append, *recorders, *recipe.facts, **slices)
 
-    def results(self, done: int) -> tuple[Record, list[str]]:
+    def results(self, done: int) -> tuple[ChunkUpdates, list[str]]:
         columns = []
         recipe = self._recipe
         for log, width, once in zip(self._logs, recipe.widths, recipe.once_each, strict=True):
@@ -79,5 +79,5 @@ class _Body:
             for name in changed
             if is_array(parts := self._slices[name]) and not parts.dtype.hasobject
         }
-        record = Record(self._order, columns, {name: self._slices[name] for name in back})
+        record = ChunkUpdates(self._order, columns, {name: self._slices[name] for name in back})
         return record, [f"`{name}`" for name in changed - back]

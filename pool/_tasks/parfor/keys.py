@@ -16,7 +16,7 @@ from typing import Any
 
 import cloudpickle
 
-from pool._tasks.identity_table import Roll
+from pool._tasks.identity_table import IdentityTable
 from pool._tasks.mutation import ATOMS, can_change
 from pool._tasks.parfor.body import Recipe, keep
 
@@ -81,7 +81,7 @@ def _swapped_pair(pair: Any, swap: Swap) -> Any:
 
 
 def make_body(recipe: Recipe, common: Any, chunk: tuple[dict[str, Any], Any]) -> Any:
-    """On a worker, where each `Roll` has arrived. The step's last fact records keys."""
+    """On a worker, where each `IdentityTable` has arrived. The step's last fact records keys."""
     slices, own = chunk
 
     def number(thing: Any) -> Any:
@@ -94,7 +94,7 @@ def make_body(recipe: Recipe, common: Any, chunk: tuple[dict[str, Any], Any]) ->
     return dataclasses.replace(recipe, facts=facts)(slices)
 
 
-def restored(column: Sequence[Any], role: str, rolls: Sequence[Roll]) -> Sequence[Any]:
+def restored(column: Sequence[Any], role: str, rolls: Sequence[IdentityTable]) -> Sequence[Any]:
     """In the notebook: recorded values, with its own objects in place of their numbers."""
 
     def original(thing: Any) -> Any:

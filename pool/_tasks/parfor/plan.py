@@ -22,10 +22,10 @@ from pool._tasks.client.items import listed
 from pool._tasks.client.loop import Loop
 from pool._tasks.client.service import Service
 from pool._tasks.identities import missed_lookups
-from pool._tasks.identity_table import Roll
+from pool._tasks.identity_table import IdentityTable
 from pool._tasks.packing import Namespace, anchor, pack_for_task
 from pool._tasks.parfor import aliases, keys
-from pool._tasks.parfor.body import Record
+from pool._tasks.parfor.body import ChunkUpdates
 from pool._tasks.parfor.classes import Classes, carried_over
 from pool._tasks.parfor.rewriting import split_loop
 from pool._tasks.parfor.slices import POSITION
@@ -61,7 +61,7 @@ def run_parfor(
             "keep a result, put it in a list or use a reduction, as in `found |= x > 0`.",
             "parfor",
         )
-    plan = _Plan(source, classes, namespace, filename, items, seed)
+    plan = _ParforPlan(source, classes, namespace, filename, items, seed)
     began = time.perf_counter()
     Loop(service, plan, plan.common, workers=workers, progress=progress).run()
     if plan.replay_seconds > max(2, 0.7 * (time.perf_counter() - began)):
@@ -71,7 +71,7 @@ def run_parfor(
         )
 
 
-class _Plan:
+class _ParforPlan:
     name = "parfor"
 
     def __init__(
@@ -97,8 +97,8 @@ class _Plan:
         recipe, self._replay, self._roles = split_loop(
             source, classes, namespace, filename, is_range=isinstance(items, range)
         )
-        self._roll = Roll()
-        self._chunk_rolls: dict[int, Roll] = {}
+        self._roll = IdentityTable()
+        self._chunk_rolls: dict[int, IdentityTable] = {}
         body = functools.partial(keys.make_body, recipe, self._roll) if self._roles else recipe
         common = Common(body, anchor(namespace), seed, not stores_items, {})
         self.common, packer = pack_for_task(common, namespace, "Something that the loop uses")
@@ -122,10 +122,10 @@ class _Plan:
         parts = {name: sliced.take(start, stop) for name, sliced in self._sliced.items()}
         if not self._roles:
             return parts
-        self._chunk_rolls[start] = Roll()
+        self._chunk_rolls[start] = IdentityTable()
         return parts, self._chunk_rolls[start]
 
-    def use(self, start: int, done: int, results: Record) -> None:
+    def use(self, start: int, done: int, results: ChunkUpdates) -> None:
         began = time.perf_counter()
         rolls = [self._roll, self._chunk_rolls.pop(start, self._roll)]
         for (update, place), role in self._roles.items():

@@ -13,7 +13,7 @@ from types import FrameType
 from typing import Any, TypeVar
 
 from pool._common.errors import PoolError
-from pool._tasks.protocol import Cancel, Home, Release, Released, Share
+from pool._tasks.protocol import Cancel, ClientAddress, EndLoop, LoopEnded, Share
 from pool._transport.addresses import knock
 from pool._transport.mailbox import Mailbox, Payload, Peer
 from pool._transport.shared_memory import memory_domain
@@ -27,7 +27,7 @@ if hasattr(signal, "SIGRTMIN"):
 else:
     _CANCEL_SIGNAL = getattr(signal, "SIGWINCH", signal.SIGINT)
 _PATIENCE_SECONDS = 1.0
-_lines: dict[Home, "Line"] = {}
+_channels: dict[ClientAddress, "TaskChannel"] = {}
 _opening = threading.Lock()
 
 
@@ -35,8 +35,8 @@ class NotebookGone(BaseException):
     """Its kernel has ended or detached, and the pool was kept."""
 
 
-class Line:
-    def __init__(self, home: Home) -> None:
+class TaskChannel:
+    def __init__(self, home: ClientAddress) -> None:
         settings = state.worker.settings
         self.home = home
         self.position: int | None = None  # of the running iteration, within its chunk
@@ -64,7 +64,7 @@ class Line:
             raise PoolError("A process forked from a worker cannot use a queue. Return the value.")
         # The pool's own interrupts, in a block, are held back in the same way.
         on_main = threading.current_thread() is threading.main_thread()
-        with state.worker.console.interrupts if on_main else contextlib.nullcontext(), self._lock:
+        with state.worker.output.interrupts if on_main else contextlib.nullcontext(), self._lock:
             self._mailbox.send([self._notebook], label, payload or [])
 
     def ask(self, label: object) -> tuple[Any, Payload]:
@@ -93,12 +93,12 @@ class Line:
                 self._cancelled = task
                 if task == self.task:  # otherwise it is over, or will look before it starts
                     _signal_main_thread()
-            case Release(loop):
+            case EndLoop(loop):
                 self.shares.pop(loop, None)
                 loaded = self.loaded.pop(loop, None)
                 changed = [] if loaded is None else loaded.changed()
-                state.worker.console.end_block(-loop)
-                self.send(Released(loop, state.worker.settings.rank, changed))
+                state.worker.output.end_block(-loop)
+                self.send(LoopEnded(loop, state.worker.settings.rank, changed))
             case _:
                 self._answers.put((label, payload))
 
@@ -116,9 +116,9 @@ class Line:
         return work()
 
     def _signalled(self, _: int, frame: FrameType | None) -> None:
-        sheltered = (Line.send.__code__, Line.ask.__code__)
+        sheltered = (TaskChannel.send.__code__, TaskChannel.ask.__code__)
         while frame is not None and frame.f_code not in sheltered:
-            if frame.f_code is Line.exposed.__code__:
+            if frame.f_code is TaskChannel.exposed.__code__:
                 self.raise_if_cancelled()
             frame = frame.f_back
 
@@ -130,11 +130,11 @@ def _signal_main_thread() -> None:
         signal.raise_signal(_CANCEL_SIGNAL)
 
 
-def line_to(home: Home) -> Line:
+def channel_to(home: ClientAddress) -> TaskChannel:
     with _opening:
-        if home not in _lines:
-            for line in _lines.values():  # an earlier owner's loops are over
-                line.shares.clear()
-                line.loaded.clear()
-            _lines[home] = Line(home)
-        return _lines[home]
+        if home not in _channels:
+            for channel in _channels.values():  # an earlier owner's loops are over
+                channel.shares.clear()
+                channel.loaded.clear()
+            _channels[home] = TaskChannel(home)
+        return _channels[home]

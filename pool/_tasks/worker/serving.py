@@ -11,8 +11,8 @@ from IPython.core.interactiveshell import InteractiveShell
 
 from pool._serialization.pickling import pack
 from pool._tasks.loans import Loan, lent, unpack_on_loan
-from pool._tasks.protocol import Claim, Ended, Home, Order, TicketUsed
-from pool._tasks.worker.channel import Line, NotebookGone, line_to
+from pool._tasks.protocol import Claim, ClientAddress, Ended, RunTask, TicketUsed
+from pool._tasks.worker.channel import NotebookGone, TaskChannel, channel_to
 from pool._transport.mailbox import Payload
 from pool._worker import gpu, state
 from pool._worker.errors import describe_error
@@ -25,29 +25,29 @@ _TURN_SECONDS = 1.0
 
 @cache
 def _publisher() -> Publisher:
-    return Publisher(state.worker.console)
+    return Publisher(state.worker.output)
 
 
-def serve(home: Home) -> None:
+def serve(home: ClientAddress) -> None:
     # The engine undoes all this after the request. SIGINT would be meant for a block.
     signal.signal(signal.SIGINT, lambda *_: None)
-    console, shell = state.worker.console, InteractiveShell.instance()
-    sys.stdout, sys.stderr = console.streams
+    output, shell = state.worker.output, InteractiveShell.instance()
+    sys.stdout, sys.stderr = output.streams
     shell.display_pub = _publisher()
 
-    line = line_to(home)
-    line.accept_cancellation()
-    claim = Claim(state.worker.settings.rank, shell.kernel.session.session, line.peer)  # type: ignore[attr-defined]
+    channel = channel_to(home)
+    channel.accept_cancellation()
+    claim = Claim(state.worker.settings.rank, shell.kernel.session.session, channel.peer)  # type: ignore[attr-defined]
     with contextlib.suppress(NotebookGone):
-        order, payload = line.ask(TicketUsed(claim))
+        order, payload = channel.ask(TicketUsed(claim))
         deadline = time.monotonic() + _TURN_SECONDS
-        while isinstance(order, Order):
-            _Run(line, order, shell).report(payload)
+        while isinstance(order, RunTask):
+            _Run(channel, order, shell).report(payload)
             # The engine flushes them, and would never end this request if that failed.
-            sys.stdout, sys.stderr = console.streams
+            sys.stdout, sys.stderr = output.streams
             if time.monotonic() > deadline:
                 break
-            order, payload = line.ask(claim)
+            order, payload = channel.ask(claim)
 
 
 class _Share:
@@ -63,32 +63,32 @@ class _Share:
 
 
 class _Run:
-    def __init__(self, line: Line, order: Order, shell: InteractiveShell) -> None:
-        self._line = line
+    def __init__(self, channel: TaskChannel, order: RunTask, shell: InteractiveShell) -> None:
+        self._channel = channel
         self._order = order
         self._shell = shell
         self._doing = ""
 
     def report(self, payload: Payload) -> None:
-        line, failure, result = self._line, None, None
-        line.task, line.position = self._order.task, None
+        channel, failure, result = self._channel, None, None
+        channel.task, channel.position = self._order.task, None
         try:
-            with ending_forks(state.worker.console), gpu.on_own_device():
-                result = line.exposed(partial(self._perform, payload))
+            with ending_forks(state.worker.output), gpu.on_own_device():
+                result = channel.exposed(partial(self._perform, payload))
         except BaseException as error:
-            failure = describe_error(error, "task", self._doing, self._line.home.token)
-        line.task = 0
-        state.worker.surroundings.note_imports()
-        state.worker.console.flush()
-        line.send(Ended(self._order.task, failure, line.position), result)
+            failure = describe_error(error, "task", self._doing, self._channel.home.token)
+        channel.task = 0
+        state.worker.environment.note_imports()
+        state.worker.output.flush()
+        channel.send(Ended(self._order.task, failure, channel.position), result)
 
     def _perform(self, payload: Payload) -> Payload:
-        line, loop, surroundings = self._line, self._order.loop, state.worker.surroundings
-        if loop not in line.loaded:
-            for note in surroundings.follow(self._order.context):
+        channel, loop, environment = self._channel, self._order.loop, state.worker.environment
+        if loop not in channel.loaded:
+            for note in environment.follow(self._order.context):
                 print(f"This worker {note}.", file=sys.stderr)
             self._doing = "reloading an edited module"
-            surroundings.reload_edited()
+            environment.reload_edited()
         self._doing = "loading the function and what it uses"
         share = _Share(None, []) if loop is None else self._load(loop)
         work, loans = unpack_on_loan(payload)
@@ -96,19 +96,19 @@ class _Run:
         # The loop's methods come last: they are the ones whose globals are watched.
         with lent([*loans, *share.loans]):
             try:
-                result = work(line, share.value)
+                result = work(channel, share.value)
                 gpu.finish()
             finally:
                 self._shell.events.trigger("post_execute")  # matplotlib shows its figures
             self._doing = "sending the result to the notebook"
-            return pack(result, None, line.home.token)
+            return pack(result, None, channel.home.token)
 
     def _load(self, loop: int) -> _Share:
-        line = self._line
-        if loop not in line.loaded:
-            label, payload = line.shares[loop]
-            line.loaded[loop] = _Share(
+        channel = self._channel
+        if loop not in channel.loaded:
+            label, payload = channel.shares[loop]
+            channel.loaded[loop] = _Share(
                 *unpack_on_loan(payload if label.handle is None else label.handle.attach())
             )
-        share: _Share = line.loaded[loop]
+        share: _Share = channel.loaded[loop]
         return share

@@ -13,11 +13,11 @@ import numpy as np
 
 from pool._gpu import seeding
 from pool._spmd.current import use_rng
-from pool._tasks.mutation import Watch, can_change, fingerprint
-from pool._tasks.protocol import Harvest, Reached, Seed
+from pool._tasks.mutation import MutationWatch, can_change, fingerprint
+from pool._tasks.protocol import ChunkResult, Reached, Seed
 
 if TYPE_CHECKING:
-    from pool._tasks.worker.channel import Line
+    from pool._tasks.worker.channel import TaskChannel
 
 ITEMS = "the loop's items"
 # A chunk that has run this long hands back its other iterations, so a bad guess costs little.
@@ -86,12 +86,12 @@ class Call:
     anchor: Callable[[], None]
     seed: Seed | None
 
-    def __call__(self, line: "Line", _: None) -> Harvest:
-        watch = Watch(self.anchor.__globals__, {})
+    def __call__(self, channel: "TaskChannel", _: None) -> ChunkResult:
+        watch = MutationWatch(self.anchor.__globals__, {})
         with _seeded(self.seed) as reseed:
             reseed(0)
             result = self.run_users_code()
-        return Harvest(1, 0, result, watch.changed())
+        return ChunkResult(1, 0, result, watch.changed())
 
     def run_users_code(self) -> Any:
         """Tracebacks are cut at this function's name."""
@@ -107,7 +107,7 @@ class Common:
     seed: Seed | None
     watches_items: bool
     watched: dict[str, Any]
-    watch: Watch | None = None
+    watch: MutationWatch | None = None
 
     def changed(self) -> list[str]:
         return [] if self.watch is None else self.watch.changed()
@@ -120,17 +120,17 @@ class Chunk:
     slices: Any
     reports_steps: bool
 
-    def __call__(self, line: "Line", common: Common) -> Harvest:
-        common.watch = common.watch or Watch(common.anchor.__globals__, common.watched)
+    def __call__(self, channel: "TaskChannel", common: Common) -> ChunkResult:
+        common.watch = common.watch or MutationWatch(common.anchor.__globals__, common.watched)
         watches_items = common.watches_items and can_change(self.items)
         before = fingerprint(self.items, items=True) if watches_items else None
         body = common.make_body(self.slices)
         with _seeded(common.seed) as reseed:
             steps: Steps = enumerate(self.items)
             if common.seed is not None or self.reports_steps:
-                steps = self._prepared(steps, line, reseed)
+                steps = self._prepared(steps, channel, reseed)
             began = time.perf_counter()
-            done = self.run_users_code(line, body.step, steps, began + CHUNK_SECONDS)
+            done = self.run_users_code(channel, body.step, steps, began + CHUNK_SECONDS)
             seconds = time.perf_counter() - began
         results, changed = body.results(done)
         if watches_items and fingerprint(self.items, items=True) != before:
@@ -138,18 +138,24 @@ class Chunk:
         # The loop's end always looks. This is to tell the user early, where it costs little.
         if common.watch.seconds < seconds / 100:
             changed += common.changed()
-        return Harvest(done, seconds, results, changed)
+        return ChunkResult(done, seconds, results, changed)
 
-    def _prepared(self, steps: Steps, line: "Line", reseed: Callable[[int], None]) -> Steps:
+    def _prepared(
+        self, steps: Steps, channel: "TaskChannel", reseed: Callable[[int], None]
+    ) -> Steps:
         for position, item in steps:
             if self.reports_steps:
-                line.ask(Reached(line.task, position))
-                line.raise_if_cancelled()
+                channel.ask(Reached(channel.task, position))
+                channel.raise_if_cancelled()
             reseed(self.start + position)
             yield position, item
 
     def run_users_code(
-        self, line: "Line", step: Callable[[int, Any], object], steps: Steps, deadline: float
+        self,
+        channel: "TaskChannel",
+        step: Callable[[int, Any], object],
+        steps: Steps,
+        deadline: float,
     ) -> int:
         """Tracebacks are cut at this function's name."""
         clock, position = time.perf_counter, 0
@@ -159,6 +165,6 @@ class Chunk:
                 if clock() > deadline:
                     break
         except BaseException:
-            line.position = position
+            channel.position = position
             raise
         return position + 1

@@ -37,7 +37,7 @@ def pieces(buffer: Any) -> list[Any]:
     return [buffer[start : start + step] for start in range(0, len(buffer), step)]
 
 
-class Channel:
+class MpiChannel:
     """For one thread."""
 
     def __init__(self, comm: MPI.Comm, outbox: Outbox) -> None:

@@ -12,11 +12,11 @@ import numpy as np
 from mpi4py import MPI
 
 from pool._protocol.blocks import Block, Done, Waiting
-from pool._spmd.communicator import Messages
+from pool._spmd.communicator import Communicator
 from pool._transport.mailbox import Mailbox, Payload, Peer
 from pool._worker.inbox import WorkerTransport
 from pool._worker.interrupts import Interrupts
-from pool._worker.mpi.channel import TAGS, Channel, pieces
+from pool._worker.mpi.channel import TAGS, MpiChannel, pieces
 from pool._worker.mpi.communicators import Communicators
 from pool._worker.mpi.outbox import Outbox
 
@@ -45,7 +45,7 @@ class MpiTransport(WorkerTransport):
     ) -> None:
         super().__init__(mailbox, interrupts, report)
         self._outbox = Outbox()
-        self._channel = Channel(MPI.COMM_WORLD.Dup(), self._outbox)
+        self._channel = MpiChannel(MPI.COMM_WORLD.Dup(), self._outbox)
         self._direct = MPI.COMM_WORLD.Dup()
         self._communicators = Communicators(self._outbox)
         self._communicator: Future[MPI.Intracomm]
@@ -112,33 +112,33 @@ class MpiTransport(WorkerTransport):
                 longest = _LONGEST_NAP_IN_TRANSFER if busy else _LONGEST_NAP
                 time.sleep(min(waited * _NAP_SHARE, longest))
 
-    def add_arrays(self, link: Messages, array: Any, root: int | None) -> Any:
+    def add_arrays(self, comm: Communicator, array: Any, root: int | None) -> Any:
         """Reduce-scatter, then gather, once all ranks have agreed on the shape and type.
 
         MPI's Allreduce cannot be interrupted, and adds in an order of its own.
         """
-        flat, me = array.ravel(), link.rank
-        mine, theirs = _slices(len(flat), link.size, me)
+        flat, me = array.ravel(), comm.rank
+        mine, theirs = _slices(len(flat), comm.size, me)
         result = np.empty_like(flat) if root in (None, me) else None
         total = np.empty_like(flat[mine]) if result is None else result[mine]
-        terms, sends, receives = [flat[mine]] * link.size, [], []
+        terms, sends, receives = [flat[mine]] * comm.size, [], []
         for rank, cut in theirs:
             # One of the first two operands lands where the sum will be.
             terms[rank] = total if rank == (me == 0) else np.empty_like(total)
             sends.append((rank, flat[cut]))
             receives.append((rank, terms[rank]))
-        self._swap(link, sends, receives)
+        self._swap(comm, sends, receives)
         np.add(terms[0], terms[1], total)
         for term in terms[2:]:
             total += term
         sends = [(rank, total) for rank, _ in theirs if root in (None, rank)]
         if result is None:
-            self._swap(link, sends, [])
+            self._swap(comm, sends, [])
             return None
-        self._swap(link, sends, [(rank, result[cut]) for rank, cut in theirs])
+        self._swap(comm, sends, [(rank, result[cut]) for rank, cut in theirs])
         return result.reshape(array.shape)
 
-    def _swap(self, link: Messages, sends: _Parts, receives: _Parts) -> None:
+    def _swap(self, comm: Communicator, sends: _Parts, receives: _Parts) -> None:
         """Move flat arrays with no copy."""
         tag, posted = self._block % TAGS, []
         requests: list[MPI.Request] = []
@@ -159,9 +159,9 @@ class MpiTransport(WorkerTransport):
                 self._outbox.add(other, [request])
             raise
         for _, array in sends:
-            link.meter.sent += array.nbytes
+            comm.meter.sent += array.nbytes
         for _, array in receives:
-            link.meter.received += array.nbytes
+            comm.meter.received += array.nbytes
 
     def communicator(self) -> MPI.Intracomm:
         self._used_comm = True

@@ -14,13 +14,13 @@ import psutil
 
 from pool._common.errors import StartError
 from pool._mpi import errors
-from pool._mpi.launchers import Launcher, Node, is_rank_variable
+from pool._mpi.launchers import Launcher, LaunchNode, is_rank_variable
 from pool._schedulers.sizing import usable_cores
 
 
 class Launch(NamedTuple):
     launcher: Launcher
-    nodes: tuple[Node, ...]
+    nodes: tuple[LaunchNode, ...]
     hidden: dict[str, str]  # the scheduler's variables, which the launcher was not to see
 
 

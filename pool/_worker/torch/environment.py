@@ -45,7 +45,7 @@ def describe(
     return {name: str(value) for name, value in values.items() if value is not None}
 
 
-class Environment:
+class TorchVariables:
     def __init__(self) -> None:
         self._given: dict[str, str] = {}
         self._hidden: dict[str, str] = {}

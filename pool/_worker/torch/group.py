@@ -18,10 +18,10 @@ import zmq
 
 from pool._common.importing import AfterImport
 from pool._protocol.blocks import Block, Done
-from pool._spmd.communicator import Messages
+from pool._spmd.communicator import Communicator
 from pool._transport.mailbox import Peer
 from pool._worker.torch.connections import Connections
-from pool._worker.torch.environment import SWITCH, Environment, describe
+from pool._worker.torch.environment import SWITCH, TorchVariables, describe
 from pool._worker.torch.meeting import meeting
 
 if TYPE_CHECKING:
@@ -38,10 +38,10 @@ class ProcessGroup:
     def __init__(self, interrupts: "Interrupts", gpu_order: str) -> None:
         self._own_first = gpu_order == "own-first"
         self._interrupts = interrupts
-        self._environment = Environment()
+        self._environment = TorchVariables()
         self._connections = Connections()
         self._dist: Any = None
-        self._running: tuple[Block, Messages] | None = None
+        self._running: tuple[Block, Communicator] | None = None
         self._made_in = 0
         self._members: dict[int, Peer] = {}
         self._watcher: threading.Thread | None = None
@@ -62,7 +62,7 @@ class ProcessGroup:
 
     @contextlib.contextmanager
     def during(
-        self, block: Block, link: Messages, peers: Mapping[int, Peer], done: Done
+        self, block: Block, comm: Communicator, peers: Mapping[int, Peer], done: Done
     ) -> Iterator[None]:
         if not block.is_users or os.environ.get(SWITCH) == "0":
             yield
@@ -73,8 +73,8 @@ class ProcessGroup:
         if is_spoiled:
             self._connections.cut()
             self._dist.destroy_process_group()
-        self._environment.provide(describe(block.id, link.rank, link.peers, self._own_first))
-        self._running = block, link
+        self._environment.provide(describe(block.id, comm.rank, comm.peers, self._own_first))
+        self._running = block, comm
         if self._made_in:
             self._connections.pools_ports = {peer.port for peer in peers.values()}
             self._block_began.set()
@@ -85,7 +85,7 @@ class ProcessGroup:
             self._running = None
             self._environment.withdraw()
             if had_group or self._made_in == block.id:
-                link.meter.unseen = "torch.distributed"
+                comm.meter.unseen = "torch.distributed"
             if is_spoiled and self._made_in != block.id:
                 done.notes.append(_LEFT_NOTE)
 
@@ -108,8 +108,8 @@ class ProcessGroup:
     def _initialise(self, initialise: Callable[[], Any], given: Mapping[str, Any]) -> Any:
         if self._running is None or threading.current_thread() is not threading.main_thread():
             return initialise()
-        block, link = self._running
-        members = dict(zip(block.ranks, link.peers, strict=True))
+        block, comm = self._running
+        members = dict(zip(block.ranks, comm.peers, strict=True))
         if self.exists:
             if self._made_in == block.id:
                 return initialise()  # which refuses
@@ -119,13 +119,13 @@ class ProcessGroup:
         self._made_in, self._members = block.id, members
         self._connections.pools_ports = {
             *self._connections.pools_ports,
-            *(p.port for p in link.peers),
+            *(p.port for p in comm.peers),
         }
         if self._watcher is None:
             self._watcher = threading.Thread(target=self._watch, name="pool-torch", daemon=True)
             self._watcher.start()
         self._block_began.set()
-        meet = meeting(link) if _is_whole_block(given, link) else contextlib.nullcontext()
+        meet = meeting(comm) if _is_whole_block(given, comm) else contextlib.nullcontext()
         with meet, self._connections.noting_new():
             return initialise()
 
@@ -145,7 +145,7 @@ class ProcessGroup:
         return bool(zmq.select([self._interrupts.orders.fileno()], [], [], 0)[0])
 
 
-def _is_whole_block(given: Mapping[str, Any], link: Messages) -> bool:
+def _is_whole_block(given: Mapping[str, Any], comm: Communicator) -> bool:
     """Whether the call finds its group by the environment, and that group is the block's ranks."""
 
     def setting(name: str) -> str | None:
@@ -154,6 +154,6 @@ def _is_whole_block(given: Mapping[str, Any], link: Messages) -> bool:
     return (
         given.get("store") is None
         and given.get("init_method") in (None, "env://")
-        and (setting("rank"), setting("world_size")) == (str(link.rank), str(link.size))
+        and (setting("rank"), setting("world_size")) == (str(comm.rank), str(comm.size))
         and {"MASTER_ADDR", "MASTER_PORT"} <= os.environ.keys()
     )

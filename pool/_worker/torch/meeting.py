@@ -13,12 +13,12 @@ from collections.abc import Iterator
 from importlib import import_module
 
 from pool._spmd import collectives
-from pool._spmd.communicator import Messages
+from pool._spmd.communicator import Communicator
 from pool._transport.sockets import LOOPBACK
 
 
-def _listen(link: Messages) -> socket.socket:
-    own, named = link.peers[0].address, os.environ["MASTER_ADDR"]
+def _listen(comm: Communicator) -> socket.socket:
+    own, named = comm.peers[0].address, os.environ["MASTER_ADDR"]
     address = own if named == own or (named, own) == ("localhost", LOOPBACK) else ""
     try:
         return socket.create_server((address, int(os.environ["MASTER_PORT"])))
@@ -27,12 +27,12 @@ def _listen(link: Messages) -> socket.socket:
 
 
 @contextlib.contextmanager
-def meeting(link: Messages) -> Iterator[None]:
+def meeting(comm: Communicator) -> Iterator[None]:
     wanted, port, store = os.environ["MASTER_PORT"], None, None
-    with link.meter.communicating:
-        collectives.barrier(link)
-        if link.rank == 0:
-            listener = _listen(link)
+    with comm.meter.communicating:
+        collectives.barrier(comm)
+        if comm.rank == 0:
+            listener = _listen(comm)
             port = listener.getsockname()[1]
             store = import_module("torch.distributed").TCPStore(
                 os.environ["MASTER_ADDR"],
@@ -42,7 +42,7 @@ def meeting(link: Messages) -> Iterator[None]:
                 multi_tenant=True,
                 master_listen_fd=listener.detach(),
             )
-        os.environ["MASTER_PORT"] = str(collectives.broadcast(link, port, 0))
+        os.environ["MASTER_PORT"] = str(collectives.broadcast(comm, port, 0))
     try:
         yield
     finally:

@@ -10,7 +10,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from pool._client.blocks.execution import Answer, History
+from pool._client.blocks.execution import History, RankOutcome
 from pool._client.timeline import Timeline
 from pool._client.timeline.lanes import Lane, lay_out
 from pool._client.timeline.rows import duration
@@ -36,7 +36,7 @@ def timeline(traces, hosts=None, outcomes=(), starts=(), mpi=False):
     for rank, trace in enumerate(traces):
         history.asked[rank] = 50.0
         heard = 50.002 + dict(starts).get(rank, 0) + sum(trace.totals)
-        history.answers[rank] = Answer(heard, dict(outcomes).get(rank, "finished"), trace)
+        history.answers[rank] = RankOutcome(heard, dict(outcomes).get(rank, "finished"), trace)
     return Timeline("a cell", *lay_out(history, ()), mpi=mpi)
 
 

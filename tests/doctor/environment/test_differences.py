@@ -5,7 +5,7 @@ from importlib.metadata import version
 
 import pytest
 
-from pool._client.worker_group import Crew
+from pool._client.worker_group import WorkerGroup
 from pool._config import Options
 from pool._doctor.environment import examine
 from pool._doctor.environment.describe import describe
@@ -72,7 +72,7 @@ def test_a_package_in_use_is_missed_though_its_module_has_another_name():
             answer.packages.pop("pyyaml", None)
         return [answer]
 
-    [group] = examine(Crew(call, {0: {"host": "a"}}, Options(), str)).to_dict()["groups"]
+    [group] = examine(WorkerGroup(call, {0: {"host": "a"}}, Options(), str)).to_dict()["groups"]
     told = {found["cause"]: found["summary"] for found in group["findings"]}
     assert told["package-missing"] == "pyyaml, which the notebook uses, is not installed"
 

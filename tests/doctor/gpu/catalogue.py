@@ -6,7 +6,7 @@ from pool._doctor.gpu.facts import (
     ArrayLibrary,
     Build,
     Compiler,
-    Context,
+    ContextAttempt,
     Cuda,
     CudaDevice,
     Direct3D,
@@ -62,7 +62,9 @@ def in_mode(mode, *pids, **changes):
 
 
 def context_gives(code):
-    return Cuda(contexts=(Context(uuid=UUID[0], code=0), Context(uuid=UUID[1], code=code)))
+    return Cuda(
+        contexts=(ContextAttempt(uuid=UUID[0], code=0), ContextAttempt(uuid=UUID[1], code=code))
+    )
 
 
 def with_library(name="cupy", facts=None, **answer):

@@ -11,14 +11,14 @@ from pool._doctor.gpu.facts import (
     DriverEntry,
     Experiment,
     Facts,
+    GpuSnapshot,
     Kernel,
     Nvml,
     NvmlDevice,
     PoolFacts,
-    Process,
+    ProcessFacts,
     Surroundings,
     Survey,
-    Visit,
     Windows,
 )
 
@@ -75,7 +75,7 @@ def healthy(count=2, **changes):
     facts = Facts(
         host="node1",
         surroundings=Surroundings(machine="one", user="ada", uid=1000, groups=(1000,), cgroup="/"),
-        process=Process(pid=100),
+        process=ProcessFacts(pid=100),
         survey=Survey(kernel=kernel, nvml=nvml(*gpus), unmasked=cuda(*gpus)),
         cuda=cuda(*gpus),
     )
@@ -169,11 +169,13 @@ def open_line(**changes):
 
 
 def alone(facts):
-    return Report(Visit(workers=(facts,)))
+    return Report(GpuSnapshot(workers=(facts,)))
 
 
 def pooled(workers, notebook=None, **options):
-    visit = Visit(workers=tuple(workers), notebook=notebook or healthy(), pool=PoolFacts(**options))
+    visit = GpuSnapshot(
+        workers=tuple(workers), notebook=notebook or healthy(), pool=PoolFacts(**options)
+    )
     return Report(visit, open_line)
 
 

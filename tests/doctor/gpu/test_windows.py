@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from pool._doctor.gpu import Report, saved
-from pool._doctor.gpu.facts import Visit
+from pool._doctor.gpu.facts import GpuSnapshot
 from tests.doctor.gpu.hosts import change
 from tests.wine import windows_path
 
@@ -50,7 +50,7 @@ def test_direct3d_fails_in_a_service(wine, desktop, tmp_path):
     facts = saved.read(path).workers[0]
     assert facts.survey.windows.desktop is False
 
-    report = Report(Visit(workers=(change(facts, rank=0),), notebook=desktop[1]))
+    report = Report(GpuSnapshot(workers=(change(facts, rank=0),), notebook=desktop[1]))
     [found] = [
         f for f in report.to_dict()["workers"][0]["findings"] if f["cause"] != "no-gpu-on-host"
     ]

@@ -6,12 +6,12 @@ from pool._doctor.network.facts import (
     Host,
     Interface,
     Library,
+    NetworkSnapshot,
+    NetworkWorker,
     Port,
     Received,
     SideJob,
     Transfer,
-    Visit,
-    Worker,
 )
 from pool._doctor.network.report import NetworkReport
 
@@ -53,13 +53,15 @@ def visit(hosts, received, said=None, library=MPICH, status=0, **facts):
     """Two workers, on the one or two hosts."""
     first, last = hosts[0], hosts[-1]
     workers = tuple(
-        Worker(rank, at.name, at.interfaces[1].addresses[0].partition("/")[0], library=library)
+        NetworkWorker(
+            rank, at.name, at.interfaces[1].addresses[0].partition("/")[0], library=library
+        )
         for rank, at in enumerate((first, last))
     )
     if said is not None:
         facts["side_job"] = SideJob(library.vendor, {"UCX_LOG_LEVEL": "info"}, status, said)
     transfer = Transfer((0, 1), VOLUME, (received, received))
-    return Visit({at.name: at for at in hosts}, workers, (transfer,), **facts)
+    return NetworkSnapshot({at.name: at for at in hosts}, workers, (transfer,), **facts)
 
 
 def open_line(**changes):

@@ -6,7 +6,7 @@ from dataclasses import replace
 
 import pytest
 
-from pool._doctor.network.facts import Library, Port, Received, SideJob, Visit
+from pool._doctor.network.facts import Library, NetworkSnapshot, Port, Received, SideJob
 from pool._doctor.network.report import NetworkReport
 from tests.doctor.network.cases import (
     MPICH,
@@ -169,7 +169,7 @@ def test_with_no_pool_only_a_real_mismatch_is_one(vendor, launcher):
     found = Library(vendor, vendor, "", "mpiexec", launcher, launcher)
     works = {("MPICH", "hydra"), ("MPICH", "intel"), ("Open MPI", "openmpi")}
     works |= {("Intel MPI", "hydra"), ("Intel MPI", "intel")}
-    report = NetworkReport(Visit({"a": host("a", 1)}, installed=found))
+    report = NetworkReport(NetworkSnapshot({"a": host("a", 1)}, installed=found))
     assert report.ok == ((vendor, launcher) in works)
 
 

@@ -11,7 +11,7 @@ from pool._schedulers import JobRequest, plan, script
 from pool._schedulers.htcondor.request import NOT_INHERITED
 from pool._schedulers.htcondor.slots import Slot, fewest_slots, room
 from pool._schedulers.htcondor.states import logged_ending
-from pool._schedulers.slurm.capacity import Allocation, Node
+from pool._schedulers.slurm.capacity import Allocation, SlurmNode
 from pool._schedulers.slurm.step import plan_within
 
 
@@ -73,7 +73,9 @@ def test_a_pool_fits_into_the_job_around_it(tmp_path, monkeypatch, scheduler, ti
     def settle(*wish):
         if scheduler == "htcondor":
             return plan(resolve(*wish))
-        return plan_within(Allocation("7", "main", "me", [Node("a", 2, None, 0)]), resolve(*wish))
+        return plan_within(
+            Allocation("7", "main", "me", [SlurmNode("a", 2, None, 0)]), resolve(*wish)
+        )
 
     planned = settle("cluster", None, {"account": "other"})
     assert str(planned.options.workers) == "2"

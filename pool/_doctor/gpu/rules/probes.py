@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from pool._doctor.gpu.advice import ask_admin
 from pool._doctor.gpu.case import Case
 from pool._doctor.gpu.evidence import cuda_says, files_say, handles_say, library_is, nvml_says
-from pool._doctor.gpu.facts import Answer
+from pool._doctor.gpu.facts import ProbeAnswer
 from pool._doctor.gpu.findings import Finding, Fix, Layer, finding
 from pool._doctor.gpu.reopening import reopen_with_variable
 from pool._gpu.runner import TIMEOUT_VARIABLE
@@ -41,7 +41,7 @@ def cuda_broke(case: Case) -> Iterator[Finding]:
 
 def others_broke(case: Case) -> Iterator[Finding]:
     survey = case.survey
-    answers: dict[str, Answer | None] = {
+    answers: dict[str, ProbeAnswer | None] = {
         "the kernel driver": survey.kernel,
         "Windows": survey.windows,
         "NVML": survey.nvml,

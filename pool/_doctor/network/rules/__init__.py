@@ -1,6 +1,6 @@
 """From facts and routes to findings. A rule is a pure function of the case."""
 
-from pool._doctor.network.case import Case
+from pool._doctor.network.case import NetworkCase
 from pool._doctor.network.findings import Finding
 from pool._doctor.network.rules import libraries, rdma, transports
 
@@ -20,7 +20,7 @@ _RULES = (
 )
 
 
-def diagnose(case: Case) -> list[Finding]:
+def diagnose(case: NetworkCase) -> list[Finding]:
     """Problems first."""
     findings = [finding for rule in _RULES for finding in rule(case)]
     return sorted(findings, key=lambda finding: not finding.is_problem)

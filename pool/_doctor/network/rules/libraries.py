@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from pool._common.ranks import name_ranks
 from pool._doctor.network import statements
-from pool._doctor.network.case import Case, settings_of
+from pool._doctor.network.case import NetworkCase, settings_of
 from pool._doctor.network.facts import Kind, Transport
 from pool._doctor.network.findings import Finding
 from pool._doctor.words import few, name_hosts
@@ -34,7 +34,7 @@ _FAILURES = (
 )
 
 
-def differ(case: Case) -> Iterator[Finding]:
+def differ(case: NetworkCase) -> Iterator[Finding]:
     ranks: dict[str, list[int]] = {}
     for worker in case.visit.workers:
         if worker.library:
@@ -49,7 +49,7 @@ def differ(case: Case) -> Iterator[Finding]:
         )
 
 
-def installed(case: Case) -> Iterator[Finding]:
+def installed(case: NetworkCase) -> Iterator[Finding]:
     if (found := case.visit.installed) is None:
         return
     hosts = tuple(case.visit.hosts)
@@ -89,7 +89,7 @@ def installed(case: Case) -> Iterator[Finding]:
         )
 
 
-def ms_mpi_sockets(case: Case) -> Iterator[Finding]:
+def ms_mpi_sockets(case: NetworkCase) -> Iterator[Finding]:
     for route in case.routes:
         if route.library and route.kind is Kind.BETWEEN and route.transport is Transport.TCP:
             hosts = case.hosts_on([route])
@@ -110,7 +110,7 @@ def ms_mpi_sockets(case: Case) -> Iterator[Finding]:
             )
 
 
-def side_job(case: Case) -> Iterator[Finding]:
+def side_job(case: NetworkCase) -> Iterator[Finding]:
     if (job := case.visit.side_job) is None:
         return
     hosts = tuple(case.visit.hosts)

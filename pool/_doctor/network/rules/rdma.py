@@ -3,7 +3,7 @@
 import shlex
 from collections.abc import Iterator
 
-from pool._doctor.network.case import Case, names_of, ports_of, settings_of
+from pool._doctor.network.case import NetworkCase, names_of, ports_of, settings_of
 from pool._doctor.network.facts import Host, Kind, Transport
 from pool._doctor.network.findings import Finding
 from pool._doctor.words import few, name_hosts, size
@@ -15,7 +15,7 @@ _RDMA_DEMANDS = {
 }
 
 
-def unused(case: Case) -> Iterator[Finding]:
+def unused(case: NetworkCase) -> Iterator[Finding]:
     """A pair could have used RDMA only if both its hosts have an active port."""
     able: dict[str, Host] = {}
     evidence = []
@@ -54,7 +54,7 @@ def unused(case: Case) -> Iterator[Finding]:
     )
 
 
-def port_idle(case: Case) -> Iterator[Finding]:
+def port_idle(case: NetworkCase) -> Iterator[Finding]:
     used: dict[str, set[str]] = {}
     for route in case.own_routes(Kind.BETWEEN, Transport.RDMA):
         for name in route.hosts if route.via else ():
@@ -79,7 +79,7 @@ def port_idle(case: Case) -> Iterator[Finding]:
         )
 
 
-def missing(case: Case) -> Iterator[Finding]:
+def missing(case: NetworkCase) -> Iterator[Finding]:
     visit = case.visit
     hosts = case.hosts_on(case.over_ip()) if visit.workers else list(visit.hosts.values())
     hosts = [host for host in hosts if host.system == "linux"]  # elsewhere ports are not listed
@@ -114,7 +114,7 @@ def missing(case: Case) -> Iterator[Finding]:
         )
 
 
-def locked_memory(case: Case) -> Iterator[Finding]:
+def locked_memory(case: NetworkCase) -> Iterator[Finding]:
     if case.visit.workers and not case.visit.uses_mpi:
         return
     limits = {

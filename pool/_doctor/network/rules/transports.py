@@ -4,7 +4,7 @@ import ipaddress
 import shlex
 from collections.abc import Iterator
 
-from pool._doctor.network.case import Case, names_of, ports_of, settings_of
+from pool._doctor.network.case import NetworkCase, names_of, ports_of, settings_of
 from pool._doctor.network.facts import Interface, Kind, Transport
 from pool._doctor.network.findings import Finding
 from pool._doctor.words import few, name_hosts
@@ -21,7 +21,7 @@ def _on_one_network(first: Interface, second: Interface) -> bool:
     return one.network == other.network and one.ip != other.ip
 
 
-def slow_interface(case: Case) -> Iterator[Finding]:
+def slow_interface(case: NetworkCase) -> Iterator[Finding]:
     for route in case.over_ip():
         first, second = case.visit.hosts_of(route.pairs[0])
         used = [interface for interface in first.interfaces if interface.name in route.via]
@@ -52,7 +52,7 @@ def slow_interface(case: Case) -> Iterator[Finding]:
         )
 
 
-def no_shared_memory(case: Case) -> Iterator[Finding]:
+def no_shared_memory(case: NetworkCase) -> Iterator[Finding]:
     routes = case.own_routes(Kind.WITHIN, Transport.TCP, Transport.UDP)
     if not (hosts := case.hosts_on(routes)):
         return
@@ -77,7 +77,7 @@ def no_shared_memory(case: Case) -> Iterator[Finding]:
     )
 
 
-def unknown(case: Case) -> Iterator[Finding]:
+def unknown(case: NetworkCase) -> Iterator[Finding]:
     routes = [route for kind in Kind for route in case.own_routes(kind, Transport.UNKNOWN)]
     if names := names_of(case.hosts_on(routes)):
         yield Finding(
@@ -90,7 +90,7 @@ def unknown(case: Case) -> Iterator[Finding]:
         )
 
 
-def one_host(case: Case) -> Iterator[Finding]:
+def one_host(case: NetworkCase) -> Iterator[Finding]:
     visit, hosts = case.visit, list(case.visit.hosts.values())
     if len({host.machine for host in hosts}) > 1:
         return
