@@ -48,7 +48,7 @@ def _open(words: list[str], no_wait: bool, dry_run: bool, **options: Any) -> obj
 def _with_last_value(entry: str) -> str:
     """`--env NAME` takes the last pool's value, so that advice need not show a secret."""
     last = pool.current(closed=True)
-    env = last._options.env if last is not None else {}
+    env = last._session.options.env if last is not None else {}
     return f"{entry}={env[entry]}" if entry in env else entry
 
 

@@ -81,7 +81,7 @@ class Cells:
     def clear(self):
         """Also rids the workers of what cells defined, so that no test leans on another."""
         self.namespace.clear()
-        holdings = self.pool._runner.variable_cache
+        holdings = self.pool._session.runner.variable_cache
         holdings.drop([*holdings.definitions])
 
 

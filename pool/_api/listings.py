@@ -26,7 +26,9 @@ def pools() -> Table:
     rows = []
     for record in filter(lambda record: record.is_open, all_records()):
         options = from_plain(record.options)
-        job = "local" if options.scheduler == "local" else f"{options.scheduler} {record.job_id}"
+        job = (
+            "local" if options.scheduler == "local" else " ".join([options.scheduler, *record.jobs])
+        )
         opened = time.strftime("%Y-%m-%d %H:%M", time.localtime(record.opened))
         kept = "yes" if record.keep else "no"
         rows.append([record.name, str(options.workers), job, record.host, opened, kept])

@@ -13,7 +13,6 @@ from pool._common.ranks import plural
 from pool._common.tables import Text
 from pool._config import from_plain
 from pool._state.pools import PoolRecord, all_records, read_record
-from pool._state.release import own_release
 
 if TYPE_CHECKING:
     from pool._api.pool import Pool
@@ -32,8 +31,8 @@ def current(*, create: bool = False, closed: bool = False) -> "Pool | None":
         return _latest
     if not create:
         return None
-    if _latest is not None:
-        _latest._raise_if_ended_by_itself()
+    if _latest is not None and not _latest._session.was_closed_here:
+        _latest._session.control.raise_if_ended()
     pool = open()
     say(f"No pool was open, so the default was opened: {plural(pool.size, 'worker')}.")
     return pool
@@ -98,19 +97,19 @@ def attach(name: str) -> "Pool":
 def _own() -> "Pool | None":
     """A forked child sees its parent's pool, which is not in the way of one of its own."""
     pool = current()
-    return None if pool is None or pool._head.is_inherited else pool
+    return None if pool is None or pool._session.head.is_inherited else pool
 
 
 def _one_at_a_time(pool: "Pool") -> PoolError:
     return ConfigError(
-        f"A pool is open already ({pool._head.record.line}). Close it first, with %pool close or "
-        "pool.current().close(); its workers' variables go with it."
+        f"A pool is open already ({pool._session.record.line}). Close it first, with %pool close "
+        "or pool.current().close(); its workers' variables go with it."
     )
 
 
 def _reuse(request: PoolRequest) -> "Pool | None":
     if (pool := _own()) is not None:
-        if request != pool._request and request.line() != pool._head.record.line:
+        if request != pool._session.request and request.line() != pool._session.record.line:
             raise _one_at_a_time(pool)
         say("This pool is open already, and is kept as it is. %pool restart gives fresh workers.")
         return pool
@@ -131,16 +130,13 @@ def _start(request: PoolRequest) -> "Pool":
 
 def _adopt(head: HeadConnection, request: PoolRequest) -> "Pool":
     global _latest
-    # NumPy loads here, while the head starts.
-    from pool._api.other_release import OtherReleasePool
-    from pool._api.pool import Pool
+    from pool._api.pool import new_pool  # NumPy loads here, while the head starts
 
     if os.environ.get(RUN_VARIABLE):
         from pool._api.run_overrides import announce
 
         announce(head.record)
-    is_other = head.record.keep and head.record.opened_by != own_release()
-    _latest = (OtherReleasePool if is_other else Pool)(head, request)
+    _latest = new_pool(head, request)
     # Registered anew, so that it runs before the handlers of whatever was imported since.
     atexit.unregister(_leave)
     atexit.register(_leave)
@@ -161,22 +157,22 @@ def _attach(record: PoolRecord, request: PoolRequest | None) -> "Pool":
     head = HeadConnection(record, owns=True)
     pool = _adopt(head, request)
     try:
-        head.wait_until(lambda: head.greeting)
-        if head.greeting and head.greeting.get("refused"):
+        head.wait_until(lambda: head.welcome)
+        if head.welcome and head.welcome.refused:
             raise ConfigError(
                 f"Another notebook or script is using the pool {record.name}. Shut its kernel "
                 "down, or run pool.current().detach() there."
             )
-        pool._restore()
+        pool.wait()._session.restore_composites()
     except BaseException:
         # An owner that has not taken the Composites over would report that there are none.
         if not head.is_closed:
             _latest = None
-            pool._let_go()
+            pool._session.leave()
         raise
     return pool
 
 
 def _leave() -> None:
     if (pool := _own()) is not None:
-        (pool.detach if pool._head.record.keep else pool.close)()
+        (pool.detach if pool._session.record.keep else pool.close)()

@@ -15,11 +15,13 @@ from pool._common.ranks import name_ranks, plural
 from pool._common.tables import Table
 from pool._config import Size
 from pool._config.values import read_duration, write_duration
+from pool._protocol.control import PoolState, PoolStatus
 from pool._schedulers import check
 from pool._transport.addresses import UNREACHABLE
 
 if TYPE_CHECKING:
     from pool._api.pool import Pool
+    from pool._client.session import Session
 
 
 class Stage(NamedTuple):
@@ -157,57 +159,61 @@ class _Trial:
         assert self._pool is not None
         return self._pool
 
-    def _await(self, condition: Callable[[dict[str, Any]], object]) -> None:
+    @property
+    def _session(self) -> "Session":
+        return self._opened._session
+
+    def _await(self, condition: Callable[[PoolStatus], object]) -> None:
         """Also returns when the pool ends."""
-        head, deadline = self._opened._head, time.monotonic() + self._seconds
-        while not head.wait_until(lambda: head.state["ending"] or condition(head.state), 0.25):
-            progress = reports.progress(head.state, self._opened.size)
+        head, deadline = self._session.head, time.monotonic() + self._seconds
+        while not head.wait_until(lambda: head.status.ending or condition(head.status), 0.25):
+            progress = reports.progress(head.status, self._opened.size)
             if time.monotonic() > deadline:
                 raise StartError(
                     f"Gave up after {write_duration(self._seconds)}. {progress}. "
                     "Try again later, or wait longer with --timeout."
                 )
-            if self._opened._is_remote:
+            if self._session.is_remote:
                 self._line.show(progress, "interrupt to cancel")
 
     def _answers(self) -> str:
         return check(self._request.options)
 
     def _accepts(self) -> str:
-        from pool._api.pool import Pool
+        from pool._api.pool import new_pool
 
         record, notes, _ = draft_record(self._request)
         with new_head(record) as head:
-            self._pool = Pool(head, self._request)
-        self._await(lambda state: state["job"]["id"])
-        if not head.state["job"]["id"]:
-            self._pool._raise_if_ended()
-        notes += self._pool.job._new_notices()
-        return " ".join([f"{head.state['job']['title']}.", *notes]).removesuffix(".")
+            self._pool = new_pool(head, self._request)
+        self._await(lambda status: status.job.id)
+        if not head.status.job.id:
+            self._session.control.raise_if_ended()
+        notes += self._session.new_notices()
+        return " ".join([f"{head.status.job.title}.", *notes]).removesuffix(".")
 
     def _starts(self) -> str:
         # That a scheduler says "running" does not show that the setup lines and Python work.
-        self._await(lambda state: state["workers"])
-        if not self._opened._head.state["workers"] and not self._unreachable():
-            self._opened._raise_if_ended()
+        self._await(lambda status: status.workers)
+        if not self._session.head.status.workers and not self._unreachable():
+            self._session.control.raise_if_ended()
         return ""
 
     def _unreachable(self) -> str:
-        log = tail(self._opened._head.record.folder / "job.log", 200)
+        log = tail(self._session.head.record.folder / "job.log", 200)
         return next((line for line in log.splitlines() if UNREACHABLE in line), "")
 
     def _reaches(self) -> str:
-        workers = self._opened._head.state["workers"]
+        workers = self._session.head.status.workers
         if not workers:
             raise StartError(self._unreachable())
-        return f"from {next(iter(workers.values()))['host']}"
+        return f"from {next(iter(workers.values())).host}"
 
     def _workers_start(self) -> str:
         pool = self._opened
-        self._await(lambda state: state["state"] == "open")
+        self._await(lambda status: status.state is PoolState.OPEN)
         # Not `wait`, which would also judge the GPUs.
-        pool._await_start()
-        hosts = {facts["host"] for facts in pool._head.state["workers"].values()}
+        self._session.await_workers()
+        hosts = {info.host for info in self._session.head.status.workers.values()}
         return f"{plural(pool.size, 'worker')} on {', '.join(sorted(hosts))}"
 
     def _spmd(self) -> str:
@@ -219,12 +225,12 @@ class _Trial:
         return "messages and a sum" if size > 1 else "on one worker; messages need two"
 
     def _gpus(self) -> str:
-        options, workers = self._request.options, self._opened._head.state["workers"]
-        counts = {rank: len(facts.get("gpus", ())) for rank, facts in workers.items()}
+        options, workers = self._request.options, self._session.head.status.workers
+        counts = {rank: len(info.gpus) for rank, info in workers.items()}
         asked = options.gpus_per_worker or options.gpus_per_node or 0
         needed = max(asked, options.require_gpus or 0)
         if not needed and not any(counts.values()):
-            has_any = any(facts.get("physical") for facts in workers.values())
+            has_any = any(info.physical for info in workers.values())
             raise _Skipped("none was asked for" if has_any else "there are none")
         report = self._opened.doctor(deep=True)
         if short := [rank for rank, count in counts.items() if count < needed]:
@@ -233,7 +239,7 @@ class _Trial:
                 f"fewer.\n{report}"
             )
         for entry in report.to_dict()["workers"]:
-            own = {gpu["pci"].lower() for gpu in workers[entry["rank"]].get("gpus", ())}
+            own = {gpu.pci.lower() for gpu in workers[entry["rank"]].gpus}
             if any(f["costs_gpu"] and own.intersection(f["gpus"]) for f in entry["findings"]):
                 raise PoolError(f"Worker {entry['rank']} has a GPU that it cannot use.\n{report}")
         found = " or ".join(map(str, sorted(set(counts.values()))))
@@ -243,6 +249,6 @@ class _Trial:
         if self._pool is None:
             raise _Skipped
         self._pool.close()
-        if leftover := self._pool._head.state["ending"].get("leftover"):
-            raise PoolError(leftover)
+        if (ending := self._session.head.status.ending) and ending.leftover:
+            raise PoolError(ending.leftover)
         return ""

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from typing import Any
 
 from pool._api.listings import pools, profiles
-from pool._client.control import close, connect
+from pool._client.control import close_from_outside, observe
 from pool._common.errors import ConfigError, PoolClosedError
 from pool._state.pools import PoolRecord, all_records, read_record
 
@@ -41,15 +41,11 @@ def find_pool(name: str | None, *, or_latest: bool = False) -> PoolRecord:
 
 
 def _stacks(arguments: argparse.Namespace) -> None:
-    from pool._client.reports import stacks
-
-    with connect(find_pool(arguments.name)) as head:
-        if head.is_closed:
-            raise PoolClosedError(f"The pool is closed: {head.state['ending']['reason']}")
-        print(stacks(head))
+    with observe(find_pool(arguments.name)) as control:
+        print(control.stacks())
 
 
 def _close(arguments: argparse.Namespace) -> None:
     record = find_pool(arguments.name)
-    close(record, "`pool close` ended it")
+    close_from_outside(record, "`pool close` ended it")
     print(f"The pool {record.name} is closed.")

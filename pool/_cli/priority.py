@@ -4,8 +4,7 @@ import argparse
 from typing import Any
 
 from pool._cli.pools import add_pool_command, find_pool
-from pool._client.control import job_of
-from pool._config import read_level
+from pool._client.control import observe
 from pool._config.values import read_priority
 from pool._state.pools import all_records
 
@@ -29,20 +28,16 @@ def _priority(arguments: argparse.Namespace) -> None:
     name, level = arguments.name, arguments.level
     if name and level is None and _is_level(name):
         name, level = None, name
-    scheduler, request, job_id = job_of(find_pool(name))
-    if level is None:
-        print(scheduler.priorities(request, job_id))
-    else:
-        print(scheduler.set_priority(request, job_id, read_level(level)))
+    with observe(find_pool(name)) as control:
+        print(control.priorities() if level is None else control.set_priority(level))
 
 
 def _hold(arguments: argparse.Namespace) -> None:
-    scheduler, request, job_id = job_of(find_pool(arguments.name))
-    scheduler.hold(request, job_id)
-    print(f"{scheduler.title} job {job_id} is held. `pool release {request.name}` frees it.")
+    with observe(find_pool(arguments.name)) as control:
+        print(f"{control.hold(held=True)} is held. `pool release {control.record.name}` frees it.")
 
 
 def _release(arguments: argparse.Namespace) -> None:
-    scheduler, request, job_id = job_of(find_pool(arguments.name))
-    scheduler.release(request, job_id)
-    print(f"{scheduler.title} job {job_id} is {scheduler.status(request, job_id).state}.")
+    with observe(find_pool(arguments.name)) as control:
+        title, (scheduler, request, job_id) = control.hold(held=False), control.job()
+        print(f"{title} is {scheduler.status(request, job_id).state}.")

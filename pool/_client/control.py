@@ -1,62 +1,174 @@
-"""Reaching a pool that some other process has opened."""
+"""Steering a pool, in the same way for its owner, the `pool` command and the panel."""
 
 import contextlib
-from collections.abc import Iterator
-from typing import TYPE_CHECKING
+from collections.abc import Callable, Collection, Iterator
 
-from pool._common.errors import PoolClosedError, PoolError
-from pool._config import from_plain
-from pool._schedulers import JobRequest, Scheduler, get_scheduler
+from pool._client import reports
+from pool._client.connection import HeadConnection
+from pool._common.errors import ConfigError, PoolClosedError, PoolError, WorkerLostError
+from pool._common.ranks import name_ranks, sentence
+from pool._common.tables import Text
+from pool._config import read_level
+from pool._protocol.control import (
+    Acknowledged,
+    Close,
+    GetStacks,
+    RefreshJob,
+    Replace,
+    Stacks,
+    WorkerState,
+)
+from pool._schedulers import JobRequest, Priorities, Scheduler, get_scheduler
 from pool._state.jobs import end_without_head, job_request
 from pool._state.pools import PoolRecord, read_record
 
-if TYPE_CHECKING:
-    from pool._client.connection import HeadConnection
+_CATCH_UP_SECONDS = 15
+_REPLACEMENT_SECONDS = 300
+_STACKS_SECONDS = 3
 
 
-def connection_to(record: PoolRecord) -> "HeadConnection":
-    """The link is not started yet."""
-    from pool._client.connection import HeadConnection
+class Control:
+    """One pool's job and workers. With no `head`, only what the scheduler does is possible."""
 
-    if not record.is_open:
-        raise PoolClosedError(f"The pool {record.name} is closed.")
-    if not record.is_here:
-        raise PoolError(f"The pool {record.name} was opened on {record.host}. Run this there.")
-    return HeadConnection(record, owns=False)
+    def __init__(self, record: PoolRecord, head: HeadConnection | None) -> None:
+        self.record = record
+        self._head = head
+
+    @property
+    def head(self) -> HeadConnection:
+        if self._head is not None:
+            return self._head
+        if self.record.is_open:
+            raise _elsewhere(self.record)
+        raise PoolClosedError(f"The pool {self.record.name} is closed.")
+
+    def raise_if_ended(self) -> None:
+        if self.head.status.ending:
+            self.head.wait_until(lambda: False)  # until its job is gone
+            raise reports.ended_error(self.head)
+
+    def close(self, reason: str = "") -> str:
+        """Have the head end the pool, and wait. Returns what it could not clean up, if anything."""
+        self.head.send(Close(reason))
+        self.head.join()
+        return ending.leftover if (ending := self.head.status.ending) else ""
+
+    # Workers
+
+    def stacks(self, only: int | None = None) -> Text:
+        """Where each worker is right now, or the one of rank `only`."""
+        self.head.wait_until(lambda: self.head.welcome)
+        self.raise_if_ended()
+        workers = {r: own for r, own in self.head.status.workers.items() if only in (None, r)}
+        ready = sorted(rank for rank, worker in workers.items() if worker.is_ready)
+        replies = self.head.request_nodes(GetStacks(ranks=ready), Stacks, _STACKS_SECONDS)
+        return reports.stacks(workers, {r: s for reply in replies for r, s in reply.stacks.items()})
+
+    def needing_repair(self, stuck: Collection[int]) -> list[int]:
+        """The ranks that a repair would replace. Only the owner knows which are `stuck`."""
+        workers = self.head.status.workers
+        return sorted(r for r, worker in workers.items() if worker.needs_repair or r in stuck)
+
+    def replace(
+        self,
+        ranks: list[int],
+        *,
+        afresh: bool,
+        is_ready: Callable[[int], bool] | None = None,
+        on_replaced: Callable[[], object] = lambda: None,
+    ) -> list[int]:
+        """Start new workers for `ranks`, and wait until each `is_ready`. `afresh` is a restart."""
+        head = self.head
+        is_ready = is_ready or (lambda rank: head.status.workers[rank].is_ready)
+
+        def lost() -> dict[int, str]:
+            workers = head.status.workers
+            return {r: workers[r].reason for r in ranks if workers[r].state is WorkerState.LOST}
+
+        if not ranks:
+            return []
+        if self.record.options.get("mpi"):
+            if not afresh:
+                who = sentence(name_ranks(ranks))
+                raise ConfigError(f"{who} cannot be repaired. {reports.RESTART_MPI}")
+            if any(head.status.workers[rank].beyond_repair for rank in ranks):
+                raise reports.lost_error(lost(), head.status.workers)
+        head.request(Replace(ranks, afresh), Acknowledged)
+        head.wait_until(
+            lambda: all(is_ready(r) or r in lost() for r in ranks), _REPLACEMENT_SECONDS
+        )
+        self.raise_if_ended()
+        if replaced := list(filter(is_ready, ranks)):
+            on_replaced()
+        if reasons := lost():
+            raise reports.lost_error(reasons, head.status.workers)
+        if late := dict.fromkeys(set(ranks) - set(replaced), "its replacement has not started"):
+            raise WorkerLostError(
+                f"No replacement came for {name_ranks(late)}. See %pool logs.", late
+            )
+        return replaced
+
+    # The job
+
+    def job(self) -> tuple[Scheduler, JobRequest, str]:
+        """The pool's scheduler, what it was asked for, and the job's id."""
+        record = self.record
+        if record.closed:
+            raise PoolClosedError(
+                f"The pool {record.name} is closed. `pool list` shows the open ones."
+            )
+        request = job_request(record)
+        scheduler = get_scheduler(request.options.scheduler)
+        if not record.is_here and not scheduler.remote:
+            raise _elsewhere(record)
+        if not record.jobs:
+            raise PoolError(f"The pool {record.name} has no job yet. Try again in a moment.")
+        return scheduler, request, record.jobs[-1]
+
+    def priorities(self) -> Priorities:
+        scheduler, request, job_id = self.job()
+        return scheduler.priorities(request, job_id)
+
+    def set_priority(self, level: str | int) -> Priorities:
+        wanted = read_level(level)
+        scheduler, request, job_id = self.job()
+        return scheduler.set_priority(request, job_id, wanted)
+
+    def hold(self, *, held: bool) -> str:
+        """Hold the job or release it, and return its title."""
+        scheduler, request, job_id = self.job()
+        (scheduler.hold if held else scheduler.release)(request, job_id)
+        if (head := self._head) is not None:
+            head.send(RefreshJob())  # it may be between two polls
+            head.wait_until(lambda: (head.status.job.state == "held") == held, _CATCH_UP_SECONDS)
+        return f"{scheduler.title} job {job_id}"
+
+
+def _elsewhere(record: PoolRecord) -> PoolError:
+    return PoolError(f"The pool {record.name} was opened on {record.host}. Run this there.")
 
 
 @contextlib.contextmanager
-def connect(record: PoolRecord) -> Iterator["HeadConnection"]:
-    head = connection_to(record)
+def observe(record: PoolRecord) -> Iterator[Control]:
+    """Control a pool that some other process has opened."""
+    if not (record.is_open and record.is_here):
+        yield Control(record, None)
+        return
+    head = HeadConnection(record, owns=False)
     head.start()
     try:
-        head.wait_until(lambda: head.greeting)
-        yield head
+        yield Control(record, head)
     finally:
         head.hang_up("done")
 
 
-def close(record: PoolRecord, reason: str) -> None:
+def close_from_outside(record: PoolRecord, reason: str) -> None:
     """End the pool and its job, even if its head is dead or frozen. Its owner is told `reason`."""
     if record.is_open and record.is_here:
-        with connect(record) as head:
-            head.tell("close", reason=reason)
-            head.join()
-        if leftover := head.state["ending"].get("leftover"):
-            raise PoolError(leftover)
-    elif not record.is_here and from_plain(record.options).scheduler == "local" and record.is_open:
+        with observe(record) as control:
+            if leftover := control.close(reason):
+                raise PoolError(leftover)
+    elif record.is_open and record.options["scheduler"] == "local":
         raise PoolError(f"The pool {record.name} runs on {record.host}. Close it there.")
     if not read_record(record.name).closed:
         end_without_head(record.name)
-
-
-def job_of(record: PoolRecord) -> tuple[Scheduler, JobRequest, str]:
-    if record.closed:
-        raise PoolClosedError(f"The pool {record.name} is closed. `pool list` shows the open ones.")
-    request = job_request(record)
-    scheduler = get_scheduler(request.options.scheduler)
-    if not record.is_here and not scheduler.remote:
-        raise PoolError(f"The pool {record.name} was opened on {record.host}. Run this there.")
-    if record.job_id is None:
-        raise PoolError(f"The pool {record.name} has no job yet. Try again in a moment.")
-    return scheduler, request, record.job_id

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from pool._client.connection import HeadConnection
 from pool._common.errors import ConfigError, TransferError
+from pool._protocol.control import NodeReply, StoreFiles
 
 MOST_BYTES = 500 * 10**6
 MOST_FILES = 20_000
@@ -45,27 +46,21 @@ class FileShipper:
         self._given = given
         self._shipped: dict[str, tuple[str, int, int]] = {}
 
-    def ship_changes(self, _: object = None) -> None:
+    def ship_changes(self) -> None:
         head = self._head
         now = list_files(self._given, head.record.cwd)
         if now == self._shipped:
             return
-        news: dict[str, object] = dict.fromkeys(self._shipped.keys() - now.keys())
+        gone = map(os.fsencode, self._shipped.keys() - now.keys())
+        news: dict[bytes, tuple[bytes, int] | None] = dict.fromkeys(gone)
         for name, (path, _, changed) in now.items() - self._shipped.items():
             try:
-                news[name] = (Path(path).read_bytes(), changed)
+                news[os.fsencode(name)] = (Path(path).read_bytes(), changed)
             except OSError as error:
                 raise TransferError(f"Cannot read {path}, of `files`: {error.strerror}.") from None
-        head.stored = {}
-        head.tell("files", cwd=head.record.cwd, files=news)
-        head.wait_until(
-            lambda: all(
-                rank in head.stored or facts.get("beyond_repair")
-                for rank, facts in head.state["workers"].items()
-            )
-        )
-        for rank, problem in head.stored.items():
-            if problem:
-                host = head.state["workers"][rank]["host"]
-                raise TransferError(f"{host} cannot store the pool's `files`: {problem}.")
+        request = StoreFiles(os.fsencode(head.record.cwd), news, ranks=list(head.status.workers))
+        for reply in head.request_nodes(request, NodeReply):
+            if reply.error:
+                host = head.status.workers[reply.ranks[0]].host
+                raise TransferError(f"{host} cannot store the pool's `files`: {reply.error}.")
         self._shipped = now

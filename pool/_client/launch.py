@@ -32,7 +32,7 @@ WorkerCount = int | str | tuple[int, int] | None
 
 @dataclass(frozen=True)
 class PoolRequest:
-    """A pool as it was asked for. Equal wishes are met by the same pool."""
+    """A pool as it was asked for. Equal requests are met by the same pool."""
 
     options: Options
     name: str | None
@@ -103,7 +103,10 @@ def draft_record(request: PoolRequest) -> tuple[PoolRecord, list[str], str]:
 
 @contextlib.contextmanager
 def new_head(record: PoolRecord) -> Iterator[HeadConnection]:
-    """The link is not started yet. If the `with` block fails, the head ends, and its job too."""
+    """Start a head, and yield a connection to it that is not started yet.
+
+    If the `with` block fails, the head ends, and its job too.
+    """
     head = _start_head(record)
     try:
         yield head

@@ -1,69 +1,77 @@
-"""A pool's state, GPUs and stacks, put into words and tables."""
+"""A pool's status, put into words, tables and errors."""
 
+import contextlib
 import time
 from collections import defaultdict
+from collections.abc import Mapping
+from typing import Any
 
 from humanfriendly import format_timespan
 
 from pool._client.connection import HeadConnection
-from pool._common.frames import Frame, format_frames
+from pool._client.output.notices import say
+from pool._common import errors
+from pool._common.errors import PoolError, WorkerLostError
+from pool._common.frames import Frame, format_frames, with_cell_source
 from pool._common.ranks import format_ranks, group_ranks, name_ranks, plural, sentence
 from pool._common.tables import Table, Text
-from pool._transport.sockets import Message
+from pool._protocol.control import PoolState, PoolStatus, WorkerInfo
 
-_STACKS_SECONDS = 3
+RESTART_MPI = (
+    "Run %pool restart. MPI cannot take in a new rank, so that replaces every worker and loses "
+    "their variables: first save what you need from the Composites of workers that are well."
+)
 
 
-def time_left(state: Message) -> str:
-    return str(format_timespan(max(0, round(state["job"]["ends"] - time.time())), max_units=2))
+def _time_left(ends: float) -> str:
+    return str(format_timespan(max(0, round(ends - time.time())), max_units=2))
 
 
-def progress(state: Message, size: int) -> str:
-    job = state["job"]
-    if job["id"] is None:
+def progress(status: PoolStatus, size: int) -> str:
+    """One line on a pool that is not open yet."""
+    job = status.job
+    if job.id is None:
         return "Submitting the job"
-    if state["state"] == "queued":
-        return f"{job['title']} is {job['state']}" + (f": {job['reason']}" if job["reason"] else "")
-    ready = sum(worker["state"] == "ready" for worker in state["workers"].values())
-    return f"{job['title']} is running: {ready} of {plural(size, 'worker')} up"
+    if status.state is PoolState.QUEUED:
+        return f"{job.title} is {job.state}" + (f": {job.reason}" if job.reason else "")
+    ready = sum(worker.is_ready for worker in status.workers.values())
+    return f"{job.title} is running: {ready} of {plural(size, 'worker')} up"
 
 
-def needs_repair(worker: Message) -> bool:
-    """Whether the worker is lost or stopped, or its GPU has failed."""
-    return worker["state"] in ("lost", "stopped") or "gpu_failure" in worker
+def gpu_failure(worker: WorkerInfo) -> str:
+    """Words for a worker that still runs, though its GPU has failed. Empty for any other."""
+    has_failed = worker.is_ready and worker.gpu_failure
+    return f"its GPU has failed ({worker.gpu_failure})" if has_failed else ""
 
 
-def gpu_failure(worker: Message) -> str:
-    """Empty unless the worker still runs, and its GPU has failed."""
-    has_failed = worker["state"] == "ready" and "gpu_failure" in worker
-    return f"its GPU has failed ({worker['gpu_failure']})" if has_failed else ""
+def _condition(worker: WorkerInfo) -> str:
+    return gpu_failure(worker) or ": ".join(filter(None, [worker.state, worker.reason]))
 
 
 def status_table(head: HeadConnection, size: int, remote: bool, stuck: list[int]) -> Table:
-    state, name = head.state, head.record.name
-    if ending := state["ending"]:
-        return Table(f"Pool {name} is closed: {ending['reason']}")
-    if state["state"] != "open":
-        return Table(f"Pool {name} is not open yet. {progress(state, size)}.")
-    workers = state["workers"]
+    status, name = head.status, head.record.name
+    if status.ending:
+        return Table(f"Pool {name} is closed: {status.ending.reason}")
+    if status.state is not PoolState.OPEN:
+        return Table(f"Pool {name} is not open yet. {progress(status, size)}.")
+    workers = status.workers
 
     def row(rank: int) -> tuple[str, str, str]:
         worker = workers[rank]
-        condition = ": ".join(filter(None, [worker["state"], worker["reason"]]))
-        condition = gpu_failure(worker) or condition
-        if rank in stuck:
-            condition = "still running an earlier block"
-        gpus = (
-            f"{len(worker['gpus'])} of {worker['physical']}" if worker.get("physical") else "none"
+        gpus = f"{len(worker.gpus)} of {worker.physical}" if worker.physical else "none"
+        is_stuck = rank in stuck
+        return (
+            worker.host,
+            gpus,
+            "still running an earlier block" if is_stuck else _condition(worker),
         )
-        return worker["host"], gpus, condition
 
     title = f"Pool {name}: {plural(size, 'worker')} "
-    title += f"in {state['job']['title']}" if remote else "on this machine"
-    if state["job"]["ends"]:
-        title += f", {time_left(state)} left"
+    title += f"in {status.job.title}" if remote else "on this machine"
+    if status.job.ends:
+        title += f", {_time_left(status.job.ends)} left"
     rows = [[format_ranks(ranks), *cells] for cells, ranks in group_ranks(workers, row).items()]
-    hurt = stuck or any(map(needs_repair, workers.values()))
+    hurt = stuck or any(worker.needs_repair for worker in workers.values())
     advice = "%pool repair replaces the workers that are not ready."
     if head.record.options.get("mpi"):
         advice = "%pool restart replaces all workers: MPI cannot take in new ones."
@@ -71,17 +79,17 @@ def status_table(head: HeadConnection, size: int, remote: bool, stuck: list[int]
     return Table(title, ["workers", "host", "GPUs", "state"], rows, advice if hurt else "", alerts)
 
 
-def short_of_gpus(workers: dict[int, Message]) -> list[int]:
-    # Workers that were each given their own share of a host's GPUs miss nothing.
+def short_of_gpus(workers: Mapping[int, WorkerInfo]) -> list[int]:
+    """The ranks on hosts that have GPUs which none of the pool's workers can use."""
     given: dict[str, set[str]] = defaultdict(set)
     for worker in workers.values():
-        given[worker["host"]].update(gpu["uuid"] for gpu in worker.get("gpus", ()))
-    return [r for r, own in workers.items() if len(given[own["host"]]) < own.get("physical", 0)]
+        given[worker.host].update(gpu.uuid for gpu in worker.gpus)
+    return [rank for rank, worker in workers.items() if len(given[worker.host]) < worker.physical]
 
 
-def gpu_gap(workers: dict[int, Message]) -> str | None:
+def gpu_gap(workers: Mapping[int, WorkerInfo]) -> str | None:
     def count(rank: int) -> tuple[int, int]:
-        return len(workers[rank].get("gpus", ())), workers[rank].get("physical", 0)
+        return len(workers[rank].gpus), workers[rank].physical
 
     gaps = [
         f"{name_ranks(ranks)} can use {usable} of {'their' if len(ranks) > 1 else 'its'} host's "
@@ -91,14 +99,14 @@ def gpu_gap(workers: dict[int, Message]) -> str | None:
     return f"{sentence('; '.join(gaps))}. %pool doctor says why." if gaps else None
 
 
-def gpu_table(workers: dict[int, Message], own_count: int) -> Table:
+def gpu_table(workers: Mapping[int, WorkerInfo], own_count: int) -> Table:
     def row(rank: int) -> tuple[str, ...]:
         worker = workers[rank]
-        if "gpus" not in worker:
-            return worker["host"], "", worker["state"], ""
-        names = [f"{gpu['name']} ({gpu['pci']})" for gpu in worker["gpus"]]
-        usable = f"{len(names)} of {worker['physical']}"
-        return worker["host"], usable, ", ".join(names[:1]) or "none", ", ".join(names[1:])
+        if not worker.identity:
+            return worker.host, "", worker.state.value, ""
+        names = [f"{gpu.name} ({gpu.pci})" for gpu in worker.gpus]
+        usable = f"{len(names)} of {worker.physical}"
+        return worker.host, usable, ", ".join(names[:1]) or "none", ", ".join(names[1:])
 
     rows = [[format_ranks(ranks), *cells] for cells, ranks in group_ranks(workers, row).items()]
     headers = ["workers", "host", "usable", "default GPU", "other GPUs"]
@@ -108,18 +116,12 @@ def gpu_table(workers: dict[int, Message], own_count: int) -> Table:
     return Table(title, headers, rows, gpu_gap(workers) or "")
 
 
-def stacks(head: HeadConnection, only: int | None = None) -> Text:
-    workers = {rank: own for rank, own in head.state["workers"].items() if only in (None, rank)}
-    asked = {rank for rank, worker in workers.items() if worker["state"] == "ready"}
-    head.stacks = {}
-    head.tell("stacks", ranks=sorted(asked))
-    head.wait_until(lambda: asked <= head.stacks.keys(), _STACKS_SECONDS)
-
+def stacks(workers: Mapping[int, WorkerInfo], frames_by_rank: Mapping[int, Any]) -> Text:
     def describe(rank: int) -> str:
-        if rank not in asked:
-            return ": ".join(filter(None, [workers[rank]["state"], workers[rank]["reason"]]))
-        if not (found := head.stacks.get(rank)):
-            return f"no answer from {workers[rank]['host']}"
+        if not workers[rank].is_ready:
+            return _condition(workers[rank])
+        if not (found := frames_by_rank.get(rank)):
+            return f"no answer from {workers[rank].host}"
         frames = [Frame(*frame) for frame in found]
         functions = {frame.function for frame in frames}
         if "run_users_code" in functions:
@@ -132,3 +134,69 @@ def stacks(head: HeadConnection, only: int | None = None) -> Text:
     return Text(
         "\n".join(f"[{format_ranks(r)}] {text}" for text, r in groups.items()) or "No workers yet."
     )
+
+
+def ended_error(head: HeadConnection) -> PoolError:
+    """The error that says why a pool is no longer there."""
+    ending = head.status.ending
+    assert ending is not None
+    kind = getattr(errors, ending.error)
+    text = sentence(ending.reason)
+    if kind in (errors.PoolClosedError, WorkerLostError):
+        reason = ending.reason.rstrip(".")
+        text = f"The pool is closed: {reason}. To open a new one: {head.record.line}"
+    if ending.leftover:
+        text += f"\n{ending.leftover}"
+    if kind is WorkerLostError:
+        return WorkerLostError(text, dict.fromkeys(head.status.workers, ending.reason))
+    error: PoolError = kind(text)
+    return error
+
+
+def lost_error(reasons: Mapping[int, str], workers: Mapping[int, WorkerInfo]) -> WorkerLostError:
+    groups = group_ranks(reasons, lambda r: (workers[r].host, with_cell_source(reasons[r])))
+    lines = [f"Lost {name_ranks(r)} on {host}: {reason}." for (host, reason), r in groups.items()]
+    if any(workers[rank].beyond_repair for rank in reasons):
+        lines.append(
+            "No replacement can start there. Save what you need from the other workers (Composites "
+            "and `%%spmd --ranks` still work), then %pool close and open a new pool."
+        )
+    elif any(workers[rank].mpi for rank in reasons):
+        lines.append(RESTART_MPI)
+    else:
+        lines.append("Run %pool repair to replace what was lost. The others keep their variables.")
+    return WorkerLostError("\n".join(lines), reasons)
+
+
+class TimeLimitWarning:
+    """Warns once as the job's time limit nears, and once more at the next use of the pool."""
+
+    def __init__(self, head: HeadConnection) -> None:
+        self._head = head
+        self._warn_at: float | None = None
+        self._has_warned = self._is_due_again = False
+
+    def tick(self) -> None:
+        ends = self._head.status.job.ends
+        if ends is None or self._head.status.state is not PoolState.OPEN:
+            return
+        if self._warn_at is None:
+            self._warn_at = min(600, max(45, (ends - time.time()) / 10))
+        if not self._has_warned and ends - time.time() < self._warn_at:
+            self._has_warned = self._is_due_again = True
+            with contextlib.suppress(OSError, ValueError):
+                self._warn()
+
+    def repeat(self) -> None:
+        """Warn again, since the first warning may be under a cell that nobody was looking at."""
+        if self._is_due_again and not self._head.is_closed:
+            self._is_due_again = False
+            self._warn()
+
+    def _warn(self) -> None:
+        job = self._head.status.job
+        say(
+            f"{job.title} reaches its time limit in {_time_left(job.ends or 0)}, and the "
+            "workers' data goes with it. Gather or save what you need.",
+            error=True,
+        )

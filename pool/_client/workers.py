@@ -13,9 +13,13 @@ import zmq
 
 from pool._client.connection import HeadConnection
 from pool._protocol.blocks import Block, Done, Forget, Ping, Slot, Waiting, encode_request
-from pool._transport.mailbox import Mailbox, Payload, Peer
+from pool._protocol.control import WorkerInfo, WorkerState
+from pool._transport.addresses import Peer
+from pool._transport.mailbox import Mailbox, Payload
 from pool._transport.shared_memory import memory_domain
 from pool._transport.sockets import LOOPBACK, POOL_FRAME, Socket, connect, new_socket, waiting
+
+_NOT_JOINED = WorkerInfo("", WorkerState.STARTING)
 
 
 class Listener(Protocol):
@@ -60,48 +64,49 @@ class Workers:
         own = Peer("the notebook", head.address, 0, memory_domain(socket.gethostname()))
         self.mailbox = Mailbox(head.keys, own, head.record.listen)
         head.read(self.mailbox.socket, self._from_mailbox)
-        head.on_output = self._printed
-        head.on_state.append(self._state_changed)
+        head.on_output.append(self._printed)
+        head.on_status.append(self._state_changed)
         # A kernel that exits clears its variables, and a kept pool must not follow suit.
         if not head.record.keep:
             head.on_tick.append(self.send_releases)
 
-    def facts(self, rank: int) -> dict[str, Any]:
-        facts: dict[str, Any] = self.head.state["workers"].get(rank, {})
-        return facts
+    def info(self, rank: int) -> WorkerInfo:
+        return self.head.status.workers.get(rank, _NOT_JOINED)
 
     def identity(self, rank: int) -> str:
-        return str(self.facts(rank).get("identity", ""))
+        return self.info(rank).identity
 
     def holds(self, rank: int, identity: str) -> bool:
         """Whether that very worker is still there."""
-        facts = self.facts(rank)
-        return facts.get("identity") == identity and facts["state"] != "lost"
+        worker = self.info(rank)
+        return worker.identity == identity and worker.state is not WorkerState.LOST
 
     def is_free(self, rank: int) -> bool:
-        identity = self.identity(rank)
-        ready = self.facts(rank).get("state") == "ready"
-        return ready and identity in self._reached and identity not in self.busy
+        """Whether that worker can take a block now."""
+        worker = self.info(rank)
+        is_reached = worker.is_ready and worker.identity in self._reached
+        return is_reached and worker.identity not in self.busy
 
     def peers(self) -> dict[int, Peer]:
-        """Not to be changed."""
-        workers, (read_from, peers) = self.head.state["workers"], self._peers
+        """Each worker's mailbox, by rank. The caller must not change it."""
+        workers, (read_from, peers) = self.head.status.workers, self._peers
         if workers is not read_from:
             once: dict[object, Any] = {}  # a pickle then holds each host's strings once
             peers = {
-                rank: Peer(*(once.setdefault(field, field) for field in facts["peer"]))
-                for rank, facts in workers.items()
-                if "peer" in facts
+                rank: Peer(*(once.setdefault(field, field) for field in info.peer))
+                for rank, info in workers.items()
+                if info.peer
             }
             self._peers = workers, peers
         return peers
 
     def forget(self, identities: Iterable[str], order: Forget) -> None:
         for identity in identities:
-            self.head.later(partial(self.send, identity, order))
+            self.head.call_soon(partial(self.send, identity, order))
 
     def free_with(self, entry: object, identity: str, slot: Slot) -> None:
-        """The callback runs no Python code, where an interrupt would be printed and lost."""
+        """Free `slot` on its worker when `entry` is collected."""
+        # The callback runs no Python code, where an interrupt would be printed and lost.
         self._slots[weakref.ref(entry, self._released.append)] = identity, slot
 
     # For the I/O thread
@@ -126,20 +131,20 @@ class Workers:
             self.send(identity, Forget([], own))
 
     def _state_changed(self) -> None:
-        greeting = self.head.greeting
+        welcome = self.head.welcome
         if self.head.is_closed:
             self.mailbox.close()
-        elif greeting is not None and "client_info" in greeting:
+        elif welcome is not None and not welcome.refused:
             if self._mux is None:
                 self._mux = new_socket(zmq.DEALER)
-                connect(self._mux, self.head.keys, LOOPBACK, greeting["client_info"]["mux"])
+                connect(self._mux, self.head.keys, LOOPBACK, welcome.client_info["mux"])
                 self.head.read(self._mux, self._from_workers)
             known, self._ranks = (
                 self._ranks,
                 {
-                    facts["identity"]: rank
-                    for rank, facts in self.head.state["workers"].items()
-                    if "identity" in facts
+                    info.identity: rank
+                    for rank, info in self.head.status.workers.items()
+                    if info.identity
                 },
             )
             self._reached &= self._ranks.keys()
@@ -153,7 +158,7 @@ class Workers:
     def _ping(self, identity: str, seconds: float) -> None:
         if identity in self._ranks and identity not in self._reached:
             self.send(identity, Ping(identity))
-            self.head.after(seconds, partial(self._ping, identity, min(seconds * 1.5, 2)))
+            self.head.call_later(seconds, partial(self._ping, identity, min(seconds * 1.5, 2)))
 
     def _from_workers(self) -> None:
         assert self._mux is not None

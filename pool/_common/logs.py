@@ -1,11 +1,22 @@
 """A pool's log files: all that each worker printed, and what its job printed."""
 
+import logging
 import os
 from pathlib import Path
 from typing import BinaryIO
 
 # A worker's log moves to NAME.old at this size, so a runaway loop cannot fill the disk.
 ROTATE_BYTES = 256 * 2**20
+
+
+def start_logging() -> None:
+    """Send the pool's own records to stderr, which for a head or a supervisor is its log file."""
+    handler, logger = logging.StreamHandler(), logging.getLogger("pool")
+    handler.setFormatter(logging.Formatter("%(asctime)s %(name)s: %(message)s"))
+    logger.addHandler(handler)
+    logger.propagate = False
+    level = os.environ.get("POOL_LOG_LEVEL", "").upper()
+    logger.setLevel(logging.getLevelNamesMapping().get(level, logging.WARNING))
 
 
 def worker_log(folder: Path, rank: int) -> Path:

@@ -8,6 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 import psutil
 import zmq
 
+from pool._common.logs import start_logging
 from pool._schedulers import get_scheduler
 from pool._state.jobs import job_request, ticket_path
 from pool._state.pinning import pin_release
@@ -20,6 +21,7 @@ def main(name: str) -> None:
     # Until the head takes signals over, this one must still get the job cancelled.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     owner = psutil.Process(int(sys.stdin.readline()))
+    start_logging()
     allow_many_files()
     record = read_record(name)
     if record.opened_by.version != __version__:
@@ -40,9 +42,9 @@ def main(name: str) -> None:
     scheduler = get_scheduler(request.options.scheduler)
 
     def submit() -> str:
-        record.job_id = scheduler.submit(request)
+        record.jobs.append(scheduler.submit(request))
         record.save()
-        return record.job_id
+        return record.jobs[-1]
 
     print(f"\nport {record.port} {record.pid}", flush=True)
     os.dup2(2, 1)  # nobody reads the pipe any more

@@ -2,19 +2,22 @@
 
 import asyncio
 import contextlib
-import sys
+import logging
 import time
-import traceback
 from collections.abc import Callable
 
 from pool._common.errors import PoolError, SchedulerError
+from pool._protocol.control import JobInfo
 from pool._schedulers import JobRequest, JobStatus, get_scheduler
 from pool._schedulers.pace import SLOWEST_SECONDS, Pace
 
+logger = logging.getLogger(__name__)
 _SLOWEST_WHILE_STARTING_SECONDS = 15.0
 
 
 class JobWatch:
+    """Follows the job's status, and calls `on_change` when it differs."""
+
     def __init__(self, request: JobRequest, on_change: Callable[[], None]) -> None:
         self.request = request
         self.scheduler = get_scheduler(request.options.scheduler)
@@ -27,6 +30,10 @@ class JobWatch:
     def title(self) -> str:
         return f"{self.scheduler.title} job {self.id}"
 
+    @property
+    def info(self) -> JobInfo:
+        return JobInfo(self.id, self.title, self.status.state, self.status.reason, self.ends)
+
     async def refresh(self) -> JobStatus:
         assert self.id is not None
         try:
@@ -37,6 +44,7 @@ class JobWatch:
                 return self.status
             status = JobStatus("queued", f"the scheduler does not answer: {error}")
         if self.status.state != "ended" and status != self.status:
+            logger.info("%s is %s. %s", self.title, status.state, status.reason)
             self.status = status
             if status.state == "running" and status.seconds_left is not None:
                 self.ends = time.time() + status.seconds_left
@@ -90,7 +98,4 @@ class JobWatch:
 
 
 def _log(error: Exception) -> None:
-    if isinstance(error, PoolError):
-        print(error, file=sys.stderr)
-    else:
-        traceback.print_exception(error)
+    logger.warning("%s", error, exc_info=None if isinstance(error, PoolError) else error)

@@ -1,6 +1,7 @@
 """What all parts of the head share: whether the pool is open, in use, or ending."""
 
 import asyncio
+import logging
 import signal
 import sys
 import time
@@ -8,13 +9,17 @@ from collections.abc import Coroutine
 from pathlib import Path
 from typing import Any
 
+from pool._protocol.control import Ending
+
+logger = logging.getLogger(__name__)
+
 
 class Lifecycle:
     """Takes over the running event loop's signals and errors: either one ends the pool."""
 
     def __init__(self, log: Path) -> None:
         self.is_open = False
-        self.ending: dict[str, str] | None = None
+        self.ending: Ending | None = None
         self.ended = asyncio.Event()
         self._log = log
         self._last_use = time.monotonic()
@@ -33,9 +38,10 @@ class Lifecycle:
         self._last_use = time.monotonic()
 
     def end(self, reason: str, error: str = "PoolClosedError") -> None:
-        """The first reason stands. `error` names what the notebook raises when it next asks."""
+        """End the pool. The first reason stands, and `error` names what its owner then raises."""
         if self.ending is None:
-            self.ending = {"reason": reason, "error": error}
+            logger.info("The pool ends: %s", reason)
+            self.ending = Ending(reason, error)
             self.ended.set()
 
     def spawn(self, work: Coroutine[Any, Any, object]) -> None:

@@ -1,18 +1,18 @@
 """The head's part in an MPI pool: one launch for all nodes, and messages between them."""
 
 from pool._head.roster import Node, Roster
-from pool._transport.sockets import Message
+from pool._protocol.node import Launchable, Start
 
 
 class MpiLayout:
     def __init__(self, roster: Roster) -> None:
         self._roster = roster
-        self._offers: dict[bytes, Message] = {}
+        self._offers: dict[bytes, Launchable] = {}
         self._nodes: dict[str, Node] = {}
         self._generation = 0
 
-    def offer(self, node: Node, offer: Message) -> bool:
-        """True when this was the last node to be ready for a launch."""
+    def offer(self, node: Node, offer: Launchable) -> bool:
+        """Note that a node is ready for a launch. True when it was the last."""
         self._offers[node.identity] = offer
         nodes = sorted(map(self._roster.nodes.__getitem__, self._offers), key=lambda n: n.ranks[0])
         if sum(len(node.ranks) for node in nodes) < self._roster.size:
@@ -22,19 +22,19 @@ class MpiLayout:
             self._nodes[f"slot{index}-" * (member.host in self._nodes) + member.host] = member
         return True
 
-    def next_launch(self) -> Message:
+    def next_launch(self, afresh: bool) -> Start:
         self._generation += 1
         nodes = [
-            (name, offer["address"], len(node.ranks), offer["folder"])
+            (name, offer.address, len(node.ranks), offer.folder)
             for name, node in self._nodes.items()
             for offer in [self._offers[node.identity]]
         ]
-        return {"generation": self._generation, "nodes": nodes}
+        return Start(list(self._roster.workers), afresh, self._generation, tuple(nodes))
 
     def name_of(self, node: Node) -> str:
         return next(name for name, known in self._nodes.items() if known is node)
 
     def node_named(self, name: str) -> Node | None:
-        """A launcher may drop the domain, or change the letter case."""
+        """The node of that name. A launcher may drop the domain, or change the letter case."""
         short = {known.partition(".")[0].lower(): node for known, node in self._nodes.items()}
         return self._nodes.get(name) or short.get(name.lower())

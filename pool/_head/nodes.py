@@ -1,8 +1,10 @@
 """The head's side of the supervisors: who has joined, whose workers are ready, and who is lost."""
 
-import sys
+import logging
 from collections.abc import Callable, Iterable, Sequence
 from textwrap import indent
+
+from msgspec.structs import replace
 
 from pool._common.logs import LogWriter, tail, worker_log
 from pool._common.timeouts import SILENCE_SECONDS, SILENT_TICKS
@@ -12,8 +14,23 @@ from pool._head.mpi import MpiLayout
 from pool._head.roster import Node, Roster
 from pool._head.router import Router
 from pool._ipyparallel.controller import Controller
-from pool._transport.sockets import Message, pack
-from pool._version import __version__
+from pool._protocol.control import NodeRequest, Output, WorkerState
+from pool._protocol.node import (
+    Assign,
+    DaemonStep,
+    FromNode,
+    GpuFailed,
+    Join,
+    Launchable,
+    Start,
+    StartFailed,
+    Terminated,
+    WorkerChanged,
+    WorkerReady,
+)
+from pool._state.release import own_release
+
+logger = logging.getLogger(__name__)
 
 
 class Nodes:
@@ -35,44 +52,56 @@ class Nodes:
         self._logs = LogWriter(self._folder)
         self._mpi = MpiLayout(self.roster) if job.request.options.mpi else None
 
-    def tell(self, kind: str, ranks: Iterable[int] | None = None, **fields: object) -> None:
-        """Each node that has some of `ranks` is told which. None stands for all."""
-        wanted = set(self.roster.workers if ranks is None else ranks)
+    def send(self, message: NodeRequest | Start) -> None:
+        """Send to each node that has some of the message's ranks, naming only those."""
+        wanted = set(message.ranks)
         for node in self.roster.living_nodes:
             if own := sorted(wanted.intersection(node.ranks)):
-                self._router.send(node.identity, pack(kind, ranks=own, **fields))
+                self._router.send(node.identity, replace(message, ranks=own))
 
-    def welcome(self, identity: bytes, hello: Message) -> None:
-        ours = [*sys.version_info[:2], __version__]
-        if hello["versions"] != ours:
-            describe = "Python {}.{} with jupyter-pool {}".format
+    def admit(self, identity: bytes, join: Join) -> None:
+        """Give a new node its ranks, or end the pool if it runs another release."""
+        own = own_release(with_source=False)
+        if (theirs := (join.python, join.version)) != (ours := (own.python, own.version)):
+            describe = "Python {} with jupyter-pool {}".format
             self._lifecycle.end(
-                f"Workers on {hello['host']} run {describe(*hello['versions'])}, but this notebook "
-                f"runs {describe(*ours)}, and they cannot exchange code. Set `python` to an "
-                "interpreter that matches.",
+                f"Workers on {join.host} run {describe(*theirs)}, but this notebook "
+                f"runs {describe(*ours)}, and they cannot exchange code. Set `python` "
+                "to an interpreter that matches.",
                 "StartError",
             )
             return
-        node = self.roster.add_node(identity, hello)
-        info = self._controller.engine_info
-        self._router.send(identity, pack("welcome", ranks=list(node.ranks), engine_info=info))
+        node = self.roster.add_node(identity, join)
+        logger.info("%s has joined, with the ranks %s", node.host, list(node.ranks))
+        self._router.send(identity, Assign(list(node.ranks), self._controller.engine_info))
         self._changed()
 
-    def hear(self, node: Node, message: Message) -> None:
-        match message["kind"]:
-            case "output":
-                for rank, kind, content in message["events"]:
+    def receive(self, node: Node, message: FromNode) -> None:
+        match message:
+            case Output(events):
+                for rank, kind, content in events:
                     if kind in ("stdout", "stderr", "log"):
                         self._logs.write(rank, content)
-            case "worker":
-                self._worker_changed(message["rank"], message["facts"])
-            case "launchable" if self._mpi and self._mpi.offer(node, message):
-                self.tell("start", afresh=True, **self._mpi.next_launch())
-            case "relay" if self._mpi and (other := self._mpi.node_named(message.pop("to"))):
-                self._router.send(other.identity, pack(**message, sender=self._mpi.name_of(node)))
-            case "failed":
-                self._lifecycle.end(f"On {node.host}: {message['reason']}", "StartError")
-            case "terminated":
+            case WorkerReady(rank, worker):
+                self._controller.admit(worker.identity)
+                self.roster.workers[rank] = worker
+                self._worker_changed()
+            case WorkerChanged(rank, WorkerState.LOST, reason, terminated=True):
+                self._lifecycle.spawn(self._lose_unless_job_ended([rank], reason))
+            case WorkerChanged(rank, WorkerState.LOST, reason):
+                self._lose([rank], reason)
+            case WorkerChanged(rank, state, reason):
+                self.roster.update(rank, state=state, reason=reason)
+                self._worker_changed()
+            case GpuFailed(rank, error):
+                self.roster.update(rank, gpu_failure=error)
+            case Launchable() if self._mpi and self._mpi.offer(node, message):
+                self.send(self._mpi.next_launch(afresh=True))
+            case DaemonStep(to) if self._mpi and (other := self._mpi.node_named(to)):
+                self._router.send(other.identity, replace(message, node=self._mpi.name_of(node)))
+            case StartFailed(reason):
+                self._lifecycle.end(f"On {node.host}: {reason}", "StartError")
+            case Terminated():
                 self._lose_node(node, f"the supervisor on {node.host} was told to end (SIGTERM)")
 
     def replace(self, ranks: Sequence[int], *, afresh: bool) -> None:
@@ -82,8 +111,7 @@ class Nodes:
         for rank in reachable:
             self._controller.dismiss(rank)
             self.roster.reset(rank, self.roster.node_of(rank))
-        launch = self._mpi.next_launch() if self._mpi else {}
-        self.tell("start", reachable, afresh=afresh, **launch)
+        self.send(self._mpi.next_launch(afresh) if self._mpi else Start(reachable, afresh))
 
     def tick(self) -> None:
         for node in self.roster.living_nodes:
@@ -93,17 +121,8 @@ class Nodes:
             elif node.silent_ticks == SILENT_TICKS:
                 self._lifecycle.spawn(self._lose_unless_suspended(node))
 
-    def _worker_changed(self, rank: int, facts: Message) -> None:
-        if "identity" in facts:
-            self._controller.admit(facts["identity"])
-        if facts["state"] == "lost":
-            if facts["terminated"]:
-                self._lifecycle.spawn(self._lose_unless_job_ended([rank], facts["reason"]))
-            else:
-                self._lose([rank], facts["reason"])
-            return
-        self.roster.workers[rank].update(facts)
-        if not self._lifecycle.is_open and self.roster.count("ready") == self.roster.size:
+    def _worker_changed(self) -> None:
+        if not self._lifecycle.is_open and self.roster.is_ready:
             self._lifecycle.is_open = True
             self._lifecycle.note_use()
         if self._lifecycle.is_open or self._job.scheduler.remote:
@@ -113,15 +132,16 @@ class Nodes:
         for rank in ranks:
             worker = self.roster.workers[rank]
             # Also for a worker that had died before its node went.
-            worker["beyond_repair"] = self.roster.node_of(rank).gone
-            if worker["state"] == "lost" or self._lifecycle.ending:
+            self.roster.update(rank, beyond_repair=self.roster.node_of(rank).gone)
+            if worker.state is WorkerState.LOST or self._lifecycle.ending:
                 continue
             self._controller.dismiss(rank)
             self._logs.write(rank, f"Worker lost: {reason}\n".encode())
-            worker.update(state="lost", reason=reason)
+            logger.info("Worker %s is lost: %s", rank, reason)
+            self.roster.update(rank, state=WorkerState.LOST, reason=reason)
             if not self._lifecycle.is_open:
                 log = indent(tail(worker_log(self._folder, rank), 15), "    ")
-                text = f"Worker {rank} on {worker['host']} did not start:\n{log}"
+                text = f"Worker {rank} on {worker.host} did not start:\n{log}"
                 self._lifecycle.end(text, "StartError")
         self._changed()
         if not self.roster.living_nodes:

@@ -3,7 +3,10 @@
 from dataclasses import dataclass, field
 from typing import Any
 
-from pool._transport.sockets import Message
+from msgspec.structs import replace
+
+from pool._protocol.control import WorkerInfo, WorkerState
+from pool._protocol.node import Join
 
 
 @dataclass
@@ -18,14 +21,13 @@ class Node:
 @dataclass
 class Roster:
     nodes: dict[bytes, Node] = field(default_factory=dict)
-    # By rank. A worker's state is starting, ready, stopped or lost; the last two have a reason.
-    workers: dict[int, dict[str, Any]] = field(default_factory=dict)
+    workers: dict[int, WorkerInfo] = field(default_factory=dict)  # by rank
     size: int = 0
 
-    def add_node(self, identity: bytes, hello: Message) -> Node:
-        counts, index = hello["workers_per_node"], hello["node"]
+    def add_node(self, identity: bytes, join: Join) -> Node:
+        counts, index = join.workers_per_node, join.node
         first = sum(counts[:index])
-        node = Node(identity, hello["host"], range(first, first + counts[index]))
+        node = Node(identity, join.host, range(first, first + counts[index]))
         self.nodes[identity] = node
         self.size = sum(counts)
         for rank in node.ranks:
@@ -33,7 +35,10 @@ class Roster:
         return node
 
     def reset(self, rank: int, node: Node) -> None:
-        self.workers[rank] = {"host": node.host, "state": "starting", "reason": ""}
+        self.workers[rank] = WorkerInfo(node.host, WorkerState.STARTING)
+
+    def update(self, rank: int, **changes: Any) -> None:
+        self.workers[rank] = replace(self.workers[rank], **changes)
 
     def node_of(self, rank: int) -> Node:
         return next(node for node in self.nodes.values() if rank in node.ranks)
@@ -42,5 +47,6 @@ class Roster:
     def living_nodes(self) -> list[Node]:
         return [node for node in self.nodes.values() if not node.gone]
 
-    def count(self, state: str) -> int:
-        return sum(worker["state"] == state for worker in self.workers.values())
+    @property
+    def is_ready(self) -> bool:
+        return sum(worker.is_ready for worker in self.workers.values()) == self.size

@@ -6,7 +6,8 @@ from collections.abc import Callable, Collection
 import zmq
 from zmq.eventloop.zmqstream import ZMQStream
 
-from pool._transport.sockets import Socket, pack
+from pool._protocol.messages import Message, Tick, encode
+from pool._transport.sockets import Socket
 
 _LOOK_SECONDS = 0.01
 
@@ -20,8 +21,9 @@ class Router:
         self._stream = ZMQStream(socket)
         self._stream.on_recv(lambda frames: receive(frames[0], frames[1]))
 
-    def send(self, identity: bytes, data: bytes) -> bool:
-        """False if that peer has disconnected."""
+    def send(self, identity: bytes, message: Message | bytes) -> bool:
+        """Send a message, or one that is encoded already. False if that peer has disconnected."""
+        data = message if isinstance(message, bytes) else encode(message)
         try:
             self._socket.send_multipart([identity, data], zmq.NOBLOCK)
         except zmq.ZMQError:
@@ -32,8 +34,8 @@ class Router:
         return True
 
     def reaches(self, identity: bytes) -> bool:
-        """This also tells the peer that the head is alive."""
-        return self.send(identity, pack("tick"))
+        """Whether that peer is connected. This also tells it that the head is alive."""
+        return self.send(identity, Tick())
 
     async def await_hang_ups(self, peers: Callable[[], Collection[bytes]], seconds: float) -> None:
         for _ in range(round(seconds / _LOOK_SECONDS)):

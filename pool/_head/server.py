@@ -6,10 +6,14 @@ job and it cancels the job, so a kernel killed at any moment leaves nothing behi
 
 import asyncio
 import contextlib
+import logging
 from concurrent.futures import Future
 from textwrap import indent
+from typing import assert_never
 
+import msgspec
 import psutil
+from msgspec.structs import replace
 
 from pool._common.errors import PoolError
 from pool._common.logs import tail
@@ -20,10 +24,17 @@ from pool._head.lifecycle import Lifecycle
 from pool._head.nodes import Nodes
 from pool._head.router import Router
 from pool._ipyparallel.controller import Controller
+from pool._protocol import control
+from pool._protocol.control import FromClient, PoolState, SavedComposite
+from pool._protocol.messages import Reply, Unsupported, encode
+from pool._protocol.node import FromNode, GpuFailed, Join, Stop
 from pool._state.jobs import job_request, mark_closed
 from pool._state.pools import PoolRecord
-from pool._transport.sockets import Keys, Message, Socket, pack, unpack
+from pool._transport.sockets import Keys, Socket
 
+logger = logging.getLogger(__name__)
+_decode_from_node = msgspec.msgpack.Decoder(FromNode).decode
+_decode_from_others = msgspec.msgpack.Decoder(FromClient | Join).decode
 _DEFAULT_IDLE_SECONDS = 30 * 60
 _START_SECONDS = 10 * 60
 # The state lists every worker, so a large pool's changes are gathered before it is sent.
@@ -51,8 +62,8 @@ class _Head:
         self._owner: bytes | None = None
         self._owners_so_far = 0
         self._clients: set[bytes] = set()
-        self._manifest: object = {}
-        self._declared: Message = {}  # what only the owner knows, for other clients
+        self._manifest: dict[str, SavedComposite] = {}
+        self._owner_status = control.SetOwnerStatus()
         self._publishing = False
 
     async def run(self, submission: Future[str]) -> None:
@@ -68,21 +79,33 @@ class _Head:
         await self._close()
 
     def _receive(self, identity: bytes, data: bytes) -> None:
-        message = unpack(data)
         if node := self._roster.nodes.get(identity):
             node.silent_ticks = 0
             if not node.gone:
-                self._nodes.hear(node, message)
-                if "gpu_failure" in message.get("facts", ()):
-                    self._publish()  # ahead of the end of the block that caused it
-                # An answer goes to whoever asked, and output to the owner.
-                client = self._owner if message["kind"] == "output" else message.get("client")
-                if client is not None:
-                    self._router.send(client, data)
-        elif message["kind"] == "join":
-            self._nodes.welcome(identity, message)
-        else:
-            self._from_client(identity, message)
+                self._nodes.receive(node, message := _decode_from_node(data))
+                self._pass_on(message, data)
+            return
+        try:
+            request = _decode_from_others(data)
+        except msgspec.ValidationError as error:
+            logger.info("A client sent a request that this release cannot read: %s", error)
+            self._router.send(identity, Unsupported(id=msgspec.msgpack.decode(data).get("id", 0)))
+            return
+        if isinstance(request, Join):
+            self._nodes.admit(identity, request)
+        elif isinstance(request, control.NodeRequest):
+            self._nodes.send(replace(request, client=identity))
+        elif (reply := self._answer(identity, request)).id:
+            self._router.send(identity, reply)
+
+    def _pass_on(self, message: FromNode, data: bytes) -> None:
+        """A node's reply goes to whoever asked, and its output to the owner."""
+        if isinstance(message, control.NodeReply):
+            self._router.send(message.client, data)
+        elif isinstance(message, control.Output) and self._owner is not None:
+            self._router.send(self._owner, data)
+        elif isinstance(message, GpuFailed):
+            self._publish()  # ahead of the end of the block that caused it
 
     def _changed(self) -> None:
         self._judge_job()
@@ -93,81 +116,61 @@ class _Head:
 
     def _publish(self, *, closed: bool = False) -> None:
         self._publishing = False
-        status = self._job.status
-        waiting = status.state in ("queued", "held") and not self._roster.nodes
-        state = "open" if self._lifecycle.is_open else "queued" if waiting else "starting"
-        data = pack(
-            "state",
-            state="closed" if closed else state,
-            ending=self._lifecycle.ending,
-            size=self._roster.size,
-            workers=self._roster.workers,
-            job={
-                "id": self._job.id,
-                "title": self._job.title,
-                "state": status.state,
-                "reason": status.reason,
-                "ends": self._job.ends,
-            },
-        )
+        is_waiting = self._job.status.state in ("queued", "held") and not self._roster.nodes
+        state = PoolState.QUEUED if is_waiting else PoolState.STARTING
+        state = PoolState.CLOSED if closed else PoolState.OPEN if self._lifecycle.is_open else state
+        workers, ending = self._roster.workers, self._lifecycle.ending
+        data = encode(control.PoolStatus(state, self._job.info, workers, ending))
         for client in self._clients:
             self._router.send(client, data)
 
     # Clients: the notebook that owns the pool, and `pool` commands
 
-    def _from_client(self, identity: bytes, message: Message) -> None:
-        answer: Message = {}
-        match message["kind"]:
-            case "hello":
-                answer = self._greet(identity, message["pid"], owns=message["owns"])
-            case "busy":
+    def _answer(self, identity: bytes, request: control.ForHead) -> Reply:
+        is_owner = identity == self._owner
+        match request:
+            case control.Hello():
+                return self._welcome(identity, request)
+            case control.GetActivity():
+                said = self._owner_status if self._owner else control.SetOwnerStatus()
+                idle = self._lifecycle.idle_seconds
+                return control.Activity(idle, said.stuck, said.dashboard, id=request.id)
+            case control.Busy():
                 self._lifecycle.note_use()
-            case "manifest":
-                self._manifest = message["variables"]
-            case "abort":
-                self._nodes.tell("abort", message["ranks"], block=message["block"])
-            case "stacks":
-                self._nodes.tell("stacks", message.get("ranks"), client=identity)
-            case "query":
-                self._nodes.tell("query", client=identity, question=message["question"])
-            case "declare" if identity == self._owner:
-                self._declared = message["facts"]
-            case "glance":
-                declared = self._declared if self._owner else {}
-                answer = {"idle": self._lifecycle.idle_seconds, "declared": declared}
-            case "refresh" if self._job.id is not None:
-                self._lifecycle.spawn(self._job.refresh())
-            case "files":
-                news = {key: message[key] for key in ("cwd", "files")}
-                self._nodes.tell("files", client=identity, **news)
-            case "replace":
-                self._nodes.replace(message["ranks"], afresh=message["afresh"])
+            case control.SaveManifest(composites):
+                self._manifest = composites
+            case control.SetOwnerStatus():
+                self._owner_status = request if is_owner else self._owner_status
+            case control.RefreshJob():
+                if self._job.id is not None:
+                    self._lifecycle.spawn(self._job.refresh())
+            case control.Replace(ranks, afresh):
+                self._nodes.replace(ranks, afresh=afresh)
                 self._publish()
-            case "leave" if identity == self._owner:
-                self._owner = None
-            case "close":
-                usual = "it was closed" if identity == self._owner else "`pool close` ended it"
-                self._lifecycle.end(message.get("reason") or usual)
-        if "ask" in message:
-            self._router.send(identity, pack("answer", ask=message["ask"], **answer))
+            case control.Leave():
+                self._owner = None if is_owner else self._owner
+            case control.Close(reason):
+                usual = "it was closed" if is_owner else "`pool close` ended it"
+                self._lifecycle.end(reason or usual)
+            case _:
+                assert_never(request)
+        return control.Acknowledged(id=request.id)
 
-    def _greet(self, identity: bytes, pid: int, *, owns: bool) -> Message:
-        if owns:
+    def _welcome(self, identity: bytes, hello: control.Hello) -> control.Welcome:
+        if hello.owns:
             self._check_owner()
             if self._owner is not None:
-                return {"refused": True}
-            self._owner, self._declared = identity, {}
+                return control.Welcome(refused=True, id=hello.id)
+            logger.info("Process %s owns the pool", hello.pid)
+            self._owner, self._owner_status = identity, control.SetOwnerStatus()
             with contextlib.suppress(psutil.NoSuchProcess):
-                self._owning_process = psutil.Process(pid)
+                self._owning_process = psutil.Process(hello.pid)
             self._owners_so_far += 1
             self._lifecycle.note_use()
         self._clients.add(identity)
         self._publish()
-        return {
-            "client_info": self._controller.client_info,
-            "epoch": self._owners_so_far,
-            "manifest": self._manifest,
-        }
+        client_info, epoch = self._controller.client_info, self._owners_so_far
+        return control.Welcome(False, client_info, epoch, self._manifest, id=hello.id)
 
     def _check_owner(self) -> None:
         # Its connection alone proves nothing, since a child that it forked keeps that open.
@@ -176,7 +179,7 @@ class _Head:
         if left:
             self._owner = None
             last_block = ((self._owners_so_far + 1) << 32) - 1
-            self._nodes.tell("abort", block=last_block)
+            self._nodes.send(control.Abort(last_block, ranks=list(self._roster.workers)))
         if (left or is_gone) and not self._record.keep:
             self._lifecycle.end("the process that opened it is gone")
 
@@ -203,6 +206,7 @@ class _Head:
                 )
 
     def _judge_job(self) -> None:
+        """End the pool if its job has ended, or can never start."""
         status, title = self._job.status, self._job.title
         if status.hopeless and not self._roster.nodes:
             self._lifecycle.end(f"{title} can never start: {status.reason}", "SchedulerError")
@@ -225,7 +229,8 @@ class _Head:
         assert ending is not None
         if self._lifecycle.is_open:
             self._publish()
-        self._nodes.tell("stop")
+        for node in self._roster.living_nodes:
+            self._router.send(node.identity, Stop())
         if self._lifecycle.is_open:  # idle workers get a moment to flush their files
             await self._router.await_hang_ups(
                 lambda: [node.identity for node in self._roster.living_nodes], 1.5
@@ -233,8 +238,9 @@ class _Head:
         try:
             await self._job.cancel()
         except PoolError as error:
-            ending["leftover"] = f"{self._job.title} could not be cancelled: {error}"
-        self._record.ending = ending["reason"]
+            leftover = f"{self._job.title} could not be cancelled: {error}"
+            self._lifecycle.ending = replace(ending, leftover=leftover)
+        self._record.ending = ending.reason
         mark_closed(self._record)
         self._publish(closed=True)
         await self._router.await_hang_ups(lambda: self._clients, 1)  # as they do on reading that

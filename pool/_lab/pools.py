@@ -3,16 +3,19 @@
 import time
 from collections.abc import Collection
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import asdict
+from typing import Any
 
-from pool._client.reports import gpu_failure, needs_repair, short_of_gpus
+from pool._client.control import Control
+from pool._client.reports import gpu_failure, short_of_gpus
 from pool._common.errors import PoolError
 from pool._common.ranks import plural
 from pool._common.timeouts import TICK_SECONDS
 from pool._config import from_plain
 from pool._lab.watching import PoolObserver, watch
+from pool._protocol.control import PoolState, WorkerInfo, WorkerState
 from pool._schedulers import get_scheduler
 from pool._state.pools import PoolRecord, all_records, pools_folder, read_record
-from pool._transport.sockets import Message
 
 _RECENTLY_CLOSED = 5
 _SILENT_SECONDS = 4.0
@@ -20,7 +23,7 @@ _SILENT_SECONDS = 4.0
 _BUSY_SECONDS = 3 * TICK_SECONDS
 
 
-def of_kernel(kernel: str) -> Message | None:
+def of_kernel(kernel: str) -> dict[str, Any] | None:
     """For the status bar. It asks no node and no scheduler."""
     for path in pools_folder().glob("*/owner.json"):
         try:
@@ -32,7 +35,7 @@ def of_kernel(kernel: str) -> Message | None:
     return None
 
 
-def overview(expanded: Collection[str]) -> list[Message]:
+def overview(expanded: Collection[str]) -> list[dict[str, Any]]:
     """Newest first. Only the `expanded` ones come with their workers."""
     records = all_records()[::-1]
     closed = [record for record in records if record.closed][:_RECENTLY_CLOSED]
@@ -41,14 +44,9 @@ def overview(expanded: Collection[str]) -> list[Message]:
         return list(threads.map(lambda record: _describe(record, record.name in expanded), shown))
 
 
-def hurt_ranks(workers: dict[int, Message], glance: Message) -> list[int]:
-    stuck = glance["declared"].get("stuck", ())
-    return [r for r, own in workers.items() if needs_repair(own) or r in stuck]
-
-
-def _describe(record: PoolRecord, expanded: bool) -> Message:
+def _describe(record: PoolRecord, expanded: bool) -> dict[str, Any]:
     owner = None if record.closed else record.owner()
-    pool: Message = {
+    pool: dict[str, Any] = {
         "name": record.name,
         "opened": record.opened,
         "keep": record.keep,
@@ -69,9 +67,9 @@ def _describe(record: PoolRecord, expanded: bool) -> Message:
         options = from_plain(record.options)
         scheduler = get_scheduler(options.scheduler)
         pool |= {"profile": options.profile, "size": options.workers and options.workers.minimum}
-        if scheduler.remote and record.job_id:
+        if scheduler.remote and record.jobs:
             pool["job"] = {
-                "title": f"{scheduler.title} job {record.job_id}",
+                "title": f"{scheduler.title} job {record.jobs[-1]}",
                 "hasPriority": scheduler.scale is not None,
                 "canHold": scheduler.can_hold,
             }
@@ -80,7 +78,7 @@ def _describe(record: PoolRecord, expanded: bool) -> Message:
         return pool | {"state": "closed" if record.closed else "unknown", "reason": str(error)}
 
 
-def _condition(record: PoolRecord, expanded: bool) -> Message:
+def _condition(record: PoolRecord, expanded: bool) -> dict[str, Any]:
     if record.closed:
         return {"state": "closed", "reason": _sentence(record.ending)}
     if not record.is_here:
@@ -90,29 +88,29 @@ def _condition(record: PoolRecord, expanded: bool) -> Message:
             return {"state": "starting"}
         return {"state": "abandoned", "reason": "Its controller is gone. Close it to end its job."}
     watched = watch(record)
-    glance, state = watched.glance(), watched.head.state
-    if state["ending"]:
-        return {"state": "closing", "reason": _sentence(state["ending"]["reason"])}
-    if not glance and not record.job_id:
+    activity, status = watched.activity(), watched.head.status
+    if status.ending:
+        return {"state": "closing", "reason": _sentence(status.ending.reason)}
+    if not activity and not record.jobs:
         return {"state": "starting"}
-    if not glance or watched.silent_seconds > _SILENT_SECONDS:
+    if not activity or watched.silent_seconds > _SILENT_SECONDS:
         return {"state": "connecting", "reason": "Waiting for its controller to answer."}
 
-    workers, job = state["workers"], state["job"]
-    hurt = hurt_ranks(workers, glance)
-    word = "degraded" if hurt else "busy" if glance["idle"] < _BUSY_SECONDS else "idle"
-    if state["state"] != "open":
-        word = job["state"] if state["state"] == "queued" else "starting"
-    elif job["state"] == "suspended":
+    workers, job = status.workers, status.job
+    hurt = Control(record, watched.head).needing_repair(activity.stuck)
+    word = "degraded" if hurt else "busy" if activity.idle < _BUSY_SECONDS else "idle"
+    if status.state is not PoolState.OPEN:
+        word = job.state if status.state is PoolState.QUEUED else "starting"
+    elif job.state == "suspended":
         word = "suspended"
     return {
         "state": word,
-        "reason": _sentence(job["reason"]) if word in ("queued", "held", "suspended") else "",
+        "reason": _sentence(job.reason) if word in ("queued", "held", "suspended") else "",
         "ready": len(set(watched.ready()).difference(hurt)),
         "hurt": len(hurt),
-        "secondsLeft": job["ends"] and max(0, round(job["ends"] - time.time())),
+        "secondsLeft": job.ends and max(0, round(job.ends - time.time())),
         "gpuGap": _gpu_gap(workers),
-        "dashboard": "dashboard" in glance["declared"],
+        "dashboard": bool(activity.dashboard),
         "hosts": _hosts(watched, workers, hurt) if expanded else [],
     }
 
@@ -121,53 +119,56 @@ def _sentence(text: str) -> str:
     return text and f"{text[0].upper()}{text[1:].rstrip('.')}."
 
 
-def _gpu_gap(workers: dict[int, Message]) -> str:
+def _gpu_gap(workers: dict[int, WorkerInfo]) -> str:
     """Like "1 of 2 GPUs", over the hosts where the pool lacks some."""
     given: dict[str, set[str]] = {}
     physical = {}
     for worker in map(workers.__getitem__, short_of_gpus(workers)):
-        given.setdefault(worker["host"], set()).update(gpu["uuid"] for gpu in worker["gpus"])
-        physical[worker["host"]] = worker["physical"]
+        given.setdefault(worker.host, set()).update(gpu.uuid for gpu in worker.gpus)
+        physical[worker.host] = worker.physical
     usable, total = sum(map(len, given.values())), sum(physical.values())
     return f"{usable} of {plural(total, 'GPU')}" if given else ""
 
 
-def _hosts(watched: PoolObserver, workers: dict[int, Message], hurt: list[int]) -> list[Message]:
+def _hosts(
+    watched: PoolObserver, workers: dict[int, WorkerInfo], hurt: list[int]
+) -> list[dict[str, Any]]:
     nodes = watched.usage() if watched.ready() else []
-    usage = {rank: (own, node) for node in nodes for rank, own in node["workers"].items()}
-    by_host: dict[str, dict[int, Message]] = {}
+    usage = {rank: (own, node) for node in nodes for rank, own in node.workers.items()}
+    by_host: dict[str, dict[int, WorkerInfo]] = {}
     for rank, worker in sorted(workers.items()):
-        by_host.setdefault(worker["host"], {})[rank] = worker
+        by_host.setdefault(worker.host, {})[rank] = worker
 
-    def describe_host(name: str, own: dict[int, Message]) -> Message:
-        node: Message = next((usage[rank][1] for rank in own if rank in usage), {})
-        loads = {load["uuid"]: load for load in node.get("gpus", ())}
-        gpus = {gpu["uuid"]: gpu for worker in own.values() for gpu in worker.get("gpus", ())}
+    def describe_host(name: str, own: dict[int, WorkerInfo]) -> dict[str, Any]:
+        node = next((usage[rank][1] for rank in own if rank in usage), None)
+        loads = {load["uuid"]: load for load in node.gpus} if node else {}
+        gpus = {gpu for worker in own.values() for gpu in worker.gpus}
         return {
             "name": name,
             "gpuGap": _gpu_gap(own),
-            "gpuTrouble": node.get("gpu_trouble", ""),
+            "gpuTrouble": node.gpu_trouble if node else "",
             "gpus": [
-                {"use": None, "used": None} | gpu | loads.get(gpu["uuid"], {})
-                for gpu in sorted(gpus.values(), key=lambda gpu: (gpu["pci"], gpu["uuid"]))
+                {"use": None, "used": None} | asdict(gpu) | loads.get(gpu.uuid, {})
+                for gpu in sorted(gpus, key=lambda gpu: (gpu.pci, gpu.uuid))
             ],
             "workers": [describe_worker(rank, worker) for rank, worker in own.items()],
         }
 
-    def describe_worker(rank: int, worker: Message) -> Message:
-        state, reason = worker["state"], worker["reason"]
-        figures = usage[rank][0] if rank in usage and state != "lost" else {}
+    def describe_worker(rank: int, worker: WorkerInfo) -> dict[str, Any]:
+        state, reason = worker.state.value, worker.reason
+        is_measured = rank in usage and worker.state is not WorkerState.LOST
+        cpu, memory = usage[rank][0] if is_measured else (None, None)
         if failure := gpu_failure(worker):
             state, reason = "failed", failure
-        elif state == "ready" and rank in hurt:
+        elif worker.is_ready and rank in hurt:
             state, reason = "stuck", "it is still running an earlier block"
         return {
             "rank": rank,
             "state": state,
             "reason": _sentence(reason),
-            "cpu": figures.get("cpu"),
-            "memory": figures.get("memory"),
-            "gpu": next((gpu["uuid"] for gpu in worker.get("gpus", ())), None),
+            "cpu": cpu,
+            "memory": memory,
+            "gpu": next((gpu.uuid for gpu in worker.gpus), None),
         }
 
     return [describe_host(name, own) for name, own in by_host.items()]

@@ -4,12 +4,12 @@ import math
 import threading
 import time
 from pathlib import Path
+from typing import Any
 
 from pool._batch import states
 from pool._common.errors import PoolError
 from pool._lab.logs import read_logs
 from pool._state.runs import Run, RunProgress, all_runs, find_runs
-from pool._transport.sockets import Message
 
 _RECENTLY_ENDED = 20
 # Runs' own files are read at every look. Schedulers are shared, so they are asked sparingly.
@@ -19,7 +19,7 @@ _asked: dict[str, tuple[float, RunProgress]] = {}
 _lock = threading.Lock()
 
 
-def overview(root: Path) -> Message:
+def overview(root: Path) -> dict[str, Any]:
     """Newest first. `root` is the folder that JupyterLab can open notebooks from."""
     with _lock:
         found = _progress(all_runs()[::-1])
@@ -72,7 +72,7 @@ def _own_word(run: Run) -> RunProgress | None:
         return RunProgress("unknown", str(error))
 
 
-def _describe(run: Run, progress: RunProgress, root: Path) -> Message:
+def _describe(run: Run, progress: RunProgress, root: Path) -> dict[str, Any]:
     output = Path(run.cwd, run.output).resolve()
     can_open = output.is_relative_to(root) and output.is_file()
     try:

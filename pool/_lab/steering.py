@@ -2,25 +2,23 @@
 
 import shlex
 from pathlib import Path
+from typing import Any
 
-from pool._client import control, reports
+from pool._client.control import Control, close_from_outside
 from pool._client.launch import PoolRequest
-from pool._common.errors import ConfigError, PoolClosedError, PoolError
+from pool._common.errors import ConfigError, PoolError
 from pool._common.logs import log_files
 from pool._common.ranks import name_ranks, parse_ranks
 from pool._common.timeouts import SILENCE_SECONDS
-from pool._config import from_plain, list_profiles, read_level
+from pool._config import from_plain, list_profiles
 from pool._config.profiles import BUILT_IN
 from pool._lab.logs import read_logs
-from pool._lab.pools import hurt_ranks
-from pool._lab.watching import PoolObserver, watch
+from pool._lab.watching import control, watch
+from pool._protocol.control import Activity, PoolState
 from pool._state.pools import PoolRecord
-from pool._transport.sockets import Message
-
-_REPLACEMENT_SECONDS = 300
 
 
-def profiles(folder: Path) -> list[Message]:
+def profiles(folder: Path) -> list[dict[str, Any]]:
     """Those that a kernel in `folder` can open: the user's own first."""
     found = sorted(list_profiles(folder), key=lambda profile: profile.source == BUILT_IN)
     return [
@@ -31,70 +29,35 @@ def profiles(folder: Path) -> list[Message]:
 
 
 def close(record: PoolRecord) -> str:
-    control.close(record, "it was closed from the JupyterLab panel")
+    close_from_outside(record, "it was closed from the JupyterLab panel")
     return f"The pool {record.name} is closed."
 
 
 def repair(record: PoolRecord) -> str:
-    watched = _open(record)
-    workers = watched.head.state["workers"]
-    if not (hurt := hurt_ranks(workers, watched.glance())):
+    pool, activity = _open(record)
+    if not (ranks := pool.replace(pool.needing_repair(activity.stuck), afresh=False)):
         return "No worker needs repair."
-    if from_plain(record.options).mpi:
-        raise PoolError(
-            "MPI cannot take in new workers. Restart the pool, which replaces them all."
-        )
-    _replace(watched, hurt, afresh=False)
-    return f"Replaced {name_ranks(hurt)}. The others keep their variables."
+    return f"Replaced {name_ranks(ranks)}. The others keep their variables."
 
 
 def restart(record: PoolRecord) -> str:
-    watched = _open(record)
-    _replace(watched, sorted(watched.head.state["workers"]), afresh=True)
+    pool, _ = _open(record)
+    pool.replace(sorted(pool.head.status.workers), afresh=True)
     return f"Replaced every worker of {record.name}."
 
 
-def _replace(watched: PoolObserver, wanted: list[int], *, afresh: bool) -> None:
-    head = watched.head
-    gone = [rank for rank in wanted if head.state["workers"][rank].get("beyond_repair")]
-    ranks = [rank for rank in wanted if rank not in gone]
-
-    def are(state: str) -> list[int]:
-        return [rank for rank in ranks if head.state["workers"][rank]["state"] == state]
-
-    if ranks:
-        head.ask("replace", ranks=ranks, afresh=afresh)
-        watched.wait(lambda: not are("starting"), _REPLACEMENT_SECONDS)
-    _raise_if_ended(watched)
-    if gone:
-        raise PoolError(
-            f"The node of {name_ranks(gone)} is gone, so nothing can start there. "
-            "Close the pool and open it again."
-        )
-    if failed := are("lost") + are("starting"):
-        raise PoolError(f"No replacement came for {name_ranks(failed)}. The logs may say why.")
-
-
-def priorities(record: PoolRecord) -> Message:
-    scheduler, request, job_id = control.job_of(record)
-    found = scheduler.priorities(request, job_id)
+def priorities(record: PoolRecord) -> dict[str, Any]:
+    found = control(record).priorities()
     return {"level": str(found.level), "choices": found.choices, "text": repr(found)}
 
 
-def set_priority(record: PoolRecord, level: str) -> Message:
-    scheduler, request, job_id = control.job_of(record)
-    scheduler.set_priority(request, job_id, read_level(level))
+def set_priority(record: PoolRecord, level: str) -> dict[str, Any]:
+    control(record).set_priority(level)
     return priorities(record)
 
 
 def hold(record: PoolRecord, *, held: bool) -> str:
-    scheduler, request, job_id = control.job_of(record)
-    (scheduler.hold if held else scheduler.release)(request, job_id)
-    if record.is_here and record.is_open:
-        head = (watched := watch(record)).head
-        head.tell("refresh")  # the head may be between two polls
-        watched.wait(lambda: (head.state["job"]["state"] == "held") == held, SILENCE_SECONDS)
-    return f"{scheduler.title} job {job_id} is {'held' if held else 'released'}."
+    return f"{control(record).hold(held=held)} is {'held' if held else 'released'}."
 
 
 def log(record: PoolRecord, rank: str | None) -> str:
@@ -103,18 +66,17 @@ def log(record: PoolRecord, rank: str | None) -> str:
 
 
 def stacks(record: PoolRecord, rank: str | None) -> str:
-    only, watched = _rank(record, rank), _answering(record)
-    with watched.stacks_turn:
-        return reports.stacks(watched.head, only)
+    return control(record).stacks(_rank(record, rank))
 
 
 def doctor(record: PoolRecord) -> str:
     """The report as HTML."""
     from pool._doctor.gpu.examine import examine_nodes
 
-    watched, options = _open(record), from_plain(record.options)
-    workers = watched.head.state["workers"]
-    if not (hosts := {rank: workers[rank]["host"] for rank in watched.ready()}):
+    _open(record)
+    watched, options = watch(record), from_plain(record.options)
+    workers = watched.head.status.workers
+    if not (hosts := {rank: workers[rank].host for rank in watched.ready()}):
         raise PoolError("No worker is left to examine. Repair the pool first.")
     is_named = f"--name {record.name}" in record.line
     asked = PoolRequest(options, record.name if is_named else None, record.keep, record.given)
@@ -122,8 +84,7 @@ def doctor(record: PoolRecord) -> str:
 
 
 def dashboard_address(record: PoolRecord) -> str:
-    address: str | None = _open(record).glance()["declared"].get("dashboard")
-    if address is None:
+    if not (address := _open(record)[1].dashboard):
         raise ConfigError(f"Dask has not started on {record.name}. Run %pool dask in its notebook.")
     return address
 
@@ -138,21 +99,13 @@ def _rank(record: PoolRecord, word: str | None) -> int | None:
     return rank
 
 
-def _answering(record: PoolRecord) -> PoolObserver:
-    watched = watch(record)
-    if not watched.wait(watched.glance, SILENCE_SECONDS):
+def _open(record: PoolRecord) -> tuple[Control, Activity]:
+    """The control of a pool whose workers have started, and its latest activity."""
+    pool = control(record)
+    pool.raise_if_ended()
+    if not (activity := watch(record).activity(SILENCE_SECONDS)):
         raise PoolError(f"The controller of {record.name} does not answer. Close the pool.")
-    _raise_if_ended(watched)
-    return watched
-
-
-def _open(record: PoolRecord) -> PoolObserver:
-    watched = _answering(record)
-    if watched.head.state["state"] != "open":
+    pool.raise_if_ended()
+    if pool.head.status.state is not PoolState.OPEN:
         raise PoolError(f"The workers of {record.name} have not started yet. Try again then.")
-    return watched
-
-
-def _raise_if_ended(watched: PoolObserver) -> None:
-    if ending := watched.head.state["ending"]:
-        raise PoolClosedError(f"The pool is closed: {ending['reason']}")
+    return pool, activity

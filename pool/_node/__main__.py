@@ -8,6 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
+from pool._common.logs import start_logging
 from pool._common.machine import THREAD_VARIABLES
 from pool._config import from_plain
 from pool._gpu import inventory
@@ -33,6 +34,7 @@ def _parts(*, mpi: bool) -> tuple[Any, Any]:
 
 
 def main(ticket_path: str) -> None:
+    start_logging()
     try:
         ticket = json.loads(
             sys.stdin.readline() if ticket_path == "-" else Path(ticket_path).read_text()

@@ -6,13 +6,13 @@ import time
 from collections import deque
 from collections.abc import Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import psutil
 
 from pool._gpu import Assignment
 from pool._gpu.runner import Request, patience, run_probe
-from pool._transport.sockets import Message
+from pool._protocol.control import GetGpuFacts, GetUsage, GpuFacts, NodeReply, Usage
 
 # Several onlookers share one reading.
 _FRESH_SECONDS = 1.0
@@ -30,27 +30,51 @@ class QueriedWorker(NamedTuple):
 
 
 class Queries:
+    """Answers on a thread of its own, so that a slow answer never holds up the supervisor."""
+
     def __init__(self) -> None:
-        self._usage: Message = {}
+        self._thread = ThreadPoolExecutor(1)
+        self._woken, self._wake = socket.socketpair()
+        self._replies: deque[NodeReply] = deque()
+        self._usage: tuple[Any, ...] = ()
         self._read_at = -_STALE_SECONDS
         self._cpu_seconds: dict[psutil.Process, float] = {}
         self._gpu_trouble = ""
         self._gpu_rest_ends = 0.0
 
-    def answer(self, question: Message, workers: Mapping[int, QueriedWorker]) -> object:
-        """Called on a background thread, for one question at a time. `workers` is by rank."""
-        match question["about"]:
-            case "usage":
-                if time.monotonic() - self._read_at > _FRESH_SECONDS:
-                    self._usage = {"workers": self._processes(workers), **self._gpus(workers)}
-                return self._usage
-            case "gpus":
-                from pool._doctor.gpu.examine import describe_node
+    def fileno(self) -> int:
+        """A descriptor that is readable when there are replies."""
+        return self._woken.fileno()
 
-                return describe_node({rank: worker.gpus.env for rank, worker in workers.items()})
-        raise LookupError(f"This node cannot answer {question}.")
+    def ask(self, query: GetUsage | GetGpuFacts, workers: Mapping[int, QueriedWorker]) -> None:
+        def answer() -> None:
+            try:
+                reply = self._answer(query, workers)
+            except Exception as error:
+                reply = NodeReply(error=f"{type(error).__name__}: {error}", **query.reply_fields())
+            self._replies.append(reply)
+            self._wake.send(b".")
 
-    def _processes(self, workers: Mapping[int, QueriedWorker]) -> dict[int, Message]:
+        self._thread.submit(answer)
+
+    def replies(self) -> Iterator[NodeReply]:
+        self._woken.recv(4096)
+        while self._replies:
+            yield self._replies.popleft()
+
+    def _answer(
+        self, query: GetUsage | GetGpuFacts, workers: Mapping[int, QueriedWorker]
+    ) -> NodeReply:
+        if isinstance(query, GetGpuFacts):
+            from pool._doctor.gpu.examine import describe_node
+
+            facts = describe_node({rank: worker.gpus.env for rank, worker in workers.items()})
+            return GpuFacts(facts, **query.reply_fields())
+        if time.monotonic() - self._read_at > _FRESH_SECONDS:
+            self._usage = self._processes(workers), self._gpus(workers), self._gpu_trouble
+        return Usage(*self._usage, **query.reply_fields())
+
+    def _processes(self, workers: Mapping[int, QueriedWorker]) -> dict[int, tuple[int, int]]:
         """By rank: percent of one core, and resident bytes. Programs that it started count too."""
         families = _families(workers)
         if time.monotonic() - self._read_at > _STALE_SECONDS:
@@ -58,7 +82,7 @@ class Queries:
             time.sleep(_FIRST_SAMPLE_SECONDS)
         return self._measure(families)
 
-    def _measure(self, families: Mapping[int, list[psutil.Process]]) -> dict[int, Message]:
+    def _measure(self, families: Mapping[int, list[psutil.Process]]) -> dict[int, tuple[int, int]]:
         before, self._cpu_seconds = self._cpu_seconds, {}
         since, self._read_at = self._read_at, time.monotonic()
         usage = {}
@@ -70,18 +94,18 @@ class Queries:
                     total = self._cpu_seconds[process] = times.user + times.system
                     seconds += total - before.get(process, total)
                     memory += process.memory_info().rss
-            usage[rank] = {"cpu": round(100 * seconds / (self._read_at - since)), "memory": memory}
+            usage[rank] = round(100 * seconds / (self._read_at - since)), memory
         return usage
 
-    def _gpus(self, workers: Mapping[int, QueriedWorker]) -> Message:
+    def _gpus(self, workers: Mapping[int, QueriedWorker]) -> list[dict[str, Any]]:
         uuids = sorted({gpu.uuid for worker in workers.values() for gpu in worker.gpus.gpus})
         if not uuids or time.monotonic() < self._gpu_rest_ends:
-            return {"gpus": [], "gpu_trouble": self._gpu_trouble}
+            return []
         answer = run_probe(Request("load", {"uuids": uuids}), patience(_GPU_SECONDS))
         self._gpu_trouble = answer.get("trouble", "")
         if self._gpu_trouble:
             self._gpu_rest_ends = time.monotonic() + _GPU_REST_SECONDS
-        return {"gpus": answer.get("devices", []), "gpu_trouble": self._gpu_trouble}
+        return list(answer.get("devices", []))
 
 
 def _families(workers: Mapping[int, QueriedWorker]) -> dict[int, list[psutil.Process]]:
@@ -95,32 +119,3 @@ def _families(workers: Mapping[int, QueriedWorker]) -> dict[int, list[psutil.Pro
         for member in family:  # it grows on the way
             family += children.pop(member.pid, [])
     return families
-
-
-class BackgroundQueries:
-    def __init__(self) -> None:
-        self._queries = Queries()
-        self._thread = ThreadPoolExecutor(1)
-        self._woken, self._wake = socket.socketpair()
-        self._answers: deque[Message] = deque()
-
-    def fileno(self) -> int:
-        """Readable when there are answers."""
-        return self._woken.fileno()
-
-    def ask(self, query: Message, workers: Mapping[int, QueriedWorker]) -> None:
-        self._thread.submit(self._answer, query, workers)
-
-    def _answer(self, query: Message, workers: Mapping[int, QueriedWorker]) -> None:
-        fields = {key: query[key] for key in ("client", "ranks", "question")}
-        try:
-            fields["answer"] = self._queries.answer(query["question"], workers)
-        except Exception as error:
-            fields["error"] = f"{type(error).__name__}: {error}"
-        self._answers.append(fields)
-        self._wake.send(b".")
-
-    def answers(self) -> Iterator[Message]:
-        self._woken.recv(4096)
-        while self._answers:
-            yield self._answers.popleft()

@@ -1,16 +1,18 @@
-"""One node's link to the head: starts workers, relays their output, reports their deaths."""
+"""A node's supervisor, which starts workers, relays their output and reports their deaths."""
 
 import contextlib
 import itertools
+import logging
 import os
 import signal
 import sys
 import time
 from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import asdict, replace
+from dataclasses import replace
 from typing import Any
 
+import msgspec
 import zmq
 
 from pool._common.errors import PoolError
@@ -18,26 +20,28 @@ from pool._common.timeouts import SILENT_TICKS, TICK_SECONDS
 from pool._config import Options
 from pool._gpu import Inventory, assign
 from pool._node.deaths import explain_exit, is_crash, out_of_memory_kills, read_stack
-from pool._node.queries import BackgroundQueries, QueriedWorker
+from pool._node.queries import QueriedWorker, Queries
 from pool._node.worker_process import Status, WorkerProcess, WorkerStarter
+from pool._protocol import control, node
+from pool._protocol.control import WorkerInfo, WorkerState
+from pool._protocol.messages import PROTOCOL, Message, Tick, encode
 from pool._schedulers import get_scheduler
 from pool._schedulers.sizing import usable_cores
-from pool._transport.addresses import UNREACHABLE, knock
+from pool._state.release import own_release
+from pool._transport.addresses import UNREACHABLE, Peer, knock
 from pool._transport.sockets import (
     Keys,
-    Message,
     allow_many_files,
     connect,
     new_socket,
-    pack,
-    unpack,
     waiting,
     watch_disconnect,
 )
-from pool._version import __version__
 from pool._worker.files import FileCopies
 from pool._worker.main import Settings
 
+logger = logging.getLogger(__name__)
+_decode = msgspec.msgpack.Decoder(node.ToNode).decode
 _KNOCK_SECONDS = 5
 _STARTING_AT_ONCE = 16
 # A stop that is undone sooner, as by a profiler, is no fault.
@@ -64,7 +68,7 @@ def _find_head(addresses: list[str], port: int) -> tuple[str, str]:
 class Supervisor:
     def __init__(
         self,
-        ticket: Message,
+        ticket: dict[str, Any],
         options: Options,
         gpus: Inventory,
         starter: WorkerStarter,
@@ -74,7 +78,7 @@ class Supervisor:
         self._gpus = gpus
         self._starter = starter
         self._files = FileCopies(folder)
-        self._queries = BackgroundQueries()
+        self._queries = Queries()
         self._folder = folder
         self._keys = Keys(*ticket["keys"])
         self._keep = ticket.get("keep", False)
@@ -99,8 +103,9 @@ class Supervisor:
         for source in (self._socket, self._disconnected, self._starter.fileno()):
             self._poller.register(source, zmq.POLLIN)
         self._poller.register(self._queries.fileno(), zmq.POLLIN)
-        versions = [*sys.version_info[:2], __version__]
-        self._send("join", versions=versions, **asdict(self._placement))
+        own, place = own_release(with_source=False), self._placement
+        counts = list(place.workers_per_node)
+        self._send(node.Join(PROTOCOL, own.version, own.python, place.host, place.node, counts))
         next_tick = time.monotonic()
         try:
             while self._running:
@@ -108,7 +113,7 @@ class Supervisor:
                 if time.monotonic() >= next_tick:
                     next_tick = time.monotonic() + TICK_SECONDS
                     self._tick()
-            self._send("terminated")
+            self._send(node.Terminated())
         finally:
             self._socket.linger = 200
             for child in self._children.values():
@@ -117,17 +122,17 @@ class Supervisor:
     def _terminated(self, *_: object) -> None:
         self._running = False
 
-    def _send(self, kind: str, **fields: object) -> None:
-        self._socket.send(pack(kind, **fields))
+    def _send(self, message: Message) -> None:
+        self._socket.send(encode(message))
 
     def _step(self, ready: dict[Any, int]) -> None:
         printed = self._relay([fd for fd in ready if fd in self._readers])
         for (data,) in waiting(self._socket):
             self._silent_ticks = 0
             try:
-                self._obey(unpack(data))
+                self._obey(_decode(data))
             except PoolError as error:
-                self._send("failed", reason=str(error))
+                self._send(node.StartFailed(str(error)))
         if self._disconnected in ready and self._running:
             sys.exit("The pool's head process is gone, so its workers end too.")
         if self._starter.fileno() in ready:
@@ -135,14 +140,14 @@ class Supervisor:
                 for child in [c for c in self._children.values() if c.serial == serial]:
                     self._status_changed(child, status)
         if self._queries.fileno() in ready:
-            for fields in self._queries.answers():
-                self._send("queried", **fields)
+            for reply in self._queries.replies():
+                self._send(reply)
         self._start_in_turn()
         if printed:
             time.sleep(_PAUSE_AFTER_TEXT_SECONDS)
 
     def _tick(self) -> None:
-        self._send("tick")
+        self._send(Tick())
         self._silent_ticks += 1
         # Twice the head's patience: it decides first, and may still be importing at the start.
         if self._silent_ticks > SILENT_TICKS * (2 if self._settings else 8):
@@ -154,42 +159,43 @@ class Supervisor:
             overdue = since is not None and time.monotonic() - since > _STOP_GRACE_SECONDS
             if overdue and not child.reported_stopped:
                 child.reported_stopped = True
-                self._report(child, state="stopped", reason="its process was stopped (SIGSTOP)")
+                reason = "its process was stopped (SIGSTOP)"
+                self._send(node.WorkerChanged(child.rank, WorkerState.STOPPED, reason))
 
-    def _obey(self, message: Message) -> None:
-        children = [self._children[r] for r in message.get("ranks", ()) if r in self._children]
-        match message["kind"]:
-            case "welcome":
-                self._begin(message["ranks"], message["engine_info"])
-            case "start":
+    def _obey(self, message: node.ToNode) -> None:
+        children = [self._children[r] for r in getattr(message, "ranks", ()) if r in self._children]
+        match message:
+            case node.Assign(ranks, engine_info):
+                self._begin(ranks, engine_info)
+            case node.Start(ranks, afresh):
                 for child in children:
                     child.kill()
                     self._forget(child)
-                for rank in message["ranks"]:
+                for rank in ranks:
                     old = self._settings[rank]
-                    repairs = 0 if message["afresh"] else old.repairs + 1
-                    self._settings[rank] = replace(old, repairs=repairs)
-                self._start_in_turn(message["ranks"])
-            case "abort":
+                    self._settings[rank] = replace(old, repairs=0 if afresh else old.repairs + 1)
+                self._start_in_turn(ranks)
+            case control.Abort(block):
                 for child in children:
-                    child.abandon(message["block"])
-            case "stacks":
-                self._send("stacks", client=message["client"], stacks=self._stacks(children))
-            case "query":
+                    child.abandon(block)
+            case control.GetStacks():
+                self._send(control.Stacks(self._stacks(children), **message.reply_fields()))
+            case control.GetUsage() | control.GetGpuFacts():
                 ready = [child for child in children if child.is_ready]
                 workers = {c.rank: QueriedWorker(c.pid, self._settings[c.rank].gpus) for c in ready}
                 self._queries.ask(message, workers)
-            case "files":
-                error = self._files.update(message["cwd"], message["files"])
-                self._send("stored", client=message["client"], ranks=message["ranks"], error=error)
-            case "stop":
+            case control.StoreFiles(cwd, files):
+                named = {os.fsdecode(name): file for name, file in files.items()}
+                error = self._files.update(os.fsdecode(cwd), named)
+                self._send(control.NodeReply(error=error, **message.reply_fields()))
+            case node.Stop():
                 self._running = False
 
-    def _begin(self, ranks: list[int], engine_info: Message) -> None:
+    def _begin(self, ranks: list[int], engine_info: dict[str, Any]) -> None:
         self._settle(ranks, engine_info)
         self._start_in_turn(ranks)
 
-    def _settle(self, ranks: list[int], engine_info: Message) -> None:
+    def _settle(self, ranks: list[int], engine_info: dict[str, Any]) -> None:
         options = self._options
         shares = assign(self._gpus, len(ranks), options.gpus_per_worker, options.gpu_order)
         for rank, share in zip(ranks, shares, strict=True):
@@ -250,47 +256,52 @@ class Supervisor:
             child = self._readers[fd]
             if (read := child.read(fd)) is None:
                 self._stop_reading(fd)
-            events += [event for event in read or () if not self._heard(child, *event[1:])]
+            events += [event for event in read or () if not self._take_event(child, *event[1:])]
         if events:
-            self._send("output", events=events)
+            self._send(control.Output(events))
         return any(kind in ("stdout", "stderr") for _, kind, _ in events)
 
-    def _heard(self, child: WorkerProcess, kind: str, content: Any) -> bool:
-        """True if the event was meant for the supervisor alone."""
+    def _take_event(self, child: WorkerProcess, kind: str, content: Any) -> bool:
+        """Act on a worker's event. True if it was meant for the supervisor alone."""
         if kind == "ready":
             child.is_ready, child.pid = True, content["pid"]
-            gpus = [asdict(gpu) for gpu in self._settings[child.rank].gpus.own_first]
-            self._report(child, state="ready", gpus=gpus, physical=self._gpus.physical, **content)
+            worker = WorkerInfo(
+                self._placement.host,
+                WorkerState.READY,
+                gpus=self._settings[child.rank].gpus.own_first,
+                physical=self._gpus.physical,
+                **content | {"peer": Peer(*content["peer"])},
+            )
+            self._send(node.WorkerReady(child.rank, worker))
         elif kind == "gpu-failed":
-            self._report(child, state="ready", gpu_failure=content)
+            self._send(node.GpuFailed(child.rank, content))
         elif not child.is_ready and kind in ("stdout", "stderr"):
             child.last_words = (child.last_words + content.decode(errors="replace"))[-1500:]
         return kind in ("ready", "gpu-failed")
-
-    def _report(self, child: WorkerProcess, **facts: object) -> None:
-        self._send("worker", rank=child.rank, facts=facts)
 
     def _status_changed(self, child: WorkerProcess, status: Status) -> None:
         if status == "stopped":
             child.stopped_at = time.monotonic()
         elif status == "continued":
             if child.reported_stopped:
-                self._report(child, state="ready" if child.is_ready else "starting", reason="")
+                state = WorkerState.READY if child.is_ready else WorkerState.STARTING
+                self._send(node.WorkerChanged(child.rank, state))
             child.stopped_at, child.reported_stopped = None, False
         else:
             self._relay([fd for fd in child.readers if fd in self._readers])
             dump = child.dump()
             if is_crash(dump):
-                self._send("output", events=[(child.rank, "log", dump.encode())])
+                self._send(control.Output([(child.rank, "log", dump.encode())]))
             starved = out_of_memory_kills() > self._kills_seen[0]
             reason = explain_exit(status, dump, out_of_memory=starved)
             self._lose(child, reason, terminated=status == -signal.SIGTERM)
 
     def _lose(self, child: WorkerProcess, reason: str, *, terminated: bool) -> None:
-        self._report(child, state="lost", reason=reason, terminated=terminated)
+        logger.info("Worker %s is lost: %s", child.rank, reason)
+        self._send(node.WorkerChanged(child.rank, WorkerState.LOST, reason, terminated))
         self._forget(child)
 
-    def _stacks(self, children: list[WorkerProcess]) -> dict[int, object]:
+    def _stacks(self, children: list[WorkerProcess]) -> dict[int, Any]:
         asked = [child for child in children if child.is_ready and child.stopped_at is None]
         for child in asked:
             child.ask_for_stack()
@@ -300,5 +311,5 @@ class Supervisor:
             dumps, before = [child.dump() for child in asked], dumps
             if all(dumps) and dumps == before:
                 break
-        stacks: dict[int, object] = {child.rank: None for child in children}
+        stacks: dict[int, Any] = {child.rank: None for child in children}
         return stacks | {c.rank: read_stack(d) for c, d in zip(asked, dumps, strict=True) if d}

@@ -12,7 +12,8 @@ from typing import NamedTuple, TypeAlias
 from pool._common.frames import Frame, format_frames
 from pool._spmd.communicator import MessageCounts
 from pool._spmd.meter import Trace
-from pool._transport.mailbox import SMALL_BYTES, Payload, Peer, size_of
+from pool._transport.addresses import Peer
+from pool._transport.mailbox import SMALL_BYTES, Payload, size_of
 
 # A value kept on a worker for a Composite: the block that made it, and its name there.
 Slot: TypeAlias = tuple[int, str]

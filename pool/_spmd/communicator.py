@@ -18,7 +18,8 @@ from pool._common.errors import DeadlockError, PoolError
 from pool._serialization import definitions
 from pool._serialization.pickling import pack, unpack
 from pool._spmd.meter import Meter
-from pool._transport.mailbox import Payload, Peer, size_of
+from pool._transport.addresses import Peer
+from pool._transport.mailbox import Payload, size_of
 
 _REPORT_AFTER_SECONDS = 0.1
 

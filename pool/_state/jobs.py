@@ -33,9 +33,9 @@ def end_without_head(name: str) -> None:
     if head := record.head():
         with contextlib.suppress(psutil.NoSuchProcess):
             head.kill()
-    if record.job_id is not None and not record.closed:
+    for job_id in () if record.closed else record.jobs:
         request = job_request(record)
-        get_scheduler(request.options.scheduler).cancel(request, record.job_id)
+        get_scheduler(request.options.scheduler).cancel(request, job_id)
     mark_closed(record)
 
 

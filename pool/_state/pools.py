@@ -20,7 +20,8 @@ from pool._common.errors import ConfigError, PoolError, StartError
 from pool._common.processes import is_alive
 from pool._state.release import Release
 
-# Format 2 adds `release`. Its number also keeps 0.1 from attaching a pool that it cannot run.
+# Format 2 adds `release`, and has `jobs` for format 1's `job_id`.
+# Its number also keeps 0.1 from attaching a pool that it cannot run.
 FORMAT = 2
 _KEEP_CLOSED_SECONDS = 7 * 24 * 3600
 
@@ -75,7 +76,7 @@ class PoolRecord:
     opened: float = field(default_factory=time.time)
     pid: int = 0
     port: int = 0
-    job_id: str | None = None
+    jobs: list[str] = field(default_factory=list)  # the scheduler's ids, oldest first
     closed: bool = False
     ending: str = ""  # why it closed, if its head lived to say
     release: list[str] | None = None  # the fields of a `Release`; the source's only if it is kept
@@ -108,7 +109,10 @@ class PoolRecord:
         return not self.closed and (not self.is_here or self.head() is not None)
 
     def save(self) -> None:
-        write_private(self.folder / "record.json", asdict(self))
+        content = asdict(self)
+        if self.format == 1:
+            content["job_id"] = next(iter(self.jobs), None)
+        write_private(self.folder / "record.json", content)
 
     # The owner changes while the head keeps the record, so it has a file of its own.
 
@@ -175,6 +179,8 @@ def read_record(name: str) -> PoolRecord:
             raise PoolError(
                 f"The pool {name} was opened by a newer jupyter-pool. Upgrade this one."
             )
+        if content["format"] == 1:
+            content["jobs"] = [job] if (job := content.get("job_id")) else []
         return PoolRecord(
             **{f.name: content[f.name] for f in fields(PoolRecord) if f.name in content}
         )

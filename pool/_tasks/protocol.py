@@ -3,7 +3,7 @@
 from typing import Any, NamedTuple
 
 from pool._protocol.blocks import ClientEnvironment, Failure
-from pool._transport.mailbox import Peer
+from pool._transport.addresses import Peer
 from pool._transport.shared_memory import Handle
 
 

@@ -2,6 +2,7 @@
 
 import ipaddress
 import socket
+from typing import NamedTuple
 
 import psutil
 
@@ -12,6 +13,16 @@ from pool._transport.sockets import LOOPBACK
 UNREACHABLE = "cannot reach the notebook's host"
 # Bridges for containers and virtual machines lead nowhere from another host.
 _VIRTUAL = ("docker", "br-", "virbr", "veth", "cni", "podman")
+
+
+class Peer(NamedTuple):
+    """Where a process's mailbox is."""
+
+    host: str
+    address: str
+    port: int
+    domain: str | None  # see shared.memory_domain
+    pipe: str | None = None  # see pool._transport.local_pipe
 
 
 def _interfaces() -> list[tuple[str, str]]:

@@ -15,7 +15,7 @@ import numpy as np
 import zmq
 
 from pool._common.errors import TransferError
-from pool._transport.addresses import knock
+from pool._transport.addresses import Peer, knock
 from pool._transport.shared_memory import Handle, Segment
 from pool._transport.sockets import Keys, Socket, connect, is_readable, listen, new_socket
 
@@ -27,14 +27,6 @@ _CHUNK_BYTES = 8 * 2**20
 # Each segment in flight holds a descriptor.
 _MOST_SEGMENTS = 256
 _KNOCK_SECONDS = 10
-
-
-class Peer(NamedTuple):
-    host: str
-    address: str
-    port: int
-    domain: str | None  # see shared.memory_domain
-    pipe: str | None = None  # see pool._transport.local_pipe
 
 
 def size_of(payload: Payload) -> int:

@@ -1,8 +1,7 @@
-"""Authenticated, encrypted ZeroMQ sockets, and the plain messages that steer a pool.
+"""Authenticated, encrypted ZeroMQ sockets.
 
 Each pool has one CurveZMQ key pair, and both halves are secret: a client must know the public
-half to complete a handshake, and the protocol never sends it. Steering messages are msgpack, not
-pickles, so that a node with the wrong Python can still be told so.
+half to complete a handshake, and the protocol never sends it.
 """
 
 import contextlib
@@ -10,11 +9,9 @@ import sys
 from collections.abc import Iterator
 from typing import Any, NamedTuple, TypeAlias
 
-import msgpack
 import zmq
 
 Socket: TypeAlias = "zmq.Socket[bytes]"
-Message: TypeAlias = dict[str, Any]
 
 LOOPBACK = "127.0.0.1"
 # The first frame of the pool's own messages on an engine's shell channel.
@@ -75,16 +72,6 @@ def waiting(socket: Socket) -> Iterator[list[bytes]]:
     """The messages that have arrived, without blocking."""
     while is_readable(socket):
         yield socket.recv_multipart()
-
-
-def pack(kind: str, **fields: object) -> bytes:
-    data: bytes = msgpack.packb({"kind": kind, **fields}, unicode_errors="surrogatepass")
-    return data
-
-
-def unpack(data: bytes) -> Message:
-    message: Message = msgpack.unpackb(data, strict_map_key=False, unicode_errors="surrogatepass")
-    return message
 
 
 def allow_many_files() -> None:

@@ -14,8 +14,9 @@ import zmq
 from pool._common.frames import Frame
 from pool._protocol.blocks import NOTEBOOK, Block, Done, Waiting
 from pool._spmd.communicator import MessageCounts
+from pool._transport.addresses import Peer
 from pool._transport.local_pipe import MOST_BYTES, Pipe
-from pool._transport.mailbox import Mailbox, Payload, Peer, in_one_piece, size_of
+from pool._transport.mailbox import Mailbox, Payload, in_one_piece, size_of
 from pool._worker.interrupts import Interrupts
 
 _LOOK_MILLISECONDS = 1000

@@ -23,7 +23,8 @@ from pool._protocol.blocks import REQUEST_HEADER, Block, Done, Forget, Ping, Slo
 from pool._serialization import definitions, pickling
 from pool._spmd.current import become_worker
 from pool._state.pinning import pin_release
-from pool._transport.mailbox import Mailbox, Payload, Peer
+from pool._transport.addresses import Peer
+from pool._transport.mailbox import Mailbox, Payload
 from pool._transport.shared_memory import memory_domain
 from pool._transport.sockets import Keys, allow_many_files
 from pool._worker import gpu, state
@@ -93,7 +94,7 @@ def _prepare_process(ends: WorkerEnds, settings: Settings) -> None:
 
 
 def _export_entry(slot: Slot) -> Payload:
-    """A Composite's entry, for an owner of another release. See `pool._api.other_release`."""
+    """A Composite's entry, for an owner of another release. See `pool._client.other_release`."""
     return pickling.pack(definitions.worker_slots[slot], None)
 
 

@@ -16,12 +16,15 @@ import threading
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
-from pool._transport.sockets import pack, unpack
+import msgspec
+
+from pool._protocol.messages import encode
 
 _OPEN = b"\x1b_pool;"
 _PIECE = re.compile(re.escape(_OPEN) + rb"([+.])([A-Za-z0-9+/=]*)\x1b\\")
 _ATOMIC_BYTES = getattr(select, "PIPE_BUF", 4096)
 _PIECE_BYTES = _ATOMIC_BYTES - len(_OPEN) - 3
+_decode_event = msgspec.msgpack.Decoder(tuple[str, Any]).decode
 _writing = threading.RLock()
 
 # After the worker's settings, its orders pipe carries only the ids of blocks to abandon.
@@ -52,7 +55,7 @@ def read_settings(orders: int) -> Any:
 
 
 def write_event(fd: int, kind: str, content: object) -> None:
-    text = base64.b64encode(pack(kind, content=content))
+    text = base64.b64encode(encode((kind, content)))
     with _writing:
         for start in range(0, len(text), _PIECE_BYTES):
             end = start + _PIECE_BYTES
@@ -78,9 +81,8 @@ class EventReader:
             if match[1] == b".":
                 pieces, self._pieces = self._pieces, []
                 try:
-                    event = unpack(base64.b64decode(b"".join(pieces)))
-                    yield event["kind"], event["content"]
-                except (ValueError, TypeError, KeyError):
+                    yield _decode_event(base64.b64decode(b"".join(pieces)))
+                except (ValueError, msgspec.DecodeError):
                     continue  # printed text that merely looks like an event
         cut = _unfinished_piece(data, position)
         self._held = data[cut:]

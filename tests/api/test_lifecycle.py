@@ -10,7 +10,7 @@ import psutil
 import pytest
 
 import pool
-from pool._client.control import close
+from pool._client.control import close_from_outside
 from pool._client.files import FileShipper
 from pool._client.launch import PoolRequest, draft_record
 from pool._state.pools import pools_folder, read_record
@@ -181,7 +181,7 @@ def test_an_attach_that_goes_wrong_costs_a_kept_pool_nothing(no_pool, monkeypatc
         pool.attach("precious")
         assert notebook.work == [["of days"]]
     finally:
-        close(read_record("precious"), "the test is over")
+        close_from_outside(read_record("precious"), "the test is over")
 
 
 def test_records_are_private(p):

@@ -78,7 +78,7 @@ def test_a_peer_without_the_key_gets_nothing_unpickled(no_pool, tmp_path):
                     assert not knock(context, port, kind, guess, data)
         # The same knock with the key gets in, so the refusals above mean something.
         record = json.loads((pools_folder() / p.name / "record.json").read_text())
-        mailbox = p._runner.workers.peers()[0].port
+        mailbox = p._session.runner.workers.peers()[0].port
         assert knock(context, mailbox, zmq.PUSH, record["keys"][0].encode(), None)
         assert p.spmd(lambda: pool.spmd.plus(1)) == [2, 2]
     finally:

@@ -217,7 +217,7 @@ def test_mistakes_in_the_notebook(p, mistake, advice):
 
 @pytest.mark.skipif("pool.gpu_count()", reason="this host has a GPU")
 def test_without_a_gpu_auto_says_why_and_gpu_refuses(p, capsys):
-    p._arrays()._devices._said.clear()
+    p._arrays.arrays()._devices._said.clear()
     p.ones(4, device="cpu")
     assert capsys.readouterr().out == ""
     p.ones(4)

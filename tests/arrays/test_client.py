@@ -125,14 +125,14 @@ def test_the_client_does_not_end_the_pools_workers(p):
 
 
 def test_dask_work_counts_as_use(p):
-    client, signs = p.dask(), p._reminders.signs_of_use
+    client, was_used = p.dask(), p._arrays.was_used
     release = distributed.Event()
     future = client.submit(release.wait, 10)
     until(lambda: any(client.processing().values()), "the task to start")
-    assert all(any([sign() for sign in signs]) for _ in range(3))  # noqa: C419
+    assert all(was_used() for _ in range(3))
     release.set()
     future.result()
-    until(lambda: not any([sign() for sign in signs]), "the pool to be idle")  # noqa: C419
+    until(lambda: not was_used(), "the pool to be idle")
 
 
 def test_every_socket_is_on_loopback_and_wants_the_pools_certificate(p):

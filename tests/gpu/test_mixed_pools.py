@@ -52,7 +52,7 @@ def test_chunks_stay_on_the_device_between_cells_and_dask(gpu_pool, gpu_cells):
 
 
 def test_gpu_work_runs_only_where_there_is_a_gpu_and_the_user_is_told(gpu_pool, capsys):
-    gpu_pool._arrays()._devices._said.clear()
+    gpu_pool._arrays.arrays()._devices._said.clear()
     x = gpu_pool.distribute(np.ones(40))
     gpu_pool.distribute(np.ones(40))
     told = "GPU arrays and their work are on workers 0-1 only: worker 2 has no GPU.\n"

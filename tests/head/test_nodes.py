@@ -1,14 +1,16 @@
 """The head's account of its nodes, with no clock and no sockets."""
 
 import asyncio
-import sys
 from unittest.mock import AsyncMock, Mock
 
-import pool
 from pool._common.timeouts import SILENT_TICKS
 from pool._head.lifecycle import Lifecycle
 from pool._head.nodes import Nodes
+from pool._protocol.control import WorkerState
+from pool._protocol.messages import PROTOCOL
+from pool._protocol.node import Join, WorkerChanged
 from pool._schedulers import JobStatus
+from pool._state.release import own_release
 
 
 async def lose_a_worker_and_then_its_node(folder):
@@ -16,13 +18,13 @@ async def lose_a_worker_and_then_its_node(folder):
     job.request.folder, job.request.options.mpi = folder, False
     life = Lifecycle(folder / "head.log")
     nodes = Nodes(life, Mock(), job, Mock(engine_info={}), lambda: None)
-    common = {"versions": [*sys.version_info[:2], pool.__version__], "workers_per_node": [1, 2]}
+    release = own_release(with_source=False)
     for index, host in enumerate(["well", "silent"]):
-        nodes.welcome(host.encode(), {"host": host, "node": index, **common})
+        join = Join(PROTOCOL, release.version, release.python, host, index, [1, 2])
+        nodes.admit(host.encode(), join)
     life.is_open = True
     well, silent = nodes.roster.nodes.values()
-    death = {"state": "lost", "reason": "it crashed", "terminated": False}
-    nodes.hear(silent, {"kind": "worker", "rank": 1, "facts": death})
+    nodes.receive(silent, WorkerChanged(1, WorkerState.LOST, "it crashed"))
     while not silent.gone:
         well.silent_ticks = 0
         nodes.tick()
@@ -34,6 +36,6 @@ async def lose_a_worker_and_then_its_node(folder):
 
 def test_a_dead_worker_is_beyond_repair_once_its_node_falls_silent(tmp_path):
     workers = asyncio.run(lose_a_worker_and_then_its_node(tmp_path))
-    assert [facts.get("beyond_repair") for facts in workers.values()] == [None, True, True]
-    assert workers[1]["reason"] == "it crashed"
-    assert "silent is unreachable" in workers[2]["reason"]
+    assert [worker.beyond_repair for worker in workers.values()] == [False, True, True]
+    assert workers[1].reason == "it crashed"
+    assert "silent is unreachable" in workers[2].reason

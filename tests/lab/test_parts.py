@@ -25,7 +25,7 @@ def test_a_record_of_the_first_release_opens(tmp_path, monkeypatch):
         "host": "login1", "opened": 1.0, "pid": 1, "port": 1, "job_id": "1", "closed": false,
         "format": 1}"""
     )
-    assert (read_record("old").job_id, read_record("old").owner()) == ("1", None)
+    assert (read_record("old").jobs, read_record("old").owner()) == (["1"], None)
     (folder / "owner.json").write_text(json.dumps({"pid": "damaged"}))
     assert read_record("old").owner() is None
 
@@ -35,8 +35,8 @@ def test_a_watch_hangs_up_when_nobody_looks(p, monkeypatch):
     assert watching.watch(record) is watch
     with monkeypatch.context() as patch:
         patch.setattr(watching, "LINGER_SECONDS", 0)
-        until(lambda: watch.link.is_closed, "it to hang up")
-    assert until(watching.watch(record).glance, "a new watch")["declared"] is not None
+        until(lambda: watch.head.is_closed, "it to hang up")
+    assert until(watching.watch(record).activity, "a new watch").idle >= 0
     assert p.state == "open"
 
 

@@ -149,7 +149,7 @@ def test_no_answer_holds_a_secret_and_dask_gets_repaired_workers(server, p):
         text = f"{answer.headers}{answer.body.decode()}"
         assert not [secret for secret in secrets if secret in text]
 
-    os.kill(p._head.state["workers"][1]["pid"], signal.SIGKILL)
+    os.kill(p._session.head.status.workers[1].pid, signal.SIGKILL)
     found = server.pool_when(p.name, lambda found: found["state"] == "degraded", "the loss")
     assert [worker["state"] for worker in workers_of(found)] == ["ready", "lost"]
     assert server.post(f"pools/{p.name}/repair").startswith("Replaced worker 1.")

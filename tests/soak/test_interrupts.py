@@ -46,7 +46,7 @@ def interrupted(work, place):
 
 
 def test_a_block_can_be_interrupted_anywhere(cells):
-    numbers, runner = itertools.count(), cells.pool._runner
+    numbers, runner = itertools.count(), cells.pool._session.runner
 
     def block():
         cells["k"] = k = next(numbers)
@@ -69,7 +69,7 @@ def test_an_interrupted_submit_leaves_no_task(p):
     submit()
     for place in places(submit, ("dispatcher.py", "connection.py", "io_thread.py")):
         interrupted(submit, place)
-    until(lambda: not p._service.dispatcher.open, "the last task to end", 30)
+    until(lambda: not p._tasks._service.dispatcher.open, "the last task to end", 30)
 
 
 @pytest.mark.parametrize("ask", ["done", "result"])

@@ -18,7 +18,7 @@ def test_a_closed_pool_that_used_dask_is_freed(no_pool):
     with pool.open("local", 1) as p:
         p.dask().submit(abs, 1).result()
         assert not any(hook.__module__.startswith("distributed") for hook in gc.callbacks)
-        link = weakref.ref(p._head)
+        link = weakref.ref(p._session.head)
     del p
     pool.open("local", 1, wait=False).close()  # the last pool is kept, for its logs
     until(lambda: gc.collect() is not None and link() is None, "the pool to be freed", 30)

@@ -95,7 +95,7 @@ def test_futures_end_when_the_controller_dies(no_pool):
     p = pool.open("local", 1)
     futures = [p.submit(time.sleep, 600) for _ in range(2)]
     until(futures[0].running, "the future to start")
-    os.kill(p._head.record.pid, signal.SIGKILL)
+    os.kill(p._session.record.pid, signal.SIGKILL)
     assert all("controller" in str(future.exception(30)) for future in futures)
 
 

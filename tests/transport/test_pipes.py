@@ -10,8 +10,9 @@ import psutil
 import pytest
 
 import pool
+from pool._transport.addresses import Peer
 from pool._transport.local_pipe import MOST_BYTES, Pipe
-from pool._transport.mailbox import Mailbox, Peer
+from pool._transport.mailbox import Mailbox
 from pool._transport.sockets import Keys
 from tests.support import until
 

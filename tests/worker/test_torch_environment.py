@@ -2,7 +2,7 @@
 
 import os
 
-from pool._transport.mailbox import Peer
+from pool._transport.addresses import Peer
 from pool._worker.torch import environment
 
 PLACE = "[os.getenv(n) for n in ('RANK', 'WORLD_SIZE', 'LOCAL_RANK', 'LOCAL_WORLD_SIZE')]"

@@ -22,9 +22,9 @@ from pool._arrays.client import losses
 from pool._arrays.client.scheduler import DaskScheduler
 from pool._arrays.security import new_security
 from pool._arrays.worker import dask_worker, fallback, gpu
-from pool._client.blocks.failures import ended_error
 from pool._client.blocks.runner import Runner
 from pool._client.connection import HeadConnection
+from pool._client.reports import ended_error
 from pool._common.errors import PoolClosedError, PoolError
 from pool._common.ranks import plural
 from pool._gpu.moving import is_gpu_array
@@ -65,7 +65,8 @@ class Cluster:
             loop_thread.start(self.scheduler.close())
             self.undo.close()
             raise
-        head.declare(dashboard=self.scheduler.dashboard.address)
+        head.set_owner_status(dashboard=self.scheduler.dashboard.address)
+        head.on_status.append(self._status_changed)
 
     async def _start_scheduler(self) -> DaskScheduler:
         scheduler = DaskScheduler(self._head, self._security)
@@ -75,7 +76,7 @@ class Cluster:
     def absent(self) -> list[int]:
         """The ranks that have no Dask worker."""
         identity, present = self._runner.workers.identity, self.scheduler.aliases
-        ranks = sorted(self._head.state["workers"])
+        ranks = sorted(self._head.status.workers)
         return [r for r in ranks if r not in present or self._joined.get(r) != identity(r)]
 
     def enlist(self) -> None:
@@ -124,17 +125,17 @@ class Cluster:
             state.processing for state in list(dict.values(self.scheduler.workers))
         )
 
-    def state_changed(self) -> None:
+    def _status_changed(self) -> None:
         """A frozen worker or a vanished node leaves its connections open, so Dask cannot tell."""
-        if self._head.state["ending"]:
+        if self._head.status.ending:
             self._begin_closing()
         elif self._closing is None:
             loop_thread.start(self._dismiss_the_lost())
 
     async def _dismiss_the_lost(self) -> None:
         for rank, identity in list(self._joined.items()):
-            facts = self._runner.workers.facts(rank)
-            if facts.get("identity") == identity and facts["state"] in ("lost", "stopped"):
+            info = self._runner.workers.info(rank)
+            if info.identity == identity and info.is_down:
                 if address := self.scheduler.aliases.get(rank):
                     self.client.rpc.remove(address)
                 await self._dismiss([rank])
@@ -145,8 +146,8 @@ class Cluster:
             raise self._ended() from None
 
     def _ended(self) -> PoolError:
-        if self._head.state["ending"]:
-            return ended_error(self._head.state, self._head.record.line)
+        if self._head.status.ending:
+            return ended_error(self._head)
         return PoolClosedError(f"The pool is closed. To open a new one: {self._head.record.line}")
 
     def close(self) -> None:

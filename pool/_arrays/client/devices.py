@@ -62,9 +62,9 @@ class Devices:
 
     def _mention_idle_gpus(self, ranks: list[int]) -> None:
         """A piece is one array, so it is on one GPU."""
-        shares = [self._runner.workers.facts(rank).get("gpus", []) for rank in ranks]
-        used = {share[0]["uuid"] for share in shares if share}
-        if len(used) < (total := len({gpu["uuid"] for share in shares for gpu in share})):
+        shares = [self._runner.workers.info(rank).gpus for rank in ranks]
+        used = {share[0].uuid for share in shares if share}
+        if len(used) < (total := len({gpu.uuid for share in shares for gpu in share})):
             self._say_once(
                 f"Arrays use {len(used)} of the pool's {total} GPUs, since a worker's piece is on "
                 "its own GPU alone. To use them all, open a pool with a worker for each GPU."
@@ -103,7 +103,7 @@ class Devices:
             raise refusal from None
 
     def _pointer(self, ranks: list[int]) -> str:
-        hosts_have_some = any(self._runner.workers.facts(rank).get("physical") for rank in ranks)
+        hosts_have_some = any(self._runner.workers.info(rank).physical for rank in ranks)
         return " %pool doctor says more." if hosts_have_some else ""
 
     def _say_once(self, text: str) -> None:

@@ -7,8 +7,8 @@ from typing import Any
 from dask.callbacks import Callback
 from dask.typing import Key
 
-from pool._client.blocks.failures import ended_error
 from pool._client.connection import HeadConnection
+from pool._client.reports import ended_error
 from pool._common.errors import PoolClosedError, PoolError, WorkerLostError
 from pool._common.ranks import name_ranks
 
@@ -38,15 +38,15 @@ class LostWith:
 
     def __init__(self, rank: int, head: HeadConnection) -> None:
         self.rank = rank
-        self.identity = head.state["workers"][rank].get("identity")
+        self.identity = head.status.workers[rank].identity
         self._head = head
 
     def __call__(self) -> PoolError:
-        state, rank = self._head.state, self.rank
-        if state["ending"]:
-            return ended_error(state, self._head.record.line)
-        facts = state["workers"][rank]
-        reason = facts.get("reason") if facts.get("identity") == self.identity else "since replaced"
+        status, rank = self._head.status, self.rank
+        if status.ending:
+            return ended_error(self._head)
+        info = status.workers[rank]
+        reason = info.reason if info.identity == self.identity else "since replaced"
         return WorkerLostError(
             f"This needs data that was lost with worker {rank}{f' ({reason})' if reason else ''}. "
             "Run %pool repair, if you have not yet, and then the cell that made the data.",
@@ -55,7 +55,7 @@ class LostWith:
 
 
 def killer(task: Key, rank: int, head: HeadConnection) -> PoolError:
-    reason = head.state["workers"][rank].get("reason") or "it is gone"
+    reason = head.status.workers[rank].reason or "it is gone"
     return WorkerLostError(
         f"Two workers died while running the task {task!r}, so it was not tried again. The last "
         f"was worker {rank} ({reason}). Run %pool repair, and look for the cause in that task.",

@@ -65,10 +65,10 @@ class DaskScheduler(dask_internals.SchedulerBase):
     def _seems_well(self, address: str) -> bool:
         if self.status != Status.running or address not in self.workers:
             return False
-        state, loss = self.head.state, self.bookkeeper.losses[address]
-        facts = state["workers"][loss.rank]
-        is_same = facts.get("identity") == loss.identity
-        return is_same and facts["state"] == "ready" and not state["ending"]
+        status, loss = self.head.status, self.bookkeeper.losses[address]
+        info = status.workers[loss.rank]
+        is_same = info.identity == loss.identity
+        return is_same and info.is_ready and not status.ending
 
     def graph_refused(self, wanted: Collection[Key], missing: Collection[Key]) -> None:
         if cause := losses.first_cause(missing):

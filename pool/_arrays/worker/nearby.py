@@ -12,7 +12,7 @@ from distributed.protocol.serialize import register_serialization_family
 
 from pool._serialization import definitions
 from pool._serialization.pickling import pack, unpack
-from pool._transport.mailbox import Peer
+from pool._transport.addresses import Peer
 from pool._transport.shared_memory import Segment
 
 _FAMILY = "pool-nearby"

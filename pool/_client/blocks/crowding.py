@@ -4,28 +4,30 @@ from collections import defaultdict
 from collections.abc import Iterator, Mapping
 
 from pool._common.ranks import name_ranks, sentence
-from pool._transport.sockets import Message
+from pool._protocol.control import WorkerInfo
 
 
-def explain_crowding(used: Mapping[int, str | None], workers: Mapping[int, Message]) -> list[str]:
+def explain_crowding(
+    used: Mapping[int, str | None], workers: Mapping[int, WorkerInfo]
+) -> list[str]:
     """`used` has the UUID of each rank's GPU, or None where CUDA has not started."""
     hosts: dict[str, dict[int, str]] = defaultdict(dict)
     for rank, uuid in sorted(used.items()):
         if uuid is not None:
-            hosts[workers[rank]["host"]][rank] = uuid
+            hosts[workers[rank].host][rank] = uuid
     return [text for own in hosts.values() for text in _on_one_host(own, workers)]
 
 
-def _on_one_host(used: Mapping[int, str], workers: Mapping[int, Message]) -> Iterator[str]:
-    gpus = {gpu["uuid"]: gpu for rank in used for gpu in workers[rank].get("gpus", ())}
+def _on_one_host(used: Mapping[int, str], workers: Mapping[int, WorkerInfo]) -> Iterator[str]:
+    gpus = {gpu.uuid: gpu for rank in used for gpu in workers[rank].gpus}
     for uuid, gpu in gpus.items():
         ranks = [rank for rank in used if used[rank] == uuid]
-        defaults = [workers[rank]["gpus"][0]["uuid"] for rank in ranks]
+        defaults = [workers[rank].gpus[0].uuid for rank in ranks]
         idle = [gpus[default] for default in defaults if default not in used.values()]
         if len(ranks) > 1 and idle:
             yield (
-                f"{sentence(name_ranks(ranks))} all compute on {gpu['name']} ({gpu['pci']}), while "
-                f"{idle[0]['name']} ({idle[0]['pci']}) is idle. Each worker's own GPU is its "
+                f"{sentence(name_ranks(ranks))} all compute on {gpu.name} ({gpu.pci}), while "
+                f"{idle[0].name} ({idle[0].pci}) is idle. Each worker's own GPU is its "
                 "device 0, so do not choose one by rank. For code that does, as under torchrun, "
                 "open the pool with --gpu-order host."
             )

@@ -7,10 +7,11 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from pool._client.blocks.deadlock import explain_deadlock, find_stuck
+from pool._client.io_thread import Wakeup
 from pool._client.output import Output
-from pool._client.wakeup import Wakeup
 from pool._client.workers import Workers
 from pool._protocol.blocks import NOTEBOOK, Block, Done, Waiting
+from pool._protocol.control import Abort
 from pool._spmd.meter import Trace
 from pool._transport.mailbox import Payload
 
@@ -52,7 +53,7 @@ class BlockExecution:
         self.block = block
         self.ranks = list(ranks)
         self.identities = {rank: workers.identity(rank) for rank in ranks}
-        hosts = {rank: workers.facts(rank)["host"] for rank in ranks}
+        hosts = {rank: workers.info(rank).host for rank in ranks}
         self.history = History(name, hosts, self.identities)
         self.done: dict[int, Done] = {}
         self.payloads: dict[int, Payload] = {}
@@ -86,7 +87,7 @@ class BlockExecution:
         head = self._workers.head
         self._fetches = any(request.fetch for request in requests.values())
         try:
-            head.later(lambda: self._begin(requests, parcels))
+            head.call_soon(lambda: self._begin(requests, parcels))
             self._wait()
         except KeyboardInterrupt:
             head.call(lambda: None)  # if the requests were queued, they have now gone out
@@ -141,7 +142,7 @@ class BlockExecution:
         self._aborted_at = time.monotonic()
         running = [rank for rank in self.ranks if rank not in self.done]
         self.was_cut_short = bool(running)
-        self._workers.head.tell("abort", ranks=running, block=self.block)
+        self._workers.head.send(Abort(self.block, ranks=running))
 
     # For the I/O thread
 
@@ -173,7 +174,7 @@ class BlockExecution:
             self._workers.mailbox.recall_segments()
         self.history.ended = time.perf_counter()
         self._is_over = True
-        self._wakeup.ring()
+        self._wakeup.set()
 
     def answered(self, rank: int, answer: Done | Waiting) -> None:
         if isinstance(answer, Waiting):
@@ -201,11 +202,11 @@ class BlockExecution:
             self._check(rank)
 
     def state_changed(self) -> None:
-        ending = self._workers.head.state["ending"]
+        ending = self._workers.head.status.ending
         for rank in list(self._open):
-            facts = self._workers.facts(rank)
-            if ending or facts["state"] != "ready":
-                self.lost[rank] = facts["reason"] or (ending or {}).get("reason", "it was replaced")
+            info = self._workers.info(rank)
+            if ending or not info.is_ready:
+                self.lost[rank] = info.reason or (ending.reason if ending else "it was replaced")
                 self._close(rank)
 
     def _check(self, rank: int) -> None:

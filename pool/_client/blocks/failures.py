@@ -5,56 +5,18 @@ import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from pool._common import errors as error_types
+from pool._client.reports import RESTART_MPI
 from pool._common.errors import (
     MissingEntryError,
     PoolError,
     SpmdError,
     TransferError,
-    WorkerLostError,
 )
-from pool._common.frames import with_cell_source
 from pool._common.ranks import group_ranks, name_ranks, sentence
 from pool._protocol.blocks import Failure
 from pool._serialization.pickling import unpack
-from pool._transport.sockets import Message
 
 _MOST_GROUPS = 4
-RESTART_MPI = (
-    "Run %pool restart. MPI cannot take in a new rank, so that replaces every worker and loses "
-    "their variables: first save what you need from the Composites of workers that are well."
-)
-
-
-def ended_error(state: Message, line: str) -> PoolError:
-    """Why a pool is no longer there. `line` would open it again."""
-    ending = state["ending"]
-    kind = getattr(error_types, ending["error"])
-    if kind in (error_types.PoolClosedError, WorkerLostError):
-        text = f"The pool is closed: {ending['reason'].rstrip('.')}. To open a new one: {line}"
-    else:
-        text = sentence(ending["reason"])
-    if leftover := ending.get("leftover"):
-        text += f"\n{leftover}"
-    if kind is WorkerLostError:
-        return WorkerLostError(text, dict.fromkeys(state["workers"], ending["reason"]))
-    error: PoolError = kind(text)
-    return error
-
-
-def lost_error(reasons: Mapping[int, str], workers: Mapping[int, Message]) -> WorkerLostError:
-    groups = group_ranks(reasons, lambda r: (workers[r]["host"], with_cell_source(reasons[r])))
-    lines = [f"Lost {name_ranks(r)} on {host}: {reason}." for (host, reason), r in groups.items()]
-    if any(workers[rank].get("beyond_repair") for rank in reasons):
-        lines.append(
-            "No replacement can start there. Save what you need from the other workers (Composites "
-            "and `%%spmd --ranks` still work), then %pool close and open a new pool."
-        )
-    elif any("mpi" in workers[rank] for rank in reasons):
-        lines.append(RESTART_MPI)
-    else:
-        lines.append("Run %pool repair to replace what was lost. The others keep their variables.")
-    return WorkerLostError("\n".join(lines), reasons)
 
 
 def left_behind_note(ranks: Sequence[int], *, mpi: bool = False) -> str:

@@ -9,8 +9,9 @@ import threading
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Protocol
 
+from pool._client import reports
 from pool._client.blocks import failures
 from pool._client.blocks.analysis import CellNames, analyse, compile_cell, to_python
 from pool._client.blocks.crowding import explain_crowding
@@ -27,6 +28,7 @@ from pool._client.workers import Workers
 from pool._common.errors import TransferError, WorkerLostError
 from pool._common.frames import CELL_PREFIX
 from pool._protocol.blocks import Block, Cell
+from pool._protocol.control import Abort
 from pool._serialization.pickling import unpack
 from pool._transport.mailbox import Payload
 
@@ -52,17 +54,26 @@ def main_namespace() -> Namespace:
     return vars(sys.modules["__main__"])
 
 
-class Runner:
-    """Runs one block at a time. Ranks here are the pool's."""
+class DaskArrays(Protocol):
+    """What blocks and Composites need of the pool's distributed arrays."""
 
-    def __init__(self, head: HeadConnection) -> None:
+    def from_composite(self, composite: Composite, axis: int) -> "dask.array.Array": ...
+
+    def reduce(self, array: "dask.array.Array", ranks: list[int]) -> Any:
+        """How to pickle `array` for a block on `ranks`."""
+
+
+class Runner:
+    """Runs one block at a time, after calling `before_block`. Ranks here are the pool's."""
+
+    def __init__(
+        self, head: HeadConnection, before_block: Callable[[list[int]], None], arrays: DaskArrays
+    ) -> None:
         self._between_blocks = BetweenBlocks(head.record.folder)
         self.workers = Workers(head, self._between_blocks)
         self.variable_cache = VariableCache(self)
-        self.as_dask_array: Callable[[Composite, int], dask.array.Array]
-        self.reduce_dask_array: Callable[[Any, list[int]], Any]
-        # Called with a block's workers, before anything is sent to them.
-        self.before_block: list[Callable[[list[int]], None]] = []
+        self._before_block = before_block
+        self._arrays = arrays
         self.history: History | None = None  # of the user's last block
         self._was_used = False
         self._head = head
@@ -73,7 +84,7 @@ class Runner:
         self._lock = threading.RLock()
         self._unsettled: dict[int, BlockResults] = {}
         head.on_tick.append(self._between_blocks.flush)
-        head.on_state.append(lambda: self._between_blocks.flush(at_once=head.is_closed))
+        head.on_status.append(lambda: self._between_blocks.flush(at_once=head.is_closed))
 
     def turn(self) -> contextlib.AbstractContextManager[object]:
         """The lock itself: an interrupt could skip an `__exit__` that is written in Python."""
@@ -152,12 +163,17 @@ class Runner:
     def fetch(self, composite: Composite, ranks: list[int]) -> list[Any]:
         return self.gather(partial(_same, composite), ranks)
 
+    def as_dask_array(self, composite: Composite, axis: int) -> "dask.array.Array":
+        return self._arrays.from_composite(composite, axis)
+
+    def reduce_dask_array(self, array: Any, ranks: list[int]) -> Any:
+        return self._arrays.reduce(array, ranks)
+
     def store(self, value: object, rank: int) -> Entry:
         return self.call(partial(_same, value), [rank], is_users=False)._entries[rank]
 
     def _prepare(self, namespace: Namespace, ranks: list[int]) -> Upload:
-        for hook in self.before_block:
-            hook(ranks)
+        self._before_block(ranks)
         self.require_free(ranks)
         self.tidy()
         identities = {rank: self.workers.identity(rank) for rank in ranks}
@@ -167,20 +183,17 @@ class Runner:
         head, workers = self._head, self.workers
 
         def lost() -> dict[int, str]:
-            facts = head.state["workers"]
-            return {
-                r: facts[r]["reason"] for r in ranks if facts[r]["state"] in ("lost", "stopped")
-            }
+            return {r: workers.info(r).reason for r in ranks if workers.info(r).is_down}
 
         if workers.listener is workers.between_blocks and (
             stuck := [r for r in ranks if workers.identity(r) in workers.busy]
         ):
-            head.tell("abort", ranks=stuck, block=self._last_block)  # it may have caught the first
+            head.send(Abort(self._last_block, ranks=stuck))  # it may have caught the first
         head.wait_until(lambda: lost() or all(map(workers.is_free, ranks)), STRAGGLER_SECONDS)
-        if head.state["ending"]:
-            raise failures.ended_error(head.state, head.record.line)
+        if head.status.ending:
+            raise reports.ended_error(head)
         if reasons := lost():
-            raise failures.lost_error(reasons, head.state["workers"])
+            raise reports.lost_error(reasons, head.status.workers)
         if stuck := [rank for rank in ranks if not workers.is_free(rank)]:
             reasons = dict.fromkeys(stuck, "it is still running an earlier block")
             note = failures.left_behind_note(stuck, mpi=head.record.options.get("mpi", False))
@@ -198,9 +211,9 @@ class Runner:
         name: str = "",
     ) -> tuple[BlockExecution, BlockResults]:
         """Only the user's own blocks have a `name`."""
-        assert self._head.greeting is not None
+        assert self._head.welcome is not None
         # The epoch keeps the ids of an owner that attaches above those of the last one.
-        block = self._last_block = max(self._last_block, self._head.greeting["epoch"] << 32) + 1
+        block = self._last_block = max(self._last_block, self._head.welcome.epoch << 32) + 1
         imports = upload.imports()
         requests = {
             rank: Block(
@@ -254,7 +267,7 @@ class Runner:
         """Each text is shown once."""
         used = {rank: done.gpu for rank, done in list(execution.done.items())}
         if any(used.values()) and self._head.record.options.get("gpu_order") != "host":
-            for text in explain_crowding(used, self._head.state["workers"]):
+            for text in explain_crowding(used, self._head.status.workers):
                 if text not in self._warned_of:
                     self._warned_of.add(text)
                     warn(text)

@@ -3,6 +3,7 @@
 import warnings
 from collections import defaultdict
 
+from pool._client import reports
 from pool._client.blocks import deadlock, failures
 from pool._client.blocks.execution import BlockExecution
 from pool._client.connection import HeadConnection
@@ -13,7 +14,7 @@ from pool._common.ranks import name_ranks, sentence
 
 
 def raise_trouble(execution: BlockExecution, upload: Upload, head: HeadConnection) -> None:
-    state, ranks, answers = head.state, execution.ranks, dict(execution.done)
+    status, ranks, answers = head.status, execution.ranks, dict(execution.done)
     notes = defaultdict(list)
     for rank, done in answers.items():
         for note in done.notes:
@@ -29,9 +30,9 @@ def raise_trouble(execution: BlockExecution, upload: Upload, head: HeadConnectio
     if execution.error is not None:
         raise execution.error
     if execution.lost:
-        if state["ending"]:
-            raise failures.ended_error(state, head.record.line)
-        error = failures.lost_error(execution.lost, state["workers"])
+        if status.ending:
+            raise reports.ended_error(head)
+        error = reports.lost_error(execution.lost, status.workers)
         raise WorkerLostError("\n".join([str(error), *behind]), error.reasons)
     if failed := {rank: done.failure for rank, done in answers.items() if done.failure}:
         hints = upload.hints | {
@@ -44,9 +45,7 @@ def raise_trouble(execution: BlockExecution, upload: Upload, head: HeadConnectio
     if execution.deadlock:
         raise DeadlockError("\n".join([execution.deadlock, *behind]))
     if any(done.interrupted for done in answers.values()):
-        raise (
-            failures.ended_error(state, head.record.line) if state["ending"] else KeyboardInterrupt
-        )
+        raise (reports.ended_error(head) if status.ending else KeyboardInterrupt)
     left = {ranks.index(rank): done.counts for rank, done in answers.items()}
     if mismatch := deadlock.explain_mismatch(left, ranks):
         raise DeadlockError(mismatch)

@@ -2,7 +2,7 @@
 
 import operator
 import pickle
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from itertools import groupby
 from numbers import Number
 from typing import TYPE_CHECKING, Any, NoReturn, Protocol, SupportsIndex
@@ -35,10 +35,9 @@ class CompositeOwner(Protocol):
     """The pool, as a Composite needs it."""
 
     workers: Workers
-    as_dask_array: Callable[["Composite", int], "dask.array.Array"]
-    # Given a Dask array and a block's workers, how to pickle the array for them.
-    reduce_dask_array: Callable[[Any, list[int]], Any]
 
+    def as_dask_array(self, composite: "Composite", axis: int) -> "dask.array.Array": ...
+    def reduce_dask_array(self, array: Any, ranks: list[int]) -> Any: ...
     def tidy(self) -> None: ...
     def fetch(self, composite: "Composite", ranks: list[int]) -> list[Any]: ...
     def store(self, value: object, rank: int) -> Entry: ...

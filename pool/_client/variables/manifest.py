@@ -8,28 +8,31 @@ from pool._client.blocks.runner import Runner
 from pool._client.variables.cache import Namespace
 from pool._client.variables.composite import Composite, CompositeOwner, Entry
 from pool._protocol.blocks import Forget, Summary
+from pool._protocol.control import SavedComposite
 
 
-def describe(runner: Runner, namespace: Namespace) -> dict[str, Any]:
+def describe(runner: Runner, namespace: Namespace) -> dict[str, SavedComposite]:
     return {
-        name: {
-            "ranks": value._ranks,
-            "reads": sorted(value._reads),
-            "entries": {r: [e.identity, e.slot, e.summary] for r, e in value._entries.items()},
-        }
+        name: SavedComposite(
+            value._ranks,
+            sorted(value._reads),
+            {rank: (e.identity, e.slot, e.summary) for rank, e in value._entries.items()},
+        )
         for name, value in list(namespace.items())
         # IPython keeps displayed values under names such as _3.
         if type(value) is Composite and value._owner is runner and name.strip("_0123456789")
     }
 
 
-def bind(owner: CompositeOwner, manifest: dict[str, Any], namespace: Namespace) -> dict[str, str]:
+def bind(
+    owner: CompositeOwner, manifest: dict[str, SavedComposite], namespace: Namespace
+) -> dict[str, str]:
     """Make the Composites again, never over a name in use. Returns each one's name, by its old."""
     shared: dict[Any, Entry] = {}  # aliases share entries, and an entry is freed only once
     names = {}
     for name, saved in sorted(manifest.items()):
         entries = {}
-        for rank, (identity, (block, label), fields) in saved["entries"].items():
+        for rank, (identity, (block, label), fields) in saved.entries.items():
             if (key := (identity, block, label)) not in shared:
                 summary = Summary(*fields)
                 summary = summary._replace(shape=summary.shape and tuple(summary.shape))
@@ -39,11 +42,13 @@ def bind(owner: CompositeOwner, manifest: dict[str, Any], namespace: Namespace) 
         names[name] = free = next(
             n for n in candidates if n not in namespace or _is_dead(namespace[n])
         )
-        namespace[free] = Composite(owner, saved["ranks"], entries, free, frozenset(saved["reads"]))
+        namespace[free] = Composite(owner, saved.ranks, entries, free, frozenset(saved.reads))
     return names
 
 
-def restore(runner: Runner, manifest: dict[str, Any], namespace: Namespace) -> dict[str, str]:
+def restore(
+    runner: Runner, manifest: dict[str, SavedComposite], namespace: Namespace
+) -> dict[str, str]:
     """As `bind`, and the workers free all else that an earlier owner left."""
     workers, slots = runner.workers, defaultdict(list)
     names = bind(runner, manifest, namespace)

@@ -28,7 +28,7 @@ def examine(worker_group: WorkerGroup, target: str | None = None) -> Environment
     ranks = sorted(worker_group.facts)
     alike: dict[tuple[str, str], list[int]] = {}
     for rank, key in zip(ranks, worker_group.call(fingerprint, (), ranks), strict=True):
-        alike.setdefault((worker_group.facts[rank]["host"], key), []).append(rank)
+        alike.setdefault((worker_group.facts[rank].host, key), []).append(rank)
     groups = list(alike.values())
     return (
         _compare(worker_group, groups) if readings is None else _try(worker_group, groups, readings)

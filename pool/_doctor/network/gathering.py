@@ -27,12 +27,13 @@ def watch_transfers(group: WorkerGroup, pairs: list[Pair]) -> NetworkSnapshot:
     workers = tuple(
         NetworkWorker(
             rank,
-            facts["host"],
-            address=facts["peer"][1],
-            memory_domain=facts["peer"][3],
-            library=installed.library_from(facts["mpi"]) if facts.get("mpi") else None,
+            facts.host,
+            address=facts.peer.address,
+            memory_domain=facts.peer.domain,
+            library=installed.library_from(facts.mpi) if facts.mpi else None,
         )
         for rank, facts in sorted(group.facts.items())
+        if facts.peer
     )
     rounds = pairing.in_rounds(pairs, group.hosts)
     seen = group.call(transfers.watch, (rounds,), group.facts) if pairs else []

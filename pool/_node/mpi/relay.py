@@ -8,15 +8,15 @@ from collections.abc import Callable, Mapping
 
 from pool._mpi.processes import LauncherProcess
 from pool._node.mpi import node_socket
-from pool._transport.sockets import Message
+from pool._protocol.node import DaemonStep
 
 _Order = tuple[str, int]  # the node that asked, and its number for the request
 
 
 class Relay:
-    """`send(to, **fields)` delivers to that node's `obey`, with this node's name as `sender`."""
+    """Runs the daemons that other nodes ask for. `send` delivers a step to a node's `obey`."""
 
-    def __init__(self, send: Callable[..., None], folder: str) -> None:
+    def __init__(self, send: Callable[[DaemonStep], None], folder: str) -> None:
         self._send = send
         self._folder = folder
         self._numbers = itertools.count()
@@ -26,24 +26,24 @@ class Relay:
     def serve_agent(self, link: socket.socket, node: str, command: str) -> None:
         number = next(self._numbers)
         self._agents[number] = link, node
-        self._send(node, step="run", number=number, command=command)
+        self._send(DaemonStep(node, number, "run", command))
 
-    def obey(self, message: Message, environment: Mapping[str, str]) -> None:
-        order = message["sender"], message["number"]
-        if message["step"] == "run":
-            command = ["/bin/sh", "-c", message["command"]]
+    def obey(self, message: DaemonStep, environment: Mapping[str, str]) -> None:
+        order = message.node, message.number
+        if message.step == "run":
+            command = ["/bin/sh", "-c", message.text]
             self._daemons[order] = LauncherProcess(command, environment, self._folder)
-        elif message["step"] == "end" and order in self._daemons:
+        elif message.step == "end" and order in self._daemons:
             self._daemons.pop(order).end()
-        elif message["step"] == "exited" and message["number"] in self._agents:
-            with self._agents.pop(message["number"])[0] as link, contextlib.suppress(OSError):
-                node_socket.say(link, (message["code"], message["output"]))
+        elif message.step == "exited" and message.number in self._agents:
+            with self._agents.pop(message.number)[0] as link, contextlib.suppress(OSError):
+                node_socket.say(link, (message.code, message.text))
 
     def look(self) -> None:
         """Pass on which daemons have exited, and which agents have gone."""
         for (node, number), daemon in list(self._daemons.items()):
             if (code := daemon.exit_code()) is not None:
-                self._send(node, step="exited", number=number, code=code, output=daemon.output(20))
+                self._send(DaemonStep(node, number, "exited", daemon.output(20), code))
                 self._daemons.pop((node, number)).end()
         agents = select.poll()
         for link, _ in self._agents.values():
@@ -53,7 +53,7 @@ class Relay:
             if link.fileno() in gone:
                 del self._agents[number]
                 link.close()
-                self._send(node, step="end", number=number)
+                self._send(DaemonStep(node, number, "end"))
 
     def close(self) -> None:
         for link, _ in self._agents.values():

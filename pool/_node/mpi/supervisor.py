@@ -15,7 +15,8 @@ from pool._node.mpi.relay import Relay
 from pool._node.mpi.starter import MpiStarter
 from pool._node.supervisor import Supervisor
 from pool._node.worker_process import WorkerProcess
-from pool._transport.sockets import Message
+from pool._protocol.control import Output
+from pool._protocol.node import DaemonStep, Launchable, Start, StartFailed, ToNode
 from pool._worker.mpi.world import Launch
 
 # Less than the head and the notebook wait, since only here is the cause known.
@@ -27,18 +28,18 @@ class MpiSupervisor(Supervisor):
 
     def __init__(
         self,
-        ticket: Message,
+        ticket: dict[str, Any],
         options: Options,
         gpus: Inventory,
         starter: MpiStarter,
         folder: str,
     ) -> None:
         super().__init__(ticket, options, gpus, starter, folder)
-        self._relay_daemons = Relay(lambda to, **rest: self._send("relay", to=to, **rest), folder)
+        self._relay_daemons = Relay(self._send, folder)
         starter.on_agent = self._relay_daemons.serve_agent
         self._launcher: Launcher
         self._launched: LauncherProcess | None = None
-        self._library: Message = {}
+        self._library: dict[str, str] = {}
         self._deadline = float("inf")
 
     def run(self) -> None:
@@ -51,34 +52,34 @@ class MpiSupervisor(Supervisor):
                 self._launched.end()
             self._relay_daemons.close()
 
-    def _begin(self, ranks: list[int], engine_info: Message) -> None:
+    def _begin(self, ranks: list[int], engine_info: dict[str, Any]) -> None:
         """The workers start when every node has come this far."""
         self._settle(ranks, engine_info)
         self._launcher = find_launcher(self._options.mpi_launcher)
-        self._send("launchable", address=self._address, folder=self._folder)
+        self._send(Launchable(self._address, self._folder))
 
-    def _obey(self, message: Message) -> None:
-        if message["kind"] == "relay":
+    def _obey(self, message: ToNode) -> None:
+        if isinstance(message, DaemonStep):
             self._relay_daemons.obey(message, self._launcher.environment(self._folder))
-        elif message["kind"] == "start":
+        elif isinstance(message, Start):
             self._launch(message)
         else:
             super()._obey(message)
 
-    def _launch(self, message: Message) -> None:
-        nodes = tuple(LaunchNode(*node) for node in message["nodes"])
+    def _launch(self, message: Start) -> None:
+        nodes = tuple(LaunchNode(*node) for node in message.nodes)
         launch = Launch(self._launcher, nodes, scheduler_variables())
         self._settings = {rank: replace(own, mpi=launch) for rank, own in self._settings.items()}
         for child in self._children.values():
             child.kill()
-        self._starter.begin(message["generation"])
+        self._starter.begin(message.generation)
         super()._obey(message)
         self._deadline = time.monotonic() + _START_SECONDS
         if 0 not in self._settings:
             return
         if self._launched is not None:
             self._launched.end()
-        program = [sys.executable, "-P", "-m", "pool._node.mpi.rank", str(message["generation"])]
+        program = [sys.executable, "-P", "-m", "pool._node.mpi.rank", str(message.generation)]
         program += [f"{node.workers}:{node.folder}" for node in nodes]
         environment = self._launcher.environment(self._folder)
         command = self._launcher.command(nodes, program, {})
@@ -94,7 +95,7 @@ class MpiSupervisor(Supervisor):
             self._launched = None
             if starting:
                 self._fail(errors.launcher_exited(self._launcher, code, output))
-            self._send("output", events=[(0, "log", os.fsencode(f"{output}\n"))])
+            self._send(Output([(0, "log", os.fsencode(f"{output}\n"))]))
         elif starting and time.monotonic() > self._deadline:
             self._fail(errors.never_started(self._launcher, self._library, _START_SECONDS))
         elif starting and self._is_refused():  # the ranks would wait for an answer
@@ -107,15 +108,15 @@ class MpiSupervisor(Supervisor):
 
     def _fail(self, reason: str) -> None:
         self._deadline = float("inf")
-        self._send("failed", reason=reason)
+        self._send(StartFailed(reason))
 
-    def _heard(self, child: WorkerProcess, kind: str, content: Any) -> bool:
+    def _take_event(self, child: WorkerProcess, kind: str, content: Any) -> bool:
         if kind == "mpi-library":
             self._library = content
         elif kind == "mpi-failed":
             self._fail(content)
         else:
-            return super()._heard(child, kind, content)
+            return super()._take_event(child, kind, content)
         return True
 
     def _lose(self, child: WorkerProcess, reason: str, *, terminated: bool) -> None:

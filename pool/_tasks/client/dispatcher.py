@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from typing import Protocol
 
-from pool._client.blocks import failures
+from pool._client import reports
 from pool._client.blocks.runner import Runner
 from pool._common.errors import PoolError, TransferError
 from pool._protocol.blocks import ClientEnvironment
@@ -30,7 +30,8 @@ from pool._tasks.protocol import (
     Share,
     TicketUsed,
 )
-from pool._transport.mailbox import SMALL_BYTES, Mailbox, Payload, Peer, size_of
+from pool._transport.addresses import Peer
+from pool._transport.mailbox import SMALL_BYTES, Mailbox, Payload, size_of
 from pool._transport.shared_memory import Segment, memory_domain
 
 # A cancelled task that has not stopped by then makes its worker count as stuck.
@@ -99,33 +100,33 @@ class Dispatcher:
     def add(self, task: Task, *, first: bool = False) -> None:
         try:
             self.open[task.id] = task
-            self.head.later(lambda: self._enqueue(task, first))
+            self.head.call_soon(lambda: self._enqueue(task, first))
         except KeyboardInterrupt:
             self.cancel([task])
             raise
-        if self.head.state["ending"]:
+        if self.head.status.ending:
             self.fail_all(self.ended_error())
 
     def cancel(self, tasks: Iterable[Task]) -> None:
         """Their owners hear no more of them."""
         cancelled = [task for task in tasks if self.open.pop(task.id, None)]
-        self.head.later(lambda: self._stop(cancelled))
+        self.head.call_soon(lambda: self._stop(cancelled))
 
     def fail_all(self, error: PoolError) -> None:
         tasks = [task for key in list(self.open) if (task := self.open.pop(key, None))]
-        self.head.later(lambda: self._stop(tasks))
+        self.head.call_soon(lambda: self._stop(tasks))
         for task in tasks:
             task.owner.failed(task, error)
 
     def release(self, shared: Shared) -> None:
         """Each worker leaves `shared.holders` once it has reported what it changed."""
-        self.head.later(lambda: self._release(shared))
+        self.head.call_soon(lambda: self._release(shared))
 
     def hold(self, ranks: Iterable[int]) -> None:
         """No task starts on these workers until the block that wants them is over."""
         if self._waiting and not self.running:  # or block after block would starve the tasks
             self.head.call(self._held.clear)
-            self.head.later(self._post)
+            self.head.call_soon(self._post)
             self.head.wait_until(lambda: self.running or not self._waiting, 0.25)
         self.head.call(lambda: self._held.update(ranks))
 
@@ -138,14 +139,14 @@ class Dispatcher:
         return used or bool(self.open)
 
     def ended_error(self) -> PoolError:
-        return failures.ended_error(self.head.state, self.head.record.line)
+        return reports.ended_error(self.head)
 
     # For the I/O thread
 
     def _start(self) -> None:
         self._tickets = Tickets(self.head, self.home, self._ticket_failed)
         self.head.read(self._mailbox.socket, self._receive)
-        self.head.on_state.append(self._state_changed)
+        self.head.on_status.append(self._state_changed)
         self.head.on_tick.append(self._tick)
 
     def _enqueue(self, task: Task, first: bool) -> None:
@@ -172,7 +173,7 @@ class Dispatcher:
         self._end_hold()
         if len(self._waiting) <= self._unclaimed:
             return
-        workers, size = self.runner.workers, len(self.head.state["workers"])
+        workers, size = self.runner.workers, len(self.head.status.workers)
         if self._unclaimed >= size:
             return
         unfit = {*self._held, *self.stuck()}
@@ -186,7 +187,7 @@ class Dispatcher:
         # Tickets are lost with an engine, or wait behind other work there. Spare ones pile up in
         # the scheduler, so they come only while no worker claims, and ever more slowly.
         if self._quiet_ticks > 1 and self._quiet_ticks.bit_count() == 1:
-            workers = self.head.state["workers"]
+            workers = self.head.status.workers
             idle = sum(self.runner.workers.is_free(r) for r in workers if r not in self.running)
             self._unclaimed = max(0, min(self._unclaimed, len(self._waiting)) - idle)
             if not self.running:
@@ -200,21 +201,21 @@ class Dispatcher:
 
     def fail_if_stranded(self) -> None:
         """Tasks must not wait for workers that will never take them."""
-        workers, stuck = self.head.state["workers"], self.stuck()
+        workers, stuck = self.head.status.workers, self.stuck()
         reasons = {}
-        for rank, facts in workers.items():
-            if facts["state"] in ("lost", "stopped"):
-                reasons[rank] = facts["reason"]
-            elif rank in stuck or facts.get("identity") in self.runner.workers.busy:
+        for rank, info in workers.items():
+            if info.is_down:
+                reasons[rank] = info.reason
+            elif rank in stuck or info.identity in self.runner.workers.busy:
                 reasons[rank] = "it is still running code that could not be interrupted"
         # Code that was only slow to stop gets a few seconds more.
-        patient = any(facts["state"] == "ready" for facts in workers.values())
+        patient = any(info.is_ready for info in workers.values())
         if len(reasons) == len(workers) and not (patient and self._quiet_ticks < 12):
             self.fail_all(errors.stranded_error(reasons, workers))
 
     def _state_changed(self) -> None:
         workers = self.runner.workers
-        if self.head.state["ending"]:
+        if self.head.status.ending:
             self.fail_all(self.ended_error())
             self.running.clear()
             if self.head.is_closed:
@@ -222,8 +223,8 @@ class Dispatcher:
             return
 
         def is_gone(claim: Claim) -> bool:
-            facts = workers.facts(claim.rank)
-            return facts.get("identity") != claim.identity or facts["state"] != "ready"
+            info = workers.info(claim.rank)
+            return info.identity != claim.identity or not info.is_ready
 
         for rank, task in list(self.running.items()):
             if task.worker is not None and is_gone(task.worker):
@@ -232,7 +233,7 @@ class Dispatcher:
                 else:  # it is only suspended, and must not finish what another will redo
                     self._stop([task])
                 if self.open.pop(task.id, None):
-                    task.owner.lost(task, workers.facts(rank)["reason"] or "it was replaced")
+                    task.owner.lost(task, workers.info(rank).reason or "it was replaced")
         for shared in self.releasing.values():
             shared.holders = {r: c for r, c in shared.holders.items() if not is_gone(c)}
         self._claimants = {c for c in self._claimants if workers.holds(c.rank, c.identity)}

@@ -11,11 +11,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from pool._client import reports
 from pool._client.blocks import failures
 from pool._common.errors import PoolError, PoolWarning, TransferError, WorkerLostError
 from pool._common.ranks import name_ranks, plural, sentence
 from pool._protocol.blocks import Failure
-from pool._transport.sockets import Message
+from pool._protocol.control import WorkerInfo
 
 
 class LoopError(PoolError):
@@ -105,8 +106,10 @@ def unreadable_error(error: BaseException, subject: str) -> TransferError:
     )
 
 
-def stranded_error(reasons: Mapping[int, str], workers: Mapping[int, Message]) -> WorkerLostError:
-    text = f"No worker is left to run tasks.\n{failures.lost_error(reasons, workers)}"
+def stranded_error(
+    reasons: Mapping[int, str], workers: Mapping[int, WorkerInfo]
+) -> WorkerLostError:
+    text = f"No worker is left to run tasks.\n{reports.lost_error(reasons, workers)}"
     return WorkerLostError(text, reasons)
 
 

@@ -122,7 +122,7 @@ class Loop:
 
     def _hand_out(self) -> None:
         # With the whole pool, spare chunks keep the workers busy while results are being used.
-        size = len(self._dispatcher.head.state["workers"])
+        size = len(self._dispatcher.head.status.workers)
         spare = self._workers if self._workers == size else 0
         while len(self._out) < self._workers + spare and (
             (start := self._chunking.next_start) is not None

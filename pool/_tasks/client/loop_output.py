@@ -17,7 +17,7 @@ class LoopOutput:
         self.block = -loop
         self._runner = runner
         self._head = head = runner.workers.head
-        self._output = new_output(head.record.folder, len(head.state["workers"]))
+        self._output = new_output(head.record.folder, len(head.status.workers))
         self._ends: Counter[int] = Counter()
         self._is_on = threading.current_thread() is threading.main_thread()
 
@@ -36,7 +36,7 @@ class LoopOutput:
             workers.between_blocks = listener
 
         try:
-            self._head.later(lambda: become(self))
+            self._head.call_soon(lambda: become(self))
             yield
         finally:
             self._head.call(lambda: become(before))

@@ -85,7 +85,7 @@ class Queue:
             self._service.callback_thread.do(lambda: callback(load()))
 
     def __reduce__(self) -> tuple[Any, ...]:
-        if self._service.dispatcher.head.state["ending"]:
+        if self._service.dispatcher.head.status.ending:
             raise PoolClosedError("This queue belongs to a pool that is closed. Make a new one.")
         return _find, (self._service.dispatcher.home, self._number)
 

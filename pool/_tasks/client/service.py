@@ -37,7 +37,6 @@ class Service:
         self._cell: int | None = None
         self._shared_generators: set[tuple[object, bytes]] = set()  # reported in that cell
         self._reported: set[tuple[str, str]] = set()
-        runner.before_block.append(self._make_way)
 
     def next_seed(self, kind: str) -> Seed | None:
         return (
@@ -45,8 +44,8 @@ class Service:
         )
 
     def has_workers(self) -> bool:
-        workers = self.dispatcher.head.state["workers"].values()
-        return any(facts["state"] not in ("lost", "stopped") for facts in workers)
+        workers = self.dispatcher.head.status.workers.values()
+        return any(not info.is_down for info in workers)
 
     def submit(self, call: functools.partial[Any], subject: str | None = None) -> Future[Any]:
         self._check_generators(call)
@@ -93,8 +92,8 @@ class Service:
                     if isinstance(error, Warning):
                         self.callback_thread.do(functools.partial(_raise, error))
 
-    def _make_way(self, ranks: list[int]) -> None:
-        """A block waits here, where an interrupt harms nothing, and goes ahead of queued tasks."""
+    def make_way(self, ranks: list[int]) -> None:
+        """Wait until those workers are free for a block, which goes ahead of queued tasks."""
         dispatcher = self.dispatcher
         if not dispatcher.open and not dispatcher.running:
             return

@@ -29,13 +29,13 @@ class Tickets:
     def __init__(
         self, head: HeadConnection, home: ClientAddress, on_error: Callable[[str], None]
     ) -> None:
-        assert head.greeting is not None
+        assert head.welcome is not None
         # Nobody checks its signatures: CurveZMQ has done that job.
         self._session = Session(session=f"{TICKET_PREFIX}{uuid4().hex}")
         self._on_error = on_error
         self._buffers = pack_apply_message(partial(_serve, home), (), {})
         self._socket = new_socket(zmq.DEALER)
-        connect(self._socket, head.keys, LOOPBACK, head.greeting["client_info"]["task"])
+        connect(self._socket, head.keys, LOOPBACK, head.welcome.client_info["task"])
         head.read(self._socket, self._read_replies)
 
     def post(self, engines: list[str]) -> None:

@@ -14,8 +14,8 @@ from typing import Any, TypeVar
 
 from pool._common.errors import PoolError
 from pool._tasks.protocol import Cancel, ClientAddress, EndLoop, LoopEnded, Share
-from pool._transport.addresses import knock
-from pool._transport.mailbox import Mailbox, Payload, Peer
+from pool._transport.addresses import Peer, knock
+from pool._transport.mailbox import Mailbox, Payload
 from pool._transport.shared_memory import memory_domain
 from pool._worker import state
 

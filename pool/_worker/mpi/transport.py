@@ -13,7 +13,8 @@ from mpi4py import MPI
 
 from pool._protocol.blocks import Block, Done, Waiting
 from pool._spmd.communicator import Communicator
-from pool._transport.mailbox import Mailbox, Payload, Peer
+from pool._transport.addresses import Peer
+from pool._transport.mailbox import Mailbox, Payload
 from pool._worker.inbox import WorkerTransport
 from pool._worker.interrupts import Interrupts
 from pool._worker.mpi.channel import TAGS, MpiChannel, pieces

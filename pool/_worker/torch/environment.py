@@ -11,7 +11,7 @@ from functools import cache
 import psutil
 
 from pool._gpu import visible_gpus
-from pool._transport.mailbox import Peer
+from pool._transport.addresses import Peer
 
 SWITCH = "POOL_TORCH_ENV"
 # These differ from worker to worker, so one value inherited by all is about some other job.

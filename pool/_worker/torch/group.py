@@ -19,7 +19,7 @@ import zmq
 from pool._common.importing import AfterImport
 from pool._protocol.blocks import Block, Done
 from pool._spmd.communicator import Communicator
-from pool._transport.mailbox import Peer
+from pool._transport.addresses import Peer
 from pool._worker.torch.connections import Connections
 from pool._worker.torch.environment import SWITCH, TorchVariables, describe
 from pool._worker.torch.meeting import meeting

@@ -117,12 +117,12 @@ def test_a_pasted_fix_keeps_the_other_options_and_shows_no_secret(machine, kerne
     options = f"--setup {setup} --seed 5 --name own --keep"
     kernel.run(f"%pool open local 1 --gpus-per-worker 1 {options} --env 'TOKEN={{token}}'")
     try:
-        before = kernel.value("pool.current()._head.record.options")
+        before = kernel.value("pool.current()._session.record.options")
         text = kernel.run("%pool doctor").text
         assert text.startswith("You asked for 1 GPU per worker and have it.")
         assert "hunter" not in text + kernel.value("pool.current().doctor()._repr_html_()")
         kernel.run(text.split("\n\n")[1])
-        record = "pool.current()._head.record"
+        record = "pool.current()._session.record"
         assert kernel.value(f"{record}.options") == before | {"gpus_per_worker": 2}
         assert kernel.value(f"[{record}.name, {record}.keep]") == ["own", True]
         kernel.run("%%spmd\nimport os\nseen = [os.environ['TOKEN'], spmd.gpu_count()]")
@@ -169,5 +169,5 @@ def test_the_fix_for_a_slurm_grant(kernel, options, cause):
     assert kernel.run("%pool doctor").text.startswith("You asked for")
     paste(kernel, first_fix(kernel, cause))
     assert_usable(kernel, 2)
-    assert kernel.value("__import__('pool').current()._options.time") == 17 * 60
+    assert kernel.value("__import__('pool').current()._session.options.time") == 17 * 60
     kernel.run("%pool close")

@@ -90,14 +90,14 @@ def test_sizes():
 
 
 def test_messages_that_would_not_fit_are_refused(p):
-    crew = p._worker_group()
+    crew = p._session.worker_group()
     limited = crew._replace(options=type(crew.options)(memory_per_worker=2**28))
     with pytest.raises(pool.ConfigError, match=r"there is 256 MiB\. Give a smaller --largest"):
         network.bench(limited, "128M")
 
 
 def test_one_worker_has_no_pair(p):
-    crew = p._worker_group()
+    crew = p._session.worker_group()
     alone = crew._replace(facts={0: crew.facts[0]})
     assert "there is no pair to try" in repr(network.examine(alone))
     with pytest.raises(pool.ConfigError, match=r"needs two workers.*%pool open local 2"):

@@ -89,7 +89,7 @@ def workers_communicate_and_close_leaves_nothing(site):
         shown = " ".join(
             " ".join(q.info["cmdline"] or ()) for q in psutil.process_iter(["cmdline"])
         )
-        assert not any(key in shown for key in p._head.record.keys)
+        assert not any(key in shown for key in p._session.record.keys)
     assert_gone(site, job, processes)
 
 

@@ -80,7 +80,7 @@ def refuse_and_keep_secrets():
         assert p.spmd(lambda: os.environ["A_TOKEN"]) == ["inherited-secret"]
         listing = ask("condor_q", "-long", p.job.id)
         assert "PoolSeconds = 7200" in listing
-        assert not any(text in listing for text in ("-secret", *p._head.record.keys))
+        assert not any(text in listing for text in ("-secret", *p._session.record.keys))
     until(lambda: not SITE.jobs(), "an empty queue", PATIENCE)
 
 

@@ -6,29 +6,27 @@ ours. Composites are read over ipyparallel's channel instead, by a line of sourc
 
 import io
 import pickle
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, NoReturn
 
-from pool._api.pool import Pool
+from pool._client.blocks.runner import DaskArrays, Runner
 from pool._client.connection import HeadConnection
 from pool._client.output import say
+from pool._client.session import Feature, Session
 from pool._client.variables import manifest
 from pool._client.variables.composite import Composite
 from pool._common.errors import ConfigError, TransferError, WorkerLostError
 from pool._common.ranks import name_ranks
-from pool._spmd.api import spmd
+from pool._protocol import format_1
+from pool._protocol.control import Busy, WorkerState
 from pool._state.release import own_release
 
 if TYPE_CHECKING:
     import ipyparallel
 
-# Evaluated on a worker, these give the buffers of the pickle of the entry `slot`. Every release
-# from 0.2 on must answer the first, with a pickle that `_Unpickler` reads.
+# Evaluated on a worker, it gives the buffers of the pickle of the entry `slot`. Every release
+# from 0.2 on must answer it, with a pickle that `_Unpickler` reads.
 _EXPORT = "__import__('IPython').get_ipython().export_pool_entry(slot)"
-_EXPORT_OF_FORMAT_1 = (
-    "(comm := __import__('pool._comm')._comm).pickling.pack("
-    "comm.definitions.worker_slots[slot], None)"
-)
 _ANSWER_SECONDS = 10
 _LOOK_SECONDS = 0.1
 
@@ -41,9 +39,7 @@ class _Unpickler(pickle.Unpickler):
     def find_class(self, module: str, name: str) -> Any:
         if name == "_load_code" and self._python != own_release().python:
             raise TypeError(f"it holds a function or a class, which needs Python {self._python}")
-        if (module, name) == ("pool._spmd", "_the_spmd"):
-            return lambda: spmd
-        return super().find_class(module.replace("pool._comm.", "pool._serialization."), name)
+        return format_1.find_global(module, name, super().find_class)
 
 
 class _Reader:
@@ -63,14 +59,14 @@ class _Reader:
         self._client = client
 
     def holds(self, rank: int, identity: str) -> bool:
-        facts = self.head.state["workers"].get(rank, {})
-        return bool(facts.get("identity") == identity and facts["state"] != "lost")
+        worker = self.head.status.workers[rank]
+        return worker.identity == identity and worker.state is not WorkerState.LOST
 
     def free_with(self, *_: object) -> None:
         """Frees nothing, so that the pool's own release can still attach it."""
 
     def fetch(self, composite: Composite, ranks: list[int]) -> list[Any]:
-        self.head.tell("busy")
+        self.head.send(Busy())
         return [self._fetch(composite, rank) for rank in ranks]
 
     def _fetch(self, composite: Composite, rank: int) -> Any:
@@ -82,7 +78,7 @@ class _Reader:
                 "%pool stacks shows where it is. Try again when it is idle.",
                 {rank: "it does not answer"},
             )
-        export = _EXPORT_OF_FORMAT_1 if self.head.record.format == 1 else _EXPORT
+        export = format_1.EXPORT if self.head.record.format == 1 else _EXPORT
         slot = composite._entries[rank].slot
         answer = engine.apply_async(eval, f"list(map(bytes, {export}))", {"slot": slot})
         while not answer.wait(_LOOK_SECONDS):
@@ -98,45 +94,43 @@ class _Reader:
             ) from None
 
 
-class OtherReleasePool(Pool):
-    """Its status, logs, stacks and job work as usual. What would run code is refused."""
+class ReadOnlySession(Session):
+    """Its status, logs, stacks and job work as usual. It has no runner, so code is refused."""
 
-    def _connect_workers(self) -> None:
-        self._reader = _Reader(self._head, self._connect_client, self._refuse)
+    def start(self, features: Sequence[Feature], arrays: DaskArrays) -> None:
+        self.head.start()
 
-    def _await_start(self) -> None:
-        self._await_open()
-        self._has_started = True
+    @property
+    def runner(self) -> Runner:
+        self._refuse()
 
-    def _prepare_workers(self) -> None:
-        """Sends no files, and makes no check that could close the pool."""
-
-    def _restore(self) -> None:
-        self.wait()
-        assert self._head.greeting is not None
-        saved = self._head.greeting["manifest"]
-        names = manifest.bind(self._reader, saved, self._namespace)  # type: ignore[arg-type]
+    def restore_composites(self) -> None:
+        assert self.head.welcome is not None
+        reader: Any = _Reader(self.head, self.ipyparallel_client, self._refuse)
+        names = manifest.bind(reader, self.head.welcome.manifest, self.namespace)
         say(self._explanation())
         if names:
             say(f"Composites are back, for reading: {manifest.list_names(names)}.")
 
     def _explanation(self) -> str:
-        record = self._head.record
         return (
-            f"The pool {record.name} was opened by {record.opened_by}, and this is "
+            f"The pool {self.record.name} was opened by {self.record.opened_by}, and this is "
             f"{own_release()}, so it cannot run code from here. Read the Composites that you need "
-            f"with gather(), and then replace it:\n    %pool close\n    {record.line}"
+            f"with gather(), and then replace it:\n    %pool close\n    {self.record.line}"
         )
 
-    def _refuse(self, *_: object, **__: object) -> NoReturn:
-        self._raise_if_ended()
+    def _refuse(self, *_: object) -> NoReturn:
+        self.control.raise_if_ended()
         raise ConfigError(f"Nothing was run. {self._explanation()}")
 
-    _choose = _worker_group = _tasks = _start_dask = repair = restart = timeline = _refuse
-    client = property(_refuse)
-
-    def _stuck(self) -> list[int]:
+    def stuck(self) -> list[int]:
         return []
 
-    def _tidy(self, _: object = None) -> None:
+    def _have_all_answered(self) -> bool:
+        return True
+
+    def _prepare_workers(self) -> None:
+        """Sends no files, and makes no check that could close the pool."""
+
+    def tidy(self, _: object = None) -> None:
         """Leaves the workers' values, and the head's list of them, as they are."""

@@ -1,0 +1,315 @@
+"""A pool as its owner holds it, from its start to its end. `Pool` is the public face of this."""
+
+import contextlib
+import functools
+import operator
+import time
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import TYPE_CHECKING, Any
+
+from pool._client import reports
+from pool._client.blocks.runner import STRAGGLER_SECONDS, DaskArrays, Runner, main_namespace
+from pool._client.connection import HeadConnection
+from pool._client.control import Control
+from pool._client.files import FileShipper
+from pool._client.launch import PoolRequest
+from pool._client.output import LiveLine, running_shell, say
+from pool._client.variables import manifest
+from pool._client.worker_group import WorkerGroup
+from pool._common.errors import ConfigError, PoolWarning, StartError, interruption
+from pool._common.frames import release_frames
+from pool._common.ranks import parse_ranks, plural
+from pool._config import from_plain
+from pool._protocol.control import Acknowledged, Busy, Leave, PoolState, SaveManifest
+from pool._schedulers import get_scheduler
+from pool._schedulers.notices import read_notices
+from pool._state.jobs import job_request
+
+if TYPE_CHECKING:
+    import ipyparallel
+
+Ranks = str | int | Iterable[int] | None
+
+# How long workers that the controller knows may take to answer, before they count as stuck.
+_FIRST_ANSWER_SECONDS = 10
+_GPU_NEWS_SECONDS = 0.5
+
+
+class Feature:
+    """Something built on a session, such as tasks or arrays. It overrides what it needs."""
+
+    def after_start(self) -> None:
+        """Called once the workers are ready. An error fails the open."""
+
+    def before_block(self, ranks: list[int]) -> None:
+        """Called before any block is sent to those workers, the pool's own included."""
+
+    def around_users_block(self) -> contextlib.AbstractContextManager[object]:
+        return contextlib.nullcontext()
+
+    def before_restart(self) -> None:
+        """Called before every worker is replaced."""
+
+    def after_replacement(self) -> None:
+        """Called when new workers are ready."""
+
+    def stuck(self) -> list[int]:
+        """The ranks that run work of its own which could not be stopped."""
+        return []
+
+    def was_used(self) -> bool:
+        """Whether it has worked since the last call."""
+        return False
+
+    def close(self) -> None:
+        """Called when the pool is closed or detached."""
+
+
+class Session:
+    """The owner's state. Nothing happens until `start`."""
+
+    def __init__(self, head: HeadConnection, request: PoolRequest) -> None:
+        self.head = head
+        self.record = head.record
+        self.request = request
+        self.control = Control(head.record, head)
+        self.options = from_plain(head.record.options)
+        assert self.options.workers is not None
+        self.size = self.options.workers.minimum
+        self.is_remote = get_scheduler(self.options.scheduler).remote
+        self.namespace = main_namespace()  # of the last cell
+        self.was_closed_here = False
+        self._has_started = False
+        self._features: Sequence[Feature] = ()
+        self._files = FileShipper(head, self.options.files if self.is_remote else ())
+        self._time_limit = reports.TimeLimitWarning(head)
+        self._notices_given = 0
+        self._client: ipyparallel.Client | None = None
+        self._cleanups = contextlib.ExitStack()
+
+    def start(self, features: Sequence[Feature], arrays: DaskArrays) -> None:
+        self._features = features
+        self._runner = Runner(self.head, self._before_block, arrays)
+        for feature in features:
+            self._cleanups.callback(feature.close)
+        if shell := running_shell():
+            for event, hook in ("pre_run_cell", self.tidy), ("post_run_cell", self._after_cell):
+                shell.events.register(event, hook)
+                self._cleanups.callback(shell.events.unregister, event, hook)
+        self.head.on_tick.append(self._tick)
+        self.head.start()
+
+    @property
+    def runner(self) -> Runner:
+        """What all code goes through on its way to the workers."""
+        return self._runner
+
+    def _tick(self) -> None:
+        # Each is asked, since asking also resets it.
+        if True in [self._runner.was_used(), *(feature.was_used() for feature in self._features)]:
+            self.head.send(Busy())
+        self._time_limit.tick()
+        self.head.set_owner_status(stuck=tuple(self.stuck()))
+
+    def stuck(self) -> list[int]:
+        """The ranks that are ready, but still run code that was meant to stop."""
+        ready = {rank for rank, worker in self.head.status.workers.items() if worker.is_ready}
+        stuck = {rank for feature in self._features for rank in feature.stuck()}
+        if self._has_started and not self._runner.is_running:
+            stuck |= {rank for rank in ready if not self._runner.workers.is_free(rank)}
+        return sorted(stuck & ready)
+
+    def needing_repair(self) -> list[int]:
+        return self.control.needing_repair(self.stuck())
+
+    # Beginning and end
+
+    @property
+    def is_first_owner(self) -> bool:
+        return self.head.welcome is not None and self.head.welcome.epoch == 1
+
+    def wait(self) -> None:
+        """Wait until the workers are ready. If they never are, close the pool and say why."""
+        if not self._has_started:
+            try:
+                self.await_workers()
+                self._prepare_workers()
+            except BaseException as error:
+                interrupted = isinstance(error, KeyboardInterrupt)
+                is_kept = self.record.keep and self.head.status.state is PoolState.OPEN
+                # An earlier owner may have left days of work on the workers.
+                is_spared = interrupted or not (
+                    self.is_first_owner or isinstance(error, StartError)
+                )
+                if is_kept and is_spared:
+                    raise
+                self.close()
+                if interrupted:
+                    raise interruption(
+                        "The pool was not opened, and its job is cancelled."
+                    ) from None
+                raise
+        self.control.raise_if_ended()
+
+    def await_workers(self) -> None:
+        """Wait until the workers answer, showing the job's progress."""
+        head, line, began = self.head, LiveLine(), time.monotonic()
+        try:
+            while not head.wait_until(lambda: head.status.state is PoolState.OPEN, 0.25):
+                self._say_notices(line)
+                self.control.raise_if_ended()
+                if self.is_remote and head.status.job.id:
+                    clock = f"{time.monotonic() - began:.0f} s; interrupt to cancel"
+                    line.show(reports.progress(head.status, self.size), clock)
+        finally:
+            line.erase()
+        self._say_notices(line)
+        head.wait_until(self._have_all_answered, _FIRST_ANSWER_SECONDS)
+        self._has_started = True
+
+    def _have_all_answered(self) -> bool:
+        workers = self._runner.workers
+        return all(workers.is_free(r) or not workers.info(r).is_ready for r in range(self.size))
+
+    def _prepare_workers(self) -> None:
+        self._files.ship_changes()
+        for feature in self._features:
+            feature.after_start()
+
+    def new_notices(self) -> list[str]:
+        """What the site has said about the job since the last call."""
+        fresh = read_notices(job_request(self.record))[self._notices_given :]
+        self._notices_given += len(fresh)
+        return fresh
+
+    def _say_notices(self, line: LiveLine) -> None:
+        if self.is_remote and self.is_first_owner and (notices := self.new_notices()):
+            line.erase()
+            say("\n".join(notices))
+
+    def restore_composites(self) -> None:
+        """Bind the Composites that an earlier owner left."""
+        assert self.head.welcome is not None
+        if names := manifest.restore(self._runner, self.head.welcome.manifest, self.namespace):
+            say(f"Composites are back: {manifest.list_names(names)}.")
+
+    def close(self) -> None:
+        if self.head.is_inherited:
+            return
+        first, self.was_closed_here = not self.was_closed_here, True
+        try:
+            self._cleanups.close()
+        finally:
+            leftover = self.control.close()
+        if first and leftover:
+            say(f"{PoolWarning.__name__}: {leftover}", error=True)
+
+    def leave(self) -> None:
+        """Give up a kept pool, without saving the names of its Composites first."""
+        self.was_closed_here = True
+        self._cleanups.close()
+        self.head.request(Leave(), Acknowledged)
+        name = self.record.name
+        self.head.hang_up(f"this process detached from it; `%pool attach {name}` finds it")
+
+    def _after_cell(self, result: Any) -> None:
+        release_frames(getattr(result, "error_in_exec", None))  # IPython keeps the last error
+        self.tidy()
+
+    def tidy(self, _: object = None) -> None:
+        """Free what the notebook has let go of, and save a kept pool's Composites' names."""
+        self._runner.tidy()
+        if self.record.keep and self._has_started and not self.head.is_closed:
+            self.head.send(SaveManifest(manifest.describe(self._runner, self.namespace)))
+            self.head.call_soon(self._runner.workers.send_releases)
+
+    # Replacing workers
+
+    def repair(self) -> list[int]:
+        self.wait()
+        self.head.wait_until(lambda: not self.stuck(), STRAGGLER_SECONDS)
+        if any(worker.gpus for worker in self.head.status.workers.values()):
+            # A task's error can come ahead of the news that its GPU has failed.
+            self.head.wait_until(self.needing_repair, _GPU_NEWS_SECONDS)
+        return self._replace(self.needing_repair(), afresh=False)
+
+    def restart(self) -> None:
+        for feature in self._features:
+            feature.before_restart()
+        self.wait()
+        self._replace(list(range(self.size)), afresh=True)
+
+    def _replace(self, ranks: list[int], *, afresh: bool) -> list[int]:
+        def on_replaced() -> None:
+            for feature in self._features:
+                feature.after_replacement()
+
+        with self.runner.turn():
+            is_free = self.runner.workers.is_free
+            return self.control.replace(
+                ranks, afresh=afresh, is_ready=is_free, on_replaced=on_replaced
+            )
+
+    # Running code
+
+    def prepare_for_work(self) -> Runner:
+        """Wait for the workers, and repeat a warning of the time limit."""
+        self.wait()
+        self._time_limit.repeat()
+        return self.runner
+
+    def choose_ranks(self, workers: int | None, ranks: Ranks) -> list[int]:
+        """The ranks of a block that asks for so many `workers`, or for those `ranks`."""
+        self.prepare_for_work()
+        chosen = list(range(self.size)) if ranks is None else parse_ranks(ranks, self.size)
+        if workers is None:
+            return chosen
+        if isinstance(workers, bool) or not hasattr(workers, "__index__") or workers < 1:
+            raise ConfigError(
+                f"A block needs a whole number of workers, 1 or more, not {workers!r}."
+            )
+        if workers > self.size:
+            raise ConfigError(
+                f"This block asks for {workers} workers, but the pool has {self.size}. Ask for "
+                f"fewer, or %pool close, then {self.request.line(workers=workers)}"
+            )
+        if ranks is not None and workers != len(chosen):
+            raise ConfigError(
+                f"This block asks for {plural(workers, 'worker')} but names {len(chosen)}. "
+                "Give a number or ranks, not both."
+            )
+        return chosen[: operator.index(workers)]
+
+    @contextlib.contextmanager
+    def users_block(self) -> Iterator[None]:
+        """Around each of the user's own blocks, inside the runner's turn."""
+        with contextlib.ExitStack() as stack:
+            for feature in self._features:
+                stack.enter_context(feature.around_users_block())
+            yield
+
+    def _before_block(self, ranks: list[int]) -> None:
+        self._files.ship_changes()
+        for feature in self._features:
+            feature.before_block(ranks)
+
+    def worker_group(self) -> WorkerGroup:
+        """All the workers, once they are free, for a doctor or the benchmark."""
+
+        def call(fn: Callable[..., Any], args: Iterable[Any], ranks: Iterable[int]) -> list[Any]:
+            return self.runner.gather(functools.partial(fn, *args), sorted(ranks))
+
+        self.wait()
+        self.runner.require_free(range(self.size))
+        workers = dict(sorted(self.head.status.workers.items()))
+        return WorkerGroup(call, workers, self.options, self.request.line)
+
+    def ipyparallel_client(self) -> "ipyparallel.Client":
+        self.wait()
+        if self._client is None:
+            from pool._ipyparallel.client import connect_client
+
+            assert self.head.welcome is not None
+            self._client = connect_client(self.head.welcome.client_info)
+            self._cleanups.callback(self._client.close)
+        return self._client

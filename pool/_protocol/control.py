@@ -1,0 +1,237 @@
+"""The messages between a client and the head. Some are passed on to the nodes, which answer."""
+
+from enum import StrEnum
+from typing import Any
+
+from msgspec import Struct, field
+
+from pool._gpu import Gpu
+from pool._protocol.messages import Message, Reply, Request, Tick, Unsupported
+from pool._transport.addresses import Peer
+
+
+class PoolState(StrEnum):
+    QUEUED = "queued"
+    STARTING = "starting"
+    OPEN = "open"
+    CLOSED = "closed"
+
+
+class WorkerState(StrEnum):
+    STARTING = "starting"
+    READY = "ready"
+    STOPPED = "stopped"
+    LOST = "lost"
+
+
+class WorkerInfo(Struct, frozen=True, omit_defaults=True):
+    """One worker, as the head knows it. The fields from `identity` on come when it is ready."""
+
+    host: str
+    state: WorkerState
+    reason: str = ""  # why it is stopped or lost
+    beyond_repair: bool = False  # its node is gone
+    identity: str = ""  # its engine's, which no replacement shares
+    pid: int = 0
+    peer: Peer | None = None
+    gpus: tuple[Gpu, ...] = ()  # its own first
+    physical: int = 0  # how many GPUs its host has
+    gpu_failure: str = ""
+    mpi: dict[str, Any] | None = None  # facts about the library
+
+    @property
+    def is_ready(self) -> bool:
+        return self.state is WorkerState.READY
+
+    @property
+    def is_down(self) -> bool:
+        return self.state in (WorkerState.STOPPED, WorkerState.LOST)
+
+    @property
+    def needs_repair(self) -> bool:
+        return self.is_down or bool(self.gpu_failure)
+
+
+class JobInfo(Struct, frozen=True):
+    id: str | None = None
+    title: str = ""
+    state: str = "queued"  # a `JobStatus`'s
+    reason: str = ""
+    ends: float | None = None  # by the head's clock
+
+
+class Ending(Struct, frozen=True):
+    """Why a pool ends."""
+
+    reason: str
+    error: str = "PoolClosedError"  # the name of what its owner raises when it next asks
+    leftover: str = ""  # what could not be cleaned up
+
+
+class SavedComposite(Struct, frozen=True):
+    ranks: list[int]
+    reads: list[str]
+    # By rank: the worker's identity, the entry's slot, and the fields of its `Summary`.
+    entries: dict[int, tuple[str, tuple[int, str], tuple[Any, ...]]]
+
+
+# To the head
+
+
+class Hello(Request, tag="hello", frozen=True):
+    """A client's first message. Answered with `Welcome`."""
+
+    protocol: int
+    owns: bool
+    pid: int
+
+
+class Busy(Request, tag="busy", frozen=True):
+    """Puts off the idle timeout."""
+
+
+class SaveManifest(Request, tag="manifest", frozen=True):
+    """Leaves the Composites' names with the head, for the next owner."""
+
+    composites: dict[str, SavedComposite]
+
+
+class SetOwnerStatus(Request, tag="owner", frozen=True):
+    """Leaves with the head, for other clients, what only the owner knows."""
+
+    stuck: tuple[int, ...] = ()
+    dashboard: str = ""
+
+
+class GetActivity(Request, tag="glance", frozen=True):
+    """Answered with `Activity`."""
+
+
+class RefreshJob(Request, tag="refresh", frozen=True):
+    """Asks the scheduler now, and not at the next poll."""
+
+
+class Replace(Request, tag="replace", frozen=True):
+    ranks: list[int]
+    afresh: bool  # as a restart, so that seeded numbers repeat
+
+
+class Leave(Request, tag="leave", frozen=True):
+    """The owner lets go of a kept pool."""
+
+
+class Close(Request, tag="close", frozen=True):
+    reason: str = ""
+
+
+# Through the head, to the nodes of `ranks`
+
+
+class NodeRequest(Request, frozen=True, kw_only=True):
+    ranks: list[int]
+    client: bytes = b""  # the head notes who asked
+
+    def reply_fields(self) -> dict[str, Any]:
+        """What a `NodeReply` repeats of it."""
+        return {"id": self.id, "ranks": self.ranks, "client": self.client}
+
+
+class Abort(NodeRequest, tag="abort", frozen=True):
+    """Interrupts that block and any earlier one. Not answered."""
+
+    block: int
+
+
+class GetStacks(NodeRequest, tag="stacks", frozen=True):
+    """Answered with `Stacks`."""
+
+
+class GetUsage(NodeRequest, tag="get-usage", frozen=True):
+    """Answered with `Usage`."""
+
+
+class GetGpuFacts(NodeRequest, tag="get-gpu-facts", frozen=True):
+    """Answered with `GpuFacts`."""
+
+
+class StoreFiles(NodeRequest, tag="files", frozen=True):
+    """Answered with a plain `NodeReply`. Paths are bytes, since not all are text."""
+
+    cwd: bytes
+    files: dict[bytes, tuple[bytes, int] | None]  # content and time, or None if it is gone
+
+
+# From each node, through the head
+
+
+class NodeReply(Reply, tag="node-reply", frozen=True, kw_only=True):
+    ranks: list[int]
+    client: bytes = b""
+    error: str = ""
+
+
+class Stacks(NodeReply, tag="stack-frames", frozen=True):
+    stacks: dict[int, list[tuple[str, int, str, str]] | None]  # the fields of each `Frame`
+
+
+class Usage(NodeReply, tag="usage", frozen=True):
+    workers: dict[int, tuple[int, int]]  # percent of one core, and resident bytes
+    gpus: list[dict[str, Any]]  # from the probe `load`
+    gpu_trouble: str
+
+
+class GpuFacts(NodeReply, tag="gpu-facts", frozen=True):
+    facts: bytes  # for the GPU doctor
+
+
+class Output(Message, tag="output", frozen=True):
+    """What workers printed and displayed, for the owner."""
+
+    events: list[tuple[int, str, Any]]  # the rank, the kind and the content
+
+
+# From the head
+
+
+class Welcome(Reply, tag="welcome", frozen=True):
+    refused: bool = False  # the pool has an owner already
+    client_info: dict[str, Any] = field(default_factory=dict)  # for ipyparallel
+    epoch: int = 0  # how many owners the pool has had
+    manifest: dict[str, SavedComposite] = field(default_factory=dict)
+
+
+class Activity(Reply, tag="activity", frozen=True):
+    idle: float  # seconds
+    stuck: tuple[int, ...] = ()
+    dashboard: str = ""
+
+
+class Acknowledged(Reply, tag="acknowledged", frozen=True):
+    """Answers a request that has no other answer, once the head has acted on it."""
+
+
+class PoolStatus(Message, tag="state", frozen=True):
+    """Sent to every client whenever it changes."""
+
+    state: PoolState
+    job: JobInfo = JobInfo()
+    workers: dict[int, WorkerInfo] = field(default_factory=dict)
+    ending: Ending | None = None
+
+
+ForNodes = Abort | GetStacks | GetUsage | GetGpuFacts | StoreFiles
+NodeReplies = NodeReply | Stacks | Usage | GpuFacts
+ForHead = (
+    Hello
+    | Busy
+    | SaveManifest
+    | SetOwnerStatus
+    | GetActivity
+    | RefreshJob
+    | Replace
+    | Leave
+    | Close
+)
+FromClient = ForHead | ForNodes
+HeadReplies = Welcome | Activity | Acknowledged | Unsupported
+ToClient = PoolStatus | Output | Tick | HeadReplies | NodeReplies

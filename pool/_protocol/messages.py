@@ -1,0 +1,45 @@
+"""What all steering messages share, and their encoding: msgpack, with the type under `kind`."""
+
+from typing import Any
+
+import msgspec
+
+# Sent in a connection's first message. Messages only ever gain fields, and those have defaults.
+PROTOCOL = 2
+
+
+class Message(msgspec.Struct, tag_field="kind", frozen=True, kw_only=True, omit_defaults=True):
+    """Never a pickle, so that any release on any Python can read it."""
+
+
+class Request(Message, frozen=True, kw_only=True):
+    """A client's message. With an `id`, it gets replies that carry the same."""
+
+    id: int = 0
+
+
+class Reply(Message, frozen=True, kw_only=True):
+    id: int
+
+
+class Unsupported(Reply, tag="unsupported", frozen=True):
+    """Answers a request that the pool's release does not know."""
+
+
+class Tick(Message, tag="tick", frozen=True):
+    """Says that its sender is alive."""
+
+
+def encode(message: object) -> bytes:
+    try:
+        return msgspec.msgpack.encode(message)
+    except UnicodeEncodeError:  # an undecodable file name has found its way into some text
+        return msgspec.msgpack.encode(_escaped(msgspec.to_builtins(message, builtin_types=[bytes])))
+
+
+def _escaped(value: Any) -> Any:
+    if isinstance(value, str):
+        return value.encode(errors="backslashreplace").decode()
+    if isinstance(value, dict):
+        return {_escaped(key): _escaped(item) for key, item in value.items()}
+    return list(map(_escaped, value)) if isinstance(value, list | tuple) else value
