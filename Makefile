@@ -136,6 +136,7 @@ lint: $(INSTALLED)
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+	$(BIN)/lint-imports --no-cache --no-logo
 
 lint-extension: $(NODE_MODULES)
 	cd extension && npm run lint

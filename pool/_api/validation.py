@@ -25,6 +25,8 @@ if TYPE_CHECKING:
 
 
 class Stage(NamedTuple):
+    """The outcome of one stage."""
+
     name: str
     status: Literal["passed", "failed", "skipped"]
     seconds: float
@@ -91,7 +93,10 @@ def validate(
 
 
 def _small(profile: str | None, workers: WorkerCount, options: Mapping[str, object]) -> PoolRequest:
-    """Two workers can show that messages pass, and cost little. Each node needs one."""
+    """Shrink the request.
+
+    Two workers can show that messages pass, and cost little. Each node needs one.
+    """
     request = PoolRequest.read(profile, workers, None, False, options)
     if "workers" in request.given:
         return request
@@ -110,10 +115,12 @@ def _exchange() -> tuple[int, int]:
 
 
 class _Skipped(Exception):
-    pass
+    """Raised by a stage that does not apply to this profile."""
 
 
 class _Trial:
+    """The stages, one method each, and the pool that they share."""
+
     def __init__(self, request: PoolRequest, seconds: float) -> None:
         self._request = request
         self._seconds = seconds
@@ -164,7 +171,7 @@ class _Trial:
         return self._opened._session
 
     def _await(self, condition: Callable[[PoolStatus], object]) -> None:
-        """Also returns when the pool ends."""
+        """Wait for `condition`, or until the pool ends."""
         head, deadline = self._session.head, time.monotonic() + self._seconds
         while not head.wait_until(lambda: head.status.ending or condition(head.status), 0.25):
             progress = reports.progress(head.status, self._opened.size)

@@ -5,10 +5,9 @@ import functools
 import importlib
 import types
 from collections import Counter
-from collections.abc import Callable, Collection, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from typing import Any
 
-import cloudpickle
 import distributed
 import distributed.gc
 import distributed.worker
@@ -16,10 +15,15 @@ import numpy as np
 from dask._task_spec import GraphNode, Task, _execute_subgraph
 from dask.typing import Key
 from distributed.core import clean_exception
-from distributed.protocol.serialize import dask_serialize
+from distributed.protocol.serialize import dask_serialize, to_serialize
+from distributed.security import Security
+
+from pool._transport.sockets import LOOPBACK
 
 
 class SchedulerBase(distributed.Scheduler):
+    """Dask's scheduler, with public ways to what a pool needs of it."""
+
     def __init__(self, **options: Any) -> None:
         self.graphs_taken: Counter[str] = Counter()
         super().__init__(**options)
@@ -38,6 +42,30 @@ class SchedulerBase(distributed.Scheduler):
             distributed.core._expects_comm.cache_clear()
             distributed.utils.has_keyword.cache_clear()
 
+    @property
+    def addresses(self) -> Mapping[Any, str]:
+        """Each worker's address, by its name."""
+        return self.aliases
+
+    @property
+    def activity(self) -> int:
+        """A number that grows with every change of a task's state."""
+        return self.transition_counter
+
+    def start_http_server(self, routes: Any, *_: Any, **__: Any) -> None:
+        self.services["dashboard"] = self.http_server = self.make_dashboard(routes)
+
+    def make_dashboard(self, routes: Any) -> Any:
+        """A hook: the HTTP server that replaces Dask's own."""
+
+    def adopt_data(self, client: str, places: Mapping[Key, tuple[Any, int]]) -> None:
+        """Learn of data that the workers hold already: each key's worker, and its size."""
+        self.update_data(
+            who_has={key: [self.aliases[name]] for key, (name, _) in places.items()},
+            nbytes={key: size for key, (_, size) in places.items()},
+            client=client,
+        )
+
     def graph_refused(self, wanted: Collection[Key], missing: Collection[Key]) -> None:
         """A hook: `wanted` cannot be computed."""
 
@@ -53,7 +81,10 @@ class SchedulerBase(distributed.Scheduler):
             self.graphs_taken[client] += 1
 
     def forget_data(self, keys: Iterable[Key], stimulus_id: str) -> None:
-        """As if the workers had lost it. What was computed from it already stays."""
+        """Forget those keys.
+
+        As if the workers had lost it. What was computed from it already stays.
+        """
         tasks = [self.tasks[key] for key in keys if key in self.tasks]
         for task in tasks:
             task.has_lost_dependencies = True
@@ -61,7 +92,7 @@ class SchedulerBase(distributed.Scheduler):
         self.transitions(dict.fromkeys(held, "forgotten"), stimulus_id)
 
     def tell_workers(self, order: dict[str, Any]) -> None:
-        """It arrives before any task that is scheduled later."""
+        """Send the workers an order. It arrives before any task that is scheduled later."""
         for address in self.workers:
             self.worker_send(address, dict(order))
 
@@ -72,6 +103,8 @@ class SchedulerBase(distributed.Scheduler):
 
 
 class ClientBase(distributed.Client):
+    """Dask's client, with hooks."""
+
     graphs_sent = 0
 
     def before_graph(self) -> None:
@@ -84,6 +117,9 @@ class ClientBase(distributed.Client):
     def make_default(self) -> None:
         if distributed.client._get_global_client() is not self:
             distributed.client._set_global_client(self)
+
+    def drop_connections(self, address: str) -> None:
+        self.rpc.remove(address)
 
     def fail_all(self, error: BaseException) -> None:
         for state in list(self.futures.values()):
@@ -117,6 +153,46 @@ class ClientBase(distributed.Client):
         super()._handle_task_erred(key, self.explain(key, exception) or exception, traceback)
 
 
+class WorkerBase(distributed.Worker):
+    """Dask's worker, with hooks."""
+
+    def start_http_server(self, *_: Any, **__: Any) -> None:
+        """Starts none, since Dask's would answer anyone."""
+
+    def serializers_for(self, reader: str | None, usual: list[str]) -> Any:
+        """A hook: a context that gives the ways to pack data for `reader`, until it has read."""
+
+    def pack_result(self, result: object) -> object:
+        """A hook: what to send in place of a result of `Client.run`."""
+
+    def on_order(self, name: str, handler: Callable[..., None]) -> None:
+        """Have `handler` take the orders of that name from `SchedulerBase.tell_workers`."""
+        self.stream_handlers[name] = handler
+
+    def hold(self, key: Key, value: object) -> None:
+        self.update_data({key: value})
+
+    async def get_data(self, comm: Any, keys: Any, who: Any = None, serializers: Any = None) -> Any:
+        with self.serializers_for(who, serializers or ["dask", "pickle"]) as chosen:
+            return await super().get_data(comm, keys, who, chosen)
+
+    async def run(self, comm: Any, *args: Any, **kwargs: Any) -> Any:
+        response = await super().run(comm, *args, **kwargs)
+        if "result" in response:
+            response["result"] = to_serialize(self.pack_result(response["result"].data))
+        return response
+
+
+class LoopbackSecurity(Security):
+    """TLS settings under which a listener is known by its loopback address."""
+
+    __slots__ = Security.__slots__
+
+    def get_listen_args(self, role: str) -> dict[str, Any]:
+        # Dask would name a wildcard listener by its route to the internet, and warn without one.
+        return {**super().get_listen_args(role), "default_host": LOOPBACK}
+
+
 def rebind(array: Any, other: Any) -> None:
     """Give the Dask array `array` the contents of `other`, as `array[...] = other` does."""
     array.dask, array._name, array._chunks = other.dask, other.name, other.chunks
@@ -145,7 +221,10 @@ def blocking_work(worker: distributed.Worker) -> set[Key]:
 
 
 def drop_cupy_serializers() -> None:
-    """Dask would load its own at the sight of a CuPy array, and they need Numba or RMM."""
+    """Keep Dask from using its serializers for CuPy.
+
+    Dask would load its own at the sight of a CuPy array, and they need Numba or RMM.
+    """
     dask_serialize._lazy.pop("cupy", None)
 
 
@@ -163,7 +242,10 @@ def wrap_calls(node: Any, wrap: Callable[[Any], Any]) -> Any:
 
 @functools.cache
 def _array_core() -> Any:
-    """A copy, from before any patch. It is slow to load, and only GPU workers need it."""
+    """A copy of Dask's array module, from before any patch.
+
+    It is slow to load, and only GPU workers need it.
+    """
     return types.SimpleNamespace(**vars(importlib.import_module("dask.array.core")))
 
 
@@ -194,18 +276,3 @@ def inferring_dtypes(infer: Callable[..., Any]) -> Iterator[None]:
     finally:
         for module in modules:
             vars(module)["apply_infer_dtype"] = usual
-
-
-_fill_class = cloudpickle.cloudpickle._class_setstate
-
-
-def spare_classes(is_own: Callable[[type], bool]) -> None:
-    """Keep cloudpickle from replacing these classes' methods with copies when they come home."""
-
-    def _class_setstate(cls: type, state: Any) -> Any:
-        return cls if is_own(cls) else _fill_class(cls, state)
-
-    # Pickles name it, and so other processes find the original.
-    _class_setstate.__module__ = _fill_class.__module__
-    _class_setstate.__qualname__ = _fill_class.__qualname__
-    cloudpickle.cloudpickle._class_setstate = _class_setstate

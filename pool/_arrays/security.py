@@ -1,22 +1,13 @@
 """One throwaway certificate for a pool, which both ends of each Dask connection must hold."""
 
 import datetime
-from typing import Any
 
 from cryptography import x509
 from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec
 from distributed.security import Security
 
-from pool._transport.sockets import LOOPBACK
-
-
-class _Security(Security):
-    __slots__ = Security.__slots__
-
-    def get_listen_args(self, role: str) -> dict[str, Any]:
-        # Dask would name a wildcard listener by its route to the internet, and warn without one.
-        return {**super().get_listen_args(role), "default_host": LOOPBACK}
+from pool._arrays.dask_internals import LoopbackSecurity
 
 
 def new_security() -> Security:
@@ -32,7 +23,7 @@ def new_security() -> Security:
         serialization.Encoding.PEM, serialization.PrivateFormat.PKCS8, serialization.NoEncryption()
     ).decode()
     roles = ("client", "scheduler", "worker")
-    return _Security(
+    return LoopbackSecurity(
         require_encryption=True,
         tls_ca_file=public,
         **{f"tls_{role}_cert": public for role in roles},

@@ -25,6 +25,7 @@ from pathlib import Path
 from typing import IO, Any
 
 from pool._common.errors import PoolWarning
+from pool._common.processes import end_child, start_child
 from pool._gpu.probes import MARKER
 
 TIMEOUT_VARIABLE = "POOL_PROBE_TIMEOUT"
@@ -74,13 +75,9 @@ def run_probes(requests: Mapping[str, Request], seconds: float) -> dict[str, Ans
                 answers[name] = {"trouble": f"could not be probed ({error})"}
         return answers | {name: child.answer(deadline) for name, child in children.items()}
     finally:
-        for child in children.values():
-            child.process.kill()
-        # A process stuck inside the driver cannot die, so the wait for it is bounded.
         last_moment = time.monotonic() + 0.5
         for child in children.values():
-            with contextlib.suppress(subprocess.TimeoutExpired):
-                child.process.wait(max(last_moment - time.monotonic(), 0))
+            end_child(child.process, max(last_moment - time.monotonic(), 0))
 
 
 class _Child:
@@ -96,13 +93,10 @@ class _Child:
         }
         flags = ["-P"] if request.site else ["-P", "-S"]
         env = {**os.environ, **request.env}
-        self.process = subprocess.Popen(
+        self.process = start_child(
             [sys.executable, *flags, "-c", _BOOTSTRAP, Path(__file__).parent, json.dumps(order)],
             env={name: value for name, value in env.items() if value is not None},
-            stdin=subprocess.DEVNULL,
-            stdout=subprocess.PIPE,
-            stderr=subprocess.PIPE,
-            creationflags=getattr(subprocess, "CREATE_NO_WINDOW", 0),
+            start_new_session=False,  # so that it ends with the pool
         )
         self._readers = [
             threading.Thread(target=self._read_facts, args=[self.process.stdout], daemon=True),

@@ -14,7 +14,6 @@ import signal
 import sys
 from collections import deque
 from collections.abc import Callable, Iterator
-from types import ModuleType
 from typing import Any
 
 import zmq
@@ -25,8 +24,6 @@ from IPython.core.displaypub import DisplayPublisher
 from traitlets.config import Config
 
 from pool._transport.sockets import POOL_FRAME, Keys
-
-_reloaded: dict[Any, Any] = {}
 
 
 def preload() -> None:
@@ -43,21 +40,20 @@ def preload() -> None:
 
 
 def _raise_again(*_: object, **__: object) -> None:
-    """Some magics print an error and go on, which would pass off a failed block as a good one."""
+    """Raise the error that IPython was about to show.
+
+    Some magics print an error and go on, which would pass off a failed block as a good one.
+    """
     if error := sys.exception():
         raise error
 
 
-def reload_in_place(module: ModuleType) -> None:
-    """Reload, and update the functions, classes and instances that came from the old code."""
-    from IPython.extensions.autoreload import superreload
-
-    superreload(module, old_objects=_reloaded)
-
-
 @contextlib.contextmanager
 def _ipython_folder(folder: str) -> Iterator[None]:
-    """The shell ignores its configured folder, and would go to a home that may be read-only."""
+    """Give the shell a folder.
+
+    The shell ignores its configured folder, and would go to a home that may be read-only.
+    """
     before = os.environ.get("IPYTHONDIR")
     os.environ["IPYTHONDIR"] = folder
     try:
@@ -69,7 +65,10 @@ def _ipython_folder(folder: str) -> Iterator[None]:
 
 
 class _App(IPEngine):
-    """The supervisor stands in for the nanny and the heart, and owns signals and output."""
+    """An engine without the parts that the pool replaces.
+
+    The supervisor stands in for the nanny and the heart, and owns signals and output.
+    """
 
     def start_heartbeat(self, *_: object) -> None:
         pass
@@ -85,6 +84,8 @@ class _App(IPEngine):
 
 
 class Engine:
+    """A worker's connection to the controller, and its IPython shell."""
+
     def __init__(
         self, rank: int, info: dict[str, Any], keys: Keys, folder: str, publisher: DisplayPublisher
     ) -> None:

@@ -3,7 +3,6 @@
 import os
 import shlex
 import shutil
-import subprocess
 import sys
 import tempfile
 from collections.abc import Mapping, Sequence
@@ -12,6 +11,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from pool._common.errors import StartError
+from pool._common.processes import run_child
 from pool._schedulers.slurm.supervisors import STEP_FLAGS
 
 _AGENT = "pool-rsh"
@@ -158,16 +158,11 @@ def find_launcher(wanted: Sequence[str]) -> Launcher:
 
 def _identify(words: tuple[str, ...]) -> Launcher:
     try:
-        answer = subprocess.run(
-            [words[0], "--version"],
-            stdin=subprocess.DEVNULL,
-            stdout=subprocess.PIPE,
-            stderr=subprocess.STDOUT,
-            text=True,
-            errors="replace",
-            timeout=_VERSION_SECONDS,
-        ).stdout.strip()
-    except (OSError, subprocess.TimeoutExpired) as error:
+        result = run_child([words[0], "--version"], _VERSION_SECONDS, merged=True)
+        if result.code is None:
+            raise TimeoutError(f"it gave no answer in {_VERSION_SECONDS} s")
+        answer = result.output.strip()
+    except OSError as error:
         raise StartError(
             f"The MPI launcher {words[0]} does not run ({error}). Name another with --mpi-launcher."
         ) from None

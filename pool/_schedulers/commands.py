@@ -1,20 +1,15 @@
 """Running a scheduler's commands, none of which may hang, and reading what they print."""
 
 import json
-import os
 import re
 import shlex
-import signal
-import subprocess
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from pathlib import Path
-from typing import Any, NamedTuple
-
-import psutil
+from typing import Any
 
 from pool._common.errors import SchedulerError
-from pool._common.processes import kill_tree
+from pool._common.processes import ChildResult, run_child
 
 TIMEOUT_SECONDS = 30.0
 
@@ -37,11 +32,6 @@ class UnreadableError(SchedulerError):
         )
 
 
-class CommandOutput(NamedTuple):
-    output: str
-    errors: str
-
-
 @contextmanager
 def reading(source: str, answer: object) -> Iterator[None]:
     """Around code that takes `answer` apart: what it trips over becomes an UnreadableError."""
@@ -62,52 +52,27 @@ def run(command: Sequence[str], env: Mapping[str, str], cwd: Path | None = None)
     return ask(command, env, cwd).output
 
 
-def ask(command: Sequence[str], env: Mapping[str, str], cwd: Path | None = None) -> CommandOutput:
+def ask(command: Sequence[str], env: Mapping[str, str], cwd: Path | None = None) -> ChildResult:
     """Both streams of the command. Raises CommandError if it fails or stays silent."""
     try:
-        # In its own session, a site's wrapper script can be ended together with what it started.
-        process = subprocess.Popen(
-            command,
-            env=env,
-            cwd=cwd,
-            stdin=subprocess.DEVNULL,
-            stdout=subprocess.PIPE,
-            stderr=subprocess.PIPE,
-            text=True,
-            errors="replace",
-            start_new_session=True,
-        )
+        result = run_child(command, TIMEOUT_SECONDS, env=env, cwd=cwd)
     except OSError as error:
         raise CommandError(
             f"Cannot run {command[0]}: {error.strerror}. Start the notebook on the cluster, "
             "or use the profile `local`.",
             "",
         ) from None
-    with process:
-        try:
-            stdout, stderr = process.communicate(timeout=TIMEOUT_SECONDS)
-        except subprocess.TimeoutExpired:
-            raise CommandError(
-                f"{command[0]} gave no answer in {TIMEOUT_SECONDS:g} s. "
-                "The scheduler is busy or down: try again later."
-            ) from None
-        finally:
-            if process.returncode is None:
-                _kill_all(process.pid)
-    if process.returncode:
-        output = f"{stdout}{stderr}".strip()
+    if result.code is None:
         raise CommandError(
-            f"`{shlex.join(command)}` failed with exit code {process.returncode}:\n{output}", output
+            f"{command[0]} gave no answer in {TIMEOUT_SECONDS:g} s. "
+            "The scheduler is busy or down: try again later."
         )
-    return CommandOutput(stdout, stderr)
-
-
-def _kill_all(leader: int) -> None:
-    with suppress(ProcessLookupError, psutil.NoSuchProcess):
-        if hasattr(os, "killpg"):
-            os.killpg(leader, signal.SIGKILL)
-        else:  # a notebook on Windows can run ssh
-            kill_tree(psutil.Process(leader))
+    if result.code:
+        output = result.text.strip()
+        raise CommandError(
+            f"`{shlex.join(command)}` failed with exit code {result.code}:\n{output}", output
+        )
+    return result
 
 
 def read_seconds(clock: str) -> float | None:

@@ -7,15 +7,15 @@ import re
 from contextlib import suppress
 from pathlib import Path
 
+from pool._common.processes import ChildResult
 from pool._schedulers.base import JobRequest
-from pool._schedulers.commands import CommandOutput
 
 
 def notices_path(request: JobRequest) -> Path:
     return request.folder / "notices.txt"
 
 
-def keep_notices(request: JobRequest, title: str, answer: CommandOutput, id_line: str) -> None:
+def keep_notices(request: JobRequest, title: str, answer: ChildResult, id_line: str) -> None:
     """Save all that the submitting command printed, apart from lines that match `id_line`."""
     lines = f"{answer.errors}\n{answer.output}".splitlines()
     said = [line.rstrip() for line in lines if line.strip() and not re.search(id_line, line)]

@@ -22,6 +22,7 @@ from collections.abc import Callable
 from typing import Any
 
 from pool._common.errors import MissingEntryError
+from pool._serialization.cloudpickle_internals import ClassRecipe
 
 # A worker's variables. Unused in the notebook, where functions arrive with their own globals.
 worker_namespace: dict[str, Any] = {}
@@ -176,7 +177,7 @@ def class_token(cls: type) -> str:
 
 def reduce_class(
     cls: type,
-    by_value: tuple[Any, ...],
+    by_value: ClassRecipe,
     *,
     from_notebook: bool,
     overwrite: bool,
@@ -192,17 +193,18 @@ def reduce_class(
     token = _tokens[cls]
     if home is not None and token.startswith(home):
         return _own_class, (token,)
-    make, arguments, state, _, _, fill = by_value
+    members = by_value.members
     # Python adds these to a class as it is used, which would make the class look changed.
-    state[0].pop("__slotnames__", None)
+    members.pop("__slotnames__", None)
     if sys.version_info >= (3, 14):
         for name in ("__annotate_func__", "__annotations_cache__"):
-            state[0].pop(name, None)
-        state[0]["__annotations__"] = _annotations_of(cls)
-    if state[0].get("__annotations__") == {}:
-        del state[0]["__annotations__"]
-    setter = functools.partial(_fill_class, fill, overwrite and token.startswith(_PROCESS))
-    return _find_class, (token, make, arguments), state, None, None, setter
+            members.pop(name, None)
+        members["__annotations__"] = _annotations_of(cls)
+    if members.get("__annotations__") == {}:
+        del members["__annotations__"]
+    setter = functools.partial(_fill_class, by_value.fill, overwrite and token.startswith(_PROCESS))
+    arguments = (token, by_value.make, by_value.arguments)
+    return _find_class, arguments, by_value.state, None, None, setter
 
 
 def _own_class(token: str) -> type:

@@ -14,6 +14,7 @@ import numpy as np
 
 from pool._gpu.moving import is_gpu_array, to_device, to_host
 from pool._serialization import definitions, nans
+from pool._serialization.cloudpickle_internals import ClassRecipe, class_recipe
 from pool._serialization.recipes import Reduced, special_recipe
 from pool._transport.mailbox import Payload
 
@@ -127,11 +128,11 @@ class Packer(cloudpickle.Pickler):
             if kind is not types.FunctionType:
                 raise
             return super().reducer_override(definitions.with_plain_annotations(obj))
-        if isinstance(obj, type) and recipe is not NotImplemented and len(recipe) == 6:
-            return self.reduce_class(obj, recipe)
+        if by_value := class_recipe(obj, recipe):
+            return self.reduce_class(obj, by_value)
         return recipe
 
-    def reduce_class(self, cls: type, by_value: tuple[Any, ...]) -> tuple[Any, ...]:
+    def reduce_class(self, cls: type, by_value: ClassRecipe) -> tuple[Any, ...]:
         own = self._from_notebook
         return definitions.reduce_class(
             cls, by_value, from_notebook=own, overwrite=own, home=self._home

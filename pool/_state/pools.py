@@ -7,7 +7,6 @@ import re
 import secrets
 import shutil
 import socket
-import sys
 import time
 from dataclasses import asdict, dataclass, field, fields
 from pathlib import Path
@@ -17,6 +16,7 @@ import platformdirs
 import psutil
 
 from pool._common.errors import ConfigError, PoolError, StartError
+from pool._common.ipython_internals import own_kernel_id
 from pool._common.processes import is_alive
 from pool._state.release import Release
 
@@ -32,7 +32,7 @@ def pools_folder() -> Path:
 
 
 def write_private(path: Path, content: object) -> None:
-    """Readers see the old content or the new, and other users see neither."""
+    """Replace a file. Readers see the old content or the new, and other users see neither."""
     draft = path.with_name(f".{path.name}.{os.getpid()}")
     with open(draft, "w", opener=lambda name, flags: os.open(name, flags, 0o600)) as file:
         json.dump(content, file)
@@ -45,17 +45,6 @@ class Owner(NamedTuple):
     pid: int
     since: float
     kernel: str | None  # the id by which a Jupyter server knows it
-
-
-def _own_kernel() -> str | None:
-    if "ipykernel.kernelapp" not in sys.modules:
-        return None
-    from ipykernel.connect import get_connection_file
-
-    try:
-        return Path(get_connection_file()).stem.removeprefix("kernel-")
-    except (RuntimeError, OSError):  # a script that only imported ipykernel
-        return None
 
 
 @dataclass
@@ -105,7 +94,10 @@ class PoolRecord:
 
     @property
     def is_open(self) -> bool:
-        """A pool on another host cannot be checked from here, so its record is believed."""
+        """Whether its head still runs.
+
+        A pool on another host cannot be checked from here, so its record is believed.
+        """
         return not self.closed and (not self.is_here or self.head() is not None)
 
     def save(self) -> None:
@@ -117,7 +109,7 @@ class PoolRecord:
     # The owner changes while the head keeps the record, so it has a file of its own.
 
     def claim(self) -> None:
-        owner = Owner(os.getpid(), time.time(), _own_kernel())
+        owner = Owner(os.getpid(), time.time(), own_kernel_id())
         with contextlib.suppress(OSError):  # only onlookers need it
             write_private(self.folder / "owner.json", owner._asdict())
 
@@ -127,7 +119,10 @@ class PoolRecord:
                 (self.folder / "owner.json").unlink()
 
     def owner(self) -> Owner | None:
-        """None for a pool that nobody uses, and for one on another host."""
+        """The process that uses it.
+
+        None for a pool that nobody uses, and for one on another host.
+        """
         try:
             content = json.loads((self.folder / "owner.json").read_text())
             owner = Owner(*(content[name] for name in Owner._fields))

@@ -24,7 +24,7 @@ def methods_of(cls: type) -> dict[str, Any]:
     return {name: member for name, member in vars(cls).items() if isinstance(member, kinds)}
 
 
-def fill_on_loan(fill: Callable[[type, Any], None], cls: type, state: Any) -> None:
+def fill_on_loan(fill: Callable[[type, Any], object], cls: type, state: Any) -> None:
     before = methods_of(cls)
     fill(cls, state)
     _loans.append((cls, before, methods_of(cls)))

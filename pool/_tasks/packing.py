@@ -14,6 +14,7 @@ import xxhash
 
 from pool._common.errors import ConfigError, PoolError, TransferError
 from pool._gpu.moving import is_array
+from pool._serialization.cloudpickle_internals import class_recipe, taken_globals
 from pool._serialization.definitions import names_in
 from pool._serialization.pickling import Packer
 from pool._serialization.recipes import global_generator
@@ -28,7 +29,10 @@ _snapshots: "weakref.WeakValueDictionary[bytes, Any]" = weakref.WeakValueDiction
 
 
 class TaskPacker(Packer):
-    """Also notes the arrays that it meets, and the names in `namespace` that functions use."""
+    """Pickles a task.
+
+    Also notes the arrays that it meets, and the names in `namespace` that functions use.
+    """
 
     def __init__(self, namespace: Namespace) -> None:
         super().__init__(None, from_notebook=True)
@@ -71,17 +75,15 @@ class TaskPacker(Packer):
             )
         if type(obj) is types.FunctionType and obj.__code__ in self.readers:
             _add_quoted_globals(obj, recipe)
-        if isinstance(obj, type) and recipe is not NotImplemented and len(recipe) == 6:
-            return *recipe[:5], functools.partial(fill_on_loan, recipe[5])
+        if by_value := class_recipe(obj, recipe):
+            return tuple(by_value._replace(fill=functools.partial(fill_on_loan, by_value.fill)))
         return recipe
 
 
 def _add_quoted_globals(function: types.FunctionType, recipe: Any) -> None:
-    """cloudpickle takes those that the code loads, and misses df.query("x > @limit")."""
-    match recipe:
-        case (_, _, (_, {"__globals__": dict(taken)}), *_):
-            names = names_in(function.__code__)[0] & function.__globals__.keys()
-            taken.update({name: function.__globals__[name] for name in sorted(names)})
+    """Add the globals that only strings name, as in df.query("x > @limit"), to the recipe."""
+    names = names_in(function.__code__)[0] & function.__globals__.keys()
+    taken_globals(recipe).update({name: function.__globals__[name] for name in sorted(names)})
 
 
 def holds_generator(value: object) -> bool:
@@ -144,5 +146,8 @@ def snapshot(payload: Payload) -> Payload:
 
 
 def anchor(namespace: Namespace) -> Callable[[], None]:
-    """Pickled along with functions from `namespace`, it has their globals on the other side."""
+    """A function that stands for `namespace`.
+
+    Pickled along with functions from `namespace`, it has their globals on the other side.
+    """
     return types.FunctionType((lambda: None).__code__, namespace)

@@ -13,6 +13,7 @@ from typing import Any
 from IPython.core.interactiveshell import ExecutionResult, InteractiveShell
 from IPython.display import display
 
+from pool._common.ipython_internals import event_callbacks
 from pool._protocol.blocks import (
     NOTEBOOK,
     RESULT,
@@ -41,6 +42,8 @@ from pool._worker.variables import VariableStore
 
 
 class BlockRunner:
+    """Takes in a block's variables, runs its code, and reports what it assigned."""
+
     def __init__(
         self,
         rank: int,
@@ -66,7 +69,10 @@ class BlockRunner:
         shell.events.register("post_run_cell", self._inner_cell_ended)
 
     def _inner_cell_ended(self, result: ExecutionResult) -> None:
-        """A magic such as %%capture runs a cell of its own, and keeps its error to itself."""
+        """Note the error of a cell inside the block.
+
+        A magic such as %%capture runs a cell of its own, and keeps its error to itself.
+        """
         if self._before is not None and result is not None and not result.success:
             self._inner_cells.append(result)
 
@@ -184,7 +190,7 @@ class BlockRunner:
                 self._transport.mailbox.send([self._context.notebook], label, payload)
 
     def _with_cell_events(self, work: Callable[[], Any]) -> Any:
-        """matplotlib shows its figures on these events."""
+        """Run between IPython's cell events. matplotlib shows its figures on these events."""
         self._trigger("pre_execute")
         try:
             return work()
@@ -193,7 +199,7 @@ class BlockRunner:
 
     def _trigger(self, event: str) -> None:
         # IPython's own `trigger` would print an interrupt and go on.
-        for callback in list(self._shell.events.callbacks[event]):
+        for callback in event_callbacks(self._shell, event):
             callback()
 
     def _run_cell(self, cell: Cell) -> None:
@@ -208,7 +214,7 @@ class BlockRunner:
                 display(value)
 
     def run_users_code(self, work: Callable[[], Any], *, awaits: bool | None = None) -> Any:
-        """Tracebacks are cut at this function's name."""
+        """Run the cell or the function. Tracebacks are cut at this function's name."""
         result = work()
         if inspect.iscoroutine(result) if awaits is None else awaits:
             return self._await(result)

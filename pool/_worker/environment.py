@@ -12,12 +12,14 @@ import time
 from pathlib import Path
 from types import ModuleType
 
-from pool._ipyparallel.engine import reload_in_place
+from pool._common.ipython_internals import reload_in_place
 from pool._protocol.blocks import ClientEnvironment
 from pool._worker.files import copies_folder
 
 
 class EnvironmentSync:
+    """Makes this worker's surroundings those of the notebook."""
+
     def __init__(self, node_folder: str) -> None:
         self._copies = copies_folder(node_folder)
         self._own_path = list(sys.path)
@@ -35,7 +37,10 @@ class EnvironmentSync:
         self._block_began = time.time_ns()
 
     def follow(self, context: ClientEnvironment) -> list[str]:
-        """Returns notes for the user. What has not changed in the notebook is left alone."""
+        """Apply the notebook's changes.
+
+        Returns notes for the user. What has not changed in the notebook is left alone.
+        """
         if self._copies.exists():
             here = str(self._copies)
             inside = [Path(e) for e in context.path if Path(e).is_relative_to(context.cwd)]
@@ -104,7 +109,7 @@ class EnvironmentSync:
 
 
 def leave_deleted_folder() -> None:
-    """Much fails in one, IPython's start included."""
+    """Move out of a working folder that is gone. Much fails in one, IPython's start included."""
     try:
         os.getcwd()
     except OSError:

@@ -3,39 +3,34 @@
 import contextlib
 import os
 import re
-from collections.abc import Iterator
+import threading
+from collections.abc import Callable, Iterator
+from queue import SimpleQueue
 from types import ModuleType
-from typing import Any
 
 from pool._common.errors import PoolError
 from pool._common.importing import AfterImport
-from pool._gpu import Assignment, context, moving, remember_visible, seeding
+from pool._gpu import Assignment, context, cupy_internals, moving, remember_visible
 from pool._gpu.discovery import own_device, remembered_gpus, visible_gpus
 from pool._serialization import pickling
-from pool._spmd.api import spmd
 from pool._worker import state
 
 _has_gpus = False
 _failure: str | None = None
 
 
-def prepare(assignment: Assignment) -> None:
+def prepare(assignment: Assignment, has_cupy: Callable[[], bool]) -> None:
     """Give this process its GPUs. CUDA is not started."""
     global _has_gpus
     os.environ.update(assignment.env)
     remember_visible(assignment.gpus, assignment.own)
     _has_gpus = bool(assignment.gpus)
     if _has_gpus:
-        pickling.to_gpu = lambda array: moving.to_device(array) if _has_cupy() else array
-        seeding.install()
-        AfterImport("cupy", _mark_full_devices).install()
+        pickling.to_gpu = lambda array: moving.to_device(array) if has_cupy() else array
+        cupy_internals.install()
     if assignment.own:  # libraries start on device 0
         for library in ("cupy", "torch"):
             AfterImport(library, _select_for).install()
-
-
-def _has_cupy() -> bool:
-    return bool(spmd.xp.__name__ == "cupy")
 
 
 def _select_for(library: ModuleType) -> None:
@@ -44,14 +39,14 @@ def _select_for(library: ModuleType) -> None:
 
 
 def begin_block() -> None:
-    """A block goes on with the device that the last one left, and the first starts on its own."""
+    """Select this worker's own device, unless an earlier block has left another current."""
     if _has_gpus and context.current_device() is None and context.active_devices():
         context.select(own_device())  # another thread has started CUDA
 
 
 @contextlib.contextmanager
 def on_own_device() -> Iterator[None]:
-    """For a task: it starts on this worker's own device, and leaves the thread's as it was."""
+    """Run a task on this worker's own device, and leave the thread's device as it was."""
     if not _has_gpus:
         yield
         return
@@ -67,7 +62,12 @@ def on_own_device() -> Iterator[None]:
 
 def finish() -> None:
     """Wait for the kernels that were launched. Raises if one of them has just failed."""
-    if _has_gpus and not _failure and (failure := context.synchronize()):
+    if not _has_gpus or _failure or not context.active_devices():
+        return
+    # On a thread, so that an interrupt can end the wait for a kernel that never ends.
+    ended: SimpleQueue[str | None] = SimpleQueue()
+    threading.Thread(target=lambda: ended.put(context.synchronize()), daemon=True).start()
+    if failure := ended.get():
         raise PoolError(f"A kernel failed on the GPU, with {failure}.")
 
 
@@ -92,18 +92,6 @@ def in_use() -> str | None:
     # With one context, code that names a device in each call has used no other.
     device = active[0] if len(active) == 1 else context.current_device() if active else None
     return gpus[device].uuid if device is not None and device < len(gpus) else None
-
-
-def _mark_full_devices(cupy: ModuleType) -> None:
-    """CuPy's error names no device, and by the time that it is caught another may be current."""
-    kind = cupy.cuda.memory.OutOfMemoryError
-    initialise = kind.__init__
-
-    def __init__(self: Any, *args: Any, **kwargs: Any) -> None:
-        initialise(self, *args, **kwargs)
-        self.pool_device = context.current_device()
-
-    kind.__init__ = __init__
 
 
 def describe_full_device(error: BaseException) -> str:

@@ -17,10 +17,11 @@ from typing import TYPE_CHECKING, Any, NoReturn
 import numpy as np
 
 from pool._common.errors import StartError
-from pool._gpu import Assignment, seeding
+from pool._gpu import Assignment, cupy_internals
 from pool._ipyparallel import engine as ipp
 from pool._protocol.blocks import REQUEST_HEADER, Block, Done, Forget, Ping, Slot
 from pool._serialization import definitions, pickling
+from pool._spmd.api import spmd
 from pool._spmd.current import become_worker
 from pool._state.pinning import pin_release
 from pool._transport.addresses import Peer
@@ -47,6 +48,8 @@ preload = ipp.preload
 
 @dataclass(frozen=True)
 class Settings:
+    """What a supervisor tells a new worker."""
+
     rank: int
     host: str
     address: str
@@ -81,7 +84,7 @@ def _prepare_process(ends: WorkerEnds, settings: Settings) -> None:
     faulthandler.enable(ends.dumps)
     if STACK_SIGNAL:
         faulthandler.register(STACK_SIGNAL, ends.dumps)
-    gpu.prepare(settings.gpus)
+    gpu.prepare(settings.gpus, has_cupy=lambda: spmd.xp.__name__ == "cupy")
     os.environ["MPLBACKEND"] = "module://matplotlib_inline.backend_inline"
     own, legacy = np.random.SeedSequence(
         settings.seed, spawn_key=(settings.rank, settings.repairs)
@@ -89,7 +92,7 @@ def _prepare_process(ends: WorkerEnds, settings: Settings) -> None:
     # Forked workers would otherwise all draw the same numbers from the global generators.
     np.random.seed(legacy.generate_state(8))
     random.seed(legacy.generate_state(8).tobytes())
-    seeding.seed(legacy.generate_state(8).tobytes())
+    cupy_internals.seed(legacy.generate_state(8).tobytes())
     become_worker(settings.host, np.random.default_rng(own))
 
 
@@ -99,6 +102,8 @@ def _export_entry(slot: Slot) -> Payload:
 
 
 class _Worker:
+    """Joins the controller, and serves requests until the pool closes."""
+
     def __init__(self, ends: WorkerEnds, settings: Settings) -> None:
         self._interrupts = Interrupts(Orders(ends))
         self._output = WorkerOutput(ends, self._interrupts)
@@ -128,7 +133,9 @@ class _Worker:
             self._output,
             settings.gpu_order,
         )
-        state.worker = state.WorkerParts(settings, self._output, self._runner.environment)
+        state.worker = state.WorkerParts(
+            settings, engine.identity, self._output, self._runner.environment
+        )
         engine.when_idle_and_readable(mailbox.socket.fileno(), transport.pump)
         engine.when_idle_and_readable(self._interrupts.orders.fileno(), self._check_orders)
         self._output.announce(

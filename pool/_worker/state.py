@@ -9,7 +9,10 @@ if TYPE_CHECKING:
 
 
 class WorkerParts(NamedTuple):
+    """Set once, when the worker has started."""
+
     settings: "Settings"
+    identity: str  # its engine's
     output: "WorkerOutput"
     environment: "EnvironmentSync"
 

@@ -2,7 +2,6 @@
 
 import inspect
 
-import cloudpickle
 import dask.array as da
 import distributed
 import numpy as np
@@ -30,7 +29,6 @@ from pool._arrays import dask_internals
         (distributed.client.FutureState.set_error, "self exception traceback"),
         (distributed.Worker.get_data, "self comm keys who serializers"),
         (dask_internals._run_task, "task data time_delay"),
-        (dask_internals._fill_class, "obj state"),
     ],
 )
 def test_signatures(function, parameters):
@@ -40,7 +38,6 @@ def test_signatures(function, parameters):
 
 def test_replaced_functions_are_looked_up_at_each_call():
     assert "_run_task_simple" in distributed.worker._run_task.__code__.co_names
-    assert "_class_setstate" in cloudpickle.cloudpickle._dynamic_class_reduce.__code__.co_names
 
 
 def test_handlers_are_cached_where_a_closing_scheduler_looks():

@@ -28,6 +28,7 @@ from pool._client.reports import ended_error
 from pool._common.errors import PoolClosedError, PoolError
 from pool._common.ranks import plural
 from pool._gpu.moving import is_gpu_array
+from pool._serialization.cloudpickle_internals import spare_classes
 
 _CLOSING_SECONDS = 3
 # Workers look for edited modules at most this often, however many tasks are submitted.
@@ -35,6 +36,8 @@ _FOLLOW_SECONDS = 0.05
 
 
 class Cluster:
+    """Starts Dask's parts, and keeps them in step with the pool's workers."""
+
     def __init__(self, head: HeadConnection, runner: Runner, threads: int) -> None:
         self._head = head
         self._runner = runner
@@ -47,7 +50,7 @@ class Cluster:
         self._closing: Future[None] | None = None
         self._closing_lock = threading.Lock()
         loop_thread.configure()
-        dask_internals.spare_classes(_is_the_notebooks)
+        spare_classes(_is_the_notebooks)
         log = logging.FileHandler(head.record.folder / "dask.log", delay=True)
         log.setLevel(logging.WARNING)
         self.undo = contextlib.ExitStack()
@@ -75,7 +78,7 @@ class Cluster:
 
     def absent(self) -> list[int]:
         """The ranks that have no Dask worker."""
-        identity, present = self._runner.workers.identity, self.scheduler.aliases
+        identity, present = self._runner.workers.identity, self.scheduler.addresses
         ranks = sorted(self._head.status.workers)
         return [r for r in ranks if r not in present or self._joined.get(r) != identity(r)]
 
@@ -98,11 +101,11 @@ class Cluster:
 
     async def _dismiss(self, ranks: list[int]) -> None:
         for rank in ranks:
-            if address := self.scheduler.aliases.get(rank):
+            if address := self.scheduler.addresses.get(rank):
                 await self.scheduler.remove_worker(address, stimulus_id=f"dismiss-{address}")
 
     def follow_notebook(self) -> None:
-        """Tasks see the notebook's folder, path and edited modules, as blocks do."""
+        """Give tasks the notebook's folder, path and edited modules, as blocks have them."""
         self.raise_if_unusable()
         workers = self._runner.workers
         joined = list(self._joined.items())
@@ -119,14 +122,17 @@ class Cluster:
         return bool(on_gpu) and any(f.key in on_gpu for f in distributed.futures_of(collection))
 
     def was_used(self) -> bool:
-        """Since the last call."""
-        before, self._transitions = self._transitions, self.scheduler.transition_counter
+        """Whether Dask has worked since the last call."""
+        before, self._transitions = self._transitions, self.scheduler.activity
         return before != self._transitions or any(
             state.processing for state in list(dict.values(self.scheduler.workers))
         )
 
     def _status_changed(self) -> None:
-        """A frozen worker or a vanished node leaves its connections open, so Dask cannot tell."""
+        """Tell Dask of the workers that the pool has lost.
+
+        A frozen worker or a vanished node leaves its connections open, so Dask cannot tell.
+        """
         if self._head.status.ending:
             self._begin_closing()
         elif self._closing is None:
@@ -136,9 +142,11 @@ class Cluster:
         for rank, identity in list(self._joined.items()):
             info = self._runner.workers.info(rank)
             if info.identity == identity and info.is_down:
-                if address := self.scheduler.aliases.get(rank):
-                    self.client.rpc.remove(address)
+                if address := self.scheduler.addresses.get(rank):
+                    self.client.drop_connections(address)
                 await self._dismiss([rank])
+            elif info.gpu_failure:
+                self.scheduler.lose_gpu(rank)
 
     def raise_if_unusable(self) -> None:
         self._head.refuse_if_inherited()

@@ -33,6 +33,14 @@ def overwritten() -> PoolError:
     )
 
 
+def gpu_failed(rank: int) -> PoolError:
+    return WorkerLostError(
+        f"This needs data that was lost when the GPU of worker {rank} failed. Run %pool repair, "
+        "if you have not yet, and then the cell that made the data.",
+        {rank: "its GPU has failed"},
+    )
+
+
 class LostWith:
     """The cause, should the worker that now has this rank be lost."""
 
@@ -88,5 +96,8 @@ def _check_graph(graph: Mapping[Key, Any]) -> None:
 
 @functools.cache
 def explain_to_local_schedulers() -> None:
-    """With no pool, Dask computes in this process, and would only report a missing key."""
+    """Explain an array of a closed pool.
+
+    With no pool, Dask computes in this process, and would only report a missing key.
+    """
     Callback(start=_check_graph).register()

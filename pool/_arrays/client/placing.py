@@ -22,6 +22,8 @@ from pool._client.variables.composite import Composite
 
 
 class Placer:
+    """Runs the blocks that make an array's pieces."""
+
     def __init__(self, cluster: Cluster, runner: Runner) -> None:
         self._cluster = cluster
         self._runner = runner
@@ -44,7 +46,10 @@ class Placer:
             return self.adopt(layout)
 
     def copy(self, layout: Layout, array: da.Array) -> da.Array:
-        """Each worker gets only the slices that it needs, straight from those that have them."""
+        """Copy an array into another layout.
+
+        Each worker gets only the slices that it needs, straight from those that have them.
+        """
         if not array.size:
             return self.make(layout, making.zeros)
         client = self._cluster.client
@@ -71,7 +76,7 @@ class Placer:
 
         def free() -> None:
             for rank, key in layout.keys.items():
-                scheduler.free_unknown(scheduler.aliases.get(rank, ""), key)
+                scheduler.free_unknown(scheduler.addresses.get(rank, ""), key)
 
         with self._runner.turn():
             self._runner.require_free(list(layout.keys))
@@ -91,7 +96,7 @@ class Placer:
         return da.Array(graph, layout.name, layout.chunks, meta=meta)
 
     def with_known_shape(self, array: da.Array) -> da.Array:
-        """After `x[x > 0]`, only computing tells the lengths."""
+        """The array with its lengths known. After `x[x > 0]`, only computing tells the lengths."""
         if cause := losses.first_cause(f.key for f in distributed.futures_of(array)):
             raise cause()
         if not any(map(math.isnan, array.shape)):
@@ -105,6 +110,6 @@ def places(array: da.Array) -> list[tuple[slice, ...]]:
 
 
 def blocks(persisted: da.Array) -> list[Any]:
-    """Its futures, in the order of `places`."""
+    """The array's futures, in the order of `places`."""
     futures = {future.key: future for future in distributed.futures_of(persisted)}
     return [futures[key] for key in flatten(persisted.__dask_keys__())]

@@ -3,6 +3,7 @@
 import asyncio
 import time
 from collections.abc import Collection, Iterable, Mapping
+from functools import partial
 from typing import Any
 
 import dask
@@ -38,7 +39,7 @@ _UNFINISHED = ("waiting", "queued", "no-worker", "processing")
 
 
 class DaskScheduler(dask_internals.SchedulerBase):
-    """Workers are named by their ranks. Use it on Dask's thread."""
+    """Dask's scheduler for one pool. Workers are named by their ranks. Use it on Dask's thread."""
 
     def __init__(self, head: HeadConnection, security: Security) -> None:
         self.head = head
@@ -51,12 +52,15 @@ class DaskScheduler(dask_internals.SchedulerBase):
         self.add_plugin(self.bookkeeper)
         ActiveMemoryManagerExtension(self, {_DropVisitors(self)}, register=True, start=True)
 
-    def start_http_server(self, routes: Any, *_: Any, **__: Any) -> None:
+    def make_dashboard(self, routes: Any) -> Dashboard:
         self.dashboard = Dashboard(self, routes)
-        self.services["dashboard"] = self.http_server = self.dashboard  # type: ignore[assignment]
+        return self.dashboard
 
     async def remove_worker(self, address: str, **options: Any) -> Any:
-        """Dask sees a death a moment before the pool knows its reason, which errors should give."""
+        """Remove a worker, once the pool knows why.
+
+        Dask sees a death a moment before the pool knows its reason, which errors should give.
+        """
         deadline = time.monotonic() + _REASON_SECONDS
         while time.monotonic() < deadline and self._seems_well(address):
             await asyncio.sleep(0.01)
@@ -78,13 +82,9 @@ class DaskScheduler(dask_internals.SchedulerBase):
         self, client: str, keys: Mapping[int, Key], sizes: Mapping[int, int], on_gpu: bool
     ) -> None:
         """Learn of pieces that the workers hold already."""
-        if absent := keys.keys() - self.aliases.keys():
+        if absent := keys.keys() - self.addresses.keys():
             raise losses.LostWith(min(absent), self.head)()
-        self.update_data(
-            who_has={key: [self.aliases[rank]] for rank, key in keys.items()},
-            nbytes={key: sizes[rank] for rank, key in keys.items()},
-            client=client,
-        )
+        self.adopt_data(client, {key: (rank, sizes[rank]) for rank, key in keys.items()})
         self.homes.update({key: rank for rank, key in keys.items()})
         if on_gpu:
             self.on_gpu.update(keys.values())
@@ -97,10 +97,19 @@ class DaskScheduler(dask_internals.SchedulerBase):
         return key in self.tasks and bool(self.tasks[key].who_wants)
 
     def retire(self, keys: Iterable[Key]) -> None:
-        """Their memory has been written to."""
-        stimulus_id = f"overwritten-{self.transition_counter}"
+        """Give up those pieces, whose memory has been written to."""
+        stimulus_id = f"overwritten-{self.activity}"
         self.forget_data(keys, stimulus_id)
         self.bookkeeper.blame(stimulus_id, losses.overwritten)
+
+    def lose_gpu(self, rank: int) -> None:
+        """Forget what only that worker's GPU held, and give it no more GPU work."""
+        self.gpu_ranks.discard(rank)
+        held = {key: self.tasks[key].who_has for key in self.on_gpu if key in self.tasks}
+        lost = [key for key, holders in held.items() if {w.name for w in holders or ()} == {rank}]
+        stimulus_id = f"gpu-failed-{self.activity}"
+        self.forget_data(lost, stimulus_id)
+        self.bookkeeper.blame(stimulus_id, partial(losses.gpu_failed, rank))
 
     def has_readers(self, keys: Iterable[Key]) -> bool:
         """Whether a task has yet to read them, or what may be views of them."""
@@ -116,6 +125,8 @@ class DaskScheduler(dask_internals.SchedulerBase):
 
 
 class _Bookkeeper(SchedulerPlugin):
+    """Follows the scheduler's events, for losses and for steps that ran on the host."""
+
     name = "pool"
 
     def __init__(self, scheduler: DaskScheduler) -> None:
@@ -159,7 +170,7 @@ class _Bookkeeper(SchedulerPlugin):
         if not (on_gpu := self._scheduler.on_gpu):
             return
         able = {
-            address for rank, address in scheduler.aliases.items() if rank in scheduler.gpu_ranks
+            address for rank, address in scheduler.addresses.items() if rank in scheduler.gpu_ranks
         }
         new = (scheduler.tasks[key] for key in tasks)
         stack = [task for task in new if any(need.key in on_gpu for need in task.dependencies)]
@@ -172,7 +183,10 @@ class _Bookkeeper(SchedulerPlugin):
 
 
 class _DropVisitors(ReduceReplicas):
-    """Dask drops spare copies at will. It must not keep a copy and drop the piece."""
+    """Drops the copies of pieces on other workers.
+
+    Dask drops spare copies at will. It must not keep a copy and drop the piece.
+    """
 
     def __init__(self, scheduler: DaskScheduler) -> None:
         self._homes = scheduler.homes

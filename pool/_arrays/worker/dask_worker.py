@@ -1,16 +1,16 @@
 """The Dask worker inside an engine. It has its own threads, so tasks run during a cell."""
 
 import asyncio
+import contextlib
 import logging
 import pickle
 import sys
+from collections.abc import Iterator
 from typing import Any
 
-import distributed
 import numpy as np
 from dask.typing import Key
 from distributed.core import Status
-from distributed.protocol.serialize import to_serialize
 from distributed.security import Security
 
 from pool._arrays import dask_internals, loop_thread
@@ -25,21 +25,20 @@ FOLLOW = "follow-notebook"
 _CONNECT_SECONDS = 30
 
 
-class _DaskWorker(distributed.Worker):
-    def start_http_server(self, *_: Any, **__: Any) -> None:
-        """Dask's would answer anyone."""
+class _DaskWorker(dask_internals.WorkerBase):
+    """Dask's worker, with the pool's ways to pack data."""
 
-    async def get_data(self, comm: Any, keys: Any, who: Any = None, serializers: Any = None) -> Any:
-        usual = gpu.serializers() or serializers or ["dask", "pickle"]
-        with nearby.serializers(who) as first:
-            return await super().get_data(comm, keys, who, [*first, *usual])
+    @contextlib.contextmanager
+    def serializers_for(self, reader: str | None, usual: list[str]) -> Iterator[list[str]]:
+        with nearby.serializers(reader) as first:
+            yield [*first, *(gpu.serializers() or usual)]
 
-    async def run(self, comm: Any, *args: Any, **kwargs: Any) -> Any:
+    def pack_result(self, result: object) -> object:
+        return gpu.Portable(result) if gpu.serializers() else result
+
+    async def run(self, *args: Any, **kwargs: Any) -> Any:
         with own_gpu.on_own_device():
-            response = await super().run(comm, *args, **kwargs)
-        if gpu.serializers() and "result" in response:
-            response["result"] = to_serialize(gpu.Portable(response["result"].data))
-        return response
+            return await super().run(*args, **kwargs)
 
 
 _current: _DaskWorker | None = None
@@ -74,13 +73,16 @@ async def _join(address: str, security: Security, threads: int) -> None:
         memory_limit=0,
         death_timeout=_CONNECT_SECONDS,
     )
-    _current.stream_handlers[FOLLOW] = _follow
+    _current.on_order(FOLLOW, _follow)
     await _current.start()
     loop_thread.start(_report_blocking_work(_current))
 
 
 async def _report_blocking_work(worker: _DaskWorker) -> None:
-    """A thread cannot be interrupted, so the user must learn what new work is waiting for."""
+    """Report cancelled tasks that hold up new ones.
+
+    A thread cannot be interrupted, so the user must learn what new work is waiting for.
+    """
     seen: set[Key] = set()
     reported: set[Key] = set()
     while worker.status not in (Status.closed, Status.failed):
@@ -129,4 +131,4 @@ def hold(key: Key, value: object) -> None:
     """Give Dask the very object. The scheduler must be told next."""
     worker = _current
     assert worker is not None
-    loop_thread.call(lambda: worker.update_data({key: value}))
+    loop_thread.call(lambda: worker.hold(key, value))

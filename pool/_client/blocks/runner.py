@@ -12,11 +12,10 @@ from functools import partial
 from typing import TYPE_CHECKING, Any, Protocol
 
 from pool._client import reports
-from pool._client.blocks import failures
+from pool._client.blocks import errors
 from pool._client.blocks.analysis import CellNames, analyse, compile_cell, to_python
 from pool._client.blocks.crowding import explain_crowding
 from pool._client.blocks.execution import BlockExecution, History
-from pool._client.blocks.trouble import raise_trouble, warn
 from pool._client.connection import HeadConnection
 from pool._client.output import BetweenBlocks, new_output
 from pool._client.variables.cache import Namespace, VariableCache
@@ -87,7 +86,11 @@ class Runner:
         head.on_status.append(lambda: self._between_blocks.flush(at_once=head.is_closed))
 
     def turn(self) -> contextlib.AbstractContextManager[object]:
-        """The lock itself: an interrupt could skip an `__exit__` that is written in Python."""
+        """The lock that a block holds while it runs.
+
+        It is the lock itself, since an interrupt could skip an `__exit__` that is written in
+        Python.
+        """
         self._head.refuse_if_inherited()
         self._was_used = True
         return self._lock
@@ -97,7 +100,7 @@ class Runner:
         return "unlocked" not in repr(self._lock)  # RLock.locked() comes with Python 3.14
 
     def was_used(self) -> bool:
-        """Since the last call."""
+        """Whether a block has run since the last call."""
         used, self._was_used = self._was_used, False
         return used or self.is_running
 
@@ -196,7 +199,7 @@ class Runner:
             raise reports.lost_error(reasons, head.status.workers)
         if stuck := [rank for rank in ranks if not workers.is_free(rank)]:
             reasons = dict.fromkeys(stuck, "it is still running an earlier block")
-            note = failures.left_behind_note(stuck, mpi=head.record.options.get("mpi", False))
+            note = errors.left_behind_note(stuck, mpi=head.record.options.get("mpi", False))
             raise WorkerLostError(f"Nothing was run. {note}", reasons)
 
     def _run(
@@ -210,7 +213,10 @@ class Runner:
         fetch: bool = False,
         name: str = "",
     ) -> tuple[BlockExecution, BlockResults]:
-        """Only the user's own blocks have a `name`."""
+        """Send one block, wait for its end, and raise what went wrong.
+
+        Only the user's own blocks have a `name`.
+        """
         assert self._head.welcome is not None
         # The epoch keeps the ids of an owner that attaches above those of the last one.
         block = self._last_block = max(self._last_block, self._head.welcome.epoch << 32) + 1
@@ -260,22 +266,26 @@ class Runner:
             output.finish()
         if name:
             self._warn_of_crowding(execution)
-        raise_trouble(execution, upload, self._head)
+        errors.raise_any(execution, upload, self._head)
         return execution, results
 
     def _warn_of_crowding(self, execution: BlockExecution) -> None:
-        """Each text is shown once."""
+        """Warn of workers that share a GPU needlessly, once for each text."""
         used = {rank: done.gpu for rank, done in list(execution.done.items())}
-        if any(used.values()) and self._head.record.options.get("gpu_order") != "host":
-            for text in explain_crowding(used, self._head.status.workers):
+        if any(used.values()):
+            order = self._head.record.options.get("gpu_order")
+            for text in explain_crowding(used, self._head.status.workers, order):
                 if text not in self._warned_of:
                     self._warned_of.add(text)
-                    warn(text)
+                    errors.warn(text)
 
     def _route(
         self, upload: Upload, requests: Mapping[int, Block]
     ) -> list[tuple[list[int], str, Payload]]:
-        """A large value goes to each other host once, where one worker shares it with the rest."""
+        """Add the values to the requests, and return those that go by mailbox.
+
+        A large value goes to each other host once, where one worker shares it with the rest.
+        """
         large = []
         for ranks, parcel, payload in upload.parcels:
             forwards: dict[int, list[int]] = {}

@@ -16,6 +16,7 @@ import numpy as np
 import xxhash
 
 from pool._serialization import definitions
+from pool._serialization.cloudpickle_internals import ClassRecipe
 from pool._serialization.pickling import Packer
 from pool._transport.mailbox import Payload
 
@@ -29,7 +30,10 @@ _UNSHARED = (
 
 
 class _BlockPacker(Packer):
-    """Only `whole_class` replaces what a worker knows of a class. `brief` leaves the rest out."""
+    """Pickles a value for a block.
+
+    Only `whole_class` replaces what a worker knows of a class. `brief` leaves the rest out.
+    """
 
     def __init__(
         self,
@@ -50,7 +54,7 @@ class _BlockPacker(Packer):
             raise TypeError("of Dask's collections, only arrays can be split; use its .compute()")
         return super().reducer_override(obj)
 
-    def reduce_class(self, cls: type, by_value: tuple[Any, ...]) -> tuple[Any, ...]:
+    def reduce_class(self, cls: type, by_value: ClassRecipe) -> tuple[Any, ...]:
         is_whole = cls is self._whole_class
         recipe = definitions.reduce_class(cls, by_value, from_notebook=True, overwrite=is_whole)
         if is_whole or not self._brief:
@@ -60,6 +64,8 @@ class _BlockPacker(Packer):
 
 
 class Packed:
+    """A pickled value, with its fingerprint."""
+
     def __init__(
         self,
         value: object,
@@ -116,7 +122,10 @@ def _is_pandas(kind: type) -> bool:
 
 
 def _inside_pandas(objects: Iterable[object]) -> set[int]:
-    """pandas copies shared innards before it writes, by bookkeeping that pickling loses."""
+    """Find the parts that are inside pandas objects, which must not be shared.
+
+    pandas copies shared innards before it writes, by bookkeeping that pickling loses.
+    """
     seen: dict[int, object] = {}
     waiting = list(objects)
     while waiting:

@@ -16,6 +16,7 @@ from pool._client.variables.cache import (
 from pool._client.variables.composite import Composite
 from pool._client.variables.packing import Packed
 from pool._common.errors import PoolClosedError, PoolError, TransferError, WorkerLostError
+from pool._common.ipython_internals import is_shells_own
 from pool._common.ranks import name_ranks
 from pool._protocol.blocks import RESULT, Forget, Parcel, inline
 from pool._serialization.definitions import class_token, imported_submodules
@@ -23,7 +24,10 @@ from pool._transport.mailbox import Payload
 
 
 class Upload:
-    """A name's `user` is what needs it: "" for the block, and None if it may not be needed."""
+    """Chooses and pickles the variables of one block.
+
+    A name's `user` is what needs it: "" for the block, and None if it may not be needed.
+    """
 
     def __init__(
         self, variable_cache: VariableCache, namespace: Namespace, identities: Mapping[int, str]
@@ -53,7 +57,10 @@ class Upload:
         self._add_wanted()
 
     def add_call(self, call: object, what: str, *, follow: bool = True) -> None:
-        """With `follow`, the names that it reads go too, and it may share parts with them."""
+        """Add a function to call.
+
+        With `follow`, the names that it reads go too, and it may share parts with them.
+        """
         packed = self._pack(call, what)
         if follow:
             self._follow(packed, "the function")
@@ -172,7 +179,10 @@ class Upload:
         return self._variable_cache.owner.reduce_dask_array(array, list(self._identities))
 
     def _is_unchanged(self, name: str, held: CachedVariable) -> bool:
-        """Parts may be borrowed only from a variable that is as the workers got it."""
+        """Whether the variable is as the workers got it.
+
+        Parts may be borrowed only from a variable that is as the workers got it.
+        """
         if name in self.variables or name in self._checked:
             return True
         try:
@@ -235,9 +245,12 @@ def _unsendable(what: str, error: Exception) -> TransferError:
 
 
 def _belongs_to_the_shell(name: str, value: object) -> bool:
-    """Each worker has its own `spmd`, `open`, `exit` and `get_ipython`."""
+    """Whether the name stays behind.
+
+    Each worker has its own `spmd`, `open`, `exit` and `get_ipython`.
+    """
     if name == "spmd" or (name.startswith("__") and name.endswith("__")):
         return True
     shell = running_shell()
     own = name in ("open", "exit", "quit", "get_ipython")
-    return own and shell is not None and shell.user_ns_hidden.get(name) is value
+    return own and shell is not None and is_shells_own(shell, name, value)

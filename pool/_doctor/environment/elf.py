@@ -2,10 +2,10 @@
 
 import os
 import re
-import subprocess
 import sys
 from collections.abc import Collection, Iterable, Mapping
 
+from pool._common.processes import run_child
 from pool._doctor.environment.facts import Need, Unmet
 
 _LIBRARY = (
@@ -70,17 +70,10 @@ def ldd(file: str, env: Mapping[str, str]) -> str:
     if not os.path.isfile(file):
         return ""
     try:
-        listing = subprocess.run(
-            ["ldd", os.path.abspath(file)],
-            env={**env, "LC_ALL": "C"},
-            stdin=subprocess.DEVNULL,
-            stdout=subprocess.PIPE,
-            stderr=subprocess.STDOUT,
-            timeout=_LDD_SECONDS,
-        )
-    except (OSError, subprocess.TimeoutExpired):
+        command = ["ldd", os.path.abspath(file)]
+        return run_child(command, _LDD_SECONDS, merged=True, env={**env, "LC_ALL": "C"}).output
+    except OSError:
         return ""
-    return os.fsdecode(listing.stdout)
 
 
 def interpreter_of(script: str) -> str:

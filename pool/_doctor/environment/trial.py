@@ -5,7 +5,6 @@ import dataclasses
 import json
 import os
 import re
-import signal
 import subprocess
 import sys
 import threading
@@ -13,9 +12,7 @@ import time
 from collections.abc import Iterable
 from typing import IO, Any, Self
 
-import psutil
-
-from pool._common.processes import APART, kill_tree
+from pool._common.processes import end_child, start_child
 from pool._doctor.environment import child, elf, pe
 from pool._doctor.environment.describe import folders, glibc, loader_path
 from pool._doctor.environment.facts import Target, Trial, Unmet
@@ -79,14 +76,8 @@ class Attempt:
         }
         self._deadline = time.monotonic() + self._seconds
         try:
-            self._process = subprocess.Popen(
-                [sys.executable, "-Pu", child.__file__, json.dumps(order)],
-                env=self._env,
-                stdin=subprocess.DEVNULL,
-                stdout=subprocess.PIPE,
-                stderr=subprocess.PIPE,
-                **APART,
-            )
+            command = [sys.executable, "-Pu", child.__file__, json.dumps(order)]
+            self._process = start_child(command, env=self._env)
         except OSError as error:
             self._facts |= {"outcome": "untried", "message": str(error)}
             return self
@@ -102,14 +93,7 @@ class Attempt:
         process, self._process = self._process, None
         if process is None:
             return
-        with contextlib.suppress(OSError, psutil.Error):
-            if sys.platform != "win32":
-                os.killpg(process.pid, signal.SIGKILL)
-            elif process.poll() is None:
-                kill_tree(psutil.Process(process.pid))
-        # A process stuck in a driver or on a dead mount cannot die, so these waits are bounded.
-        with contextlib.suppress(subprocess.TimeoutExpired):
-            process.wait(1)
+        end_child(process)
         for reader in self._readers:
             reader.join(1)
 

@@ -5,15 +5,10 @@ Libraries report only as they start or end, and workers do neither while they ca
 
 import os
 import shutil
-import subprocess
 import sys
-import tempfile
-import time
 from collections.abc import Mapping
 
-import psutil
-
-from pool._common.processes import kill_tree
+from pool._common.processes import run_child
 from pool._doctor.network import statements
 from pool._doctor.network.facts import SideJob
 
@@ -66,26 +61,7 @@ def through_ms_mpi(workers: Mapping[str, int]) -> SideJob | None:
 
 def run_briefly(command: list[str], seconds: float) -> tuple[int | None, str]:
     """Its status, which is None if it did not start or end, and its output."""
-    # Not a pipe, which a daemon that it leaves behind would hold open.
-    with tempfile.TemporaryFile() as log:
-        try:
-            process = psutil.Popen(
-                command,
-                stdin=subprocess.DEVNULL,
-                stdout=log,
-                stderr=log,
-                creationflags=getattr(subprocess, "CREATE_NO_WINDOW", 0),
-            )
-        except OSError as error:
-            return None, f"It could not start: {error}"
-        deadline = time.monotonic() + seconds
-        try:
-            # On Windows an interrupt does not end a wait, but it does end a sleep.
-            while (status := process.poll()) is None and time.monotonic() < deadline:
-                time.sleep(0.02)
-        finally:
-            if process.poll() is None:
-                kill_tree(process)
-                process.wait()
-        log.seek(0)
-        return status, log.read().decode(errors="replace")
+    try:
+        return run_child(command, seconds, merged=True)[:2]
+    except OSError as error:
+        return None, f"It could not start: {error}"

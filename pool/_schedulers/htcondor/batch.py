@@ -136,7 +136,7 @@ class HTCondorScheduler(Scheduler):
             keep_notices(request, self.title, answer, _SUBMITTED)
             return found[1]
         _withdraw(request)
-        raise SchedulerError(f"condor_submit gave no job id, but {''.join(answer)!r}. Try again.")
+        raise SchedulerError(f"condor_submit gave no job id, but {answer.text!r}. Try again.")
 
     def status(self, request: JobRequest, job_id: str) -> JobStatus:
         return states.job_status(request, job_id)

@@ -12,11 +12,12 @@ from typing import ClassVar
 
 from pool._common.errors import ConfigError, SchedulerError
 from pool._common.logs import tail
+from pool._common.processes import ChildResult
 from pool._common.ranks import plural
 from pool._config.options import Options
 from pool._schedulers import checks, commands, inside, sessions, sizing
 from pool._schedulers.base import JobRequest, JobStatus, Placement, Plan, Scheduler
-from pool._schedulers.commands import CommandError, CommandOutput, UnreadableError, reading
+from pool._schedulers.commands import CommandError, UnreadableError, reading
 from pool._schedulers.notices import keep_notices
 from pool._schedulers.qsub import script
 from pool._schedulers.script import environment_path, save_environment, save_script
@@ -87,7 +88,7 @@ class QueueScheduler(Scheduler):
     def run(self, *command: str) -> str:
         return self.ask(*command).output
 
-    def ask(self, *command: str) -> CommandOutput:
+    def ask(self, *command: str) -> ChildResult:
         # bsub would hand this machine's GPU mask to the job.
         env = {name: text for name, text in os.environ.items() if name != "CUDA_VISIBLE_DEVICES"}
         return commands.ask(command, env)
@@ -195,7 +196,7 @@ class QueueScheduler(Scheduler):
             if found := re.search(self.submitted, answer.output, re.MULTILINE):
                 keep_notices(request, self.title, answer, self.submitted)
                 return found[1]
-            raise CommandError(f"{self.submitter} gave no job id, but {''.join(answer)!r}.")
+            raise CommandError(f"{self.submitter} gave no job id, but {answer.text!r}.")
         except BaseException as error:
             environment_path(request).unlink(missing_ok=True)
             if isinstance(error, CommandError) and error.output:

@@ -154,7 +154,7 @@ class SlurmScheduler(Scheduler):
             keep_notices(request, self.title, answer, _SUBMITTED)
             return found[1]
         _withdraw(request)
-        said = "".join(answer)
+        said = answer.text
         raise SchedulerError(f"sbatch gave no job id, but {said!r}. Check --scheduler-args.")
 
     def status(self, request: JobRequest, job_id: str) -> JobStatus:

@@ -7,15 +7,16 @@ import time
 from collections import OrderedDict
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Protocol
 
 from pool._client import reports
 from pool._client.blocks.runner import Runner
 from pool._common.errors import PoolError, TransferError
+from pool._ipyparallel.tickets import Tickets
 from pool._protocol.blocks import ClientEnvironment
 from pool._serialization.definitions import process_token
 from pool._tasks.client import errors
-from pool._tasks.client.tickets import Tickets
 from pool._tasks.protocol import (
     Cancel,
     Claim,
@@ -37,6 +38,12 @@ from pool._transport.shared_memory import Segment, memory_domain
 # A cancelled task that has not stopped by then makes its worker count as stuck.
 STOP_SECONDS = 1.1
 _numbers = itertools.count(1)
+
+
+def _serve(home: ClientAddress) -> None:
+    from pool._tasks.worker.serving import serve  # which only a worker has a use for
+
+    serve(home)
 
 
 class Shared:
@@ -61,6 +68,8 @@ class TaskOwner(Protocol):
 
 @dataclass(eq=False)
 class Task:
+    """One call or chunk, from its submission to its end."""
+
     owner: TaskOwner
     payload: Payload
     context: ClientEnvironment
@@ -72,7 +81,10 @@ class Task:
 
 
 class Dispatcher:
-    """Its tables change on the I/O thread only, apart from additions to `open`."""
+    """Gives waiting tasks to the workers that claim them.
+
+    Its tables change on the I/O thread only, apart from additions to `open`.
+    """
 
     def __init__(self, runner: Runner) -> None:
         self.runner = runner
@@ -108,7 +120,7 @@ class Dispatcher:
             self.fail_all(self.ended_error())
 
     def cancel(self, tasks: Iterable[Task]) -> None:
-        """Their owners hear no more of them."""
+        """Drop or stop those tasks. Their owners hear no more of them."""
         cancelled = [task for task in tasks if self.open.pop(task.id, None)]
         self.head.call_soon(lambda: self._stop(cancelled))
 
@@ -119,11 +131,14 @@ class Dispatcher:
             task.owner.failed(task, error)
 
     def release(self, shared: Shared) -> None:
-        """Each worker leaves `shared.holders` once it has reported what it changed."""
+        """End a loop on the workers.
+
+        Each worker leaves `shared.holders` once it has reported what it changed.
+        """
         self.head.call_soon(lambda: self._release(shared))
 
     def hold(self, ranks: Iterable[int]) -> None:
-        """No task starts on these workers until the block that wants them is over."""
+        """Start no task on these workers until the block that wants them is over."""
         if self._waiting and not self.running:  # or block after block would starve the tasks
             self.head.call(self._held.clear)
             self.head.call_soon(self._post)
@@ -144,7 +159,10 @@ class Dispatcher:
     # For the I/O thread
 
     def _start(self) -> None:
-        self._tickets = Tickets(self.head, self.home, self._ticket_failed)
+        assert self.head.welcome is not None
+        port, serve = self.head.welcome.client_info["task"], partial(_serve, self.home)
+        self._tickets = Tickets(self.head.keys, port, serve, self._ticket_failed)
+        self.head.read(self._tickets.socket, self._tickets.read_replies)
         self.head.read(self._mailbox.socket, self._receive)
         self.head.on_status.append(self._state_changed)
         self.head.on_tick.append(self._tick)
@@ -200,7 +218,7 @@ class Dispatcher:
         self._post()
 
     def fail_if_stranded(self) -> None:
-        """Tasks must not wait for workers that will never take them."""
+        """Fail the tasks that wait for workers which will never take them."""
         workers, stuck = self.head.status.workers, self.stuck()
         reasons = {}
         for rank, info in workers.items():
@@ -306,7 +324,10 @@ class Dispatcher:
         self.head.notify()
 
     def _share(self, shared: Shared, claim: Claim) -> None:
-        """The workers on this host all map one copy, whenever they join the loop."""
+        """Send what a loop's tasks have in common.
+
+        The workers on this host all map one copy, whenever they join the loop.
+        """
         if shared.is_large and self._mailbox.shares_memory(claim.peer):
             with contextlib.suppress(OSError):
                 shared.segment = shared.segment or Segment(shared.payload)

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from pool._client import reports
-from pool._client.blocks import failures
+from pool._client.blocks.errors import left_behind_note
 from pool._common.errors import PoolError, PoolWarning, TransferError, WorkerLostError
 from pool._common.ranks import name_ranks, plural, sentence
 from pool._protocol.blocks import Failure
@@ -35,7 +35,10 @@ class LoopError(PoolError):
 
 
 def loop_error(text: str, index: int, item: Any, error: BaseException) -> LoopError:
-    """It is of the original's type too, so `except ValueError` works as round a serial loop."""
+    """The `LoopError` for a failed iteration.
+
+    It is of the original's type too, so `except ValueError` works as round a serial loop.
+    """
     # Python and IPython give these types a meaning of their own.
     special = (StopIteration, StopAsyncIteration, SyntaxError, ExceptionGroup, PoolError)
     if isinstance(error, Exception) and not isinstance(error, special):
@@ -83,6 +86,8 @@ MOST_TRIES = 3
 
 
 class Death(NamedTuple):
+    """A worker's death while it ran a task."""
+
     rank: int
     reason: str
 
@@ -132,7 +137,7 @@ def retry_note(death: Death) -> str:
 
 def stuck_error(ranks: Sequence[int]) -> WorkerLostError:
     reasons = dict.fromkeys(ranks, "it is still running a cancelled task")
-    return WorkerLostError(f"Nothing was run. {failures.left_behind_note(ranks)}", reasons)
+    return WorkerLostError(f"Nothing was run. {left_behind_note(ranks)}", reasons)
 
 
 def waiting_note(ranks: Iterable[int]) -> str:

@@ -8,7 +8,7 @@ from functools import partial
 from operator import attrgetter
 from typing import TYPE_CHECKING, Any, ParamSpec, TypeVar
 
-from pool._client.blocks.failures import revive
+from pool._client.blocks.errors import revive
 from pool._client.output import say
 from pool._common.errors import DeadlockError, PoolError
 from pool._protocol.blocks import Failure
@@ -27,14 +27,20 @@ T = TypeVar("T")
 
 
 class _Condition(threading.Condition):
-    """Entered and left in C. An interrupt could leave Python's held, and all futures stuck."""
+    """A condition that an interrupt cannot leave locked.
+
+    Entered and left in C. An interrupt could leave Python's held, and all futures stuck.
+    """
 
     __enter__ = property(attrgetter("_lock.__enter__"))
     __exit__ = property(attrgetter("_lock.__exit__"))
 
 
 class Future(concurrent.futures.Future[T]):
-    """`cancel` stops it even while it runs. So its base stays pending to the end."""
+    """A standard future of a call on the pool.
+
+    `cancel` stops it even while it runs. So its base stays pending to the end.
+    """
 
     def __init__(self, service: "Service", subject: str, payload: Payload) -> None:
         super().__init__()
@@ -89,7 +95,7 @@ class _FutureTask:
         self._deaths: list[errors.Death] = []
 
     def forget(self) -> None:
-        """So that a result is freed with its future, not at the next garbage collection."""
+        """Drop the future, so that its result is freed with it and not at the next collection."""
         self._future, self._payload = None, []
 
     def ended(self, task: Task, ended: Ended, payload: Payload) -> None:
@@ -149,7 +155,10 @@ def _with_note(failure: Failure, note: str) -> Exception:
 
 
 class Executor(concurrent.futures.Executor):
-    """Shutting it down concerns its own futures, and leaves the pool open."""
+    """A standard executor on the pool.
+
+    Shutting it down concerns its own futures, and leaves the pool open.
+    """
 
     def __init__(self, submit: Callable[..., concurrent.futures.Future[Any]]) -> None:
         self.is_shut_down = False

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable, Sequence
 from functools import partial
 from typing import Any, Protocol
 
-from pool._client.blocks.failures import left_behind_note, revive
+from pool._client.blocks.errors import left_behind_note, revive
 from pool._client.output import say
 from pool._common.errors import PoolError, WorkerLostError
 from pool._common.ranks import sentence
@@ -47,7 +47,7 @@ class LoopPlan(Protocol):
         """What those iterations need besides their items."""
 
     def use(self, start: int, done: int, results: Any) -> None:
-        """Called in the order of the iterations."""
+        """Take in a chunk's results. Called in the order of the iterations."""
 
     def iteration(self, index: int) -> str: ...
     def advice(self, failure: Failure) -> list[str]: ...
@@ -57,12 +57,18 @@ class LoopPlan(Protocol):
 
 
 def _reports_steps(span: Span) -> bool:
-    """That takes a round trip each, so a long chunk is first given the benefit of the doubt."""
+    """Whether a retried chunk reports each iteration.
+
+    That takes a round trip each, so a long chunk is first given the benefit of the doubt.
+    """
     return len(span.deaths) >= (1 if span.stop - span.start <= 2000 else 2)
 
 
 class Loop:
-    """The I/O thread only queues events. The caller's thread acts on them."""
+    """Runs one loop to its end.
+
+    The I/O thread only queues events. The caller's thread acts on them.
+    """
 
     def __init__(
         self, service: Service, plan: LoopPlan, common: Payload, *, workers: int, progress: bool

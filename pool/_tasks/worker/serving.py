@@ -37,7 +37,7 @@ def serve(home: ClientAddress) -> None:
 
     channel = channel_to(home)
     channel.accept_cancellation()
-    claim = Claim(state.worker.settings.rank, shell.kernel.session.session, channel.peer)  # type: ignore[attr-defined]
+    claim = Claim(state.worker.settings.rank, state.worker.identity, channel.peer)
     with contextlib.suppress(NotebookGone):
         order, payload = channel.ask(TicketUsed(claim))
         deadline = time.monotonic() + _TURN_SECONDS
@@ -63,6 +63,8 @@ class _Share:
 
 
 class _Run:
+    """Runs one task and reports its end."""
+
     def __init__(self, channel: TaskChannel, order: RunTask, shell: InteractiveShell) -> None:
         self._channel = channel
         self._order = order

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any, Protocol
 
 import numpy as np
 
-from pool._gpu import seeding
+from pool._gpu import cupy_internals
 from pool._spmd.current import use_rng
 from pool._tasks.mutation import MutationWatch, can_change, fingerprint
 from pool._tasks.protocol import ChunkResult, Reached, Seed
@@ -38,15 +38,18 @@ class Body(Protocol):
 def _seed_globals(entropy: bytes) -> None:
     np.random.seed(np.frombuffer(entropy, "<u4", 4))
     random.seed(int.from_bytes(entropy[16:32]))
-    seeding.seed(entropy)
+    cupy_internals.seed(entropy)
 
 
 @contextlib.contextmanager
 def _globals_restored() -> Iterator[None]:
-    """Blocks must go on drawing what they would have, whichever tasks came this way."""
+    """Put the global random generators back afterwards.
+
+    Blocks must go on drawing what they would have, whichever tasks came this way.
+    """
     legacy, plain = np.random.get_state(legacy=False), random.getstate()
     try:
-        with seeding.restored():
+        with cupy_internals.seed_restored():
             yield
     finally:
         np.random.set_state(legacy)
@@ -82,6 +85,8 @@ def _seeded(seed: Seed | None) -> Iterator[Callable[[int], None]]:
 
 @dataclass
 class Call:
+    """One call of a function, for a future."""
+
     function: Callable[[], Any]
     anchor: Callable[[], None]
     seed: Seed | None
@@ -94,7 +99,7 @@ class Call:
         return ChunkResult(1, 0, result, watch.changed())
 
     def run_users_code(self) -> Any:
-        """Tracebacks are cut at this function's name."""
+        """Make the call. Tracebacks are cut at this function's name."""
         return self.function()
 
 
@@ -115,6 +120,8 @@ class Common:
 
 @dataclass
 class Chunk:
+    """Some iterations of a loop."""
+
     start: int
     items: Sequence[Any]
     slices: Any
@@ -157,7 +164,7 @@ class Chunk:
         steps: Steps,
         deadline: float,
     ) -> int:
-        """Tracebacks are cut at this function's name."""
+        """Run the iterations. Tracebacks are cut at this function's name."""
         clock, position = time.perf_counter, 0
         try:
             for position, item in steps:

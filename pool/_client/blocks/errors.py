@@ -2,15 +2,26 @@
 
 import contextlib
 import re
+import warnings
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from pool._client.reports import RESTART_MPI
+from pool._client import reports
+from pool._client.blocks import deadlock
+from pool._client.blocks.execution import BlockExecution
+from pool._client.connection import HeadConnection
+from pool._client.output import say
+from pool._client.variables.upload import Upload
 from pool._common.errors import (
+    DeadlockError,
     MissingEntryError,
     PoolError,
+    PoolWarning,
     SpmdError,
     TransferError,
+    WorkerLostError,
+    interruption,
 )
 from pool._common.ranks import group_ranks, name_ranks, sentence
 from pool._protocol.blocks import Failure
@@ -19,13 +30,59 @@ from pool._serialization.pickling import unpack
 _MOST_GROUPS = 4
 
 
+def raise_any(execution: BlockExecution, upload: Upload, head: HeadConnection) -> None:
+    """Give the warnings of a block that has ended, and raise its error if it has one."""
+    status, ranks, answers = head.status, execution.ranks, dict(execution.done)
+    notes = defaultdict(list)
+    for rank, done in answers.items():
+        for note in done.notes:
+            notes[note].append(rank)
+    for note, members in notes.items():
+        warn(f"{sentence(name_ranks(members))} {note}.")
+    mpi = head.record.options.get("mpi", False)
+    behind = [left_behind_note(r, mpi=mpi)] if (r := execution.left_behind) else []
+    if execution.interrupted:
+        for note in behind:
+            say(note, error=True)
+        raise interruption("The block was stopped. What it had assigned so far is kept.")
+    if execution.error is not None:
+        raise execution.error
+    if execution.lost:
+        if status.ending:
+            raise reports.ended_error(head)
+        error = reports.lost_error(execution.lost, status.workers)
+        raise WorkerLostError("\n".join([str(error), *behind]), error.reasons)
+    if failed := {rank: done.failure for rank, done in answers.items() if done.failure}:
+        hints = upload.hints | {
+            name: f"`{name}` is a Composite with no entry on {name_ranks(missing)}: it was "
+            "never assigned there, or that worker has been replaced since."
+            for name, composite in upload.composites.items()
+            if (missing := set(ranks) - composite._slots().keys())
+        }
+        raise failure_error(failed, ranks, hints, behind)
+    if execution.deadlock:
+        raise DeadlockError("\n".join([execution.deadlock, *behind]))
+    if any(done.interrupted for done in answers.values()):
+        raise (reports.ended_error(head) if status.ending else KeyboardInterrupt)
+    left = {ranks.index(rank): done.counts for rank, done in answers.items()}
+    if mismatch := deadlock.explain_mismatch(left, ranks):
+        raise DeadlockError(mismatch)
+    if unreceived := deadlock.explain_unreceived(left):
+        warn(unreceived)
+
+
+def warn(text: str) -> None:
+    # With no registry it shows each time, and with this file name it shows no line of ours.
+    warnings.warn_explicit(text, PoolWarning, "spmd", 0)
+
+
 def left_behind_note(ranks: Sequence[int], *, mpi: bool = False) -> str:
     one = len(ranks) == 1
     if mpi:
         return (
             f"{sentence(name_ranks(ranks))} {'has' if one else 'have'} not stopped: a call on "
             "spmd.comm, like all compiled code, cannot be interrupted, and waits for ever for a "
-            f"rank that has left. %pool stacks shows where. {RESTART_MPI}"
+            f"rank that has left. %pool stacks shows where. {reports.RESTART_MPI}"
         )
     return (
         f"{sentence(name_ranks(ranks))} {'has' if one else 'have'} not stopped: compiled code "
@@ -52,7 +109,7 @@ def failure_error(
     hints: Mapping[str, str],
     notes: list[str],
 ) -> PoolError:
-    """`hints` explain, by name, why a variable may be missing on a worker."""
+    """One error for all `failures`. `hints` say, by name, why a variable may be missing."""
 
     def likeness(rank: int) -> tuple[object, ...]:
         return failures[rank].doing, failures[rank].summary, *failures[rank].frames
@@ -84,7 +141,7 @@ def failure_error(
 
 
 def spmd_error(text: str, errors: Mapping[int, BaseException]) -> SpmdError:
-    """Where all errors have one type, it is of that type too, so `except ValueError` works."""
+    """An `SpmdError` that is also of the errors' type, if they share one, for `except` to catch."""
     first = next(iter(errors.values()))
     kind = type(first)
     # Python and IPython give these types a meaning of their own.
