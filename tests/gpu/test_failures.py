@@ -95,3 +95,19 @@ def test_a_write_is_found_in_any_piece(gpu_cells, make):
     assert x.name == name
     gpu_cells("(own.imag if own.itemsize > 8 else own)[-1] = 5", workers=1)
     assert x.name != name
+
+
+def test_a_failed_gpu_loses_its_pieces_and_nothing_else(shared_pool):
+    p = shared_pool(2)
+    cells = Cells(p)
+    x, y = p.distribute(np.arange(9.0), sizes=[8, 1]), p.zeros(4, device="cpu")
+    cells.namespace |= {"fault": fault, "x": x, "y": y}
+    kept = (y + 1).persist()
+    assert kept.sum().compute() == 4
+    with pytest.raises(pool.SpmdError, match="A kernel failed"):
+        cells("part = spmd.local_part(x); spmd.local_part(y)[:] = 100; spmd.rank and fault()")
+    with pytest.raises(pool.WorkerLostError, match=r"GPU of worker 1 failed\. Run %pool repair"):
+        x.compute()
+    assert (y + 1).sum().compute() == 404
+    assert cells.values("spmd.rank") == [0, 1]
+    assert p.repair() == [1]

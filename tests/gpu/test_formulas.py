@@ -173,6 +173,11 @@ dd.from_dask_array(x).sum().to_dask_array()
 xarray.DataArray(x, dims=["a", "b"]).rolling(a=3).mean().data
 assigned(x, np.s_[2:9, 1], V[2:9, 0])
 assigned(x, x > 0, 0)
+np.quantile(np.where(x > 1.3, np.nan, x), 0.5, axis=0)
+np.nanquantile(np.where(x > 1.3, np.nan, x), 0.5, axis=0)
+da.percentile(np.where(v > 1, np.nan, v), [50])
+np.median(np.where(x > 1.3, np.nan, x), axis=0)
+np.where(x > 1.3, np.nan, x).max(axis=0)
 assigned(x, [1, 7], W)
 """
 
@@ -261,3 +266,28 @@ def test_a_functions_own_error_is_the_one_raised(gpu_pool):
     for function in for_numpy, for_cupy:
         with pytest.raises(ValueError, match="cannot reshape"):
             gpu_pool.distribute(V).map_blocks(function, meta=V[:0]).compute()
+
+
+def test_a_matrix_that_is_not_positive_definite_is_an_error(gpu_pool):
+    with pytest.raises(np.linalg.LinAlgError):
+        da.linalg.cholesky(gpu_pool.distribute([[1.0, 2], [2, 1]]).rechunk(2)).compute()
+
+
+def test_a_change_in_place_is_not_made_twice(gpu_pool):
+    def shifted(chunk):
+        chunk -= 1
+        return np.asarray(chunk)
+
+    with pytest.raises(TypeError, match="`shifted` had changed its argument"):
+        (gpu_pool.distribute(V) * 2).map_blocks(shifted, meta=V[:0]).compute()
+
+
+def test_inputs_that_are_not_chunks_are_left_alone(gpu_pool):
+    def ring():
+        made = {}
+        made["self"] = made
+        return made
+
+    gpu_pool.ones(3)
+    client = gpu_pool.dask()
+    assert client.submit(lambda held: held["self"] is held, client.submit(ring)).result()

@@ -1,5 +1,7 @@
 """The pool's seed reaches cupy.random."""
 
+import time
+
 import pytest
 
 import pool
@@ -31,3 +33,9 @@ def test_tasks_differ_after_a_block_has_seeded_every_worker_alike(gpu_pool):
     gpu_pool.spmd(lambda: pool.spmd.xp.random.seed(42))
     assert len(set(gpu_pool.map(draw, range(30)))) == 30
     assert len(set(gpu_pool.spmd(draw))) == 1
+
+
+def test_a_seeded_loop_repeats_in_the_hosts_order_too(no_pool):
+    p = pool.open("local", 2, gpu_order="host")
+    slowly = lambda _: (time.sleep(0.05), draw())[1]  # noqa: E731
+    assert p.map(slowly, range(8), seed=1) == p.map(draw, range(8), seed=1, workers=1)

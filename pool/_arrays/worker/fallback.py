@@ -14,13 +14,22 @@ from dask.utils import funcname
 
 from pool._arrays import dask_internals
 from pool._gpu import context
-from pool._gpu.moving import device_of, is_gpu_array, is_movable, to_device, to_host
+from pool._gpu.checksum import checksum
+from pool._gpu.moving import device_of, is_array, is_gpu_array, is_movable, to_device, to_host
 
 # The topic of the event by which a worker names a step that ran in host memory.
 ON_HOST = "pool-step-on-host"
 # How CuPy's errors name an operand that it cannot take, and how it refuses to become one.
 _WANTS_GPU = "numpy.ndarray"
 _WANTS_HOST = "Implicit conversion to a NumPy array"
+_LIBRARIES = ("numpy", "dask", "cupy", "_operator", "builtins", "toolz", "cytoolz")
+# Steps in which CuPy takes NaN for the largest number, where NumPy gives NaN.
+_SORT_NAN_LAST = ("quantile", "percentile")
+_CHANGED = (
+    "`{}` had changed its argument by then, so it was not tried again in host memory. Have it "
+    'change a copy, or pass device="cpu".'
+)
+_DEEPEST, _SHORT = 12, 32
 
 _reported: set[tuple[str, str]] = set()
 
@@ -35,7 +44,10 @@ def adapt(function: Callable[..., Any]) -> Callable[..., Any]:
 
 
 def _as_result(chunk: Any) -> Any:
-    """CuPy has no scalars, and gives an array with no axis where NumPy gives one."""
+    """A step's result as NumPy would give it.
+
+    CuPy has no scalars, and gives an array with no axis where NumPy gives one.
+    """
     return to_host(chunk)[()] if is_gpu_array(chunk) else chunk
 
 
@@ -48,6 +60,11 @@ def _call(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
     convert((args, kwargs), operands.append)
     if not (chunks := list(filter(is_gpu_array, operands))):
         return function(*args, **kwargs)
+    # A second try would repeat a change in place, so the first must be known to have made none.
+    before = None if _is_library(function, *operands) else list(map(checksum, chunks))
+
+    def has_changed() -> bool:
+        return before is not None and before != list(map(checksum, chunks))
 
     def call_with(is_moved: Callable[[Any], bool]) -> Any:
         moved = convert((args, kwargs), lambda v: to_device(v) if is_moved(v) else v)
@@ -55,17 +72,37 @@ def _call(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
 
     with device_of(chunks[0]):
         try:
+            if funcname(function).endswith(_SORT_NAN_LAST) and _has_nan(chunks[0]):
+                raise ValueError("CuPy's ignores NaN")
             try:
                 # A function may well want one array here and another there.
                 return call_with(is_gpu_array)
             except (TypeError, ValueError) as error:
-                if _WANTS_HOST in str(error) or not any(map(is_movable, operands)):
+                if _WANTS_HOST in str(error) or not any(map(is_movable, operands)) or has_changed():
                     raise
             return call_with(lambda value: is_gpu_array(value) or is_movable(value))
         except Exception as error:
             if isinstance(error, MemoryError) or context.failure():
                 raise
+            if has_changed():
+                error.add_note(_CHANGED.format(funcname(function)))
+                raise
             return _through_host(function, args, kwargs, error)
+
+
+def _is_library(*values: Any) -> bool:
+    """Whether every function among the values is one that leaves its arguments alone."""
+    return all(
+        _is_library(value.func, *value.args, *value.keywords.values())
+        if isinstance(value, functools.partial)
+        else str(value.__module__).partition(".")[0] in _LIBRARIES
+        for value in values
+        if callable(value) and hasattr(value, "__module__")
+    )
+
+
+def _has_nan(chunk: Any) -> bool:
+    return chunk.dtype.kind == "f" and bool(np.isnan(chunk).any())
 
 
 def _through_host(function: Callable[..., Any], args: Any, kwargs: Any, refusal: Exception) -> Any:
@@ -87,15 +124,27 @@ def _report(function: Callable[..., Any], refusal: Exception) -> None:
         worker.log_event(ON_HOST, [step[1], reason[:120].rstrip(".")])
 
 
-def convert(value: Any, change: Callable[[Any], Any]) -> Any:
-    """`value`, with `change` applied to all that its lists, tuples and dicts hold."""
-    if type(value) in (list, tuple):
-        return type(value)(convert(item, change) for item in value)
-    if isinstance(value, tuple) and hasattr(value, "_make"):  # as np.linalg.svd returns
-        return value._make(convert(item, change) for item in value)
+def convert(value: Any, change: Callable[[Any], Any], depth: int = _DEEPEST) -> Any:
+    """`value`, with `change` applied to what its lists, tuples and dicts hold.
+
+    A long one is entered only if it begins with an array, since most are records, not chunks.
+    """
+    is_named = isinstance(value, tuple) and hasattr(value, "_make")  # as np.linalg.svd returns
+    if not (depth and (is_named or type(value) in (list, tuple, dict))):
+        return change(value)
+    if len(value) > _SHORT and not _begins_with_array(value):
+        return value
     if type(value) is dict:
-        return {key: convert(item, change) for key, item in value.items()}
-    return change(value)
+        return {key: convert(item, change, depth - 1) for key, item in value.items()}
+    return getattr(value, "_make", type(value))(convert(item, change, depth - 1) for item in value)
+
+
+def _begins_with_array(value: Any) -> bool:
+    for _ in range(_DEEPEST):
+        if type(value) not in (list, tuple, dict) or not value:
+            break
+        value = next(iter(value.values() if type(value) is dict else value))
+    return is_array(value) or isinstance(value, np.generic)
 
 
 def infer_dtype(function: Callable[..., Any], samples: Any, *rest: Any, **options: Any) -> Any:

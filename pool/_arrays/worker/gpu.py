@@ -85,9 +85,17 @@ def _translate(error: Exception, doing: str, advice: str) -> Exception:
     )
 
 
+def _linalg_errors() -> Any:
+    """Have CuPy raise LinAlgError where NumPy does. It would go on with nonsense."""
+    cupyx: Any = sys.modules.get("cupyx")
+    return (
+        cupyx.errstate(linalg="raise") if hasattr(cupyx, "errstate") else contextlib.nullcontext()
+    )
+
+
 def run_task(task: Any, inputs: Any) -> Any:
     try:
-        with computing(f"in the task {task.key!r}"):
+        with computing(f"in the task {task.key!r}"), _linalg_errors():
             adapted = (
                 dask_internals.wrap_calls(task, fallback.adapt) if "cupy" in sys.modules else task
             )
@@ -116,6 +124,8 @@ class Portable:
 
 
 class _Pickler(cloudpickle.Pickler):
+    """Pickles CuPy arrays by way of the host."""
+
     def reducer_override(self, obj: Any) -> Any:
         if is_gpu_array(obj):
             return _arrive, (to_host(obj),)
@@ -132,8 +142,12 @@ def _arrive(array: Any) -> Any:
 
 def _dumps(value: object) -> tuple[dict[str, Any], list[Any]]:
     stream, buffers = io.BytesIO(), list[pickle.PickleBuffer]()
-    with own_gpu.on_own_device():  # or a new thread would make a context on device 0
-        _Pickler(stream, 5, buffer_callback=buffers.append).dump(value)
+    try:
+        with own_gpu.on_own_device():  # or a new thread would make a context on device 0
+            _Pickler(stream, 5, buffer_callback=buffers.append).dump(value)
+    except Exception:
+        own_gpu.check()  # Dask asks again for ever, unless the pool hears that the GPU has failed
+        raise
     return {"serializer": _FAMILY}, [stream.getvalue(), *(buffer.raw() for buffer in buffers)]
 
 

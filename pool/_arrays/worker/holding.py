@@ -4,7 +4,6 @@ A block gets the very memory that Dask holds. Neither NumPy nor CuPy reports a w
 no read-only arrays, so a piece is checksummed when it is lent and after each block.
 """
 
-import functools
 import pickle
 import sys
 import time
@@ -21,16 +20,18 @@ from pool._arrays.layout import Layout, PieceKey
 from pool._arrays.worker import dask_worker, gpu
 from pool._common.errors import PoolError
 from pool._gpu import context
-from pool._gpu.moving import cupy, device_of, is_gpu_array
+from pool._gpu.checksum import checksum
+from pool._gpu.moving import cupy, is_gpu_array
 from pool._serialization import definitions
 from pool._worker import gpu as own_gpu
 
-_GPU_THREADS = 2**16
 _FREEING_SECONDS = 1
 
 
 @dataclass
 class _Loan:
+    """One piece that a block has been lent."""
+
     checksum: object
     is_out: Callable[[], object]  # whether anything but Dask may still refer to the memory
 
@@ -43,6 +44,8 @@ class _Lease:
 
 
 class Findings(NamedTuple):
+    """What a worker has learnt of its loans."""
+
     changed: list[Key]  # with all else that Dask holds in the same memory
     still_out: list[str]
 
@@ -66,13 +69,16 @@ def lend(layout: Layout) -> Any:
     lease = _loans[key].is_out() if key in _loans else None
     if lease is None:
         lease = _Lease(piece)
-        checksum = _loans[key].checksum if key in _loans else _checksum(piece)
-        _loans[key] = _Loan(checksum, weakref.ref(lease))
+        digest = _loans[key].checksum if key in _loans else _checksum(piece)
+        _loans[key] = _Loan(digest, weakref.ref(lease))
     return np.asarray(lease) if isinstance(lease, _Lease) else piece.view()
 
 
 def watch(layouts: list[Layout]) -> None:
-    """For pieces whose other references cannot be followed, such as a Composite's."""
+    """Watch an array for writes.
+
+    For pieces whose other references cannot be followed, such as a Composite's.
+    """
     for key, piece in _own(layouts):
         if key not in _loans:
             _loans[key] = _Loan(_checksum(piece), lambda: True)
@@ -121,7 +127,9 @@ def fetch(layout: Layout) -> Any:
 
 def _own(layouts: list[Layout]) -> list[tuple[PieceKey, Any]]:
     keys = filter(None, (layout.keys.get(definitions.worker_rank) for layout in layouts))
-    return [(key, piece) for key in keys if (piece := dask_worker.held().get(key)) is not None]
+    own = [(key, piece) for key in keys if (piece := dask_worker.held().get(key)) is not None]
+    # What was on a GPU that has failed is lost, and must not stop the checks of the rest.
+    return [(key, piece) for key, piece in own if not (is_gpu_array(piece) and own_gpu.check())]
 
 
 def _overlap(piece: Any, other: object) -> bool:
@@ -132,33 +140,7 @@ def _overlap(piece: Any, other: object) -> bool:
 
 def _checksum(piece: Any) -> object:
     if is_gpu_array(piece):
-        with gpu.computing("checking a local part for changes"), device_of(piece):
-            return _gpu_checksum(piece)
+        with gpu.computing("checking a local part for changes"):
+            return checksum(piece)
     data = pickle.dumps(piece) if piece.dtype.hasobject else piece.ravel("K").view(np.uint8)
     return xxhash.xxh3_128_digest(data)
-
-
-def _gpu_checksum(piece: Any) -> list[int]:
-    """It reads the piece where it lies, since there may be no room for a copy."""
-    piece = piece.T if piece.flags.f_contiguous else piece
-    sums = cupy().empty(min(piece.size, _GPU_THREADS), np.uint64)
-    parts = (piece.real, piece.imag) if piece.itemsize > 8 else (piece,)
-    return [
-        int(_checksum_kernel()(part.view(f"u{part.itemsize}"), part.size, sums).sum())
-        for part in parts
-    ]
-
-
-@functools.cache
-def _checksum_kernel() -> Any:
-    """Each word is mixed with its place (splitmix64), so that swaps and sign changes show."""
-    body = """
-        total = 0;
-        for (long long place = i; place < count; place += _ind.size()) {
-            unsigned long long mixed = words[place] + place * 0x9E3779B97F4A7C15ull;
-            mixed = (mixed ^ mixed >> 30) * 0xBF58476D1CE4E5B9ull;
-            mixed = (mixed ^ mixed >> 27) * 0x94D049BB133111EBull;
-            total += mixed ^ mixed >> 31;
-        }
-    """
-    return cupy().ElementwiseKernel("raw T words, int64 count", "uint64 total", body, "checksum")
