@@ -1,0 +1,1 @@
+"""The public functions and classes behind `import pool`. Runs in the client."""

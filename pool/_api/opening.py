@@ -95,7 +95,7 @@ def attach(name: str) -> "Pool":
 
 
 def _own() -> "Pool | None":
-    """A forked child sees its parent's pool, which is not in the way of one of its own."""
+    """The pool of this process. A forked child sees its parent's, which does not count."""
     pool = current()
     return None if pool is None or pool._session.head.is_inherited else pool
 

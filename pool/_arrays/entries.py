@@ -18,6 +18,8 @@ _CONVERSIONS = {
 
 
 class Description(NamedTuple):
+    """The shape, dtype and device of one entry."""
+
     kind: str
     shape: tuple[int, ...] | None = None  # None for what is not a plain array
     dtype: Any = None

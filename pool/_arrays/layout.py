@@ -21,7 +21,10 @@ def _new_name() -> str:
 
 @dataclass(frozen=True)
 class Layout:
-    """`sizes` has each piece's length along `axis`, by its worker's rank, in rank order."""
+    """How an array is cut.
+
+    `sizes` has each piece's length along `axis`, by its worker's rank, in rank order.
+    """
 
     shape: tuple[int, ...]
     dtype: np.dtype[Any]
@@ -32,7 +35,10 @@ class Layout:
 
     @property
     def keys(self) -> dict[int, PieceKey]:
-        """Dask gets no empty chunks, on which many of its operations fail."""
+        """The keys of the pieces that are not empty.
+
+        Dask gets no empty chunks, on which many of its operations fail.
+        """
         ranks = [rank for rank, size in self.sizes.items() if size] or [min(self.sizes)]
         before, after = (0,) * self.axis, (0,) * (len(self.shape) - self.axis - 1)
         return {rank: (self.name, *before, place, *after) for place, rank in enumerate(ranks)}
@@ -78,7 +84,7 @@ def check_shape(shape: Any) -> tuple[int, ...]:
 
 
 def split(length: int, ranks: list[int], sizes: Any = None) -> dict[int, int]:
-    """Without `sizes`, as `numpy.array_split` does."""
+    """Cut an array's shape into pieces. Without `sizes`, as `numpy.array_split` does."""
     if sizes is None:
         each, extra = divmod(length, len(ranks))
         return {rank: each + (place < extra) for place, rank in enumerate(ranks)}

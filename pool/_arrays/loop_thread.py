@@ -36,7 +36,7 @@ def run(work: Awaitable[T]) -> T:
 
 
 def call(work: Callable[[], T]) -> T:
-    """Dask's objects may only be touched on their own thread."""
+    """Call a function on Dask's thread, where alone its objects may be touched."""
 
     async def on_the_loop() -> T:
         return work()
@@ -57,7 +57,7 @@ def configure() -> None:
 
 
 def divert_logs(handler: logging.Handler) -> Callable[[], None]:
-    """Returns what undoes it."""
+    """Send the log records of Dask to `handler`, and return what undoes that."""
     # Dask gives each of these a handler of its own, which writes to the notebook.
     logs = map(logging.getLogger, ["distributed", "distributed.client", "distributed.gc", "bokeh"])
     before = {log: (log.handlers, log.propagate) for log in logs}

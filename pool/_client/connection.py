@@ -54,7 +54,10 @@ class Replies(list[Reply]):
 
 
 class HeadConnection(IoThread):
-    """`status` is the head's latest account of the pool. It is replaced, never changed."""
+    """Asks the head, and follows the pool's status.
+
+    `status` is the head's latest account of the pool. It is replaced, never changed.
+    """
 
     def __init__(
         self, record: PoolRecord, *, owns: bool, process: "subprocess.Popen[bytes] | None" = None

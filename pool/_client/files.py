@@ -41,6 +41,8 @@ def list_files(given: Sequence[str], cwd: str) -> dict[str, tuple[str, int, int]
 
 
 class FileShipper:
+    """Sends the nodes those of the files that have changed."""
+
     def __init__(self, head: HeadConnection, given: Sequence[str]) -> None:
         self._head = head
         self._given = given

@@ -24,6 +24,8 @@ _CGROUP_FILES = {
 
 
 class _Cost(NamedTuple):
+    """How much of one resource a pool takes."""
+
     unit: str
     fixed: int
     each: int  # for each worker
@@ -36,6 +38,8 @@ _MEMORY = _Cost("MB of memory", 100, 20)
 
 
 class _Limit(NamedTuple):
+    """One of this host's limits."""
+
     cost: _Cost
     room: int
     source: str
@@ -43,7 +47,10 @@ class _Limit(NamedTuple):
 
 
 def require_room(workers: int, *, local: bool) -> None:
-    """Local workers run on this host. Others only have their connections here."""
+    """Refuse a pool that is too large for this host.
+
+    Local workers run on this host. Others only have their connections here.
+    """
     limits = [*_file_limits(), *(_local_limits(workers) if local else ())]
     fits = {limit: (limit.room - limit.cost.fixed) // limit.cost.each for limit in limits}
     if fits and (most := min(fits.values())) < workers:

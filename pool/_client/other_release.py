@@ -32,6 +32,8 @@ _LOOK_SECONDS = 0.1
 
 
 class _Unpickler(pickle.Unpickler):
+    """Loads what 0.1 pickled, whose modules had other names."""
+
     def __init__(self, buffers: list[Any], python: str) -> None:
         super().__init__(io.BytesIO(buffers[0]), buffers=map(bytearray, buffers[1:]))
         self._python = python
@@ -95,7 +97,10 @@ class _Reader:
 
 
 class ReadOnlySession(Session):
-    """Its status, logs, stacks and job work as usual. It has no runner, so code is refused."""
+    """A session that reads Composites and refuses to run code.
+
+    Its status, logs, stacks and job work as usual. It has no runner, so code is refused.
+    """
 
     def start(self, features: Sequence[Feature], arrays: DaskArrays) -> None:
         self.head.start()

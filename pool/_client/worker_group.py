@@ -8,6 +8,8 @@ from pool._protocol.control import WorkerInfo
 
 
 class WorkerGroup(NamedTuple):
+    """What is known of the workers, and ways to ask them more."""
+
     # call(fn, args, ranks) runs one block on those ranks, and returns their results in order.
     call: Callable[[Callable[..., Any], Iterable[Any], Iterable[int]], list[Any]]
     facts: Mapping[int, WorkerInfo]  # by rank

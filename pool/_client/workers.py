@@ -23,7 +23,7 @@ _NOT_JOINED = WorkerInfo("", WorkerState.STARTING)
 
 
 class Listener(Protocol):
-    """Called on the I/O thread."""
+    """Hears the workers' output and answers, on the I/O thread."""
 
     block: int
 
@@ -45,7 +45,10 @@ class _Pickled:
 
 
 class Workers:
-    """A worker is known by its engine's identity, so its replacement is a stranger."""
+    """Sends requests to the workers, and sorts their answers.
+
+    A worker is known by its engine's identity, so its replacement is a stranger.
+    """
 
     def __init__(self, head: HeadConnection, between_blocks: Listener) -> None:
         self.head = head

@@ -23,6 +23,8 @@ _MOST_FRAMES = 16
 
 
 class Frame(NamedTuple):
+    """One line of a stack."""
+
     file: str
     line: int
     function: str

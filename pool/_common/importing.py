@@ -9,6 +9,8 @@ from typing import Any
 
 
 class AfterImport:
+    """An import hook that calls a function with one module, once that has loaded."""
+
     def __init__(self, name: str, act: Callable[[ModuleType], None]) -> None:
         self._name = name
         self._act = act

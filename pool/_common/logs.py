@@ -52,6 +52,8 @@ def read_logs(folder: Path, rank: int | None, lines: int) -> str:
 
 
 class LogWriter:
+    """Appends a worker's output to its log file."""
+
     def __init__(self, folder: Path) -> None:
         self._folder = folder
         self._files: dict[int, BinaryIO] = {}
@@ -70,6 +72,8 @@ class LogWriter:
 
 
 class Follower:
+    """Reads the lines that are added to a log."""
+
     def __init__(self, path: Path, offset: int = 0) -> None:
         self._path = path
         self._offset = offset

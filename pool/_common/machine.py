@@ -18,7 +18,10 @@ THREAD_VARIABLES = (
 
 
 def machine_id() -> str:
-    """Equal for hosts that share a kernel, such as containers. It is safe to put in a report."""
+    """A name for the running kernel.
+
+    Equal for hosts that share a kernel, such as containers. It is safe to put in a report.
+    """
     identity = ""
     if sys.platform == "linux":  # on Windows, that path would depend on the current drive
         with contextlib.suppress(OSError):
@@ -33,7 +36,7 @@ def usable_cpus() -> set[int]:
 
 
 def soft_limit(name: str) -> int | None:
-    """Such as that of "RLIMIT_AS". None is no limit, as always on Windows."""
+    """A resource limit, such as "RLIMIT_AS". None is no limit, as always on Windows."""
     if sys.platform == "win32":
         return None
     import resource

@@ -19,6 +19,8 @@ class Text(str):
 
 @dataclass(frozen=True, repr=False)
 class Table:
+    """Rows under headings, as aligned text or as HTML."""
+
     title: str
     headers: Sequence[str] = ()
     rows: Sequence[Sequence[Any]] = ()

@@ -1,1 +1,4 @@
-"""The head: one process beside the notebook that holds the controller and the job."""
+"""The head: a process on the client's host that holds the job and the controller.
+
+Start with `server`. It hears of the job from `jobs`, and of the workers from `nodes`.
+"""

@@ -15,7 +15,10 @@ logger = logging.getLogger(__name__)
 
 
 class Lifecycle:
-    """Takes over the running event loop's signals and errors: either one ends the pool."""
+    """The pool's phase, and why it ends.
+
+    Takes over the running event loop's signals and errors: either one ends the pool.
+    """
 
     def __init__(self, log: Path) -> None:
         self.is_open = False

@@ -5,6 +5,8 @@ from pool._protocol.node import Launchable, Start
 
 
 class MpiLayout:
+    """The nodes of an MPI launch, in rank order."""
+
     def __init__(self, roster: Roster) -> None:
         self._roster = roster
         self._offers: dict[bytes, Launchable] = {}

@@ -34,6 +34,8 @@ logger = logging.getLogger(__name__)
 
 
 class Nodes:
+    """Acts on the supervisors' messages, and on their silence."""
+
     def __init__(
         self,
         lifecycle: Lifecycle,
@@ -153,7 +155,10 @@ class Nodes:
             self._lifecycle.spawn(self._lose_unless_job_ended(node.ranks, reason))
 
     async def _lose_unless_job_ended(self, ranks: Sequence[int], reason: str) -> None:
-        """A scheduler's signal arrives before its explanation, which is the better reason."""
+        """Give up on workers, once the scheduler has been asked.
+
+        A scheduler's signal arrives before its explanation, which is the better reason.
+        """
         await self._job.await_end(1)
         if self._job.scheduler.remote and any(self.roster.node_of(rank).gone for rank in ranks):
             await self._job.await_end(3)

@@ -11,6 +11,8 @@ from pool._protocol.node import Join
 
 @dataclass
 class Node:
+    """One supervisor, and the ranks that it was given."""
+
     identity: bytes
     host: str
     ranks: range
@@ -20,6 +22,8 @@ class Node:
 
 @dataclass
 class Roster:
+    """The nodes by their identities, and the workers by their ranks."""
+
     nodes: dict[bytes, Node] = field(default_factory=dict)
     workers: dict[int, WorkerInfo] = field(default_factory=dict)  # by rank
     size: int = 0

@@ -13,7 +13,10 @@ _LOOK_SECONDS = 0.01
 
 
 class Router:
-    """A peer is known by its ZeroMQ identity. Needs a running event loop."""
+    """Sends to peers, and hands on what they send.
+
+    A peer is known by its ZeroMQ identity. Needs a running event loop.
+    """
 
     def __init__(self, socket: Socket, receive: Callable[[bytes, bytes], None]) -> None:
         self._socket = socket

@@ -48,6 +48,8 @@ async def run_pool(
 
 
 class _Head:
+    """Answers clients, publishes the pool's status, and decides when the pool ends."""
+
     def __init__(self, record: PoolRecord, socket: Socket, opener: psutil.Process) -> None:
         self._record = record
         self._lifecycle = Lifecycle(record.folder / "head.log")

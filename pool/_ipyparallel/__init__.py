@@ -1,1 +1,4 @@
-"""Every use of ipyparallel's and ipykernel's internals, guarded by tests/ipyparallel."""
+"""Every use of ipyparallel and of ipykernel's internals, guarded by tests/ipyparallel.
+
+`controller` runs in the head, `engine` in a worker, and `client` and `tickets` in the client.
+"""

@@ -35,18 +35,21 @@ _TICKET = TICKET_PREFIX.encode()
 
 
 class _Hub(Hub):
-    """It keeps a note of each message that it sees, for ever. So it sees none of the pool's."""
+    """A hub that sees none of the pool's own messages, since it would note each one for ever."""
 
     def dispatch_monitor_traffic(self, msg: list[bytes]) -> None:
         if POOL_FRAME not in msg[:4] and not any(_TICKET in frame for frame in msg[:8]):
             super().dispatch_monitor_traffic(msg)
 
     def _handle_stranded_msgs(self, eid: int, uuid: str) -> None:
-        """This comes minutes after a death, when the id is a replacement's. See `dismiss`."""
+        """Do nothing.
+
+        This comes minutes after a death, when the id is a replacement's. See `dismiss`.
+        """
 
 
 class _TaskScheduler(TaskScheduler):
-    """It remembers each task, for others to depend on. Nothing depends on a ticket."""
+    """A task scheduler that forgets each finished ticket, since nothing depends on one."""
 
     def update_graph(self, dep_id: str | None = None, success: bool = True) -> None:
         super().update_graph(dep_id, success)
@@ -77,7 +80,10 @@ def _inner(kind: int, name: str) -> Socket:
 
 
 class Controller:
-    """Needs a running event loop. `engine_info` and `client_info` say how each side connects."""
+    """The hub, the schedulers and their sockets.
+
+    Needs a running event loop. `engine_info` and `client_info` say how each side connects.
+    """
 
     def __init__(self, keys: Keys, address: str) -> None:
         self._keys = keys

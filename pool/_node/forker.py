@@ -47,7 +47,7 @@ class ParentLink:
             self._connection.send((serial, number))
 
     def statuses(self) -> Iterator[tuple[int, Status]]:
-        """Raises EOFError if the forker died."""
+        """What has become of the workers. Raises EOFError if the forker died."""
         while self._connection.poll():
             yield self._connection.recv()
 
@@ -83,7 +83,10 @@ class Forker(ParentLink):
 
 
 class ForkedChild(WorkerProcess):
-    """It has its pipes from the start, and a process after `fork_from`."""
+    """A worker that the forker makes.
+
+    It has its pipes from the start, and a process after `fork_from`.
+    """
 
     def __init__(self, serial: int, settings: main.Settings) -> None:
         super().__init__(serial, settings)
@@ -123,7 +126,10 @@ class ForkedChild(WorkerProcess):
         self._signal(signal.SIGKILL)
 
     def ask_for_stack(self) -> None:
-        """faulthandler answers from a signal handler written in C, so it needs no GIL."""
+        """Have the worker write its stack.
+
+        faulthandler answers from a signal handler written in C, so it needs no GIL.
+        """
         super().ask_for_stack()
         self._signal(main.STACK_SIGNAL)
 

@@ -25,6 +25,8 @@ _GPU_REST_SECONDS = 60.0
 
 
 class QueriedWorker(NamedTuple):
+    """What a query needs to know of a worker."""
+
     pid: int
     gpus: Assignment
 

@@ -41,6 +41,8 @@ def _copy(pipe: IO[bytes], inlet: socket.socket) -> None:
 
 
 class _SpawnedChild(WorkerProcess):
+    """A worker's process, and the threads that read its pipes."""
+
     def __init__(self, serial: int, settings: main.Settings) -> None:
         super().__init__(serial, settings)
         dumps = msvcrt.get_osfhandle(self._dumps.fileno())
@@ -100,6 +102,8 @@ class _SpawnedChild(WorkerProcess):
 
 
 class Spawner:
+    """Starts each worker as a new Python."""
+
     def __init__(self, folder: str) -> None:
         self._folder = folder
         self._woken, self._wake = socket.socketpair()

@@ -66,6 +66,8 @@ def _find_head(addresses: list[str], port: int) -> tuple[str, str]:
 
 
 class Supervisor:
+    """Serves the head's orders and the workers' pipes, in one loop."""
+
     def __init__(
         self,
         ticket: dict[str, Any],
@@ -214,7 +216,10 @@ class Supervisor:
             )
 
     def _start_in_turn(self, ranks: Iterable[int] = ()) -> None:
-        """Hundreds at once would starve each other, and this loop, past every deadline."""
+        """Start a few of the waiting workers.
+
+        Hundreds at once would starve each other, and this loop, past every deadline.
+        """
         self._unstarted.update(ranks)
         if self._unstarted:
             starting = sum(not child.is_ready for child in self._children.values())
@@ -233,7 +238,10 @@ class Supervisor:
             self._poller.register(fd, zmq.POLLIN)
 
     def _keep_folder(self) -> None:
-        """Whatever cleans /tmp may have removed it, under a pool that has been kept for weeks."""
+        """Make the node's folder again if it is gone.
+
+        Whatever cleans /tmp may have removed it, under a pool that has been kept for weeks.
+        """
         with contextlib.suppress(FileExistsError):
             os.mkdir(self._folder, 0o700)
         if sys.platform != "win32" and os.lstat(self._folder).st_uid != os.geteuid():

@@ -13,7 +13,10 @@ Status: TypeAlias = int | Literal["stopped", "continued"]
 
 
 class WorkerProcess(ABC):
-    """`readers` has the descriptors to poll for its stdout and stderr."""
+    """Reads from one worker, and signals it.
+
+    `readers` has the descriptors to poll for its stdout and stderr.
+    """
 
     readers: dict[int, EventReader]
 
@@ -56,7 +59,7 @@ class WorkerProcess(ABC):
 
     @abstractmethod
     def kill(self) -> None:
-        """With whatever it has started."""
+        """Kill it, with whatever it has started."""
 
 
 class WorkerStarter(Protocol):
@@ -65,9 +68,9 @@ class WorkerStarter(Protocol):
     def start(self, serial: int, settings: Settings) -> WorkerProcess: ...
 
     def fileno(self) -> int:
-        """Readable when there are statuses."""
+        """A descriptor that is readable when there are statuses."""
 
     def statuses(self) -> Iterator[tuple[int, Status]]: ...
 
     def close(self) -> None:
-        """Returns when every worker is gone."""
+        """End every worker, and wait until it is gone."""

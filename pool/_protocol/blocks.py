@@ -32,13 +32,16 @@ def inline(payload: Payload) -> Inline:
 
 
 class Ping(NamedTuple):
-    """Answered with itself. Until then, the controller may have no route to the engine."""
+    """Asks whether a worker can be reached.
+
+    Answered with itself. Until then, the controller may have no route to the engine.
+    """
 
     identity: str
 
 
 class Forget(NamedTuple):
-    """Not answered."""
+    """Frees variables and entries. Not answered."""
 
     names: list[str]
     slots: list[Slot]
@@ -70,6 +73,8 @@ class Parcel(NamedTuple):
 
 
 class Cell(NamedTuple):
+    """A cell's code, and the names that it binds."""
+
     filename: str
     lines: list[str]
     code: bytes  # marshalled: the body, and the last expression or None
@@ -80,6 +85,8 @@ class Cell(NamedTuple):
 
 @dataclass
 class Block:
+    """Asks one worker to run its part of a block. Answered with `Done`."""
+
     id: int
     ranks: list[int]
     cell: Cell | None = None  # without one, the parcel named RESULT is called
@@ -110,6 +117,8 @@ class Summary(NamedTuple):
 
 
 class Failure(NamedTuple):
+    """An error on a worker, in a form that always unpickles."""
+
     doing: str  # empty while running the user's code
     type: str
     message: str
@@ -128,6 +137,8 @@ class Failure(NamedTuple):
 
 
 class Waiting(NamedTuple):
+    """Says what a rank waits for, so that a deadlock can be proved."""
+
     block: int
     source: int | None
     call: str
@@ -137,6 +148,8 @@ class Waiting(NamedTuple):
 
 @dataclass
 class Done:
+    """One worker's answer to a `Block`."""
+
     block: int
     counts: MessageCounts = field(default_factory=MessageCounts)
     loaded: list[str] = field(default_factory=list)

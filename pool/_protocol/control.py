@@ -11,6 +11,8 @@ from pool._transport.addresses import Peer
 
 
 class PoolState(StrEnum):
+    """A pool's phase, as the head sees it."""
+
     QUEUED = "queued"
     STARTING = "starting"
     OPEN = "open"
@@ -18,6 +20,8 @@ class PoolState(StrEnum):
 
 
 class WorkerState(StrEnum):
+    """A worker's phase. One that is stopped may go on; one that is lost needs replacing."""
+
     STARTING = "starting"
     READY = "ready"
     STOPPED = "stopped"
@@ -53,6 +57,8 @@ class WorkerInfo(Struct, frozen=True, omit_defaults=True):
 
 
 class JobInfo(Struct, frozen=True):
+    """What the scheduler last said of the pool's job."""
+
     id: str | None = None
     title: str = ""
     state: str = "queued"  # a `JobStatus`'s
@@ -69,6 +75,8 @@ class Ending(Struct, frozen=True):
 
 
 class SavedComposite(Struct, frozen=True):
+    """Where a Composite's entries are, for the next owner."""
+
     ranks: list[int]
     reads: list[str]
     # By rank: the worker's identity, the entry's slot, and the fields of its `Summary`.
@@ -112,6 +120,8 @@ class RefreshJob(Request, tag="refresh", frozen=True):
 
 
 class Replace(Request, tag="replace", frozen=True):
+    """Starts new workers for those ranks."""
+
     ranks: list[int]
     afresh: bool  # as a restart, so that seeded numbers repeat
 
@@ -121,6 +131,8 @@ class Leave(Request, tag="leave", frozen=True):
 
 
 class Close(Request, tag="close", frozen=True):
+    """Ends the pool and its job."""
+
     reason: str = ""
 
 
@@ -128,6 +140,8 @@ class Close(Request, tag="close", frozen=True):
 
 
 class NodeRequest(Request, frozen=True, kw_only=True):
+    """A request that the head passes on to the nodes of `ranks`."""
+
     ranks: list[int]
     client: bytes = b""  # the head notes who asked
 
@@ -165,22 +179,30 @@ class StoreFiles(NodeRequest, tag="files", frozen=True):
 
 
 class NodeReply(Reply, tag="node-reply", frozen=True, kw_only=True):
+    """One node's answer to a `NodeRequest`."""
+
     ranks: list[int]
     client: bytes = b""
     error: str = ""
 
 
 class Stacks(NodeReply, tag="stack-frames", frozen=True):
+    """Where each of a node's workers is."""
+
     stacks: dict[int, list[tuple[str, int, str, str]] | None]  # the fields of each `Frame`
 
 
 class Usage(NodeReply, tag="usage", frozen=True):
+    """How busy a node's workers and GPUs are."""
+
     workers: dict[int, tuple[int, int]]  # percent of one core, and resident bytes
     gpus: list[dict[str, Any]]  # from the probe `load`
     gpu_trouble: str
 
 
 class GpuFacts(NodeReply, tag="gpu-facts", frozen=True):
+    """What a node's supervisor has found out about its GPUs."""
+
     facts: bytes  # for the GPU doctor
 
 
@@ -194,6 +216,8 @@ class Output(Message, tag="output", frozen=True):
 
 
 class Welcome(Reply, tag="welcome", frozen=True):
+    """Accepts or refuses a `Hello`."""
+
     refused: bool = False  # the pool has an owner already
     client_info: dict[str, Any] = field(default_factory=dict)  # for ipyparallel
     epoch: int = 0  # how many owners the pool has had
@@ -201,6 +225,8 @@ class Welcome(Reply, tag="welcome", frozen=True):
 
 
 class Activity(Reply, tag="activity", frozen=True):
+    """How long the pool has been idle, and what its owner has said of it."""
+
     idle: float  # seconds
     stuck: tuple[int, ...] = ()
     dashboard: str = ""

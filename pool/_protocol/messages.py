@@ -9,7 +9,7 @@ PROTOCOL = 2
 
 
 class Message(msgspec.Struct, tag_field="kind", frozen=True, kw_only=True, omit_defaults=True):
-    """Never a pickle, so that any release on any Python can read it."""
+    """A steering message. It is never a pickle, so that any release on any Python can read it."""
 
 
 class Request(Message, frozen=True, kw_only=True):
@@ -19,6 +19,8 @@ class Request(Message, frozen=True, kw_only=True):
 
 
 class Reply(Message, frozen=True, kw_only=True):
+    """Answers the request with the same `id`."""
+
     id: int
 
 

@@ -20,11 +20,15 @@ class Join(Message, tag="join", frozen=True):
 
 
 class WorkerReady(Message, tag="ready", frozen=True):
+    """A worker has joined the controller."""
+
     rank: int
     worker: WorkerInfo
 
 
 class WorkerChanged(Message, tag="changed", frozen=True):
+    """A worker has died, stopped or gone on."""
+
     rank: int
     state: WorkerState
     reason: str = ""
@@ -32,11 +36,15 @@ class WorkerChanged(Message, tag="changed", frozen=True):
 
 
 class GpuFailed(Message, tag="gpu-failed", frozen=True):
+    """A worker can no longer use its GPU."""
+
     rank: int
     error: str
 
 
 class StartFailed(Message, tag="failed", frozen=True):
+    """The node's workers cannot start."""
+
     reason: str
 
 
@@ -65,6 +73,8 @@ class DaemonStep(Message, tag="daemon", frozen=True):
 
 
 class Assign(Message, tag="assign", frozen=True):
+    """Gives a new node its ranks."""
+
     ranks: list[int]
     engine_info: dict[str, Any]
 

@@ -15,6 +15,8 @@ from pool._version import __version__
 
 
 class _Loader(SourceFileLoader):
+    """Loads a module from the source that was read at the start."""
+
     source: bytes
 
     def get_code(self, fullname: str) -> CodeType | None:
@@ -25,6 +27,8 @@ class _Loader(SourceFileLoader):
 
 
 class _Finder:
+    """Finds this package's modules among that source."""
+
     def __init__(self) -> None:
         package = Path(__file__).parents[1]
         self._loaders: dict[str, _Loader] = {}

@@ -11,6 +11,8 @@ from pool._version import __version__
 
 
 class Release(NamedTuple):
+    """A version of this package, its exact source, and the Python that runs it."""
+
     version: str
     python: str  # such as 3.11, or empty if unknown
     source: str  # a digest, since development versions share a number

@@ -27,6 +27,8 @@ def runs_folder() -> Path:
 
 @dataclass(frozen=True)
 class RunProgress:
+    """How far a run has come."""
+
     state: str  # queued, running, or one of ENDED
     detail: str = ""  # why it waits, which cell runs, or how it ended
     error: str = ""  # the failing cell's traceback
@@ -39,6 +41,8 @@ class RunProgress:
 
 @dataclass
 class Run:
+    """One batch run of a notebook, and the files in its folder."""
+
     name: str
     input: str
     output: str
@@ -108,7 +112,10 @@ class Run:
         write_private(self.folder / "verdict.json", asdict(progress))
 
     def note_pool(self, name: str, log_sizes: dict[int, int]) -> None:
-        """Called in the kernel. What the workers' logs hold already is not this run's."""
+        """Note a pool that the run uses.
+
+        Called in the kernel. What the workers' logs hold already is not this run's.
+        """
         write_private(self.folder / f"pool-{name}.json", log_sizes)
 
     def pools(self) -> dict[str, dict[int, int]]:

@@ -12,6 +12,8 @@ _FEW = 16
 
 
 class _Later:
+    """Unpickles as the result of a call."""
+
     def __init__(self, make: Callable[..., list[Any]], *parts: Any) -> None:
         self._recipe = make, parts
 

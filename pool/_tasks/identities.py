@@ -54,7 +54,10 @@ def keys_inside(value: Any, widths: Sequence[int] = _WIDTHS) -> Iterator[Any]:
 
 
 def missed_lookups(items: Sequence[Any], tables: Mapping[str, Any]) -> str | None:
-    """Items travel apart from the `tables` that are sent whole, so there they would be missed."""
+    """Find the items that are keys of a table by their identity.
+
+    Items travel apart from the `tables` that are sent whole, so there they would be missed.
+    """
     if not tables or not can_change(first := items[: _WIDTHS[0]]):
         return None
     if not (held := set(map(id, among(first)))):

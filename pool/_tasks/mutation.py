@@ -19,6 +19,8 @@ ATOMS = frozenset(
 
 
 class _Looker(Packer):
+    """Pickles a value for its fingerprint."""
+
     def reducer_override(self, obj: Any) -> Any:
         if isinstance(obj, np.memmap) and obj.filename:  # its writes are not lost, and it is huge
             return tuple, ()
@@ -32,6 +34,8 @@ class _Looker(Packer):
 
 
 class _ItemLooker(_Looker):
+    """Pickles a loop's item for its fingerprint."""
+
     def reducer_override(self, obj: Any) -> Any:
         # An item's own generator is there to be drawn from.
         return (tuple, ()) if isinstance(obj, GENERATORS) else super().reducer_override(obj)
@@ -40,7 +44,10 @@ class _ItemLooker(_Looker):
 def fingerprint(
     value: object, namespace: dict[str, Any] | None = None, *, items: bool = False
 ) -> bytes:
-    """Functions leave out their globals in `namespace`, so that a change has one name."""
+    """A digest of the value.
+
+    Functions leave out their globals in `namespace`, so that a change has one name.
+    """
     digest = xxhash.xxh3_128()
     try:
         for buffer in (_ItemLooker if items else _Looker)(namespace).pack(value):
@@ -51,7 +58,7 @@ def fingerprint(
 
 
 def can_change(items: Iterable[Any]) -> bool:
-    """False for the usual items, numbers and tuples of them, which need no watching."""
+    """Whether the value needs watching. The usual items, numbers and tuples of them, do not."""
     if isinstance(items, range):
         return False
     if isinstance(items, np.ndarray):
@@ -63,7 +70,7 @@ def can_change(items: Iterable[Any]) -> bool:
 
 
 class MutationWatch:
-    """Over the globals that came with some functions, and `others` by name."""
+    """Notices changes to the globals that came with some functions, and to `others`."""
 
     def __init__(self, namespace: dict[str, Any], others: dict[str, Any]) -> None:
         self._namespace = namespace

@@ -15,7 +15,10 @@ class ClientAddress(NamedTuple):
 
 
 class Seed(NamedTuple):
-    """`stream` tells apart the loops and futures that draw on one seed."""
+    """The seed of a task's random numbers.
+
+    `stream` tells apart the loops and futures that draw on one seed.
+    """
 
     value: int
     stream: str
@@ -44,6 +47,8 @@ class Proceed(NamedTuple):
 
 
 class Cancel(NamedTuple):
+    """Stops the task that a worker runs."""
+
     task: int
 
 
@@ -57,6 +62,8 @@ class EndLoop(NamedTuple):
 
 
 class Claim(NamedTuple):
+    """A worker asks for a task."""
+
     rank: int
     identity: str  # the engine's
     peer: Peer
@@ -76,7 +83,7 @@ class Reached(NamedTuple):
 
 
 class Ended(NamedTuple):
-    """Without a failure, the payload is the result."""
+    """A task is over. Without a failure, the payload is the result."""
 
     task: int
     failure: Failure | None
@@ -84,12 +91,16 @@ class Ended(NamedTuple):
 
 
 class LoopEnded(NamedTuple):
+    """A worker has dropped a loop's share, and says what it changed."""
+
     loop: int
     rank: int
     changed: list[str]
 
 
 class Put(NamedTuple):
+    """The payload is a value for a queue."""
+
     queue: int
 
 

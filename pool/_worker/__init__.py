@@ -1,1 +1,1 @@
-"""What runs on a compute node: the supervisor, its forker, and the workers."""
+"""The worker: one process for each rank, which runs the user's code. Start with `main`."""

@@ -13,7 +13,7 @@ _LONGEST_MESSAGE = 4000
 
 
 def describe_error(error: BaseException, work: str, doing: str, notebook_token: str) -> Failure:
-    """`work` is "block" or "task"."""
+    """The `Failure` to send for `error`. `work` is "block" or "task"."""
     stack = traceback.extract_tb(error.__traceback__)
     frames = [Frame(f.filename, f.lineno or 0, f.name, f.line or "") for f in stack]
     if isinstance(error, SyntaxError) and error.filename:

@@ -6,17 +6,25 @@ from typing import Any
 
 
 def copies_folder(node_folder: str) -> Path:
-    """It exists only on a node that cannot see the notebook's own files."""
+    """Where this node keeps its copies.
+
+    It exists only on a node that cannot see the notebook's own files.
+    """
     return Path(node_folder, "files")
 
 
 class FileCopies:
+    """Writes and removes the copies, as the owner sends changes."""
+
     def __init__(self, node_folder: str) -> None:
         self._folder = copies_folder(node_folder)
         self._sees_originals: bool | None = None
 
     def update(self, cwd: str, files: Mapping[str, Sequence[Any] | None]) -> str:
-        """Each name has its content and its time, or None if it is gone. Returns any error."""
+        """Store `files`.
+
+        Each name has its content and its time, or None if it is gone. Returns any error.
+        """
         if self._sees_originals is None:
             self._sees_originals = all(_is_at(Path(cwd, n), *f) for n, f in files.items() if f)
         try:

@@ -11,7 +11,7 @@ from pool._worker.output import WorkerOutput
 
 @contextlib.contextmanager
 def ending_forks(output: WorkerOutput) -> Iterator[None]:
-    """A child ends where the user's code does, with the status that a script would have.
+    """End a forked child where the user's code ends, with the status that a script would have.
 
     If it ran on, it would hang in ZeroMQ, or take its parent's messages.
     """

@@ -23,6 +23,8 @@ _LOOK_MILLISECONDS = 1000
 
 
 class WorkerTransport:
+    """Carries a block's messages between its ranks, and reports long waits."""
+
     def __init__(
         self, mailbox: Mailbox, interrupts: Interrupts, report: Callable[[Waiting], None]
     ) -> None:

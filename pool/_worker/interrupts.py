@@ -44,7 +44,10 @@ class Orders:
         return self._outlet.fileno() if self._outlet else self._ends.orders
 
     def read(self) -> bytes:
-        """Empty at the end. Raises BlockingIOError if nothing has come."""
+        """The orders that have come.
+
+        Empty at the end. Raises BlockingIOError if nothing has come.
+        """
         size = 512 * BLOCK_ID.size
         return self._outlet.recv(size) if self._outlet else os.read(self._ends.orders, size)
 
@@ -65,7 +68,10 @@ T = TypeVar("T")
 
 
 class Interrupts:
-    """As a context manager, it holds back an interrupt and raises it on leaving."""
+    """Raises KeyboardInterrupt in a block that has been abandoned.
+
+    As a context manager, it holds back an interrupt and raises it on leaving.
+    """
 
     def __init__(self, orders: Orders) -> None:
         self.orders = orders
@@ -92,7 +98,7 @@ class Interrupts:
         return self._block is not None and self.abandoned(self._block)
 
     def run(self, block: int, work: Callable[[], T]) -> T:
-        """Interrupts are raised beneath this call only."""
+        """Run `work` as that block. Interrupts are raised beneath this call only."""
         signal.signal(signal.SIGINT, self._signalled)  # the last block may have replaced it
         self._block, self._shields = block, 0
         try:
@@ -115,7 +121,7 @@ class Interrupts:
             frame = frame.f_back
 
     def _unraisable(self, failure: Any) -> None:
-        """An interrupt that lands in a finalizer goes no further, so it is sent again."""
+        """Send again an interrupt that landed in a finalizer, from where it goes no further."""
         if failure.exc_type is KeyboardInterrupt:
             threading.Timer(0.01, self._signal_again).start()
         else:

@@ -37,6 +37,8 @@ def _is_closed(stream: object) -> bool:
 
 
 class WorkerOutput:
+    """Writes text, displays and events into the supervisor's pipes."""
+
     def __init__(self, ends: WorkerEnds, interrupts: Interrupts) -> None:
         self._ends = ends
         self.interrupts = interrupts
@@ -55,7 +57,7 @@ class WorkerOutput:
         sys.stdout, sys.stderr = self.streams
 
     def flush(self) -> None:
-        """Also replaces streams that the user's code has left unusable."""
+        """Flush both streams, and replace any that the user's code has left unusable."""
         for stream in (sys.stdout, sys.stderr):
             with contextlib.suppress(Exception):  # it may be anything that the user put there
                 stream.flush()
@@ -83,6 +85,8 @@ class WorkerOutput:
 
 
 class Publisher(DisplayPublisher):
+    """IPython's display publisher, writing to the same pipes."""
+
     def __init__(self, output: WorkerOutput) -> None:
         super().__init__()
         self._output = output

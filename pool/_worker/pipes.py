@@ -32,6 +32,8 @@ BLOCK_ID = struct.Struct("Q")
 
 
 class WorkerEnds(NamedTuple):
+    """The worker's descriptors of its pipes."""
+
     stdout: int
     stderr: int
     orders: int

@@ -51,6 +51,8 @@ def summarize(value: Any) -> Summary:
 
 
 class VariableStore:
+    """The worker's namespace, and the slots that Composites refer to."""
+
     def __init__(self, namespace: dict[str, Any]) -> None:
         self.namespace = namespace
         self._slots = definitions.worker_slots
@@ -83,7 +85,7 @@ class VariableStore:
         return summarize(value)
 
     def variables(self) -> dict[str, Any]:
-        """`globals()` takes any key."""
+        """The namespace without the keys that are not names, which `globals()` also takes."""
         return {name: value for name, value in dict(self.namespace).items() if type(name) is str}
 
     def record_changes(self, cell: Cell, before: dict[str, Any], done: Done) -> None:

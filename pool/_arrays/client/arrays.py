@@ -22,6 +22,8 @@ from pool._gpu.moving import fits, to_host
 
 
 class Arrays:
+    """Makes, recuts and gathers distributed arrays, for the methods of `Pool`."""
+
     def __init__(
         self, cluster: Cluster, runner: Runner, size: int, doctor: Callable[[], object]
     ) -> None:

@@ -13,6 +13,8 @@ from pool._transport.sockets import LOOPBACK
 
 
 class Dashboard(routing.Router):
+    """The dashboard's HTTP server."""
+
     def __init__(self, scheduler: distributed.Scheduler, routes: list[Any]) -> None:
         self._scheduler = scheduler
         self._secret = secrets.token_hex(16)
@@ -51,7 +53,7 @@ class Dashboard(routing.Router):
         return self._pages.find_handler(request, **kwargs)
 
     def _add_plots(self) -> None:
-        """At the first visit, since importing Bokeh takes longer than starting Dask."""
+        """Add the plots at the first visit, since Bokeh is slower to import than Dask to start."""
         try:
             from distributed.dashboard.scheduler import connect
         except ImportError:

@@ -19,6 +19,8 @@ from pool._gpu.moving import fits
 
 
 class Devices:
+    """Knows which workers can compute on a GPU."""
+
     def __init__(self, cluster: Cluster, runner: Runner, doctor: Callable[[], object]) -> None:
         self._cluster = cluster
         self._runner = runner
@@ -61,7 +63,10 @@ class Devices:
         self._say_once(f"Arrays of {dtype} are on the CPU: a GPU cannot hold that type.")
 
     def _mention_idle_gpus(self, ranks: list[int]) -> None:
-        """A piece is one array, so it is on one GPU."""
+        """Say so if workers have GPUs that arrays will not use.
+
+        A piece is one array, so it is on one GPU.
+        """
         shares = [self._runner.workers.info(rank).gpus for rank in ranks]
         used = {share[0].uuid for share in shares if share}
         if len(used) < (total := len({gpu.uuid for share in shares for gpu in share})):
@@ -87,7 +92,10 @@ class Devices:
         return obstacles
 
     def _infer_dtype(self, function: Any, args: Any, *rest: Any, **options: Any) -> Any:
-        """Dask tries a function on NumPy samples, which one that is written for CuPy refuses."""
+        """Learn a function's dtype, on a GPU worker if need be.
+
+        Dask tries a function on NumPy samples, which one that is written for CuPy refuses.
+        """
         try:
             return dask_internals.infer_dtype(function, args, *rest, **options)
         except ValueError as error:

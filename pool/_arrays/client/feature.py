@@ -16,7 +16,10 @@ if TYPE_CHECKING:
 
 
 class ArrayFeature(Feature):
-    """`doctor` gives the GPU report, for the error of an array that can have no GPU."""
+    """Starts Dask on demand.
+
+    `doctor` gives the GPU report, for the error of an array that can have no GPU.
+    """
 
     def __init__(self, session: Session, doctor: Callable[[], object]) -> None:
         self._session = session

@@ -37,6 +37,8 @@ _TWO_CUTS = (
 
 @dataclass
 class _Record:
+    """What is known of one array's pieces."""
+
     layout: Layout
     owner: weakref.ref[da.Array]  # the array that a write changes
     owner_name: str
@@ -55,6 +57,8 @@ class _Copies:
 
 
 class Views:
+    """Lends Dask's arrays to blocks, and takes back what they wrote."""
+
     def __init__(self, cluster: Cluster, runner: Runner, placer: Placer) -> None:
         self._cluster = cluster
         self._runner = runner
@@ -70,7 +74,7 @@ class Views:
         return array
 
     def layout(self, array: da.Array) -> Layout | None:
-        """If the array is nothing but pieces, and each is where it was put."""
+        """The array's layout, if it is nothing but pieces and each is where it was put."""
         record = self._records.get(array.name)
         return record.layout if record and self._is_whole(record.layout) else None
 
@@ -87,7 +91,10 @@ class Views:
                     self._freed.append(record.layout)
 
     def await_freeing(self) -> None:
-        """After `del x`, the next line may need the GPU memory that Dask is yet to free."""
+        """Wait until deleted arrays are freed.
+
+        After `del x`, the next line may need the GPU memory that Dask is yet to free.
+        """
         self._runner.tidy()  # which lets go of the arrays that the notebook has deleted
         scheduler, futures = self._cluster.scheduler, self._cluster.client.futures
         layouts = [record.layout for record in self._records.values() if record.layout.on_gpu]
@@ -153,7 +160,10 @@ class Views:
         return None
 
     def _plan(self, array: da.Array, ranks: list[int]) -> Layout:
-        """So that the parts of `x` and `x + 1` line up, it follows what the array came from."""
+        """Choose the layout in which a block sees the array.
+
+        So that the parts of `x` and `x + 1` line up, it follows what the array came from.
+        """
         able = [rank for rank in ranks if rank in self._cluster.scheduler.gpu_ranks]
         on_gpu = bool(able) and self._cluster.is_on_gpu(array)
         ranks = able if on_gpu else ranks
@@ -170,7 +180,10 @@ class Views:
         return Layout(shape, array.dtype, axis, split(shape[axis], ranks, sizes), on_gpu)
 
     def _await_readers(self, records: list[_Record]) -> None:
-        """A task that read a piece while a block wrote to it would mix old values and new."""
+        """Wait for the tasks that read these pieces.
+
+        A task that read a piece while a block wrote to it would mix old values and new.
+        """
         scheduler, client = self._cluster.scheduler, self._cluster.client
         keys = [key for record in records for key in record.layout.keys.values()]
         sent, began, line = client.graphs_sent, time.monotonic(), LiveLine()

@@ -46,7 +46,7 @@ def given(values: Any, xp: Any, *_: object) -> Any:
 
 
 def joined(places: list[tuple[slice, ...]], blocks: Any, xp: Any, shape: Any, dtype: Any) -> Any:
-    """Always a copy, so that writing to it changes no other array."""
+    """Join the parts along an axis. Always a copy, so that writing to it changes no other array."""
     whole = xp.empty(shape, dtype)
     for place, block in zip(places, blocks, strict=True):
         check_block(block, whole[place].shape, dtype)
@@ -55,12 +55,12 @@ def joined(places: list[tuple[slice, ...]], blocks: Any, xp: Any, shape: Any, dt
 
 
 def _with_own_objects(piece: Any) -> Any:
-    """NumPy's copy of an array of lists shares the lists."""
+    """Copy an array's objects too. NumPy's copy of an array of lists shares the lists."""
     return copy.deepcopy(piece) if piece.dtype.hasobject else piece
 
 
 class UnfitChunk(TypeError, ValueError):
-    """Its Dask array computes, but cannot be cut into pieces."""
+    """Raised for a Dask array that computes, but cannot be cut into pieces."""
 
 
 def check_block(block: Any, shape: tuple[int, ...], dtype: Any) -> None:
@@ -81,12 +81,15 @@ def check_block(block: Any, shape: tuple[int, ...], dtype: Any) -> None:
 
 
 def assemble(layout: Layout, places: list[tuple[slice, ...]], *blocks: Any) -> None:
-    """A Dask task."""
+    """A Dask task: make this worker's piece out of chunks."""
     make(layout, lambda *form: _with_own_objects(joined(places, blocks, *form)))
 
 
 def from_rank(function: Callable[[int], Any], on_gpu: bool | None) -> Any:
-    """With None, on the GPU if its type allows. A copy, since it may be part of a variable."""
+    """A piece made by the user's function.
+
+    With None, on the GPU if its type allows. A copy, since it may be part of a variable.
+    """
     with gpu.computing("building its piece"):
         piece = function(spmd.rank)
         piece = np.asarray(piece) if isinstance(piece, list | tuple | range) else piece

@@ -25,7 +25,10 @@ _shares_memory = False
 
 
 def learn(peers: Mapping[int, Peer]) -> None:
-    """Containers may have one address and still no memory in common."""
+    """Find out which workers share this one's memory.
+
+    Containers may have one address and still no memory in common.
+    """
     global _shares_memory
     own = peers.get(definitions.worker_rank)
     domains = {peer.domain for peer in peers.values() if peer.address == definitions.own_address}

@@ -74,7 +74,7 @@ def is_dask_array(value: object) -> bool:
 
 
 def _whole(array: Any, call: str) -> Any:
-    """One worker's piece is all of an array. Several would each count all of it."""
+    """Accept a plain array in a block of one worker. Several would each count all of it."""
     is_array = isinstance(array, np.ndarray) or is_gpu_array(array) or is_dask_array(array)
     if current_communicator().size > 1 or not is_array:
         raise TypeError(

@@ -1,1 +1,1 @@
-"""The notebook's side of spmd blocks: variables in, Composites out, and what went wrong."""
+"""Running one block and judging its end. Runs in the client. Start with `runner`."""

@@ -24,6 +24,8 @@ _DEFINITIONS = (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef)
 
 @dataclass
 class CellNames:
+    """The names that a cell reads, assigns, defines and imports."""
+
     needs: set[str] = field(default_factory=set)
     # Perhaps needed: the cell assigns them on some paths only, or mentions them in text.
     wants: set[str] = field(default_factory=set)
@@ -96,7 +98,7 @@ class _Walk:
         self.read_later: set[str] = set()
 
     def block(self, nodes: Iterable[ast.AST | None], certain: set[str]) -> set[str]:
-        """What is certain after `nodes`."""
+        """Walk `nodes`, and return the names that are certain after them."""
         certain = set(certain)
         for node in nodes:
             if node is not None:

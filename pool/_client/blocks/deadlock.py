@@ -90,7 +90,10 @@ def explain_deadlock(
 
 
 def explain_mismatch(left: Mapping[int, MessageCounts], members: Sequence[int]) -> str | None:
-    """Collectives that differ need not block: a lone `broadcast` returns at once on its root."""
+    """Describe collectives that differed between the ranks, if any did.
+
+    Collectives that differ need not block: a lone `broadcast` returns at once on its root.
+    """
     ledgers = left.values()
     if len({(counts.collectives, counts.checksum) for counts in ledgers}) <= 1:
         return None

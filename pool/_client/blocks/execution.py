@@ -1,4 +1,4 @@
-"""What is remembered of a block for its timeline. It holds on to none of the block's values."""
+"""Sending one block to its workers, and waiting until it has ended or cannot."""
 
 import time
 from collections import Counter
@@ -17,6 +17,8 @@ from pool._transport.mailbox import Payload
 
 
 class RankOutcome(NamedTuple):
+    """How and when one rank's part in a block ended."""
+
     heard: float
     outcome: str  # finished, failed or stopped
     trace: Trace
@@ -24,7 +26,9 @@ class RankOutcome(NamedTuple):
 
 @dataclass
 class History:
-    """By the pool's ranks. Times are on the notebook's `perf_counter`.
+    """When a block and each of its ranks began and ended.
+
+    By the pool's ranks. Times are on the notebook's `perf_counter`.
 
     The I/O thread adds to it, also when a worker that was left behind answers at last.
     """
@@ -45,7 +49,10 @@ _STOP_SECONDS = 1.1
 
 
 class BlockExecution:
-    """Ranks here are the pool's. The I/O thread records; the caller's thread decides."""
+    """One block, from its requests to the last answer.
+
+    Ranks here are the pool's. The I/O thread records; the caller's thread decides.
+    """
 
     def __init__(
         self, workers: Workers, block: int, ranks: Sequence[int], output: Output, name: str

@@ -38,6 +38,8 @@ class Definition:
 
 
 class VariableCache:
+    """Remembers what each worker holds, so that a value is sent once."""
+
     def __init__(self, owner: CompositeOwner) -> None:
         self.owner = owner
         self.held: dict[str, CachedVariable] = {}
@@ -53,7 +55,7 @@ class VariableCache:
             workers.forget(map(workers.identity, workers.peers()), Forget(names, []))
 
     def drop_stale(self) -> None:
-        """Workers forget each name that the notebook has rebound or deleted."""
+        """Have the workers forget each name that the notebook has rebound or deleted."""
         stale = [
             n
             for n, h in self.held.items()
@@ -66,7 +68,7 @@ class VariableCache:
         self.drop(stale)
 
     def release(self, name: str, identity: str) -> None:
-        """That worker's `name` is no longer what it was."""
+        """Note that the worker's `name` is no longer what was sent."""
         for record in (self.held.get(name), self.definitions.get(name)):
             if record is not None:
                 record.workers.discard(identity)
@@ -87,7 +89,7 @@ class VariableCache:
         self._composites[name] = (namespace, weakref.ref(composite))
 
     def bind(self, name: str, namespace: Namespace, composite: Composite) -> None:
-        """`name` becomes a Composite. Workers without an entry lose what they had by that name."""
+        """Make `name` a Composite. Workers without an entry lose what they had by that name."""
         workers = self.owner.workers
         others = [workers.identity(r) for r in workers.peers() if r not in composite._entries]
         workers.forget(others, Forget([name], []))

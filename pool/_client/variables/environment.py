@@ -16,6 +16,8 @@ _NOT_FOLLOWED = ("CUDA_VISIBLE_DEVICES", "MPLBACKEND")
 
 
 class EnvironmentTracker:
+    """Adds the notebook's surroundings to the requests of the workers that lack the latest."""
+
     def __init__(self, workers: Workers) -> None:
         self._workers = workers
         self._first_env = dict(os.environ)

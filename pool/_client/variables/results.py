@@ -23,6 +23,8 @@ def _may_hold_functions(entries: Mapping[int, Entry]) -> bool:
 
 
 class BlockResults:
+    """Turns one block's answers into Composites and definitions."""
+
     def __init__(
         self,
         variable_cache: VariableCache,
@@ -119,7 +121,10 @@ class BlockResults:
         self._variable_cache.owner.workers.forget(identities, Forget([name], []))
 
     def _spread_reads(self) -> None:
-        """The cell may have put one of its functions into any container that it used."""
+        """Note the names that the cell's functions read.
+
+        The cell may have put one of its functions into any container that it used.
+        """
         if deferred := frozenset(self._names.deferred):
             for held in self._upload.variables.values():
                 if held.parts and not isinstance(held.value, np.ndarray):

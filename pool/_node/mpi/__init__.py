@@ -1,0 +1,1 @@
+"""Starting workers as MPI ranks. Runs in a supervisor, and in the launcher's children."""

@@ -35,6 +35,6 @@ def say(link: socket.socket, words: object) -> None:
 
 
 def hear(link: socket.socket) -> Any:
-    """Raises EOFError if the other end has gone."""
+    """The next message. Raises EOFError if the other end has gone."""
     with Connection(os.dup(link.fileno())) as connection:
         return connection.recv()

@@ -13,7 +13,10 @@ from pool._worker.main import Settings
 
 
 class MpiStarter:
-    """A launch is a generation, counted by the head. Its ranks can arrive before news of it."""
+    """Makes a worker of each rank that reports.
+
+    A launch is a generation, counted by the head. Its ranks can arrive before news of it.
+    """
 
     def __init__(self, folder: str) -> None:
         self._janitor = Forker(folder)  # removes the folder, even if this process is killed

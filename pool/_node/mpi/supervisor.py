@@ -24,6 +24,8 @@ _START_SECONDS = 240
 
 
 class MpiSupervisor(Supervisor):
+    """A supervisor whose workers all start and end together, as one launch."""
+
     _starter: MpiStarter
 
     def __init__(

@@ -13,6 +13,8 @@ from pool._client.output import say
 
 
 class CallbackThread:
+    """Runs errands one after the other, away from the I/O thread."""
+
     def __init__(self) -> None:
         self._callbacks: queue.SimpleQueue[Callable[[], object] | None] = queue.SimpleQueue()
         self._lock = threading.Lock()

@@ -14,12 +14,16 @@ _FEW = 16
 
 
 class Span(NamedTuple):
+    """A run of iterations."""
+
     start: int
     stop: int
     deaths: tuple[Death, ...] = ()
 
 
 class Chunking:
+    """Hands out the next span of a loop."""
+
     def __init__(self, count: int, workers: int) -> None:
         self._count = count
         self._workers = workers

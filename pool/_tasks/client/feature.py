@@ -20,6 +20,8 @@ _starting = threading.Lock()
 
 
 class TaskFeature(Feature):
+    """Starts the task service on demand, and keeps it out of the way of blocks."""
+
     def __init__(self, session: Session) -> None:
         self._session = session
         self._service: Service | None = None

@@ -13,6 +13,8 @@ _BATCH_SECONDS = 0.2
 
 
 class Backend(joblib.ParallelBackendBase):
+    """Runs joblib's batches as the pool's futures."""
+
     default_n_jobs = -1
     supports_retrieve_callback = True
     supports_sharedmem = False

@@ -11,7 +11,10 @@ from pool._client.output import new_output
 
 
 class LoopOutput:
-    """A `Listener`. Only the main thread's loop has one, as only it has a cell to write in."""
+    """Shows a loop's output.
+
+    A `Listener`. Only the main thread's loop has one, as only it has a cell to write in.
+    """
 
     def __init__(self, runner: Runner, loop: int) -> None:
         self.block = -loop

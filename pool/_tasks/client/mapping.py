@@ -21,6 +21,8 @@ _CARRIED = "what it carries with it"
 
 
 class _MapBody:
+    """Calls the function on each item of a chunk, on a worker."""
+
     def __init__(self, function: Callable[..., Any], spreads: bool, _: None) -> None:
         self._results: list[Any] = []
         keep = self._results.append
@@ -35,6 +37,8 @@ class _MapBody:
 
 
 class _MapPlan:
+    """Collects the results in a list."""
+
     name = "map"
     has_gpu_outputs = False
 

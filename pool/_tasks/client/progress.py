@@ -13,6 +13,8 @@ _WIDTH = 20
 
 
 class ProgressBar:
+    """Shows how many of a loop's iterations are done."""
+
     def __init__(self, count: int, *, shown: bool) -> None:
         self._count = count
         self._display = LiveDisplay() if shown and in_notebook() else None

@@ -110,6 +110,8 @@ def _find(home: ClientAddress, number: int) -> Queue:
 
 
 class _WorkersEnd(Queue):
+    """What a `Queue` becomes on a worker."""
+
     def __init__(self, home: ClientAddress, number: int) -> None:
         self._home = home
         self._number = number

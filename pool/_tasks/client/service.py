@@ -25,6 +25,8 @@ _QUIET_SECONDS = 1.0
 
 
 class Service:
+    """Joins the dispatcher, the callback thread and the queues of one pool."""
+
     def __init__(self, runner: Runner, seed: int | None) -> None:
         self.dispatcher = Dispatcher(runner)
         self.dispatcher.on_put = queues.deliver
@@ -57,7 +59,10 @@ class Service:
         return future
 
     def _check_generators(self, call: functools.partial[Any]) -> None:
-        """Warns once in a cell for each function and generator."""
+        """Warn of a random generator that each task would get a copy of.
+
+        Warns once in a cell for each function and generator.
+        """
         owner = getattr(call.func, "__self__", None)
         holders = (call.args, call.keywords, dict(getattr(owner, "__dict__", {})))
         states = {fingerprint(found) for holder in holders for found in generators_in(holder)}
@@ -77,7 +82,10 @@ class Service:
             )
 
     def report_changes(self, names: list[str], subject: str) -> None:
-        """Once for each function and variable, however many futures there are."""
+        """Warn that a task has changed its copy of a variable.
+
+        Once for each function and variable, however many futures there are.
+        """
         for name in names:
             if (key := (subject.partition("(")[0], name)) not in self._reported:
                 self._reported.add(key)

@@ -1,0 +1,1 @@
+"""Claiming and running tasks. Runs in a worker. Start with `serving`."""

@@ -32,10 +32,12 @@ _opening = threading.Lock()
 
 
 class NotebookGone(BaseException):
-    """Its kernel has ended or detached, and the pool was kept."""
+    """The notebook's kernel has ended or detached, and the pool was kept."""
 
 
 class TaskChannel:
+    """Sends the notebook a worker's claims and results, and takes its cancellations."""
+
     def __init__(self, home: ClientAddress) -> None:
         settings = state.worker.settings
         self.home = home
@@ -59,7 +61,7 @@ class TaskChannel:
         return os.getpid() != self._pid
 
     def send(self, label: object, payload: Payload | None = None) -> None:
-        """For any thread. A cancellation waits until the message is whole."""
+        """Send a message, from any thread. A cancellation waits until it is whole."""
         if self.is_inherited:
             raise PoolError("A process forked from a worker cannot use a queue. Return the value.")
         # The pool's own interrupts, in a block, are held back in the same way.
@@ -103,7 +105,7 @@ class TaskChannel:
                 self._answers.put((label, payload))
 
     def accept_cancellation(self) -> None:
-        """Call on the main thread, before claiming a task."""
+        """Get ready to be cancelled. Call on the main thread, before claiming a task."""
         signal.signal(_CANCEL_SIGNAL, self._signalled)
 
     def raise_if_cancelled(self) -> None:
@@ -111,7 +113,7 @@ class TaskChannel:
             raise KeyboardInterrupt
 
     def exposed(self, work: Callable[[], T]) -> T:
-        """A cancellation is raised beneath this call only."""
+        """Run the work. A cancellation is raised beneath this call only."""
         self.raise_if_cancelled()
         return work()
 
