@@ -10,7 +10,7 @@ import subprocess
 import pytest
 
 from pool._doctor.gpu import examine_here
-from pool._doctor.gpu.mask import read_mask
+from pool._doctor.gpu.cards import read_mask
 from pool._gpu import assign, inventory
 from pool._gpu.device import MASK
 from pool._gpu.probes import pci_address

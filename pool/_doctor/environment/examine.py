@@ -9,12 +9,12 @@ from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
 from pool._client.worker_group import WorkerGroup
-from pool._doctor.environment import differences, failures, stories, targets
+from pool._doctor.environment import report, rules, targets
 from pool._doctor.environment.describe import describe, fingerprint, sample_files
 from pool._doctor.environment.facts import Environment, Target, Trial
 from pool._doctor.environment.packages import imported, requirements
-from pool._doctor.environment.report import EnvironmentReport
-from pool._doctor.environment.stories import HostEntry
+from pool._doctor.environment.report import EnvironmentReport, HostEntry
+from pool._doctor.environment.rules import differences
 from pool._doctor.environment.trial import Attempt, find_libraries, try_target
 from pool._gpu.runner import patience
 
@@ -41,12 +41,12 @@ def examine_here(target: str | None = None) -> EnvironmentReport:
     if target is None:
         own = describe()
         entry = HostEntry(host, (), own, tuple(differences.inspect(own)))
-        return EnvironmentReport([stories.of_this_process(entry, None)], [entry])
+        return EnvironmentReport([report.of_this_process(entry, None)], [entry])
     readings = targets.readings(target)
     chosen = targets.choose(readings, targets.which_exist(readings))
     trial = _with_nearby(try_target(chosen, patience(_TRIAL_SECONDS)), ())
-    entry = HostEntry(host, (), trial, tuple(failures.diagnose(chosen, trial, None)))
-    return EnvironmentReport([stories.of_this_process(entry, chosen)], [entry], target=chosen)
+    entry = HostEntry(host, (), trial, tuple(rules.diagnose(chosen, trial, None)))
+    return EnvironmentReport([report.of_this_process(entry, chosen)], [entry], target=chosen)
 
 
 def _compare(worker_group: WorkerGroup, groups: list[list[int]]) -> EnvironmentReport:
@@ -81,7 +81,7 @@ def _compare(worker_group: WorkerGroup, groups: list[list[int]]) -> EnvironmentR
             entries.append(HostEntry(host, tuple(same), facts, tuple(findings)))
 
     notebook = HostEntry(socket.gethostname(), (), own, tuple(differences.inspect(own)))
-    return EnvironmentReport(stories.of_comparison(entries, notebook), entries, notebook)
+    return EnvironmentReport(report.of_comparison(entries, notebook), entries, notebook)
 
 
 def _try(
@@ -109,12 +109,12 @@ def _try(
     if modules := {trial.missing_module for trial in trials} - {""}:
         own = replace(own, requirements=requirements(modules))
     entries = [
-        HostEntry(hosts[group[0]], tuple(group), t, tuple(failures.diagnose(target, t, own)))
+        HostEntry(hosts[group[0]], tuple(group), t, tuple(rules.diagnose(target, t, own)))
         for group, t in zip(groups, trials, strict=True)
     ]
     own = _with_nearby(own, hints)
-    notebook = HostEntry(socket.gethostname(), (), own, tuple(failures.diagnose(target, own, None)))
-    told = stories.of_trials(target, [*entries, notebook])
+    notebook = HostEntry(socket.gethostname(), (), own, tuple(rules.diagnose(target, own, None)))
+    told = report.of_trials(target, [*entries, notebook])
     return EnvironmentReport(told, entries, notebook, target)
 
 

@@ -6,11 +6,11 @@ import sys
 from pool._client.output import say
 from pool._client.worker_group import WorkerGroup
 from pool._common.errors import PoolWarning
-from pool._doctor.environment.differences import core_mismatches
 from pool._doctor.environment.elf import read_complaints
-from pool._doctor.environment.failures.evidence import MISSING_DLL, SIDE_BY_SIDE
 from pool._doctor.environment.packages import NEEDED, core_versions
-from pool._doctor.environment.stories import name_workers
+from pool._doctor.environment.report import name_workers
+from pool._doctor.environment.rules.common import MISSING_DLL, SIDE_BY_SIDE
+from pool._doctor.environment.rules.differences import core_mismatches
 from pool._doctor.words import listing
 from pool._version import __version__
 

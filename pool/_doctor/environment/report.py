@@ -1,18 +1,40 @@
 """The environment doctor's answer, as text, HTML and data."""
 
 import json
-from collections.abc import Iterator, Sequence
-from dataclasses import asdict
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import asdict, dataclass
 from typing import Any
 
+from pool._common.ranks import name_ranks, plural
 from pool._doctor import markup
-from pool._doctor.environment.facts import Target
-from pool._doctor.environment.findings import Finding
-from pool._doctor.environment.stories import HostEntry, Story
+from pool._doctor.environment.facts import Environment, Target, Trial
+from pool._doctor.environment.packages import CORE
+from pool._doctor.environment.rules import differences
+from pool._doctor.environment.rules.common import Finding
 from pool._doctor.items import Item
-from pool._doctor.words import paragraphs
+from pool._doctor.words import listing, paragraphs
 
 SCHEMA = 1
+
+
+_VERBS = {"module": "imported", "library": "loaded", "program": "started"}
+
+
+@dataclass(frozen=True)
+class HostEntry:
+    """Processes of one host that have the same facts. The notebook's has no ranks."""
+
+    host: str
+    ranks: tuple[int, ...]
+    facts: Environment | Trial
+    findings: tuple[Finding, ...]
+
+
+@dataclass(frozen=True)
+class Story:
+    headline: str
+    findings: tuple[Finding, ...] = ()
+    details: tuple[str, ...] = ()
 
 
 class EnvironmentReport:
@@ -93,3 +115,82 @@ def _lines(story: Story) -> Iterator[str]:
 def _html(story: Story) -> str:
     items = (_item(found).html() for found in story.findings)
     return markup.section(story.headline, [markup.bullets(story.details), *items])
+
+
+def of_comparison(workers: Iterable[HostEntry], notebook: HostEntry) -> list[Story]:
+    own = _grouped([notebook], lambda _: ":") if notebook.findings else []
+    return _grouped(workers, _likeness) + own
+
+
+def of_trials(target: Target, entries: Iterable[HostEntry]) -> list[Story]:
+    return _grouped(entries, lambda entry: _verdict(target, entry))
+
+
+def of_this_process(entry: HostEntry, target: Target | None) -> Story:
+    subject = f"This process on {entry.host}"
+    if target is not None:
+        return Story(f"{subject}{_verdict(target, entry)}", entry.findings)
+    assert isinstance(entry.facts, Environment)
+    return Story(f"{subject}:", entry.findings, _details(entry.facts))
+
+
+def _grouped(entries: Iterable[HostEntry], says: Callable[[HostEntry], str]) -> list[Story]:
+    """One story for all who fare alike, the worst first. `says` gives what follows their names."""
+    groups: dict[tuple[str, tuple[Finding, ...]], list[HostEntry]] = {}
+    for entry in entries:
+        findings = tuple(sorted(entry.findings, key=lambda found: not found.is_problem))
+        groups.setdefault((says(entry), findings), []).append(entry)
+    told = [Story(f"{_subject(group)}{words}", found) for (words, found), group in groups.items()]
+    return sorted(told, key=lambda story: not any(f.is_problem for f in story.findings))
+
+
+def name_workers(ranks: Iterable[int], hosts: Iterable[str]) -> str:
+    return f"{name_ranks(ranks, 'Worker')} on {listing(hosts)}"
+
+
+def _subject(group: Sequence[HostEntry]) -> str:
+    workers = [entry for entry in group if entry.ranks]
+    if not workers:
+        return f"This notebook, on {group[0].host}"
+    ranks = (rank for entry in workers for rank in entry.ranks)
+    names = name_workers(ranks, (entry.host for entry in workers))
+    return names if len(workers) == len(group) else f"{names}, and this notebook"
+
+
+def _likeness(entry: HostEntry) -> str:
+    facts = entry.facts
+    assert isinstance(facts, Environment)
+    if entry.findings:
+        return f": {plural(len(entry.findings), 'difference')} from this notebook."
+    threads = plural(differences.thread_count(facts), "thread")
+    return (
+        f": the same Python {facts.python}, {plural(len(facts.packages), 'package')} and folder as "
+        f"this notebook, no lower limits, and {threads} each."
+    )
+
+
+def _details(own: Environment) -> tuple[str, ...]:
+    versions = own.packages | own.loaded
+    core = ", ".join(f"{name} {versions[name]}" for name in CORE if name in versions)
+    settings = ", ".join(f"{name}={value}" for name, value in own.threads.items())
+    limits = [
+        f"{name.replace('_', ' ')} {differences.show_limit(name, value)}"
+        for name, value in own.limits.items()
+        if value is not None
+    ]
+    return (
+        f"Python {own.python} at {own.executable}",
+        f"System: {own.system}" + (f", glibc {own.glibc}" if own.glibc else ""),
+        f"{plural(len(own.packages), 'package')}, with {core}",
+        f"Folder: {own.folder or 'deleted'}" + ("" if own.writable else " (read-only)"),
+        f"CPUs: {len(own.cpus)} of {own.host_cpus}; {settings or 'no thread variable is set'}",
+        f"Limits: {listing(limits, len(limits)) or 'none'}",
+    )
+
+
+def _verdict(target: Target, entry: HostEntry) -> str:
+    assert isinstance(entry.facts, Trial)
+    if any(found.is_problem for found in entry.findings):
+        return f": {target.name} fails."
+    name = " ".join(filter(None, [target.name, entry.facts.version]))
+    return f": the {target.kind} {name} can be {_VERBS[target.kind]}."

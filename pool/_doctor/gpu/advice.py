@@ -1,13 +1,23 @@
 """Fixes, worded for whoever reads them: a notebook with a pool, a job, or a shell."""
 
+import re
 import shlex
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 from pool._doctor.gpu.cards import Card
 from pool._doctor.gpu.case import Case
+from pool._doctor.gpu.collect.process import VARIABLES
+from pool._doctor.gpu.facts import ArrayLibrary
 from pool._doctor.gpu.findings import Fix
-from pool._doctor.gpu.reopening import reopen, reopen_with_setup, reopen_with_variable
 from pool._gpu.device import MASK
+from pool._gpu.runner import TIMEOUT_VARIABLE
+
+# Any other variable may hold a token, and reports are saved with the notebook.
+_SHOWN = (*VARIABLES, MASK, TIMEOUT_VARIABLE)
+
+
+# For each major release of CUDA that CuPy has a wheel for, the oldest GPU that it compiles for.
+LEAST_CAPABILITY = {13: 75, 12: 50, 11: 35}
 
 
 def ask_admin(case: Case, cards: Iterable[Card], problem: str, request: str) -> str:
@@ -94,3 +104,145 @@ def mask_for(cards: Iterable[Card]) -> str:
 
 def restart(case: Case) -> Fix:
     return reopen(case) if case.pool else Fix("restart Python (in a notebook, the kernel)")
+
+
+def reopen(case: Case, **changes: object) -> Fix:
+    """Open the pool with these options changed. None removes an option."""
+    flags = {name: f"--{name.replace('_', '-')}" for name in changes}
+    how = " and ".join(
+        f"without `{flags[name]}`" if value is None else f"with `{flags[name]} {value}`"
+        for name, value in changes.items()
+    )
+    given = _words(case)
+    in_profile = [
+        name
+        for name, value in changes.items()
+        if value is None and getattr(case.pool, name, None) is not None and flags[name] not in given
+    ]
+    first = f"take {' and '.join(in_profile)} out of the profile, and " if in_profile else ""
+    return (first if given else "") + _cell(_words(case, **changes), how)
+
+
+def reopen_with_variable(case: Case, name: str, value: str | None) -> Fix:
+    """Open the pool with one variable of its `env` changed. None removes it."""
+    # Edit the line rather than the option, whose other entries may be a profile's secrets.
+    words = _words(case)
+    given = [at for at in _variables(words) if words[at].startswith(f"{name}=")]
+    if words and value is None and not given:
+        return f"take {name} out of the profile's env, and " + reopen(case)
+    kept = [word for at, word in enumerate(words) if at not in given and at + 1 not in given]
+    if value is None:
+        return _cell(kept, f"without `--env {name}`")
+    return _cell(kept and [*kept, "--env", f"{name}={value}"], f"with `--env {name}={value}`")
+
+
+def reopen_with_setup(case: Case, command: str) -> Fix:
+    """Open the pool with one more setup line, after the others."""
+    words = _words(case)
+    if case.pool and case.pool.has_setup and "--setup" not in words:
+        # The flag would replace the profile's lines.
+        return f"make `{command}` the last of the pool's setup lines, and " + reopen(case)
+    return _cell(words and [*words, "--setup", command], f"with `{command}` as its last setup line")
+
+
+def _words(case: Case, **changes: object) -> list[str]:
+    """The words of the pool's line. Saved facts have none, since it may include secrets."""
+    return shlex.split(case.open_line(**changes)) if case.open_line else []
+
+
+def _variables(words: Sequence[str]) -> list[int]:
+    return [at for at in range(1, len(words)) if words[at - 1] == "--env"]
+
+
+def _cell(words: Sequence[str], how: str) -> Fix:
+    """`how` tells the change in words, for a pool whose line is unknown or cannot be pasted."""
+    shown, hidden = list(words), []
+    for at in _variables(words):
+        if (name := words[at].partition("=")[0]) not in _SHOWN:
+            shown[at] = name
+            hidden.append(f"`--env {name}`")
+    line = " ".join(map(_quote, shown))
+    if not line or not line.isprintable():
+        return Fix(f"close the pool and open it again {how}".strip())
+    text = "open the pool again, which clears its workers' variables"
+    if hidden:
+        text += f" ({hidden[0]} keeps the value that it has now)"
+    return Fix(text, ("%pool close", line))
+
+
+def _quote(word: str) -> str:
+    flag, equals, value = word.partition("=")
+    return f"{flag}={shlex.quote(value)}" if equals and flag.startswith("--") else shlex.quote(word)
+
+
+def built_for(cupy: ArrayLibrary) -> int | None:
+    """The major release of CUDA that the installed wheel needs."""
+    majors = re.findall(r"cuda(\d\d)x", " ".join(cupy.packages))
+    return min(map(int, majors), default=None)
+
+
+def _fitting(case: Case, cards: Iterable[Card]) -> list[int]:
+    """The releases that these GPUs can use, newest first. Those that suit all workers, if any."""
+
+    def within(cuda: int, capability: int) -> list[int]:
+        return [
+            major
+            for major, least in LEAST_CAPABILITY.items()
+            if major <= cuda // 1000 and (not capability or least <= capability)
+        ]
+
+    oldest = min((card.capability for card in cards if card.capability), default=0)
+    own = within(case.facts.cuda.version or 0, oldest)
+    shared = within(case.oldest_cuda, case.oldest_capability)
+    return [major for major in own if major in shared] or own
+
+
+def install_cupy(case: Case, cards: Iterable[Card]) -> Fix | None:
+    """How to get a CuPy that computes on these GPUs. None if no wheel fits."""
+    if not (fitting := _fitting(case, cards)):
+        return None
+    cupy = case.survey.libraries.get("cupy") or ArrayLibrary()
+    present = built_for(cupy)
+    major = present if present and present in fitting else fitting[0]
+    wheel, suffix = f"cupy-cuda{major}x", f"-cu{major}" * (major < 13)
+    # CuPy loads the newest parts that it finds, even those of a CUDA that it was not built for.
+    too_new = [name for name in cupy.toolkit if _release_of(name) > fitting[0]]
+    has_toolkit = {f"nvidia-cuda-nvrtc{suffix}", f"nvidia-cuda-runtime{suffix}"} <= {*cupy.toolkit}
+
+    remove = [*cupy.packages, *too_new]
+    if cupy.packages != (wheel,):
+        words = f"install {wheel}, which fits the GPUs and their driver"
+    elif too_new:
+        words, remove = "remove the parts of a newer CUDA, which CuPy takes for its own", too_new
+    elif not has_toolkit and major > 11:
+        words, remove = "add the CUDA compiler, headers and libraries that CuPy needs", []
+    else:
+        words = "unload any other CUDA (see CUDA_PATH and LD_LIBRARY_PATH), and reinstall CuPy"
+    requirement = f'"{wheel}[ctk]>=14"'
+    if major == 11:
+        requirement = wheel
+        words += ". It needs the CUDA 11 toolkit, which a cluster's `module load` may offer"
+    commands = [f"uninstall -y {shlex.join(remove)}"] * bool(remove) + [f"install {requirement}"]
+    return _with_pip(case, words, commands)
+
+
+def _release_of(package: str) -> int:
+    suffix = re.search(r"-cu(\d\d)$", package)
+    return int(suffix[1]) if suffix else 13
+
+
+def _with_pip(case: Case, words: str, commands: list[str]) -> Fix:
+    python, notebook = case.place.python or "python", case.notebook
+    quoted = f'"{python}"' if case.place.platform == "win32" else shlex.quote(python)
+    pip = f"{quoted} -m pip"
+    in_shell = ", then ".join(f"`{pip} {command}`" for command in commands)
+    if not case.pool and not case.process.in_notebook:
+        return Fix(f"{words}: run {in_shell}")
+    if case.pool and case.pool.scheduler in ("ssh", "hpcpack"):  # their disks are not this one
+        words = f"{words}: on {case.facts.host}, run {in_shell}. Then restart the workers"
+        return Fix(words, ("%pool restart",))
+    magic = "%pip" if not notebook or notebook.place.python == case.place.python else f"!{pip}"
+    lines = tuple(f"{magic} {command}" for command in commands)
+    if not case.pool:
+        return Fix(f"{words}. Afterwards, restart the kernel", lines)
+    return Fix(f"{words}. The restart clears the workers' variables", (*lines, "%pool restart"))

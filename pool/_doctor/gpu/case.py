@@ -4,11 +4,10 @@ from collections.abc import Callable, Iterable, Sequence
 from functools import cached_property
 
 from pool._common.ranks import name_ranks
-from pool._doctor.gpu.cards import Card, find, join
+from pool._doctor.gpu.cards import Card, MaskReading, find, join, names_uuids, read_mask
 from pool._doctor.gpu.facts import Cuda, DeviceFile, ExperimentName, Facts, PoolFacts
 from pool._doctor.gpu.findings import Finding
 from pool._doctor.gpu.jobs import find_job
-from pool._doctor.gpu.mask import MaskReading, names_uuids, read_mask
 
 _MEANS_NO_GPU_TO_CUDA = (None, 34, 100)
 _MEANS_NO_GPU_TO_NVML = (None, 9, 12, 28)

@@ -14,8 +14,8 @@ from typing import TYPE_CHECKING, Any
 import msgspec
 from msgspec.structs import replace
 
-from pool._doctor.gpu import process, survey
 from pool._doctor.gpu.case import Case
+from pool._doctor.gpu.collect import process, survey
 from pool._doctor.gpu.facts import (
     Cuda,
     Facts,

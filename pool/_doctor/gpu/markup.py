@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 
 from pool._doctor.gpu.grid import Grid, Mark
-from pool._doctor.gpu.stories import Story
+from pool._doctor.gpu.sections import Story
 from pool._doctor.markup import AMBER, GREEN, GREY, QUIET, RED, cell, page, section, text, with_code
 from pool._doctor.words import introduce
 

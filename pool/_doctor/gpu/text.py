@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator
 
 from pool._doctor.gpu.grid import Grid
-from pool._doctor.gpu.stories import Story
+from pool._doctor.gpu.sections import Story
 from pool._doctor.words import introduce, paragraphs, set_apart
 
 

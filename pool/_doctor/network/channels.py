@@ -12,6 +12,9 @@ from typing import Any, Protocol
 import numpy as np
 from numpy.typing import NDArray
 
+from pool._doctor.network import host
+from pool._doctor.network.facts import Pair, Received
+from pool._doctor.network.pairing import partner
 from pool._spmd.api import spmd
 from pool._spmd.current import current_communicator
 
@@ -20,6 +23,10 @@ _GRACE_SECONDS = 1.0
 _NAP_SECONDS = 0.0005
 # MPI may yet write to the buffers of a request that was given up.
 _abandoned: list[object] = []
+
+
+# Far above a pool's own chatter, and still about a second on the slowest of networks.
+VOLUME = 8 * 2**20
 
 
 class ByteChannel(Protocol):
@@ -147,3 +154,17 @@ class _Mpi:
             allreduce(out, into)
             total += time.perf_counter() - began
         return total
+
+
+def watch(rounds: list[list[Pair]]) -> dict[int, Received]:
+    """What this rank saw arrive, by partner."""
+    seen = {}
+    with open_channel(VOLUME) as channel:
+        for pairs in rounds:
+            if (other := partner(spmd.rank, pairs)) is not None:
+                before = host.read_counters()
+                channel.agree(other, 0)  # or the bytes could arrive before they are looked for
+                channel.round_trips(other, VOLUME, 1)
+                seen[other] = host.received_between(before, host.read_counters())
+            channel.meet()
+    return seen

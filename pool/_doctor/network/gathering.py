@@ -4,7 +4,7 @@ import socket
 from dataclasses import replace
 
 from pool._client.worker_group import WorkerGroup
-from pool._doctor.network import host, installed, pairing, side_jobs, transfers
+from pool._doctor.network import channels, host, installed, pairing, side_jobs
 from pool._doctor.network.facts import Host, NetworkSnapshot, NetworkWorker, Pair, SideJob, Transfer
 from pool._spmd.api import spmd
 
@@ -36,8 +36,8 @@ def watch_transfers(group: WorkerGroup, pairs: list[Pair]) -> NetworkSnapshot:
         if facts.peer
     )
     rounds = pairing.in_rounds(pairs, group.hosts)
-    seen = group.call(transfers.watch, (rounds,), group.facts) if pairs else []
-    made = tuple(Transfer((a, b), transfers.VOLUME, (seen[a][b], seen[b][a])) for a, b in pairs)
+    seen = group.call(channels.watch, (rounds,), group.facts) if pairs else []
+    made = tuple(Transfer((a, b), channels.VOLUME, (seen[a][b], seen[b][a])) for a, b in pairs)
     return NetworkSnapshot(hosts, workers, made, scheduler=group.options.scheduler)
 
 

@@ -9,10 +9,10 @@ from pool._client.worker_group import WorkerGroup
 from pool._config import Options
 from pool._doctor.environment import examine
 from pool._doctor.environment.describe import describe
-from pool._doctor.environment.differences import compare
 from pool._doctor.environment.facts import Target, Trial
-from pool._doctor.environment.failures import diagnose
 from pool._doctor.environment.packages import requirements
+from pool._doctor.environment.rules import diagnose
+from pool._doctor.environment.rules.differences import compare
 
 
 @pytest.fixture(scope="module")

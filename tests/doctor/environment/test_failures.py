@@ -3,7 +3,7 @@
 import pytest
 
 from pool._doctor.environment.facts import Need, Target, Trial, Unmet
-from pool._doctor.environment.failures import diagnose
+from pool._doctor.environment.rules import diagnose
 
 PROGRAM = Target("program", "solver.exe")
 RUNTIME = Unmet(

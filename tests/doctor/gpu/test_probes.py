@@ -10,8 +10,8 @@ import pytest
 
 from pool._config import Options
 from pool._doctor.gpu import examine_here
+from pool._doctor.gpu.cards import read_mask
 from pool._doctor.gpu.examine import describe_node, examine_nodes
-from pool._doctor.gpu.mask import read_mask
 from pool._gpu.assignment import ASSIGNED_MASK
 from pool._gpu.device import MASK
 from pool._gpu.runner import Request, run_probes

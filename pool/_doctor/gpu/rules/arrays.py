@@ -3,12 +3,11 @@
 from collections.abc import Iterator
 
 from pool._common.ranks import plural
-from pool._doctor.gpu.advice import ask_admin, restart
+from pool._doctor.gpu.advice import LEAST_CAPABILITY, ask_admin, built_for, install_cupy, restart
 from pool._doctor.gpu.case import Case
 from pool._doctor.gpu.evidence import cuda_release, nvml_says
 from pool._doctor.gpu.facts import ArrayLibrary
 from pool._doctor.gpu.findings import Finding, Fix, Layer, finding
-from pool._doctor.gpu.wheels import LEAST_CAPABILITY, built_for, install_cupy
 from pool._gpu.device import MASK
 
 _TITLES = {"cupy": "CuPy", "torch": "PyTorch"}

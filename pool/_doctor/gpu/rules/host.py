@@ -2,12 +2,11 @@
 
 from collections.abc import Iterator
 
-from pool._doctor.gpu.advice import ask_admin
+from pool._doctor.gpu.advice import ask_admin, reopen
 from pool._doctor.gpu.cards import NVIDIA_DRIVERS, Card
 from pool._doctor.gpu.case import Case
 from pool._doctor.gpu.evidence import cuda_says, files_say, handles_say, nvml_says
 from pool._doctor.gpu.findings import Finding, Layer, finding
-from pool._doctor.gpu.reopening import reopen
 
 
 def no_gpu(case: Case) -> Iterator[Finding]:

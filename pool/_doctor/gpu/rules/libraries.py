@@ -6,8 +6,8 @@ from pathlib import PurePosixPath
 
 from pool._doctor.gpu.advice import ask_admin, set_variable
 from pool._doctor.gpu.case import Case
+from pool._doctor.gpu.collect.survey import WSL_FOLDER
 from pool._doctor.gpu.evidence import cuda_says, library_is, nvml_says, proof
-from pool._doctor.gpu.experiments import WSL_FOLDER
 from pool._doctor.gpu.findings import Finding, Fix, Layer, finding
 
 _PATH = "LD_LIBRARY_PATH"

@@ -3,12 +3,10 @@
 from collections.abc import Iterator
 
 from pool._common.ranks import plural
-from pool._doctor.gpu.advice import larger_share, mask_for, restart, set_variable, to_use
-from pool._doctor.gpu.cards import Card
+from pool._doctor.gpu.advice import larger_share, mask_for, reopen, restart, set_variable, to_use
+from pool._doctor.gpu.cards import Card, names_uuids
 from pool._doctor.gpu.case import Case, name_cards
 from pool._doctor.gpu.findings import Finding, Fix, Layer, finding
-from pool._doctor.gpu.mask import names_uuids
-from pool._doctor.gpu.reopening import reopen
 from pool._gpu.device import MASK
 
 

@@ -4,8 +4,8 @@ from collections.abc import Iterator
 
 from pool._doctor.gpu.advice import ask_admin
 from pool._doctor.gpu.case import Case
+from pool._doctor.gpu.collect.survey import SYSTEM_FOLDER
 from pool._doctor.gpu.findings import Finding, finding
-from pool._doctor.gpu.opencl import SYSTEM_FOLDER
 
 
 def vendors(case: Case) -> Iterator[Finding]:

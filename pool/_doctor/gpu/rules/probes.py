@@ -2,12 +2,11 @@
 
 from collections.abc import Iterator
 
-from pool._doctor.gpu.advice import ask_admin
+from pool._doctor.gpu.advice import ask_admin, reopen_with_variable
 from pool._doctor.gpu.case import Case
 from pool._doctor.gpu.evidence import cuda_says, files_say, handles_say, library_is, nvml_says
 from pool._doctor.gpu.facts import ProbeAnswer
 from pool._doctor.gpu.findings import Finding, Fix, Layer, finding
-from pool._doctor.gpu.reopening import reopen_with_variable
 from pool._gpu.runner import TIMEOUT_VARIABLE
 
 

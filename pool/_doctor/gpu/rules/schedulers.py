@@ -3,12 +3,11 @@
 from collections.abc import Iterator
 
 from pool._common.ranks import plural
-from pool._doctor.gpu.advice import ask_admin, request_gpus, to_use
+from pool._doctor.gpu.advice import ask_admin, reopen, request_gpus, to_use
 from pool._doctor.gpu.cards import Card
 from pool._doctor.gpu.case import Case, is_fenced_off, name_cards
 from pool._doctor.gpu.findings import Finding, Fix, Layer, finding
 from pool._doctor.gpu.jobs import numbers
-from pool._doctor.gpu.reopening import reopen
 from pool._gpu.device import MASK
 
 

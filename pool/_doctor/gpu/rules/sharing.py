@@ -3,11 +3,10 @@
 from collections.abc import Iterator
 
 from pool._common.ranks import name_ranks
-from pool._doctor.gpu.advice import one_gpu_each
+from pool._doctor.gpu.advice import one_gpu_each, reopen
 from pool._doctor.gpu.cards import Card
 from pool._doctor.gpu.case import Case, name_cards
 from pool._doctor.gpu.findings import Finding, finding
-from pool._doctor.gpu.reopening import reopen
 from pool._gpu.device import MASK
 
 

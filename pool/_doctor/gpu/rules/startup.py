@@ -2,11 +2,10 @@
 
 from collections.abc import Iterator
 
-from pool._doctor.gpu.advice import ask_admin, set_variable
+from pool._doctor.gpu.advice import ask_admin, reopen_with_setup, set_variable
 from pool._doctor.gpu.case import Case
 from pool._doctor.gpu.evidence import cuda_says, nvml_says, proof
 from pool._doctor.gpu.findings import Finding, Fix, Layer, finding
-from pool._doctor.gpu.reopening import reopen_with_setup
 from pool._gpu.device import MASK
 
 

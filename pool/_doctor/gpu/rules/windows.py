@@ -6,13 +6,12 @@ possibility. Direct3D is a separate matter: it needs a desktop, and no driver mo
 
 from collections.abc import Iterator
 
-from pool._doctor.gpu.advice import ask_admin
+from pool._doctor.gpu.advice import ask_admin, reopen
 from pool._doctor.gpu.cards import Card, find
 from pool._doctor.gpu.case import Case, name_cards
 from pool._doctor.gpu.facts import NvmlDevice, Windows
 from pool._doctor.gpu.findings import Finding, Fix, Layer, finding
 from pool._doctor.gpu.jobs import SESSION_VARIABLES, numbers
-from pool._doctor.gpu.reopening import reopen
 
 
 def _where(windows: Windows) -> str:

@@ -4,9 +4,17 @@ import errno
 import re
 
 from pool._doctor.environment.facts import Target, Trial
-from pool._doctor.environment.failures.evidence import BAD_IMAGE, has_code, said
-from pool._doctor.environment.findings import Finding, command, note, open_with, problem
 from pool._doctor.environment.packages import CORE
+from pool._doctor.environment.rules.common import (
+    BAD_IMAGE,
+    Finding,
+    command,
+    has_code,
+    note,
+    open_with,
+    problem,
+    said,
+)
 from pool._gpu.runner import TIMEOUT_VARIABLE
 
 # Not `signal.Signals`: the notebook may run on another system than the worker.

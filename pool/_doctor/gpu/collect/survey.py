@@ -1,21 +1,25 @@
 """Run the probes from one process, on behalf of all that share its surroundings."""
 
+import contextlib
 import os
 import sys
 import time
 from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
 from importlib.util import find_spec
+from pathlib import Path
 from typing import Any, TypeVar
 
 import msgspec
 
-from pool._doctor.gpu import experiments, opencl
 from pool._doctor.gpu.facts import (
+    MPS_ERRORS,
     ArrayLibrary,
     Compiler,
     Cuda,
     Direct3D,
     Experiment,
+    ExperimentName,
     Kernel,
     Nvml,
     OpenCl,
@@ -26,6 +30,7 @@ from pool._doctor.gpu.facts import (
 )
 from pool._gpu.assignment import EARLIER_MASK
 from pool._gpu.device import MASK
+from pool._gpu.probes.bus import list_folder, read_text
 from pool._gpu.runner import Request, patience, run_probe, run_probes
 
 # Experiments get half as long again, and the compiler what is left of 14 s. So an answer comes
@@ -33,6 +38,22 @@ from pool._gpu.runner import Request, patience, run_probe, run_probes
 _SECONDS = 8.0
 
 A = TypeVar("A", bound=ProbeAnswer)
+
+
+WSL_FOLDER = "/usr/lib/wsl/lib"
+_PATH, _PIPES = "LD_LIBRARY_PATH", "CUDA_MPS_PIPE_DIRECTORY"
+# Where container runtimes and distributions put the driver, outside the loader's own search.
+_DRIVER_FOLDERS = (
+    WSL_FOLDER,
+    "/usr/local/nvidia/lib64",
+    "/.singularity.d/libs",
+    "/run/opengl-driver/lib",
+    "/usr/lib64/nvidia",
+    "/usr/lib/x86_64-linux-gnu/nvidia/current",
+)
+
+
+SYSTEM_FOLDER = "/etc/OpenCL/vendors"
 
 
 def survey(
@@ -45,7 +66,7 @@ def survey(
     cuda_probes = {mask: f"cuda {mask!r}" for mask in (None, earlier_mask, *masks)}
     wanted = ("cupy", "torch") if deep else ("cupy",)  # importing PyTorch takes seconds
     libraries = [name for name in wanted if is_installed(name)]
-    place, vendors = opencl.find_vendors()
+    place, vendors = find_vendors()
 
     requests = {name: Request("cuda", env={MASK: mask}) for mask, name in cuda_probes.items()}
     requests["nvml"] = Request("nvml")
@@ -75,11 +96,11 @@ def survey(
         ),
         windows=_read(answers["windows"], Windows) if "windows" in answers else None,
         direct3d={v: _read(answers[f"d3d{v}"], Direct3D) for v in (9, 11) if f"d3d{v}" in answers},
-        wsl_driver=os.path.exists(f"{experiments.WSL_FOLDER}/libcuda.so.1"),
-        mps_pipes=experiments.mps_pipes(),
+        wsl_driver=os.path.exists(f"{WSL_FOLDER}/libcuda.so.1"),
+        mps_pipes=mps_pipes(),
     )
 
-    trials = experiments.plan(found, hints)
+    trials = plan(found, hints)
     results = run_probes({name: trial.request for name, trial in trials.items()}, seconds / 2)
     outcomes = {
         name: Experiment(cuda=_read(results[name], Cuda), setting=trial.setting)
@@ -132,3 +153,93 @@ def _read(answer: Mapping[str, Any], kind: type[A], **known: object) -> A:
         return msgspec.convert({**answer, **known}, kind)
     except msgspec.ValidationError as error:
         return msgspec.convert({"trouble": f"returned nonsense ({error})", **known}, kind)
+
+
+@dataclass(frozen=True)
+class ExperimentPlan:
+    request: Request
+    setting: str = ""
+
+
+def mps_pipes() -> str | None:
+    folder = os.environ.get(_PIPES, "/tmp/nvidia-mps")
+    return folder if os.path.exists(f"{folder}/control") else None
+
+
+def plan(survey: Survey, hints: Sequence[str]) -> dict[ExperimentName, ExperimentPlan]:
+    if sys.platform != "linux":
+        return {}
+    cuda, gpus = survey.unmasked, survey.nvml.devices
+    trials: dict[ExperimentName, ExperimentPlan] = {}
+    if not cuda.listed and not cuda.hung and (path := _other_path(survey, hints)) is not None:
+        trials["other-library"] = ExperimentPlan(
+            Request("cuda", env={MASK: None, _PATH: path}), path
+        )
+    mps_involved = survey.mps_pipes or cuda.code in MPS_ERRORS
+    if mps_involved and len(cuda.listed) < max(len(gpus), 1):
+        trials["no-mps"] = ExperimentPlan(Request("cuda", env={MASK: None, _PIPES: os.devnull}))
+    if cuda.code == 2:
+        lifted = Request("cuda", {"lift_memory_limit": True}, {MASK: None})
+        trials["no-memory-limit"] = ExperimentPlan(lifted)
+    whole = ",".join(gpu.uuid for gpu in gpus if gpu.uuid and not gpu.mig)
+    if whole and any(gpu.instances for gpu in gpus) and not cuda.hung:
+        trials["whole-gpus"] = ExperimentPlan(Request("cuda", env={MASK: whole}), whole)
+    return trials
+
+
+def _other_path(survey: Survey, hints: Sequence[str]) -> str | None:
+    """A library path that would load another libcuda than the one that failed, if there is one."""
+    failed = survey.unmasked.library
+    before = [folder for folder in os.environ.get(_PATH, "").split(":") if folder]
+    after = [folder for folder in before if not failed or _driver_in(folder) != failed]
+    if not any(map(_driver_in, after)):
+        beside_nvml = [os.path.dirname(survey.nvml.library)] if survey.nvml.library else []
+        spares = (*hints, *_DRIVER_FOLDERS, *beside_nvml)
+        # Dropping a folder is the smaller change, where the system has a driver of its own.
+        if after == before or survey.wsl_driver:
+            after = [f for f in spares if _driver_in(f) not in (None, failed)][:1] + after
+    return None if after == before else ":".join(after)
+
+
+def _driver_in(folder: str) -> str | None:
+    path = os.path.join(folder, "libcuda.so.1")
+    return os.path.realpath(path) if os.path.exists(path) else None
+
+
+def find_vendors() -> tuple[str, dict[str, str]]:
+    """Where the loader looks, and the library that each entry there names."""
+    if sys.platform == "win32":
+        return "the registry", _registered()
+    in_conda = (Path(sys.prefix) / "lib/libOpenCL.so.1").exists()
+    default = f"{sys.prefix}{SYSTEM_FOLDER}" if in_conda else SYSTEM_FOLDER
+    place = os.environ.get("OCL_ICD_VENDORS") or default
+    if os.path.isdir(place):
+        files = [os.path.join(place, name) for name in list_folder(place) if name.endswith(".icd")]
+    elif place.endswith(".icd"):
+        files = [os.path.join(default, place)]
+    else:  # ocl-icd also takes a library's name here
+        return place, {place: place} if ".so" in place else {}
+    named = {file: (read_text(file) or "").partition("\n")[0].strip() for file in files}
+    return place, {file: library[:1000] for file, library in named.items() if library}
+
+
+def _registered() -> dict[str, str]:
+    if sys.platform != "win32":
+        return {}
+    import winreg
+
+    machine, libraries = winreg.HKEY_LOCAL_MACHINE, []
+    listed = r"SOFTWARE\Khronos\OpenCL\Vendors"
+    with contextlib.suppress(OSError), winreg.OpenKey(machine, listed) as key:
+        values = [winreg.EnumValue(key, index) for index in range(winreg.QueryInfoKey(key)[1])]
+        libraries += [name for name, disabled, _ in values if not disabled]
+    # Current drivers register under their display adapter instead.
+    adapters = r"SYSTEM\CurrentControlSet\Control\Class\{4d36e968-e325-11ce-bfc1-08002be10318}"
+    for number in range(32):
+        with (
+            contextlib.suppress(OSError),
+            winreg.OpenKey(machine, rf"{adapters}\{number:04}") as key,
+        ):
+            value = winreg.QueryValueEx(key, "OpenCLDriverName")[0]
+            libraries += value if isinstance(value, list) else [value]
+    return {library: library for library in libraries if library}

@@ -5,14 +5,17 @@ import re
 from collections.abc import Iterator, Sequence
 
 from pool._doctor.environment.facts import Need, Target, Trial
-from pool._doctor.environment.failures.evidence import (
+from pool._doctor.environment.rules.common import (
     MISSING_DLL,
     MISSING_ENTRY,
     SIDE_BY_SIDE,
+    Finding,
+    command,
     has_code,
+    open_with,
+    problem,
     said,
 )
-from pool._doctor.environment.findings import Finding, command, open_with, problem
 from pool._doctor.words import listing
 
 _RUNTIME_YEARS = {"80": "2005", "90": "2008", "100": "2010", "110": "2012", "120": "2013"}

@@ -5,10 +5,10 @@ from dataclasses import dataclass, replace
 
 from pool._common.ranks import name_ranks, plural, sentence
 from pool._doctor.gpu.case import Case, name_cards
-from pool._doctor.gpu.diagnosis import Diagnosis
 from pool._doctor.gpu.evidence import cuda_release
 from pool._doctor.gpu.findings import Finding, Fix
 from pool._doctor.gpu.grid import Grid, build_grid, label
+from pool._doctor.gpu.rules import Diagnosis
 from pool._doctor.items import Item
 from pool._doctor.markup import AMBER, GREY, RED
 

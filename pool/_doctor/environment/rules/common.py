@@ -1,6 +1,8 @@
 """What a trial said, and the error numbers that Windows gave it."""
 
+import shlex
 from collections.abc import Sequence
+from dataclasses import dataclass, field
 
 from pool._doctor.environment.facts import Trial
 
@@ -10,6 +12,9 @@ SIDE_BY_SIDE = (14001, 0xC0150002)
 MISSING_DLL = (126, 0xC0000135)
 MISSING_ENTRY = (127, 0xC0000139)
 BAD_IMAGE = (193, 216, 0xC000007B)
+
+
+REOPEN = "close the pool and open it again"
 
 
 def has_code(trial: Trial, codes: Sequence[int]) -> bool:
@@ -26,3 +31,33 @@ def said(trial: Trial) -> list[str]:
     lines = [line.strip() for line in trial.output.splitlines() if line.strip()]
     printed = [f"it printed: {line[:300]}" for line in lines[-3:]]
     return [*printed, trial.place and f"at {trial.place}"]
+
+
+@dataclass(frozen=True)
+class Finding:
+    cause: str
+    summary: str
+    fix: str  # code to paste stands between backquotes
+    is_problem: bool = True  # otherwise a note: a difference that is often harmless
+    # It may differ in details between hosts that fare alike.
+    evidence: tuple[str, ...] = field(default=(), compare=False)
+
+
+def problem(cause: str, summary: str, *evidence: str, fix: str) -> Finding:
+    """Empty evidence is left out."""
+    return Finding(cause, summary, fix, True, tuple(dict.fromkeys(filter(None, evidence))))
+
+
+def note(cause: str, summary: str, *evidence: str, fix: str) -> Finding:
+    return Finding(cause, summary, fix, False, tuple(dict.fromkeys(filter(None, evidence))))
+
+
+def command(*words: str) -> str:
+    """As code to paste. A Windows path's backslashes need no quotes."""
+    quoted = (w if "\\" in w and " " not in w else shlex.quote(w) for w in words)
+    return f"`{' '.join(quoted)}`"
+
+
+def open_with(*words: str) -> str:
+    """Not the whole `%pool open` line, whose `--env` may hold a token."""
+    return f"add {command(*words)} to your %pool open line"
