@@ -42,19 +42,15 @@ def doctor(topic: str = "gpu", target: str | None = None, *, deep: bool = False)
 def examine(
     group: "WorkerGroup | None", topic: str, target: str | None = None, deep: bool = False
 ) -> AnyReport:
-    """With no crew, the calling process is examined."""
+    """Run one doctor on a pool's workers, or with no group on the calling process."""
     if topic == "env":
-        from pool._doctor import environment
+        from pool._doctor import environment as env
 
-        return environment.examine(group, target) if group else environment.examine_here(target)
+        return env.examine_pool(group, target) if group else env.examine_here(target)
     if topic == "network":
         from pool._doctor import network
 
-        return network.examine(group) if group else network.examine_here()
-    from pool._doctor.gpu import examine_here, examine_pool
+        return network.examine_pool(group) if group else network.examine_here()
+    from pool._doctor import gpu
 
-    if group is None:
-        return examine_here(deep=deep)
-    return examine_pool(
-        group.call, group.hosts, group.options, open_line=group.open_line, deep=deep
-    )
+    return gpu.examine_pool(group, deep) if group else gpu.examine_here(deep)

@@ -45,13 +45,6 @@ def line(words: str, *, bold: bool = False) -> str:
     return f"<div><b>{text(words)}</b></div>" if bold else f"<div>{text(words)}</div>"
 
 
-def section(headline: str, parts: Iterable[str]) -> str:
-    """With nothing below it, a headline is one calm line."""
-    if body := "".join(parts):
-        return f'<div style="margin-bottom:14px">{line(headline, bold=True)}{body}</div>'
-    return line(headline)
-
-
 def bullets(lines: Iterable[str]) -> str:
     items = "".join(f"<li>{text(words)}</li>" for words in lines)
     return items and f'<ul style="margin:2px 0;padding-left:20px">{items}</ul>'

@@ -1,7 +1,7 @@
 """Phrases that reports share. In a fix, code to paste stands between backquotes."""
 
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 
 _MOST_LISTED = 8
 
@@ -14,16 +14,6 @@ def printable(text: str) -> str:
 def plain(fix: str) -> str:
     """A magic's percent sign already marks it as code."""
     return re.sub(r"`(%pool [^`]*)`", r"\1", fix)
-
-
-def introduce(fix: str, cell: Sequence[str]) -> str:
-    """A fix's words, leading up to the lines of its cell if it has one."""
-    return f"{fix.removesuffix('.')}. Paste into a cell:" if cell else fix
-
-
-def set_apart(cell: Sequence[str]) -> list[str]:
-    """Lines to paste, between blank ones. An indent would be copied too, and break the cell."""
-    return ["", *cell, ""] if cell else []
 
 
 def paragraphs(blocks: Iterable[Iterable[str]]) -> str:

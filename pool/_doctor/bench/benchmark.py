@@ -54,9 +54,9 @@ def measure(group: WorkerGroup, largest: int | str) -> Benchmark:
             f"Run %pool close, then {group.open_line(workers=2)}"
         )
     crowded = _check_room(group, sizes[-1])
-    visit = watch_transfers(group, pairing.sample_pairs(hosts))
+    snapshot = watch_transfers(group, pairing.sample_pairs(hosts))
     survey = _survey(group, min(sizes[-1], _SURVEY_SIZES[1]))
-    routes = routes_of(visit)
+    routes = routes_of(snapshot)
     slow = {found.pair for found in slowness.slow_pairs(survey.times, hosts)}
     curves = []
     for route in _commonest(routes):
@@ -67,7 +67,7 @@ def measure(group: WorkerGroup, largest: int | str) -> Benchmark:
         curves.append(PingPong(route, pair, names, sizes, timings))
     floats = sorted({each - each % _FLOAT_BYTES for each in sizes})
     sums = Allreduce.of_ranks(floats, group.call(timing.allreduce, (floats,), hosts))
-    return Benchmark(visit, routes, curves, sums, survey, crowded)
+    return Benchmark(snapshot, routes, curves, sums, survey, crowded)
 
 
 def _commonest(routes: list[Route]) -> list[Route]:

@@ -84,21 +84,21 @@ class Benchmark:
 
     def __init__(
         self,
-        visit: NetworkSnapshot,
+        snapshot: NetworkSnapshot,
         routes: list[Route],
         curves: list[PingPong],
         sums: Allreduce,
         survey: PairTimes,
         crowded: dict[str, tuple[int, int]],
     ) -> None:
-        self._visit = visit
+        self._snapshot = snapshot
         self._routes = routes
         self._curves = curves
         self._sums = sums
         self._survey = survey
         self._crowded = crowded
         self._slow = slowness.slow_pairs(survey.times, survey.hosts)
-        self._library = visit.workers[0].library
+        self._library = snapshot.workers[0].library
 
     def to_dict(self) -> dict[str, Any]:
         survey, slow = self._survey, {found.pair for found in self._slow}
@@ -154,7 +154,7 @@ class Benchmark:
 
     def _headline(self) -> str:
         through = self._library.version if self._library else "spmd's own calls, with no MPI"
-        where = name_hosts(self._visit.hosts)
+        where = name_hosts(self._snapshot.hosts)
         return f"{plural(len(self._survey.hosts), 'worker')} on {where}, through {through}"
 
     def _transport(self, route: Route) -> str:
@@ -231,10 +231,10 @@ class Benchmark:
                 f"On {name}, {workers} workers share {plural(cores, 'core')}, so the times include "
                 "waiting for one. Open a smaller pool to measure the network alone."
             )
-        if len({host.machine for host in self._visit.hosts.values()}) == 1:
+        if len({host.machine for host in self._snapshot.hosts.values()}) == 1:
             yield "All workers are on one machine, so this says nothing about the network or RDMA."
         elif any(
-            all(host.active_ports for host in self._visit.hosts_of(pair))
+            all(host.active_ports for host in self._snapshot.hosts_of(pair))
             for route in self._routes
             if route.kind is Kind.BETWEEN and route.transport in (Transport.TCP, Transport.UDP)
             for pair in route.pairs

@@ -24,7 +24,7 @@ _channel = -1
 _loading = ""
 
 
-def tell(**facts: object) -> None:
+def report(**facts: object) -> None:
     os.write(_channel, json.dumps(facts).encode() + b"\n")
 
 
@@ -49,11 +49,11 @@ def _contain(lifetime: int, *, is_program: bool) -> None:
 def _watch(event: str, arguments: tuple[Any, ...]) -> None:
     global _loading
     if event == "os.add_dll_directory":
-        tell(dll_folders=[os.fsdecode(arguments[0])])
+        report(dll_folders=[os.fsdecode(arguments[0])])
     # An import names its file only when that is a compiled module.
     elif event in _FILE_ARGUMENT and (file := arguments[_FILE_ARGUMENT[event]]):
         _loading = os.fsdecode(file)
-        tell(loading=_loading, opened=[_loading])
+        report(loading=_loading, opened=[_loading])
 
 
 def _mapped() -> list[str]:
@@ -108,7 +108,7 @@ def _report(raised: BaseException) -> None:
             number = _windows_number(file)
         elif frames and "ctypes" in frames[-1].filename and isinstance(error, FileNotFoundError):
             number = 126
-    tell(
+    report(
         outcome="raised",
         error=type(error).__name__,
         message=str(error)[:20_000],
@@ -123,7 +123,7 @@ def _report(raised: BaseException) -> None:
 
 def _try(kind: str, name: str, arguments: list[str], seconds: float) -> None:
     if kind == "program":
-        tell(status=subprocess.call([name, *arguments]))
+        report(status=subprocess.call([name, *arguments]))
         return
     faulthandler.enable()
     faulthandler.dump_traceback_later(seconds * 0.9)  # to say where it hangs
@@ -133,8 +133,10 @@ def _try(kind: str, name: str, arguments: list[str], seconds: float) -> None:
     else:
         about = getattr(importlib.import_module(name), "__dict__", {})
         version = about.get("__version__")
-        tell(file=str(about.get("__file__") or ""), version=version if type(version) is str else "")
-    tell(outcome="works", libraries=_mapped())
+        report(
+            file=str(about.get("__file__") or ""), version=version if type(version) is str else ""
+        )
+    report(outcome="works", libraries=_mapped())
 
 
 def main() -> None:

@@ -22,7 +22,7 @@ from pool._gpu.runner import patience
 _TRIAL_SECONDS = 60
 
 
-def examine(worker_group: WorkerGroup, target: str | None = None) -> EnvironmentReport:
+def examine_pool(worker_group: WorkerGroup, target: str | None = None) -> EnvironmentReport:
     """Compare the workers with this process, or try `target` on each host and here."""
     readings = None if target is None else targets.readings(target)
     ranks = sorted(worker_group.facts)
@@ -41,12 +41,12 @@ def examine_here(target: str | None = None) -> EnvironmentReport:
     if target is None:
         own = describe()
         entry = HostEntry(host, (), own, tuple(differences.inspect(own)))
-        return EnvironmentReport([report.of_this_process(entry, None)], [entry])
+        return EnvironmentReport([report.own_section(entry, None)], [entry])
     readings = targets.readings(target)
     chosen = targets.choose(readings, targets.which_exist(readings))
     trial = _with_nearby(try_target(chosen, patience(_TRIAL_SECONDS)), ())
     entry = HostEntry(host, (), trial, tuple(rules.diagnose(chosen, trial, None)))
-    return EnvironmentReport([report.of_this_process(entry, chosen)], [entry], target=chosen)
+    return EnvironmentReport([report.own_section(entry, chosen)], [entry], target=chosen)
 
 
 def _compare(worker_group: WorkerGroup, groups: list[list[int]]) -> EnvironmentReport:
@@ -81,7 +81,7 @@ def _compare(worker_group: WorkerGroup, groups: list[list[int]]) -> EnvironmentR
             entries.append(HostEntry(host, tuple(same), facts, tuple(findings)))
 
     notebook = HostEntry(socket.gethostname(), (), own, tuple(differences.inspect(own)))
-    return EnvironmentReport(report.of_comparison(entries, notebook), entries, notebook)
+    return EnvironmentReport(report.comparison_sections(entries, notebook), entries, notebook)
 
 
 def _try(
@@ -114,8 +114,8 @@ def _try(
     ]
     own = _with_nearby(own, hints)
     notebook = HostEntry(socket.gethostname(), (), own, tuple(rules.diagnose(target, own, None)))
-    told = report.of_trials(target, [*entries, notebook])
-    return EnvironmentReport(told, entries, notebook, target)
+    sections = report.trial_sections(target, [*entries, notebook])
+    return EnvironmentReport(sections, entries, notebook, target)
 
 
 def _missing(trials: Sequence[Trial]) -> list[str]:

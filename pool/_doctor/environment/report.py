@@ -1,18 +1,17 @@
-"""The environment doctor's answer, as text, HTML and data."""
+"""The environment doctor's report, with one section for all the processes that fare alike."""
 
 import json
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import asdict, dataclass
 from typing import Any
 
 from pool._common.ranks import name_ranks, plural
-from pool._doctor import markup
 from pool._doctor.environment.facts import Environment, Target, Trial
 from pool._doctor.environment.packages import CORE
 from pool._doctor.environment.rules import differences
-from pool._doctor.environment.rules.common import Finding
-from pool._doctor.items import Item
-from pool._doctor.words import listing, paragraphs
+from pool._doctor.finding import Finding
+from pool._doctor.report import BaseReport, Section
+from pool._doctor.words import listing
 
 SCHEMA = 1
 
@@ -30,24 +29,17 @@ class HostEntry:
     findings: tuple[Finding, ...]
 
 
-@dataclass(frozen=True)
-class Story:
-    headline: str
-    findings: tuple[Finding, ...] = ()
-    details: tuple[str, ...] = ()
-
-
-class EnvironmentReport:
+class EnvironmentReport(BaseReport):
     """How the workers differ from the notebook, or how a module or program fares on each host."""
 
     def __init__(
         self,
-        told: Sequence[Story],
+        sections: Sequence[Section],
         workers: Sequence[HostEntry],
         notebook: HostEntry | None = None,
         target: Target | None = None,
     ) -> None:
-        self._stories = told
+        super().__init__(sections)
         self._workers = workers
         self._notebook = notebook
         self._target = target
@@ -68,21 +60,15 @@ class EnvironmentReport:
         }
         return dict(json.loads(json.dumps(data)))  # a copy, with lists for tuples
 
-    def __repr__(self) -> str:
-        return paragraphs(map(_lines, self._stories))
-
-    def _repr_html_(self) -> str:
-        return markup.page(map(_html, self._stories))
-
 
 def _as_data(entry: HostEntry) -> dict[str, Any]:
     findings = [
         {
             "cause": found.cause,
-            "severity": _severity(found).lower(),
+            "severity": found.severity.name.lower(),
             "summary": found.summary,
             "evidence": found.evidence,
-            "fix": found.fix,
+            "fix": found.fix.words,
         }
         for found in entry.findings
     ]
@@ -90,58 +76,33 @@ def _as_data(entry: HostEntry) -> dict[str, Any]:
     return {"host": entry.host, "ranks": entry.ranks, "findings": findings, "facts": facts}
 
 
-def _severity(found: Finding) -> str:
-    return "Problem" if found.is_problem else "Note"
-
-
-def _item(found: Finding) -> Item:
-    return Item(
-        subject=_severity(found),
-        summary=found.summary,
-        cause=found.cause,
-        colour=markup.RED if found.is_problem else markup.AMBER,
-        fix=found.fix,
-        evidence=found.evidence,
-    )
-
-
-def _lines(story: Story) -> Iterator[str]:
-    yield story.headline
-    yield from (f"  {line}" for line in story.details)
-    for found in story.findings:
-        yield from _item(found).lines()
-
-
-def _html(story: Story) -> str:
-    items = (_item(found).html() for found in story.findings)
-    return markup.section(story.headline, [markup.bullets(story.details), *items])
-
-
-def of_comparison(workers: Iterable[HostEntry], notebook: HostEntry) -> list[Story]:
+def comparison_sections(workers: Iterable[HostEntry], notebook: HostEntry) -> list[Section]:
     own = _grouped([notebook], lambda _: ":") if notebook.findings else []
     return _grouped(workers, _likeness) + own
 
 
-def of_trials(target: Target, entries: Iterable[HostEntry]) -> list[Story]:
+def trial_sections(target: Target, entries: Iterable[HostEntry]) -> list[Section]:
     return _grouped(entries, lambda entry: _verdict(target, entry))
 
 
-def of_this_process(entry: HostEntry, target: Target | None) -> Story:
+def own_section(entry: HostEntry, target: Target | None) -> Section:
     subject = f"This process on {entry.host}"
     if target is not None:
-        return Story(f"{subject}{_verdict(target, entry)}", entry.findings)
+        return Section(f"{subject}{_verdict(target, entry)}", entry.findings)
     assert isinstance(entry.facts, Environment)
-    return Story(f"{subject}:", entry.findings, _details(entry.facts))
+    return Section(f"{subject}:", entry.findings, _details(entry.facts))
 
 
-def _grouped(entries: Iterable[HostEntry], says: Callable[[HostEntry], str]) -> list[Story]:
-    """One story for all who fare alike, the worst first. `says` gives what follows their names."""
+def _grouped(entries: Iterable[HostEntry], says: Callable[[HostEntry], str]) -> list[Section]:
+    """Group all who fare alike, the worst first. `says` gives what follows their names."""
     groups: dict[tuple[str, tuple[Finding, ...]], list[HostEntry]] = {}
     for entry in entries:
         findings = tuple(sorted(entry.findings, key=lambda found: not found.is_problem))
         groups.setdefault((says(entry), findings), []).append(entry)
-    told = [Story(f"{_subject(group)}{words}", found) for (words, found), group in groups.items()]
-    return sorted(told, key=lambda story: not any(f.is_problem for f in story.findings))
+    sections = [
+        Section(f"{_subject(group)}{words}", found) for (words, found), group in groups.items()
+    ]
+    return sorted(sections, key=lambda section: not any(f.is_problem for f in section.findings))
 
 
 def name_workers(ranks: Iterable[int], hosts: Iterable[str]) -> str:

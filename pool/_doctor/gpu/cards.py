@@ -35,6 +35,10 @@ class Card:
         return self.pci or next(iter(self.uuids), f"GPU {self.number}")
 
     @property
+    def label(self) -> str:
+        return f"GPU {self.number} {self.name.removeprefix('NVIDIA ')}".strip()
+
+    @property
     def uuid(self) -> str | None:
         """What to write in a mask to select it."""
         instances = [uuid for uuid in self.uuids if uuid.startswith("MIG-")]

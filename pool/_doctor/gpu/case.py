@@ -1,19 +1,79 @@
-"""One process's facts, arranged for the rules to ask questions of."""
+"""What a rule takes and gives: one process's facts, arranged for questions, and its findings."""
 
 from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, field
+from enum import Enum
 from functools import cached_property
 
-from pool._common.ranks import name_ranks
+from pool._common.ranks import name_ranks, sentence
+from pool._doctor.finding import Finding, Fix, Severity
 from pool._doctor.gpu.cards import Card, MaskReading, find, join, names_uuids, read_mask
 from pool._doctor.gpu.facts import Cuda, DeviceFile, ExperimentName, Facts, PoolFacts
-from pool._doctor.gpu.findings import Finding
 from pool._doctor.gpu.jobs import find_job
 
 _MEANS_NO_GPU_TO_CUDA = (None, 34, 100)
 _MEANS_NO_GPU_TO_NVML = (None, 9, 12, 28)
 
 
+class Layer(Enum):
+    """A GPU must pass each of these in turn. The values head the report's columns."""
+
+    BUS = "bus"
+    DRIVER = "driver"
+    FILE = "device file"
+    NVML = "NVML"
+    CUDA = "CUDA"
+    MASK = "mask"
+    PROCESS = "process"
+    CONTEXT = "context"
+    ARRAYS = "CuPy"
+
+
+@dataclass(frozen=True)
+class GpuFinding(Finding):
+    """A finding that may account for some GPUs. Equality goes only by what a reader sees."""
+
+    cards: tuple[Card, ...] = field(default=(), compare=False)
+    lost_at: Layer | None = field(default=None, compare=False)  # None if it costs no GPU
+    by_design: bool = field(default=False, compare=False)  # the pool gave them to other workers
+
+    @property
+    def unasked(self) -> bool:
+        """Whether nothing is broken, since nobody asked for these GPUs."""
+        return self.severity is Severity.NEUTRAL
+
+
+def finding(
+    cause: str,
+    summary: str,
+    *evidence: str | None,
+    fix: Fix | str,
+    confirmed: object = False,
+    cards: Iterable[Card] = (),
+    lost_at: Layer | None = None,
+    by_design: bool = False,
+    unasked: bool = False,
+) -> GpuFinding:
+    """Make a finding, which is a note without `lost_at`. Empty evidence is left out."""
+    cards = tuple(cards)
+    subject = cards[0].label if len(cards) == 1 and cards[0].number >= 0 else name_cards(cards)
+    return GpuFinding(
+        cause,
+        summary,
+        tuple(dict.fromkeys(filter(None, evidence))),
+        Fix(fix) if isinstance(fix, str) else fix,
+        confirmed=bool(confirmed),
+        severity=Severity.NEUTRAL if unasked else Severity.PROBLEM if lost_at else Severity.NOTE,
+        subject=sentence(subject) if lost_at else "Note",
+        cards=cards,
+        lost_at=lost_at,
+        by_design=by_design,
+    )
+
+
 class Case:
+    """One process's facts, and the findings that the rules have made about it so far."""
+
     def __init__(
         self,
         facts: Facts,
@@ -31,7 +91,7 @@ class Case:
         self.neighbours: list[Case] = []  # the pool's workers on this host, this one included
         self.oldest_cuda = facts.cuda.version or 0  # these two are the least of any worker's
         self.oldest_capability = 0
-        self.findings: list[Finding] = []
+        self.findings: list[GpuFinding] = []
         self.visible = self.cards_in(facts.cuda)
         self.unmasked = self.cards_in(self.survey.unmasked)
         # What went missing and has no cause yet. Each rule sees what the earlier ones left.
@@ -39,12 +99,12 @@ class Case:
         if not self.cards and self._has_unlisted_gpus():
             self.missing = [Card()]
 
-    def record(self, finding: Finding) -> None:
+    def record(self, finding: GpuFinding) -> None:
         self.findings.append(finding)
         if finding.lost_at:
             self.missing = [card for card in self.missing if card not in finding.cards]
 
-    def loss(self, card: Card) -> Finding | None:
+    def loss(self, card: Card) -> GpuFinding | None:
         return next((f for f in self.findings if f.lost_at and card in f.cards), None)
 
     @property

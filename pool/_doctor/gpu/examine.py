@@ -31,6 +31,7 @@ from pool._gpu.device import MASK
 from pool._gpu.probes import mapped_library
 
 if TYPE_CHECKING:
+    from pool._client.worker_group import WorkerGroup
     from pool._config import Options
 
 Call = Callable[[Callable[..., Any], tuple[Any, ...], list[int]], list[Any]]
@@ -41,19 +42,9 @@ def examine_here(deep: bool = False) -> Report:
     return Report(GpuSnapshot(workers=(_facts_here(deep),)))
 
 
-def examine_pool(
-    call: Call,
-    hosts: Mapping[int, str],
-    options: "Options",
-    *,
-    open_line: Callable[..., str],
-    deep: bool = False,
-) -> Report:
-    """The same for each worker, beside this process's own view.
-
-    `call(fn, args, ranks)` runs a function on those workers at once. `open_line(**changes)` gives
-    the line that opens this pool with some options changed; None removes one.
-    """
+def examine_pool(group: "WorkerGroup", deep: bool = False) -> Report:
+    """Account for the GPUs that each worker cannot use, beside this process's own view."""
+    call, hosts = group.call, group.hosts
     background = ThreadPoolExecutor(1, "pool-doctor")
     try:
         # Never deep: its contexts would compete with the workers' for an exclusive GPU.
@@ -61,11 +52,11 @@ def examine_pool(
         workers = _gather(call, hosts, deep)
         if deep:
             workers = _deepen(call, workers, [notebook.result()])
-        pool = _pool_facts(options, hosts)
-        visit = GpuSnapshot(workers=tuple(workers), notebook=notebook.result(), pool=pool)
+        pool = _pool_facts(group.options, hosts)
+        snapshot = GpuSnapshot(workers=tuple(workers), notebook=notebook.result(), pool=pool)
     finally:
         background.shutdown(wait=False)  # an interrupt must not wait for a hung probe
-    return Report(visit, open_line)
+    return Report(snapshot, group.open_line)
 
 
 def describe_node(envs: Mapping[int, Mapping[str, str]]) -> bytes:
@@ -101,10 +92,10 @@ def examine_nodes(
         ]
     by_rank = {facts.rank: facts for facts in found}
     workers = tuple(replace(by_rank[r], host=hosts[r]) for r in sorted(hosts) if r in by_rank)
-    visit = GpuSnapshot(
+    snapshot = GpuSnapshot(
         workers=workers, notebook=notebook.result(), pool=_pool_facts(options, hosts)
     )
-    return Report(visit, open_line)
+    return Report(snapshot, open_line)
 
 
 def _pool_facts(options: "Options", hosts: Mapping[int, str]) -> PoolFacts:
@@ -195,18 +186,18 @@ def _safe_to_ask(facts: Facts) -> bool:
     return facts.process.cuda_loaded and not (facts.cuda.trouble or facts.survey.unmasked.trouble)
 
 
-def _deepen(call: Call, workers: list[Facts], onlookers: list[Facts]) -> list[Facts]:
+def _deepen(call: Call, workers: list[Facts], others: list[Facts]) -> list[Facts]:
     groups: dict[bytes, list[Facts]] = defaultdict(list)
     for facts in workers:
         groups[_key(facts.surroundings)].append(facts)
     # In turn, since two groups may share an exclusive GPU.
-    surveys = {key: _try_gpus(call, group, onlookers) for key, group in groups.items()}
+    surveys = {key: _try_gpus(call, group, others) for key, group in groups.items()}
     return [replace(facts, survey=surveys[_key(facts.surroundings)]) for facts in workers]
 
 
-def _try_gpus(call: Call, group: list[Facts], onlookers: list[Facts]) -> Survey:
+def _try_gpus(call: Call, group: list[Facts], others: list[Facts]) -> Survey:
     leader = group[0]
-    witnesses = [o for o in onlookers if o.surroundings.machine == leader.surroundings.machine]
+    witnesses = [o for o in others if o.surroundings.machine == leader.surroundings.machine]
     uuids = sorted({uuid for facts in group for uuid in Case(facts, witnesses).granted_devices()})
     if not uuids:
         return replace(leader.survey, deep=Cuda())

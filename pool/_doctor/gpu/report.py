@@ -1,4 +1,4 @@
-"""The doctor's answer, as text, HTML and data."""
+"""The GPU doctor's report, and the file of facts that can be diagnosed somewhere else."""
 
 import copy
 import json
@@ -12,12 +12,10 @@ import msgspec
 from pool._common.errors import ConfigError
 from pool._doctor.gpu.case import Case
 from pool._doctor.gpu.facts import GpuSnapshot
-from pool._doctor.gpu.findings import Fix
-from pool._doctor.gpu.markup import as_html
 from pool._doctor.gpu.rules import diagnose
-from pool._doctor.gpu.sections import tell
-from pool._doctor.gpu.text import as_text
-from pool._doctor.words import introduce, plain, printable
+from pool._doctor.gpu.sections import group_findings
+from pool._doctor.report import BaseReport
+from pool._doctor.words import printable
 
 SCHEMA = 1
 
@@ -26,14 +24,13 @@ _KIND, _VERSION = "pool-doctor-facts", 1
 _LARGEST = 256 << 20
 
 
-class Report:
+class Report(BaseReport):
     """For each worker and each GPU of its host: can it be used, and if not, why, and what to do."""
 
-    def __init__(self, visit: GpuSnapshot, open_line: Callable[..., str] | None = None) -> None:
-        self._visit = visit
-        diagnosis = diagnose(visit, open_line)
-        # Nothing below refers to the pool, so a report can outlive it and be pickled.
-        self._stories = tell(diagnosis)
+    def __init__(self, snapshot: GpuSnapshot, open_line: Callable[..., str] | None = None) -> None:
+        self._snapshot = snapshot
+        diagnosis = diagnose(snapshot, open_line)
+        super().__init__(group_findings(diagnosis))
         self._workers = [_entry(case) for case in diagnosis.workers]
         self._notebook = diagnosis.notebook and _entry(diagnosis.notebook)
         self._ok = not any(
@@ -45,11 +42,11 @@ class Report:
     @classmethod
     def load(cls, path: str | os.PathLike[str]) -> "Report":
         """Diagnose the facts that `save` stored, on any machine."""
-        return cls(read(path))
+        return cls(read_facts(path))
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Store the facts. Of the environment, only a fixed list of GPU settings is included."""
-        write(self._visit, path)
+        write_facts(self._snapshot, path)
 
     @property
     def ok(self) -> bool:
@@ -59,17 +56,6 @@ class Report:
     def to_dict(self) -> dict[str, Any]:
         notebook = {"notebook": self._notebook} if self._notebook else {}
         return copy.deepcopy({"schema": SCHEMA, "workers": self._workers, **notebook})
-
-    def __repr__(self) -> str:
-        return as_text(self._stories)
-
-    def _repr_html_(self) -> str:
-        return as_html(self._stories)
-
-
-def _fix_text(fix: Fix) -> str:
-    """The words on the first line, and the cell on the rest."""
-    return "\n".join(map(printable, [plain(introduce(fix.words, fix.lines)), *fix.lines]))
 
 
 def _entry(case: Case) -> dict[str, Any]:
@@ -86,22 +72,22 @@ def _entry(case: Case) -> dict[str, Any]:
                 "gpus": [card.id for card in found.cards if card.number >= 0],
                 "summary": found.summary,
                 "evidence": list(found.evidence),
-                "fix": _fix_text(found.fix),
+                "fix": "\n".join(map(printable, found.fix.plain_lines())),
             }
             for found in case.findings
         ],
     }
 
 
-def write(visit: GpuSnapshot, path: str | os.PathLike[str]) -> None:
-    document = {"kind": _KIND, "version": _VERSION, "facts": msgspec.to_builtins(visit)}
+def write_facts(snapshot: GpuSnapshot, path: str | os.PathLike[str]) -> None:
+    document = {"kind": _KIND, "version": _VERSION, "facts": msgspec.to_builtins(snapshot)}
     try:
         Path(path).expanduser().write_text(json.dumps(document, indent=1) + "\n")
     except OSError as error:
         raise ConfigError(f"Cannot write {path}: {error.strerror}. Choose another path.") from None
 
 
-def read(path: str | os.PathLike[str]) -> GpuSnapshot:
+def read_facts(path: str | os.PathLike[str]) -> GpuSnapshot:
     def refuse(why: str) -> ConfigError:
         return ConfigError(f"{path} {why}. Make the file with: pool doctor --save FILE")
 
@@ -121,9 +107,9 @@ def read(path: str | os.PathLike[str]) -> GpuSnapshot:
             f"reads version {_VERSION}. Use the same release on both machines."
         )
     try:
-        visit = msgspec.convert(document.get("facts"), GpuSnapshot, str_keys=True)
+        snapshot = msgspec.convert(document.get("facts"), GpuSnapshot, str_keys=True)
     except msgspec.ValidationError as error:
         raise refuse(f"is damaged ({error})") from None
-    if not visit.workers:
+    if not snapshot.workers:
         raise refuse("describes no process")
-    return visit
+    return snapshot

@@ -1,70 +1,61 @@
-"""Arrange a diagnosis for reading: one story for all the workers that fare alike."""
+"""Arrange a diagnosis for reading: one section for all the workers that fare alike."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from pool._common.ranks import name_ranks, plural, sentence
-from pool._doctor.gpu.case import Case, name_cards
+from pool._doctor.finding import Fix
+from pool._doctor.gpu.case import Case, GpuFinding, name_cards
 from pool._doctor.gpu.evidence import cuda_release
-from pool._doctor.gpu.findings import Finding, Fix
-from pool._doctor.gpu.grid import Grid, build_grid, label
+from pool._doctor.gpu.grid import Grid, build_grid
 from pool._doctor.gpu.rules import Diagnosis
-from pool._doctor.items import Item
-from pool._doctor.markup import AMBER, GREY, RED
+from pool._doctor.report import Section
 
 _MOST_HOSTS = 4
 
 
-@dataclass(frozen=True)
-class Story:
-    """With no items, the headline is all there is to say."""
-
-    headline: str
-    grid: Grid | None = None
-    items: tuple[Item, ...] = ()
-    context: str = ""
-    advice: Fix | None = None  # how to get more, where nothing is broken
-
-
-def tell(diagnosis: Diagnosis) -> list[Story]:
+def group_findings(diagnosis: Diagnosis) -> list[Section]:
+    """Give a section to each group of workers, and to the notebook if it fares otherwise."""
     groups: dict[object, list[Case]] = {}
     for case in diagnosis.workers:
         fate = (_grant(case), _predicate(case, False), _deep_check(case), _details(case))
         groups.setdefault(fate, []).append(case)
-    stories = [_story(_subject(cases), cases[0], len(cases) > 1) for cases in groups.values()]
+    sections = [_section(_subject(cases), cases[0], len(cases) > 1) for cases in groups.values()]
     if notebook := diagnosis.notebook:
-        stories = _beside_notebook(stories, notebook, diagnosis.workers)
-    return stories
+        sections = _beside_notebook(sections, notebook, diagnosis.workers)
+    return sections
 
 
-def _beside_notebook(stories: list[Story], notebook: Case, workers: list[Case]) -> list[Story]:
+def _beside_notebook(sections: list[Section], notebook: Case, workers: list[Case]) -> list[Section]:
     usable = len(notebook.usable)
     remark = f"This notebook can use {usable or 'none'}"
     if any(worker.place.machine != notebook.place.machine for worker in workers):
         remark = f"This notebook, on {notebook.facts.host}, {_predicate(notebook, False)}"
     elif not notebook.cards and not any(worker.cards for worker in workers):
         remark = ""
-    first, *others = stories
+    first, *others = sections
     headline = f"{first.headline} {remark}." if remark else first.headline
-    stories = [replace(first, headline=headline), *others]
+    sections = [replace(first, headline=headline), *others]
 
-    own = _story("This notebook", notebook, False)
-    told = {(item.subject, item.cause) for story in stories for item in story.items}
-    news = tuple(item for item in own.items if (item.subject, item.cause) not in told)
+    own = _section("This notebook", notebook, False)
+    shown = {(found.subject, found.cause) for section in sections for found in section.findings}
+    news = tuple(found for found in own.findings if (found.subject, found.cause) not in shown)
     grid = build_grid(notebook)
-    compared = [story.grid for story in stories if story.grid and not story.advice]
+    compared = [section.table for section in sections if section.table and not section.advice]
     if news or (grid.rows and compared and grid not in compared):
-        stories.append(Story(own.headline, grid if grid.rows else None, news, _context(notebook)))
-    return stories
+        table = grid if grid.rows else None
+        sections.append(Section(own.headline, news, table=table, footer=_context(notebook)))
+    return sections
 
 
-def _story(subject: str, case: Case, several: bool) -> Story:
-    grid, items, advice = _details(case)
+def _section(subject: str, case: Case, several: bool) -> Section:
+    grid, findings, advice = _details(case)
     headline = f"{_grant(case)}{subject} {_predicate(case, several)}.{_deep_check(case)}"
-    return Story(headline, grid, items, _context(case) if items else "", advice)
+    footer = _context(case) if findings else ""
+    return Section(headline, findings, advice=advice, table=grid, footer=footer)
 
 
-def _unasked(case: Case) -> list[Finding]:
+def _unasked(case: Case) -> list[GpuFinding]:
     """The findings about GPUs that nobody asked for, unless another GPU is really lost."""
     losses = [found for found in case.findings if found.lost_at and not found.by_design]
     return losses if all(found.unasked for found in losses) else []
@@ -85,7 +76,7 @@ def _grant(case: Case) -> str:
     return f"{sentence(unasked[0].summary)}. "
 
 
-def _details(case: Case) -> tuple[Grid | None, tuple[Item, ...], Fix | None]:
+def _details(case: Case) -> tuple[Grid | None, tuple[GpuFinding, ...], Fix | None]:
     shown = [f for f in case.findings if not f.by_design and f.cause != "no-gpu-on-host"]
     leading = _unasked(case)
     if case.pool_has_own_job and not case.cards and not shown:
@@ -93,25 +84,10 @@ def _details(case: Case) -> tuple[Grid | None, tuple[Item, ...], Fix | None]:
     fix = leading[0].fix if leading else None
     # What is broken comes before what was merely not asked for.
     shown.sort(key=lambda found: not found.lost_at or found.unasked)
-    items = tuple(_item(found, with_fix=found.fix != fix) for found in shown)
+    findings = tuple(replace(found, fix=Fix()) if found.fix == fix else found for found in shown)
     advice = fix and replace(fix, words=f"{sentence(fix.words)}.")
     about_gpus = any(found.cause != "array-library-missing" for found in shown)
-    return (build_grid(case) if about_gpus and case.cards else None), items, advice
-
-
-def _item(found: Finding, with_fix: bool) -> Item:
-    cards = found.cards
-    subject = label(cards[0]) if len(cards) == 1 and cards[0].number >= 0 else name_cards(cards)
-    return Item(
-        subject=sentence(subject) if found.lost_at else "Note",
-        summary=found.summary,
-        aside=found.confidence,
-        cause=found.cause,
-        colour=GREY if found.unasked else RED if found.lost_at else AMBER,
-        fix=found.fix.words if with_fix else "",
-        cell=found.fix.lines if with_fix else (),
-        evidence=found.evidence,
-    )
+    return (build_grid(case) if about_gpus and case.cards else None), findings, advice
 
 
 def _subject(cases: list[Case]) -> str:

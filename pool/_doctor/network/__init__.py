@@ -17,18 +17,18 @@ if TYPE_CHECKING:
     from pool._doctor.network.report import NetworkReport
 
 
-def examine(group: "WorkerGroup") -> "NetworkReport":
-    from pool._doctor.network.gathering import visit_pool
+def examine_pool(group: "WorkerGroup") -> "NetworkReport":
+    from pool._doctor.network.gathering import snapshot_pool
     from pool._doctor.network.report import NetworkReport
 
-    return NetworkReport(visit_pool(group), group.open_line)
+    return NetworkReport(snapshot_pool(group), group.open_line)
 
 
 def examine_here() -> "NetworkReport":
-    from pool._doctor.network.gathering import visit_here
+    from pool._doctor.network.gathering import snapshot_here
     from pool._doctor.network.report import NetworkReport
 
-    return NetworkReport(visit_here())
+    return NetworkReport(snapshot_here())
 
 
 def bench(group: "WorkerGroup", largest: int | str) -> "Benchmark":

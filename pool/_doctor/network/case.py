@@ -10,13 +10,13 @@ from pool._doctor.words import few
 
 @dataclass(frozen=True)
 class NetworkCase:
-    visit: NetworkSnapshot
+    snapshot: NetworkSnapshot
     routes: list[Route]
     open_line: Callable[..., str] | None = None
 
     @property
     def vendor(self) -> str:
-        return next((w.library.vendor for w in self.visit.workers if w.library), "")
+        return next((w.library.vendor for w in self.snapshot.workers if w.library), "")
 
     def own_routes(self, kind: Kind, *transports: Transport) -> list[Route]:
         own = (route for route in self.routes if not route.library and route.kind is kind)
@@ -24,7 +24,7 @@ class NetworkCase:
 
     def hosts_on(self, routes: Iterable[Route]) -> list[Host]:
         names = dict.fromkeys(name for route in routes for name in route.hosts)
-        return [self.visit.hosts[name] for name in names]
+        return [self.snapshot.hosts[name] for name in names]
 
     def over_ip(self) -> list[Route]:
         """Between hosts that are really apart."""

@@ -9,15 +9,15 @@ from pool._doctor.network.facts import Host, NetworkSnapshot, NetworkWorker, Pai
 from pool._spmd.api import spmd
 
 
-def visit_here() -> NetworkSnapshot:
+def snapshot_here() -> NetworkSnapshot:
     name = socket.gethostname()
     library, reason = installed.look()
     return NetworkSnapshot({name: host.describe(name)}, installed=library, why_no_library=reason)
 
 
-def visit_pool(group: WorkerGroup) -> NetworkSnapshot:
-    visit = watch_transfers(group, pairing.sample_pairs(group.hosts))
-    return replace(visit, side_job=_side_job(group, visit))
+def snapshot_pool(group: WorkerGroup) -> NetworkSnapshot:
+    snapshot = watch_transfers(group, pairing.sample_pairs(group.hosts))
+    return replace(snapshot, side_job=_side_job(group, snapshot))
 
 
 def watch_transfers(group: WorkerGroup, pairs: list[Pair]) -> NetworkSnapshot:
@@ -45,11 +45,11 @@ def _describe_host() -> Host:
     return host.describe(spmd.host)
 
 
-def _side_job(group: WorkerGroup, visit: NetworkSnapshot) -> SideJob | None:
-    first, job = visit.workers[0], None
-    if first.library and len(visit.workers) > 1:
+def _side_job(group: WorkerGroup, snapshot: NetworkSnapshot) -> SideJob | None:
+    first, job = snapshot.workers[0], None
+    if first.library and len(snapshot.workers) > 1:
         [job] = group.call(side_jobs.beside_mpi_pool, (first.library.vendor,), [0])
-    elif visit.hosts[first.host].system == "win32":
+    elif snapshot.hosts[first.host].system == "win32":
         counts = {name: len(ranks) for name, ranks in pairing.by_host(group.hosts).items()}
         [job] = group.call(side_jobs.through_ms_mpi, (counts,), [0])
     return job

@@ -1,32 +1,41 @@
-"""The network doctor's answer, as text, HTML and data."""
+"""The network doctor's report: the routes, the findings and the hosts' equipment."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import asdict
+from dataclasses import asdict, dataclass
 from typing import Any
 
 from pool._common.ranks import name_ranks, plural
 from pool._doctor import markup
-from pool._doctor.items import Item
+from pool._doctor.finding import Finding, Severity
 from pool._doctor.network.case import NetworkCase
 from pool._doctor.network.facts import Host, Library, NetworkSnapshot, Transport
-from pool._doctor.network.findings import Finding
 from pool._doctor.network.routes import Route, routes_of
 from pool._doctor.network.rules import diagnose
-from pool._doctor.words import name_hosts, paragraphs, plain, size
+from pool._doctor.report import BaseReport, Section
+from pool._doctor.words import name_hosts, size
 from pool._transport.mailbox import SMALL_BYTES
 
 SCHEMA = 1
 _MOST_INTERFACES = 8
 
 
-class NetworkReport:
+class NetworkReport(BaseReport):
     """Which library and transports carry the workers' messages, with the evidence."""
 
-    def __init__(self, visit: NetworkSnapshot, open_line: Callable[..., str] | None = None) -> None:
-        # Nothing kept refers to the pool, so a report can outlive it and be pickled.
-        self._visit = visit
-        self._routes = routes_of(visit)
-        self._findings = diagnose(NetworkCase(visit, self._routes, open_line))
+    def __init__(
+        self, snapshot: NetworkSnapshot, open_line: Callable[..., str] | None = None
+    ) -> None:
+        self._snapshot = snapshot
+        self._routes = routes_of(snapshot)
+        self._findings = diagnose(NetworkCase(snapshot, self._routes, open_line))
+        section = Section(
+            _headline(snapshot),
+            (*(_route_finding(route, snapshot) for route in self._routes), *self._findings),
+            tuple(_libraries(snapshot)),
+            table=_HostTable(_inventory(snapshot)),
+            fills_page=True,
+        )
+        super().__init__([section])
 
     @property
     def ok(self) -> bool:
@@ -34,79 +43,73 @@ class NetworkReport:
         return not any(finding.is_problem for finding in self._findings)
 
     def to_dict(self) -> dict[str, Any]:
-        visit = self._visit
+        snapshot = self._snapshot
         workers: list[dict[str, Any]] = [
             {"rank": worker.rank, "host": worker.host, "mpi": _library_entry(worker.library)}
-            for worker in visit.workers
+            for worker in snapshot.workers
         ] or [
-            {"rank": None, "host": next(iter(visit.hosts)), "mpi": _library_entry(visit.installed)}
+            {
+                "rank": None,
+                "host": next(iter(snapshot.hosts)),
+                "mpi": _library_entry(snapshot.installed),
+            }
         ]
         return {
             "schema": SCHEMA,
             "workers": workers,
-            "hosts": [_host_entry(host) for host in visit.hosts.values()],
+            "hosts": [_host_entry(host) for host in snapshot.hosts.values()],
             "routes": [route.to_dict() for route in self._routes],
             "findings": [_finding_entry(finding) for finding in self._findings],
         }
 
-    def __repr__(self) -> str:
-        top = [_headline(self._visit), *(f"  {line}" for line in _libraries(self._visit))]
-        hosts = (
-            [f"  {where}", f"    interfaces: {interfaces}", f"    RDMA ports: {ports}"]
-            for where, interfaces, ports in _inventory(self._visit)
-        )
-        return paragraphs([top, *(item.lines() for item in self._items()), *hosts])
 
-    def _repr_html_(self) -> str:
-        headers = ["Host", "Interfaces", "RDMA ports"]
-        return markup.page(
-            [
-                markup.line(_headline(self._visit), bold=True),
-                *map(markup.line, _libraries(self._visit)),
-                *(item.html() for item in self._items()),
-                markup.table("", headers, _inventory(self._visit), "left"),
-            ]
-        )
+def _route_finding(route: Route, snapshot: NetworkSnapshot) -> Finding:
+    """Show a route as a finding, though it has no cause and no fix."""
+    subject = f"MS-MPI {route.kind.value}" if route.library else route.kind.value.capitalize()
+    evidence = route.evidence
+    if route.transport is Transport.SHARED_MEMORY and not (snapshot.uses_mpi or route.library):
+        evidence += (f"messages under {size(SMALL_BYTES)} go by a pipe or by TCP over loopback",)
+    return Finding(
+        "",
+        f"{subject}: {route.label}",
+        evidence,
+        confirmed=route.confirmed,
+        severity=Severity.NEUTRAL if route.transport is Transport.UNKNOWN else Severity.GOOD,
+        extent=f"{plural(len(route.pairs), 'pair')} on {name_hosts(route.hosts)}",
+    )
 
-    def _items(self) -> Iterator[Item]:
-        for route in self._routes:
-            pairs = f"{plural(len(route.pairs), 'pair')} on {name_hosts(route.hosts)}"
-            yield Item(
-                summary=_title(route),
-                aside=f"{route.confidence}; {pairs}",
-                colour=markup.GREY if route.transport is Transport.UNKNOWN else markup.GREEN,
-                evidence=self._evidence(route),
-            )
-        for found in self._findings:
-            yield Item(
-                subject="Problem" if found.is_problem else "Note",
-                summary=found.summary,
-                aside=found.confidence,
-                cause=found.cause,
-                colour=markup.RED if found.is_problem else markup.AMBER,
-                fix=found.fix,
-                evidence=found.evidence,
+
+@dataclass(frozen=True)
+class _HostTable:
+    """The hosts' interfaces and RDMA ports."""
+
+    rows: list[tuple[str, str, str]]
+
+    def lines(self) -> Iterator[str]:
+        for where, interfaces, ports in self.rows:
+            yield from (
+                f"  {where}",
+                f"    interfaces: {interfaces}",
+                f"    RDMA ports: {ports}",
+                "",
             )
 
-    def _evidence(self, route: Route) -> tuple[str, ...]:
-        if route.transport is not Transport.SHARED_MEMORY or self._visit.uses_mpi or route.library:
-            return route.evidence
-        small = f"messages under {size(SMALL_BYTES)} go by a pipe or by TCP over loopback"
-        return (*route.evidence, small)
+    def html(self) -> str:
+        return markup.table("", ["Host", "Interfaces", "RDMA ports"], self.rows, "left")
 
 
-def _headline(visit: NetworkSnapshot) -> str:
-    if not visit.workers:
-        return f"This is {next(iter(visit.hosts))}, with no pool."
-    where = f"{plural(len(visit.workers), 'worker')} on {name_hosts(visit.hosts)}"
-    if len(visit.workers) == 1:
+def _headline(snapshot: NetworkSnapshot) -> str:
+    if not snapshot.workers:
+        return f"This is {next(iter(snapshot.hosts))}, with no pool."
+    where = f"{plural(len(snapshot.workers), 'worker')} on {name_hosts(snapshot.hosts)}"
+    if len(snapshot.workers) == 1:
         return f"{where}: there is no pair to try."
-    return f"{where} communicate through {'MPI' if visit.uses_mpi else 'ZeroMQ, with no MPI'}."
+    return f"{where} communicate through {'MPI' if snapshot.uses_mpi else 'ZeroMQ, with no MPI'}."
 
 
-def _libraries(visit: NetworkSnapshot) -> Iterator[str]:
-    groups: dict[Library, list[int]] = {visit.installed: []} if visit.installed else {}
-    for worker in visit.workers:
+def _libraries(snapshot: NetworkSnapshot) -> Iterator[str]:
+    groups: dict[Library, list[int]] = {snapshot.installed: []} if snapshot.installed else {}
+    for worker in snapshot.workers:
         if worker.library:
             groups.setdefault(worker.library, []).append(worker.rank)
     for library, ranks in groups.items():
@@ -117,19 +120,14 @@ def _libraries(visit: NetworkSnapshot) -> Iterator[str]:
             yield f"Launcher{whose}: {library.launcher_version} ({library.launcher})"
 
 
-def _title(route: Route) -> str:
-    subject = f"MS-MPI {route.kind.value}" if route.library else route.kind.value.capitalize()
-    return f"{subject}: {route.label}"
-
-
-def _inventory(visit: NetworkSnapshot) -> list[tuple[str, str, str]]:
+def _inventory(snapshot: NetworkSnapshot) -> list[tuple[str, str, str]]:
     """Hosts that are equipped alike share a row."""
     groups: dict[tuple[str, str], list[str]] = {}
-    for host in visit.hosts.values():
+    for host in snapshot.hosts.values():
         outward = sorted((i for i in host.interfaces if not i.loopback), key=lambda i: -i.megabits)
         names = []
         for interface in outward[:_MOST_INTERFACES]:
-            details = [interface.addresses[0]] if len(visit.hosts) == 1 else []
+            details = [interface.addresses[0]] if len(snapshot.hosts) == 1 else []
             details += [f"{interface.megabits:,} Mb/s"] if interface.megabits else []
             names.append(f"{interface.name} ({', '.join(details)})".removesuffix(" ()"))
         if more := outward[_MOST_INTERFACES:]:
@@ -164,5 +162,5 @@ def _finding_entry(finding: Finding) -> dict[str, Any]:
         "hosts": list(finding.hosts),
         "summary": finding.summary,
         "evidence": list(finding.evidence),
-        "fix": plain(finding.fix),
+        "fix": "\n".join(finding.fix.plain_lines()),
     }

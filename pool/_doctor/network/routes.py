@@ -60,10 +60,12 @@ class Route:
         }
 
 
-def routes_of(visit: NetworkSnapshot) -> list[Route]:
-    said = statements.read(visit.side_job.output) if visit.side_job and visit.uses_mpi else []
-    single = [route_of(transfer, visit, said) for transfer in visit.transfers]
-    return _merged([*single, *_ms_mpi_routes(visit)])
+def routes_of(snapshot: NetworkSnapshot) -> list[Route]:
+    said = (
+        statements.read(snapshot.side_job.output) if snapshot.side_job and snapshot.uses_mpi else []
+    )
+    single = [route_of(transfer, snapshot, said) for transfer in snapshot.transfers]
+    return _merged([*single, *_ms_mpi_routes(snapshot)])
 
 
 def _merged(routes: Iterable[Route]) -> list[Route]:
@@ -82,8 +84,8 @@ def _merged(routes: Iterable[Route]) -> list[Route]:
     return sorted(merged, key=lambda route: (route.library, route.kind is Kind.BETWEEN))
 
 
-def _ms_mpi_routes(visit: NetworkSnapshot) -> Iterator[Route]:
-    if (job := visit.side_job) and job.vendor == statements.MS_MPI:
+def _ms_mpi_routes(snapshot: NetworkSnapshot) -> Iterator[Route]:
+    if (job := snapshot.side_job) and job.vendor == statements.MS_MPI:
         for a, b, transport, line in statements.ms_mpi_connections(job.output, len(job.hosts)):
             hosts = tuple(dict.fromkeys((job.hosts[a], job.hosts[b])))
             kind = Kind.WITHIN if len(hosts) == 1 else Kind.BETWEEN
@@ -91,21 +93,23 @@ def _ms_mpi_routes(visit: NetworkSnapshot) -> Iterator[Route]:
             yield Route(kind, transport, (), True, ((a, b),), hosts, evidence, "MS-MPI")
 
 
-def route_of(transfer: Transfer, visit: NetworkSnapshot, said: Iterable[Statement] = ()) -> Route:
-    hosts = visit.hosts_of(transfer.pair)
+def route_of(
+    transfer: Transfer, snapshot: NetworkSnapshot, said: Iterable[Statement] = ()
+) -> Route:
+    hosts = snapshot.hosts_of(transfer.pair)
     kind = Kind.WITHIN if hosts[0].name == hosts[1].name else Kind.BETWEEN
     one_machine = hosts[0].machine == hosts[1].machine
-    if visit.uses_mpi:
+    if snapshot.uses_mpi:
         relevant = [statement for statement in said if statement.kind is kind]
-        vendor = visit.side_job.vendor if visit.side_job else ""
+        vendor = snapshot.side_job.vendor if snapshot.side_job else ""
         reports = [f"{vendor} reports, in a separate job: {s.line}" for s in relevant]
     else:
-        relevant = [_own_statement(transfer.pair, visit, kind)]
+        relevant = [_own_statement(transfer.pair, snapshot, kind)]
         reports = [relevant[0].line]
     claimed = [s.transport for s in relevant if s.transport is not Transport.UNKNOWN]
     transport, via, confirmed = _judge(transfer, claimed, one_machine)
-    if transport is Transport.TCP and not visit.uses_mpi and transfer.ends[0].sockets is None:
-        via, confirmed = _listening_on(transfer.pair, visit) or via, True
+    if transport is Transport.TCP and not snapshot.uses_mpi and transfer.ends[0].sockets is None:
+        via, confirmed = _listening_on(transfer.pair, snapshot) or via, True
     evidence = [*reports, *_counted(transfer, hosts)]
     if claimed and transport not in claimed:
         evidence.append("the report and the counters differ; the counters are these workers' own")
@@ -113,8 +117,8 @@ def route_of(transfer: Transfer, visit: NetworkSnapshot, said: Iterable[Statemen
     return Route(kind, transport, via, confirmed, (transfer.pair,), names, tuple(evidence))
 
 
-def _own_statement(pair: Pair, visit: NetworkSnapshot, kind: Kind) -> Statement:
-    first, second = (visit.workers[rank] for rank in pair)
+def _own_statement(pair: Pair, snapshot: NetworkSnapshot, kind: Kind) -> Statement:
+    first, second = (snapshot.workers[rank] for rank in pair)
     if first.memory_domain is not None and first.memory_domain == second.memory_domain:
         line = f"workers {first.rank} and {second.rank} can map each other's memory"
         return Statement(kind, Transport.SHARED_MEMORY, line)
@@ -122,12 +126,12 @@ def _own_statement(pair: Pair, visit: NetworkSnapshot, kind: Kind) -> Statement:
     return Statement(kind, Transport.TCP, f"{line} at {second.address}")
 
 
-def _listening_on(pair: Pair, visit: NetworkSnapshot) -> tuple[str, ...]:
-    first, second = (visit.workers[rank] for rank in pair)
+def _listening_on(pair: Pair, snapshot: NetworkSnapshot) -> tuple[str, ...]:
+    first, second = (snapshot.workers[rank] for rank in pair)
     names = {
         interface.name
         for worker in (first, second)
-        for interface in visit.hosts[worker.host].interfaces
+        for interface in snapshot.hosts[worker.host].interfaces
         if (
             interface.loopback
             if first.address == second.address

@@ -7,7 +7,7 @@ import pytest
 
 from pool._client.worker_group import WorkerGroup
 from pool._config import Options
-from pool._doctor.environment import examine
+from pool._doctor.environment import examine_pool
 from pool._doctor.environment.describe import describe
 from pool._doctor.environment.facts import Target, Trial
 from pool._doctor.environment.packages import requirements
@@ -72,7 +72,9 @@ def test_a_package_in_use_is_missed_though_its_module_has_another_name():
             answer.packages.pop("pyyaml", None)
         return [answer]
 
-    [group] = examine(WorkerGroup(call, {0: {"host": "a"}}, Options(), str)).to_dict()["groups"]
+    [group] = examine_pool(WorkerGroup(call, {0: {"host": "a"}}, Options(), str)).to_dict()[
+        "groups"
+    ]
     told = {found["cause"]: found["summary"] for found in group["findings"]}
     assert told["package-missing"] == "pyyaml, which the notebook uses, is not installed"
 
@@ -83,10 +85,13 @@ def test_pip_is_asked_only_for_what_came_from_an_index(notebook):
         notebook, packages=packages, loaded={}, imported=(*packages,), from_source=("mine",)
     )
     [finding] = found(ours, packages={})
-    assert "pip install tqdm==4.0` there and install mine there from the same source" in finding.fix
+    assert (
+        "pip install tqdm==4.0` there and install mine there from the same source"
+        in finding.fix.words
+    )
 
     here = Trial("works", requirements=requirements(["yaml", "pool", "absent"]))
     assert here.requirements == {"yaml": f"pyyaml=={version('pyyaml')}"}
     there = Trial("raised", python="python", missing_module="yaml")
     [finding] = diagnose(Target("module", "yaml"), there, here)
-    assert f"`python -m pip install pyyaml=={version('pyyaml')}`" in finding.fix
+    assert f"`python -m pip install pyyaml=={version('pyyaml')}`" in finding.fix.words

@@ -24,9 +24,9 @@ def test_error_14001_is_matched_by_number(how):
     [found] = diagnose(PROGRAM, Trial(windows=True, unmet=RUNTIME, **how), None)
     assert found.cause == "side-by-side"
     assert "Microsoft.VC80.CRT" in found.summary
-    assert "Visual C++ 2005 Redistributable" in found.fix
+    assert "Visual C++ 2005 Redistributable" in found.fix.words
     [unnamed] = diagnose(PROGRAM, Trial(windows=True, **how), None)
-    assert (unnamed.cause, "sxstrace" in unnamed.fix) == ("side-by-side", True)
+    assert (unnamed.cause, "sxstrace" in unnamed.fix.words) == ("side-by-side", True)
 
 
 @pytest.mark.parametrize(
@@ -51,4 +51,4 @@ def test_other_numbers(how, cause):
 def test_a_newer_runtime_is_a_missing_dll(dll, words):
     trial = Trial("crashed", windows=True, status=0xC0000135, unmet=Unmet(libraries=(Need(dll),)))
     [found] = diagnose(PROGRAM, trial, None)
-    assert (found.cause, words in found.fix) == ("missing-dll", True)
+    assert (found.cause, words in found.fix.words) == ("missing-dll", True)

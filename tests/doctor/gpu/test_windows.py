@@ -8,7 +8,7 @@ import pytest
 
 from pool._doctor.gpu import Report
 from pool._doctor.gpu.facts import GpuSnapshot
-from pool._doctor.gpu.report import read
+from pool._doctor.gpu.report import read_facts
 from tests.doctor.gpu.hosts import change
 from tests.wine import windows_path
 
@@ -19,7 +19,7 @@ pytestmark = [pytest.mark.cluster, pytest.mark.timeout(240)]
 def desktop(wine, tmp_path_factory):
     path = tmp_path_factory.mktemp("desktop") / "facts.json"
     printed = wine("winpy", "-m", "pool", "doctor", "--deep", "--save", windows_path(path))
-    return printed, read(path).workers[0]
+    return printed, read_facts(path).workers[0]
 
 
 def test_direct3d_works_on_the_desktop(desktop):
@@ -48,7 +48,7 @@ def test_direct3d_fails_in_a_service(wine, desktop, tmp_path):
     finally:
         wine("wine", "sc", "delete", name)
     assert path.read_text().startswith("{"), path.read_text()
-    facts = read(path).workers[0]
+    facts = read_facts(path).workers[0]
     assert facts.survey.windows.desktop is False
 
     report = Report(GpuSnapshot(workers=(change(facts, rank=0),), notebook=desktop[1]))
@@ -67,5 +67,5 @@ def test_a_registered_opencl_driver_is_probed(wine, tmp_path):
         wine("winpy", "-m", "pool", "doctor", "--save", windows_path(tmp_path / "facts.json"))
     finally:
         wine("wine", "reg", "delete", key, "/f")
-    [vendor] = read(tmp_path / "facts.json").workers[0].survey.opencl.vendors
+    [vendor] = read_facts(tmp_path / "facts.json").workers[0].survey.opencl.vendors
     assert "absent.dll" in vendor.load_error

@@ -99,7 +99,7 @@ def test_messages_that_would_not_fit_are_refused(p):
 def test_one_worker_has_no_pair(p):
     crew = p._session.worker_group()
     alone = crew._replace(facts={0: crew.facts[0]})
-    assert "there is no pair to try" in repr(network.examine(alone))
+    assert "there is no pair to try" in repr(network.examine_pool(alone))
     with pytest.raises(pool.ConfigError, match=r"needs two workers.*%pool open local 2"):
         network.bench(alone, "4M")
 

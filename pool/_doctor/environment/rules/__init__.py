@@ -5,7 +5,8 @@ from collections.abc import Iterator
 from pool._doctor.environment.facts import Target, Trial
 from pool._doctor.environment.packages import release
 from pool._doctor.environment.rules import endings, loading
-from pool._doctor.environment.rules.common import REOPEN, Finding, note
+from pool._doctor.environment.rules.common import REOPEN, note
+from pool._doctor.finding import Finding
 
 
 def diagnose(target: Target, trial: Trial, notebook: Trial | None) -> list[Finding]:

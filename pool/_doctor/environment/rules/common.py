@@ -1,10 +1,11 @@
-"""What a trial said, and the error numbers that Windows gave it."""
+"""What the rules share: making a finding, wording a fix, and quoting a trial."""
 
 import shlex
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import replace
 
 from pool._doctor.environment.facts import Trial
+from pool._doctor.finding import Finding, Fix, Severity
 
 # Windows' errors are matched by number, because their text is localised. Each has two: the one
 # that a call returns, and the one that a program exits with.
@@ -33,25 +34,6 @@ def said(trial: Trial) -> list[str]:
     return [*printed, trial.place and f"at {trial.place}"]
 
 
-@dataclass(frozen=True)
-class Finding:
-    cause: str
-    summary: str
-    fix: str  # code to paste stands between backquotes
-    is_problem: bool = True  # otherwise a note: a difference that is often harmless
-    # It may differ in details between hosts that fare alike.
-    evidence: tuple[str, ...] = field(default=(), compare=False)
-
-
-def problem(cause: str, summary: str, *evidence: str, fix: str) -> Finding:
-    """Empty evidence is left out."""
-    return Finding(cause, summary, fix, True, tuple(dict.fromkeys(filter(None, evidence))))
-
-
-def note(cause: str, summary: str, *evidence: str, fix: str) -> Finding:
-    return Finding(cause, summary, fix, False, tuple(dict.fromkeys(filter(None, evidence))))
-
-
 def command(*words: str) -> str:
     """As code to paste. A Windows path's backslashes need no quotes."""
     quoted = (w if "\\" in w and " " not in w else shlex.quote(w) for w in words)
@@ -61,3 +43,14 @@ def command(*words: str) -> str:
 def open_with(*words: str) -> str:
     """Not the whole `%pool open` line, whose `--env` may hold a token."""
     return f"add {command(*words)} to your %pool open line"
+
+
+def problem(cause: str, summary: str, *evidence: str, fix: str) -> Finding:
+    """Make a finding that makes the report's `ok` false. Empty evidence is left out."""
+    kept = tuple(dict.fromkeys(filter(None, evidence)))
+    return Finding(cause, summary, kept, Fix(fix), confirmed=None)
+
+
+def note(cause: str, summary: str, *evidence: str, fix: str) -> Finding:
+    """Make a finding about a difference that is often harmless."""
+    return replace(problem(cause, summary, *evidence, fix=fix), severity=Severity.NOTE)

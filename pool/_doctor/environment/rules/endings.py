@@ -7,7 +7,6 @@ from pool._doctor.environment.facts import Target, Trial
 from pool._doctor.environment.packages import CORE
 from pool._doctor.environment.rules.common import (
     BAD_IMAGE,
-    Finding,
     command,
     has_code,
     note,
@@ -15,6 +14,7 @@ from pool._doctor.environment.rules.common import (
     problem,
     said,
 )
+from pool._doctor.finding import Finding
 from pool._gpu.runner import TIMEOUT_VARIABLE
 
 # Not `signal.Signals`: the notebook may run on another system than the worker.

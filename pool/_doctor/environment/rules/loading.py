@@ -9,13 +9,13 @@ from pool._doctor.environment.rules.common import (
     MISSING_DLL,
     MISSING_ENTRY,
     SIDE_BY_SIDE,
-    Finding,
     command,
     has_code,
     open_with,
     problem,
     said,
 )
+from pool._doctor.finding import Finding
 from pool._doctor.words import listing
 
 _RUNTIME_YEARS = {"80": "2005", "90": "2008", "100": "2010", "110": "2012", "120": "2013"}

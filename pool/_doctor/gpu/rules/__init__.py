@@ -6,9 +6,8 @@ Rules run in the order of the layers, because the first layer that a GPU fails h
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 
-from pool._doctor.gpu.case import Case
+from pool._doctor.gpu.case import Case, GpuFinding
 from pool._doctor.gpu.facts import Facts, GpuSnapshot
-from pool._doctor.gpu.findings import Finding
 from pool._doctor.gpu.rules import (
     arrays,
     confinement,
@@ -25,7 +24,7 @@ from pool._doctor.gpu.rules import (
     windows,
 )
 
-Rule = Callable[[Case], Iterable[Finding]]
+Rule = Callable[[Case], Iterable[GpuFinding]]
 
 RULES: tuple[Rule, ...] = (
     host.no_gpu,
@@ -89,13 +88,13 @@ class Diagnosis:
     notebook: Case | None
 
 
-def diagnose(visit: GpuSnapshot, open_line: Callable[..., str] | None = None) -> Diagnosis:
+def diagnose(snapshot: GpuSnapshot, open_line: Callable[..., str] | None = None) -> Diagnosis:
     def witnesses(facts: Facts) -> list[Facts]:
-        seen = visit.notebook
+        seen = snapshot.notebook
         return [seen] if seen and seen.surroundings.machine == facts.surroundings.machine else []
 
-    notebook = Case(visit.notebook) if visit.notebook else None
-    workers = [Case(w, witnesses(w), visit.pool, open_line) for w in visit.workers]
+    notebook = Case(snapshot.notebook) if snapshot.notebook else None
+    workers = [Case(w, witnesses(w), snapshot.pool, open_line) for w in snapshot.workers]
     hosts: dict[str, list[Case]] = {}
     cudas = [case.facts.cuda.version for case in workers if case.facts.cuda.version]
     kinds = [card.capability for case in workers for card in case.visible if card.capability]

@@ -3,11 +3,11 @@
 from collections.abc import Iterator
 
 from pool._common.ranks import plural
+from pool._doctor.finding import Fix
 from pool._doctor.gpu.advice import LEAST_CAPABILITY, ask_admin, built_for, install_cupy, restart
-from pool._doctor.gpu.case import Case
+from pool._doctor.gpu.case import Case, GpuFinding, Layer, finding
 from pool._doctor.gpu.evidence import cuda_release, nvml_says
 from pool._doctor.gpu.facts import ArrayLibrary
-from pool._doctor.gpu.findings import Finding, Fix, Layer, finding
 from pool._gpu.device import MASK
 
 _TITLES = {"cupy": "CuPy", "torch": "PyTorch"}
@@ -31,7 +31,7 @@ def _newest_part(case: Case, cupy: ArrayLibrary) -> int:
     return max(built_for(cupy) or 0, (compiler.version or 0) // 1000 if compiler else 0)
 
 
-def gpu_too_old(case: Case) -> Iterator[Finding]:
+def gpu_too_old(case: Case) -> Iterator[GpuFinding]:
     if not (cupy := case.survey.libraries.get("cupy")):
         return
     major = _newest_part(case, cupy)
@@ -60,7 +60,7 @@ def _failure(cupy: ArrayLibrary) -> str | None:
     return "CuPy gives the wrong answer to a small sum" if cupy.computed is False else None
 
 
-def runtime_too_new(case: Case) -> Iterator[Finding]:
+def runtime_too_new(case: Case) -> Iterator[GpuFinding]:
     cupy, cards = case.survey.libraries.get("cupy"), case.usable
     if not cupy or not cards or cupy.computed:
         return
@@ -83,7 +83,7 @@ def runtime_too_new(case: Case) -> Iterator[Finding]:
         )
 
 
-def cupy_fails(case: Case) -> Iterator[Finding]:
+def cupy_fails(case: Case) -> Iterator[GpuFinding]:
     cupy, compiler, cards = case.survey.libraries.get("cupy"), case.survey.compiler, case.usable
     if not cupy or not cards or cupy.computed:  # a kernel that ran outweighs a failed compile
         return
@@ -105,7 +105,7 @@ def cupy_fails(case: Case) -> Iterator[Finding]:
         )
 
 
-def cupy_missing(case: Case) -> Iterator[Finding]:
+def cupy_missing(case: Case) -> Iterator[GpuFinding]:
     """Only a pool's arrays need CuPy."""
     if case.pool and case.survey.lacks_cupy and case.usable:
         yield finding(
@@ -117,7 +117,7 @@ def cupy_missing(case: Case) -> Iterator[Finding]:
         )
 
 
-def miscounts(case: Case) -> Iterator[Finding]:
+def miscounts(case: Case) -> Iterator[GpuFinding]:
     mask = case.process.mask
     for name, library in case.survey.libraries.items():
         if mask is not None and library.count not in (None, library.expected) and case.usable:
@@ -131,7 +131,7 @@ def miscounts(case: Case) -> Iterator[Finding]:
             )
 
 
-def dask_monitor(case: Case) -> Iterator[Finding]:
+def dask_monitor(case: Case) -> Iterator[GpuFinding]:
     nvml, mask = case.survey.nvml, case.process.mask
     bad_mask = bool(mask and nvml.devices and not case.read(mask.partition(",")[0]).places)
     if case.process.dask_monitor and (nvml.code in (4, 15, 17, 18) or bad_mask):

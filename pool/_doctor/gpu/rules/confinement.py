@@ -3,11 +3,11 @@
 from collections.abc import Iterator
 
 from pool._common.ranks import plural
+from pool._doctor.finding import Fix
 from pool._doctor.gpu.advice import ask_admin, request_gpus
 from pool._doctor.gpu.cards import Card
-from pool._doctor.gpu.case import Case, is_fenced_off
+from pool._doctor.gpu.case import Case, GpuFinding, Layer, finding, is_fenced_off
 from pool._doctor.gpu.evidence import cuda_says, files_say, handles_say, nvml_says
-from pool._doctor.gpu.findings import Finding, Fix, Layer, finding
 
 _GRANT_GPUS = {
     "Docker": "start the container with `--gpus all`",
@@ -32,7 +32,7 @@ def _blocked(case: Case, error: str) -> tuple[list[Card], str | None]:
     return cards, files_say(cards)
 
 
-def service(case: Case) -> Iterator[Finding]:
+def service(case: Case) -> Iterator[GpuFinding]:
     if not (unit := case.service):
         return
     runs_in = f"this process runs in the systemd service {unit}"
@@ -70,7 +70,7 @@ def service(case: Case) -> Iterator[Finding]:
         )
 
 
-def container(case: Case) -> Iterator[Finding]:
+def container(case: Case) -> Iterator[GpuFinding]:
     if not (kind := case.place.container) or not case.missing:
         return
     inside = f"this process runs in a container ({kind})"
@@ -122,7 +122,7 @@ def container(case: Case) -> Iterator[Finding]:
     )
 
 
-def other_cgroup(case: Case) -> Iterator[Finding]:
+def other_cgroup(case: Case) -> Iterator[GpuFinding]:
     cards, seen = _blocked(case, "EPERM")
     if cards := [card for card in cards if is_fenced_off(card) or _control(case)]:
         problem = f"the cgroup {case.place.cgroup} denies it"
@@ -137,7 +137,7 @@ def other_cgroup(case: Case) -> Iterator[Finding]:
         )
 
 
-def permission(case: Case) -> Iterator[Finding]:
+def permission(case: Case) -> Iterator[GpuFinding]:
     cards, seen = _blocked(case, "EACCES")
     if not cards:
         everything = case.survey.nvml.code == 4
@@ -175,7 +175,7 @@ def permission(case: Case) -> Iterator[Finding]:
     )
 
 
-def missing_files(case: Case) -> Iterator[Finding]:
+def missing_files(case: Case) -> Iterator[GpuFinding]:
     cards, seen = _blocked(case, "ENOENT")
     if cards := [card for card in cards if card.bus or card.entry]:
         problem = "its device file does not exist"

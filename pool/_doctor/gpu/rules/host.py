@@ -4,12 +4,11 @@ from collections.abc import Iterator
 
 from pool._doctor.gpu.advice import ask_admin, reopen
 from pool._doctor.gpu.cards import NVIDIA_DRIVERS, Card
-from pool._doctor.gpu.case import Case
+from pool._doctor.gpu.case import Case, GpuFinding, Layer, finding
 from pool._doctor.gpu.evidence import cuda_says, files_say, handles_say, nvml_says
-from pool._doctor.gpu.findings import Finding, Layer, finding
 
 
-def no_gpu(case: Case) -> Iterator[Finding]:
+def no_gpu(case: Case) -> Iterator[GpuFinding]:
     if case.cards or case.missing:
         return
     survey = case.survey
@@ -33,7 +32,7 @@ def _bound_to(card: Card) -> str | None:
     return card.bus.driver if card.bus and not card.reachable else None
 
 
-def other_driver(case: Case) -> Iterator[Finding]:
+def other_driver(case: Case) -> Iterator[GpuFinding]:
     for driver in sorted({_bound_to(card) or "" for card in case.missing} - {"", *NVIDIA_DRIVERS}):
         cards = [card for card in case.missing if _bound_to(card) == driver]
         problem = f"the kernel gave it to {driver}, not to NVIDIA's driver"
@@ -51,7 +50,7 @@ def other_driver(case: Case) -> Iterator[Finding]:
         )
 
 
-def driver_not_loaded(case: Case) -> Iterator[Finding]:
+def driver_not_loaded(case: Case) -> Iterator[GpuFinding]:
     cards = case.missing_where(lambda card: card.bus and not card.bus.driver and not card.reachable)
     if cards and not case.survey.kernel.module_loaded:
         problem = "NVIDIA's kernel driver is not loaded"
@@ -68,7 +67,7 @@ def driver_not_loaded(case: Case) -> Iterator[Finding]:
         )
 
 
-def lost(case: Case) -> Iterator[Finding]:
+def lost(case: Case) -> Iterator[GpuFinding]:
     def code(card: Card) -> int | None:
         return card.nvml.code if card.nvml else None
 
@@ -90,7 +89,7 @@ def lost(case: Case) -> Iterator[Finding]:
         )
 
 
-def excluded(case: Case) -> Iterator[Finding]:
+def excluded(case: Case) -> Iterator[GpuFinding]:
     if cards := case.missing_where(lambda card: card.entry and card.entry.excluded):
         problem = "the driver was told to leave it alone"
         yield finding(
@@ -106,7 +105,7 @@ def excluded(case: Case) -> Iterator[Finding]:
         )
 
 
-def init_failed(case: Case) -> Iterator[Finding]:
+def init_failed(case: Case) -> Iterator[GpuFinding]:
     unbound = case.missing_where(lambda c: c.bus and not c.bus.driver and not c.reachable)
     refused = case.missing_where(lambda card: card.file_error in ("EIO", "ENODEV"))
     unpowered = case.missing_where(lambda card: card.nvml and card.nvml.code in (8, 11))

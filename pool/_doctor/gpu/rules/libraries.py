@@ -4,11 +4,11 @@ import re
 from collections.abc import Iterator
 from pathlib import PurePosixPath
 
+from pool._doctor.finding import Fix
 from pool._doctor.gpu.advice import ask_admin, set_variable
-from pool._doctor.gpu.case import Case
+from pool._doctor.gpu.case import Case, GpuFinding, Layer, finding
 from pool._doctor.gpu.collect.survey import WSL_FOLDER
 from pool._doctor.gpu.evidence import cuda_says, library_is, nvml_says, proof
-from pool._doctor.gpu.findings import Finding, Fix, Layer, finding
 
 _PATH = "LD_LIBRARY_PATH"
 
@@ -20,7 +20,7 @@ def _wrong_library(
     *evidence: str | None,
     fix: Fix | str,
     certain: bool = False,
-) -> Finding:
+) -> GpuFinding:
     """`fix` is for when no other library path was shown to work."""
     cards, cuda = case.missing_from_cuda(), case.survey.unmasked
     trial = case.survey.experiments.get("other-library")
@@ -48,7 +48,7 @@ def _folders(case: Case) -> tuple[str, ...]:
     return PurePosixPath(case.survey.unmasked.library or "").parent.parts
 
 
-def not_found(case: Case) -> Iterator[Finding]:
+def not_found(case: Case) -> Iterator[GpuFinding]:
     if not case.survey.unmasked.load_error or not case.missing_from_cuda():
         return
     offered = case.env.get("NVIDIA_DRIVER_CAPABILITIES")
@@ -80,7 +80,7 @@ def not_found(case: Case) -> Iterator[Finding]:
         )
 
 
-def stub(case: Case) -> Iterator[Finding]:
+def stub(case: Case) -> Iterator[GpuFinding]:
     cuda = case.survey.unmasked
     if (cuda.code == 34 or (cuda.code and "stubs" in _folders(case))) and case.missing_from_cuda():
         yield _wrong_library(
@@ -92,7 +92,7 @@ def stub(case: Case) -> Iterator[Finding]:
         )
 
 
-def wsl_shadowed(case: Case) -> Iterator[Finding]:
+def wsl_shadowed(case: Case) -> Iterator[GpuFinding]:
     library = case.survey.unmasked.library
     foreign = library and not library.startswith(str(PurePosixPath(WSL_FOLDER).parent))
     if case.place.wsl and foreign and case.survey.unmasked.code and case.missing_from_cuda():
@@ -104,7 +104,7 @@ def wsl_shadowed(case: Case) -> Iterator[Finding]:
         )
 
 
-def version_mismatch(case: Case) -> Iterator[Finding]:
+def version_mismatch(case: Case) -> Iterator[GpuFinding]:
     survey = case.survey
     suffix = re.search(
         r"\.so\.(\d+\.[\d.]+)$", survey.unmasked.library or survey.nvml.library or ""
@@ -136,7 +136,7 @@ def version_mismatch(case: Case) -> Iterator[Finding]:
         )
 
 
-def compat(case: Case) -> Iterator[Finding]:
+def compat(case: Case) -> Iterator[GpuFinding]:
     if case.survey.unmasked.code == 804 and (cards := case.missing_from_cuda()):
         problem = "a forward-compatibility libcuda is in use, which this GPU does not support"
         update = ask_admin(case, cards, problem, "update the driver")

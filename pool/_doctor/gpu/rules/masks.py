@@ -3,14 +3,14 @@
 from collections.abc import Iterator
 
 from pool._common.ranks import plural
+from pool._doctor.finding import Fix
 from pool._doctor.gpu.advice import larger_share, mask_for, reopen, restart, set_variable, to_use
 from pool._doctor.gpu.cards import Card, names_uuids
-from pool._doctor.gpu.case import Case, name_cards
-from pool._doctor.gpu.findings import Finding, Fix, Layer, finding
+from pool._doctor.gpu.case import Case, GpuFinding, Layer, finding, name_cards
 from pool._gpu.device import MASK
 
 
-def pool_share(case: Case) -> Iterator[Finding]:
+def pool_share(case: Case) -> Iterator[GpuFinding]:
     if not case.pool_chose_mask:
         return
     cards = case.missing_from_pool_mask()
@@ -39,7 +39,7 @@ def pool_share(case: Case) -> Iterator[Finding]:
             )
 
 
-def hidden(case: Case) -> Iterator[Finding]:
+def hidden(case: Case) -> Iterator[GpuFinding]:
     mask = case.outer_mask
     if mask is None:
         return
@@ -53,7 +53,7 @@ def hidden(case: Case) -> Iterator[Finding]:
         yield _explain(case, mask, cards, Layer.MASK)
 
 
-def second_obstacle(case: Case) -> Iterator[Finding]:
+def second_obstacle(case: Case) -> Iterator[GpuFinding]:
     """A mask that will hide every GPU once the first problem is mended."""
     mask = case.outer_mask
     stuck = [c for c in case.numbered if (loss := case.loss(c)) and loss.lost_at is Layer.CUDA]
@@ -61,7 +61,7 @@ def second_obstacle(case: Case) -> Iterator[Finding]:
         yield _explain(case, mask, stuck, None)
 
 
-def _explain(case: Case, mask: str, cards: list[Card], lost_at: Layer | None) -> Finding:
+def _explain(case: Case, mask: str, cards: list[Card], lost_at: Layer | None) -> GpuFinding:
     reading, count = case.read(mask), len(case.numbered)
     flaw, entry = reading.flaw, reading.entry
     if flaw == "invalid" and not entry and mask.rstrip(",").count(",") < len(reading.places):
@@ -150,7 +150,7 @@ def _use_meant_mask(case: Case) -> Fix:
     return f"to give {MASK} the value of {name}, " + set_variable(case, MASK, meant)
 
 
-def misspelt(case: Case) -> Iterator[Finding]:
+def misspelt(case: Case) -> Iterator[GpuFinding]:
     mask = case.outer_mask
     if not case.cards or not (mask is None or _hides_all(case)):
         return
@@ -170,7 +170,7 @@ def misspelt(case: Case) -> Iterator[Finding]:
         )
 
 
-def order(case: Case) -> Iterator[Finding]:
+def order(case: Case) -> Iterator[GpuFinding]:
     mask = case.outer_mask
     if mask is None or names_uuids(mask) or len(case.unmasked) != len(case.in_nvml_order):
         return

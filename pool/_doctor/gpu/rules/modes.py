@@ -3,16 +3,16 @@
 from collections.abc import Iterator
 
 from pool._common.ranks import plural
+from pool._doctor.finding import Fix
 from pool._doctor.gpu.advice import ask_admin, mask_for, one_gpu_each, restart, set_variable
 from pool._doctor.gpu.cards import Card
-from pool._doctor.gpu.case import Case
+from pool._doctor.gpu.case import Case, GpuFinding, Layer, finding
 from pool._doctor.gpu.evidence import cuda_error, cuda_says, proof
 from pool._doctor.gpu.facts import MPS_ERRORS
-from pool._doctor.gpu.findings import Finding, Fix, Layer, finding
 from pool._gpu.device import MASK
 
 
-def mps(case: Case) -> Iterator[Finding]:
+def mps(case: Case) -> Iterator[GpuFinding]:
     cuda, pipes = case.survey.unmasked, case.survey.mps_pipes
     if not (cards := case.missing_from_cuda()):
         return
@@ -43,7 +43,7 @@ def _instances(card: Card) -> tuple[str, ...]:
     return card.nvml.instances if card.nvml else ()
 
 
-def mig(case: Case) -> Iterator[Finding]:
+def mig(case: Case) -> Iterator[GpuFinding]:
     if cards := case.missing_where(lambda c: c.nvml and c.nvml.mig and not _instances(c)):
         if case.job:  # the instances of other jobs are hidden from this one
             problem = f"it is in MIG mode, with no instance that {case.job} may use"
@@ -88,7 +88,7 @@ def mig(case: Case) -> Iterator[Finding]:
         yield _one_instance(case, sliced, Layer.CUDA)
 
 
-def one_instance(case: Case) -> Iterator[Finding]:
+def one_instance(case: Case) -> Iterator[GpuFinding]:
     listed = {device.uuid for device in case.facts.cuda.listed}
     mask = case.outer_mask
     chose_one = mask is not None and mask.startswith("MIG-") and "," not in mask
@@ -97,7 +97,7 @@ def one_instance(case: Case) -> Iterator[Finding]:
         yield _one_instance(case, cards, None)
 
 
-def _one_instance(case: Case, cards: list[Card], lost_at: Layer | None) -> Finding:
+def _one_instance(case: Case, cards: list[Card], lost_at: Layer | None) -> GpuFinding:
     listed = [device.uuid for device in case.facts.cuda.listed]
     others = [uuid for card in cards for uuid in _instances(card) if uuid not in listed]
     fix = f"give each process an instance of its own, as in `{MASK}={others[0]}`"
@@ -114,7 +114,7 @@ def _one_instance(case: Case, cards: list[Card], lost_at: Layer | None) -> Findi
     )
 
 
-def compute_mode(case: Case) -> Iterator[Finding]:
+def compute_mode(case: Case) -> Iterator[GpuFinding]:
     tried = {c.uuid: c.code for c in case.survey.deep.contexts} if case.survey.deep else {}
     for card in case.usable:
         code = next((tried[uuid] for uuid in card.uuids if uuid in tried), None)
@@ -157,7 +157,7 @@ def _join(pids: tuple[int, ...]) -> str:
 
 def _busy(
     case: Case, card: Card, pids: tuple[int, ...], refusal: str | None, confirmed: bool
-) -> Finding:
+) -> GpuFinding:
     notebook = case.nearby_notebook
     fix: Fix | str
     worker = next((other for other in case.neighbours if other.process.pid in pids), None)

@@ -3,12 +3,11 @@
 from collections.abc import Iterator
 
 from pool._doctor.gpu.advice import ask_admin
-from pool._doctor.gpu.case import Case
+from pool._doctor.gpu.case import Case, GpuFinding, finding
 from pool._doctor.gpu.collect.survey import SYSTEM_FOLDER
-from pool._doctor.gpu.findings import Finding, finding
 
 
-def vendors(case: Case) -> Iterator[Finding]:
+def vendors(case: Case) -> Iterator[GpuFinding]:
     opencl = case.survey.opencl
     if not opencl.wanted:
         return

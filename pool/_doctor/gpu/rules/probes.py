@@ -2,11 +2,11 @@
 
 from collections.abc import Iterator
 
+from pool._doctor.finding import Fix
 from pool._doctor.gpu.advice import ask_admin, reopen_with_variable
-from pool._doctor.gpu.case import Case
+from pool._doctor.gpu.case import Case, GpuFinding, Layer, finding
 from pool._doctor.gpu.evidence import cuda_says, files_say, handles_say, library_is, nvml_says
 from pool._doctor.gpu.facts import ProbeAnswer
-from pool._doctor.gpu.findings import Finding, Fix, Layer, finding
 from pool._gpu.runner import TIMEOUT_VARIABLE
 
 
@@ -19,7 +19,7 @@ def _wait_longer(case: Case) -> Fix:
     return "if it is only slow, " + how + ". Otherwise, "
 
 
-def cuda_broke(case: Case) -> Iterator[Finding]:
+def cuda_broke(case: Case) -> Iterator[GpuFinding]:
     cuda = case.facts.cuda
     if cuda.trouble and (cards := list(case.missing)):
         problem = f"the CUDA driver {cuda.trouble}"
@@ -38,7 +38,7 @@ def cuda_broke(case: Case) -> Iterator[Finding]:
         )
 
 
-def others_broke(case: Case) -> Iterator[Finding]:
+def others_broke(case: Case) -> Iterator[GpuFinding]:
     survey = case.survey
     answers: dict[str, ProbeAnswer | None] = {
         "the kernel driver": survey.kernel,
@@ -79,7 +79,7 @@ def others_broke(case: Case) -> Iterator[Finding]:
             )
 
 
-def unexplained(case: Case) -> Iterator[Finding]:
+def unexplained(case: Case) -> Iterator[GpuFinding]:
     if cards := list(case.missing):
         masked = all(card in case.unmasked for card in cards)
         cuda = case.facts.cuda if masked else case.survey.unmasked

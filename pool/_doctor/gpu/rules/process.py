@@ -2,15 +2,15 @@
 
 from collections.abc import Iterator
 
+from pool._doctor.finding import Fix
 from pool._doctor.gpu.advice import restart
 from pool._doctor.gpu.cards import Card
-from pool._doctor.gpu.case import Case, name_cards
+from pool._doctor.gpu.case import Case, GpuFinding, Layer, finding, name_cards
 from pool._doctor.gpu.evidence import cuda_says
-from pool._doctor.gpu.findings import Finding, Fix, Layer, finding
 from pool._gpu.device import MASK
 
 
-def set_too_late(case: Case) -> Iterator[Finding]:
+def set_too_late(case: Case) -> Iterator[GpuFinding]:
     fresh = case.facts.cuda
     mask_hides_all = fresh.code in (100, 101) and bool(case.unmasked)
     if not case.held or case.held == case.visible or not (case.visible or mask_hides_all):
@@ -33,7 +33,7 @@ def _in_order(cards: list[Card]) -> str:
     return ", ".join(name_cards([card]) for card in cards) or "none"
 
 
-def forked(case: Case) -> Iterator[Finding]:
+def forked(case: Case) -> Iterator[GpuFinding]:
     own = case.facts.own
     if case.process.forked_from_cuda and own and own.code == 3 and case.usable:
         yield finding(
@@ -49,7 +49,7 @@ def forked(case: Case) -> Iterator[Finding]:
         )
 
 
-def context_dead(case: Case) -> Iterator[Finding]:
+def context_dead(case: Case) -> Iterator[GpuFinding]:
     if (error := case.facts.context_error) and case.usable:
         fix = restart(case)
         if case.pool:
@@ -65,7 +65,7 @@ def context_dead(case: Case) -> Iterator[Finding]:
         )
 
 
-def counted_too_early(case: Case) -> Iterator[Finding]:
+def counted_too_early(case: Case) -> Iterator[GpuFinding]:
     """GPUs are counted once. One that was slow or broken at that moment stays left out."""
     cards = case.usable if case.process.counted_none else []
     if case.pool and case.pool.gpus_per_worker is None and case.pool_chose_mask:

@@ -3,15 +3,15 @@
 from collections.abc import Iterator
 
 from pool._common.ranks import plural
+from pool._doctor.finding import Fix
 from pool._doctor.gpu.advice import ask_admin, reopen, request_gpus, to_use
 from pool._doctor.gpu.cards import Card
-from pool._doctor.gpu.case import Case, is_fenced_off, name_cards
-from pool._doctor.gpu.findings import Finding, Fix, Layer, finding
+from pool._doctor.gpu.case import Case, GpuFinding, Layer, finding, is_fenced_off, name_cards
 from pool._doctor.gpu.jobs import numbers
 from pool._gpu.device import MASK
 
 
-def fenced(case: Case) -> Iterator[Finding]:
+def fenced(case: Case) -> Iterator[GpuFinding]:
     control = case.device_file("nvidiactl")
     # Schedulers leave the control file open. Whatever denies that is not handing out GPUs.
     if not case.job or (control and control.error == "EPERM"):
@@ -22,7 +22,7 @@ def fenced(case: Case) -> Iterator[Finding]:
         yield _not_granted(case, cards, "cgroup-device-denied", Layer.FILE, seen, proven=True)
 
 
-def masked(case: Case) -> Iterator[Finding]:
+def masked(case: Case) -> Iterator[GpuFinding]:
     mask = case.outer_mask
     if mask is None:
         return
@@ -38,7 +38,7 @@ def masked(case: Case) -> Iterator[Finding]:
 
 def _not_granted(
     case: Case, cards: list[Card], cause: str, layer: Layer, seen: str, proven: bool
-) -> Finding:
+) -> GpuFinding:
     job = case.job
     assert job
     working = [card for card in case.cards if not _is_broken(case, card)]
@@ -89,7 +89,7 @@ def _is_broken(case: Case, card: Card) -> bool:
     return loss is not None and loss.lost_at is Layer.DRIVER
 
 
-def not_granted(case: Case) -> Iterator[Finding]:
+def not_granted(case: Case) -> Iterator[GpuFinding]:
     """Where nothing fences GPUs off, a job can reach those of other jobs."""
     if not case.job or case.job.scheduler in ("Grid Engine", "HPC Pack"):
         return  # these two may grant GPUs without a trace in the environment

@@ -5,8 +5,7 @@ from collections.abc import Iterator
 from pool._common.ranks import name_ranks
 from pool._doctor.gpu.advice import one_gpu_each, reopen
 from pool._doctor.gpu.cards import Card
-from pool._doctor.gpu.case import Case, name_cards
-from pool._doctor.gpu.findings import Finding, finding
+from pool._doctor.gpu.case import Case, GpuFinding, finding, name_cards
 from pool._gpu.device import MASK
 
 
@@ -19,7 +18,7 @@ def _working_on(case: Case) -> list[Card]:
     return seen or listed[first : first + 1]
 
 
-def idle_gpu(case: Case) -> Iterator[Finding]:
+def idle_gpu(case: Case) -> Iterator[GpuFinding]:
     if case not in case.neighbours:  # the notebook is no worker
         return
     used = {other.facts.rank or 0: {c.id for c in _working_on(other)} for other in case.neighbours}
@@ -47,7 +46,7 @@ def idle_gpu(case: Case) -> Iterator[Finding]:
             )
 
 
-def exclusive_gpu(case: Case) -> Iterator[Finding]:
+def exclusive_gpu(case: Case) -> Iterator[GpuFinding]:
     """Before any worker has taken it, when nothing has failed yet."""
     if case not in case.neighbours or case.survey.mps_pipes:
         return

@@ -2,16 +2,16 @@
 
 from collections.abc import Iterator
 
+from pool._doctor.finding import Fix
 from pool._doctor.gpu.advice import ask_admin, reopen_with_setup, set_variable
-from pool._doctor.gpu.case import Case
+from pool._doctor.gpu.case import Case, GpuFinding, Layer, finding
 from pool._doctor.gpu.evidence import cuda_says, nvml_says, proof
-from pool._doctor.gpu.findings import Finding, Fix, Layer, finding
 from pool._gpu.device import MASK
 
 
 def _fails(
     case: Case, cause: str, problem: str, *evidence: str | None, request: str, confirmed: object
-) -> Iterator[Finding]:
+) -> Iterator[GpuFinding]:
     if cards := case.missing_from_cuda():
         yield finding(
             cause,
@@ -25,7 +25,7 @@ def _fails(
         )
 
 
-def sandbox(case: Case) -> Iterator[Finding]:
+def sandbox(case: Case) -> Iterator[GpuFinding]:
     if case.survey.unmasked.code == 304:
         refused = case.survey.kernel.refused
         yield from _fails(
@@ -38,7 +38,7 @@ def sandbox(case: Case) -> Iterator[Finding]:
         )
 
 
-def out_of_memory(case: Case) -> Iterator[Finding]:
+def out_of_memory(case: Case) -> Iterator[GpuFinding]:
     cuda, limit = case.survey.unmasked, case.place.memory_limit
     if cuda.code != 2 or case.visible or not (cards := case.missing_from_cuda()):
         return
@@ -66,7 +66,7 @@ def out_of_memory(case: Case) -> Iterator[Finding]:
     )
 
 
-def uvm(case: Case) -> Iterator[Finding]:
+def uvm(case: Case) -> Iterator[GpuFinding]:
     file, code = case.device_file("nvidia-uvm"), case.survey.unmasked.code
     error = file.error if file and not case.place.wsl else None
     if case.place.platform == "linux" and code == 999 and case.survey.nvml.devices:
@@ -83,7 +83,7 @@ def uvm(case: Case) -> Iterator[Finding]:
         )
 
 
-def fabric(case: Case) -> Iterator[Finding]:
+def fabric(case: Case) -> Iterator[GpuFinding]:
     if case.survey.unmasked.code == 802:
         version = case.survey.nvml.driver or case.survey.kernel.version
         yield from _fails(
@@ -95,7 +95,7 @@ def fabric(case: Case) -> Iterator[Finding]:
         )
 
 
-def licence(case: Case) -> Iterator[Finding]:
+def licence(case: Case) -> Iterator[GpuFinding]:
     if case.survey.unmasked.code == 102:
         yield from _fails(
             case,

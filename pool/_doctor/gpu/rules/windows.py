@@ -6,11 +6,11 @@ possibility. Direct3D is a separate matter: it needs a desktop, and no driver mo
 
 from collections.abc import Iterator
 
+from pool._doctor.finding import Fix
 from pool._doctor.gpu.advice import ask_admin, reopen
 from pool._doctor.gpu.cards import Card, find
-from pool._doctor.gpu.case import Case, name_cards
+from pool._doctor.gpu.case import Case, GpuFinding, Layer, finding, name_cards
 from pool._doctor.gpu.facts import NvmlDevice, Windows
-from pool._doctor.gpu.findings import Finding, Fix, Layer, finding
 from pool._doctor.gpu.jobs import SESSION_VARIABLES, numbers
 
 
@@ -54,7 +54,7 @@ def _details(case: Case, card: Card) -> NvmlDevice | None:
     return card.nvml or (twin.nvml if twin else None)
 
 
-def session(case: Case) -> Iterator[Finding]:
+def session(case: Case) -> Iterator[GpuFinding]:
     yield from _session_not_given(case)
     windows = case.survey.windows
     if not windows or not (windows.session == 0 or windows.remote):
@@ -107,7 +107,7 @@ def _session_fix(case: Case, card: Card, gpu: NvmlDevice | None, old: bool) -> F
     )
 
 
-def _session_not_given(case: Case) -> Iterator[Finding]:
+def _session_not_given(case: Case) -> Iterator[GpuFinding]:
     """The job asked for a user's session. Where that costs a GPU, the other rules say so."""
     windows, asked = case.survey.windows, _asked_for(case)
     if not windows or not asked or windows.session != 0 or case.missing_from_cuda():
@@ -123,7 +123,7 @@ def _session_not_given(case: Case) -> Iterator[Finding]:
         )
 
 
-def direct3d(case: Case) -> Iterator[Finding]:
+def direct3d(case: Case) -> Iterator[GpuFinding]:
     windows = case.survey.windows
     failed = {version: api for version, api in case.survey.direct3d.items() if api.works is False}
     if not windows or not failed or not (windows.session == 0 or windows.desktop is False):

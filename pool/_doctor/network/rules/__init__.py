@@ -1,7 +1,7 @@
 """From facts and routes to findings. A rule is a pure function of the case."""
 
+from pool._doctor.finding import Finding
 from pool._doctor.network.case import NetworkCase
-from pool._doctor.network.findings import Finding
 from pool._doctor.network.rules import libraries, rdma, transports
 
 _RULES = (

@@ -4,10 +4,10 @@ import re
 from collections.abc import Iterator
 
 from pool._common.ranks import name_ranks
+from pool._doctor.finding import Finding, Fix, Severity
 from pool._doctor.network import statements
 from pool._doctor.network.case import NetworkCase, settings_of
 from pool._doctor.network.facts import Kind, Transport
-from pool._doctor.network.findings import Finding
 from pool._doctor.words import few, name_hosts
 
 # By what a failed job printed. Windows translates its own texts, so its errors go by number.
@@ -36,7 +36,7 @@ _FAILURES = (
 
 def differ(case: NetworkCase) -> Iterator[Finding]:
     ranks: dict[str, list[int]] = {}
-    for worker in case.visit.workers:
+    for worker in case.snapshot.workers:
         if worker.library:
             ranks.setdefault(worker.library.version, []).append(worker.rank)
     if len(ranks) > 1:
@@ -44,35 +44,35 @@ def differ(case: NetworkCase) -> Iterator[Finding]:
             "libraries-differ",
             "The workers loaded different MPI libraries, which can hang or corrupt messages",
             few(f"{name_ranks(group)}: {version}" for version, group in ranks.items()),
-            "load one version on every host with --setup, or name one Python with --python",
-            tuple(case.visit.hosts),
+            Fix("load one version on every host with --setup, or name one Python with --python"),
+            tuple(case.snapshot.hosts),
         )
 
 
 def installed(case: NetworkCase) -> Iterator[Finding]:
-    if (found := case.visit.installed) is None:
+    if (found := case.snapshot.installed) is None:
         return
-    hosts = tuple(case.visit.hosts)
+    hosts = tuple(case.snapshot.hosts)
     if not found.vendor:
         fix = "load the cluster's MPI module, or `pip install mpich`"
-        if case.visit.hosts[hosts[0]].system == "win32":
+        if case.snapshot.hosts[hosts[0]].system == "win32":
             fix = "nothing: pools on Windows do not use MPI"
-        elif "No module named 'mpi4py'" in case.visit.why_no_library:
+        elif "No module named 'mpi4py'" in case.snapshot.why_no_library:
             fix = f"`pip install mpi4py`; then {fix}"
         yield Finding(
             "no-library",
             "This Python cannot load an MPI library, which only pools with --mpi need",
-            (case.visit.why_no_library,),
-            fix,
+            (case.snapshot.why_no_library,),
+            Fix(fix),
             hosts,
-            is_problem=False,
+            severity=Severity.NOTE,
         )
     elif not found.launcher:
         yield Finding(
             "no-launcher",
             f"{found.vendor} loads, but there is no launcher",
             ("mpiexec is neither beside this Python nor on the PATH",),
-            f"load the module of {found.vendor}, or name its mpiexec with --mpi-launcher",
+            Fix(f"load the module of {found.vendor}, or name its mpiexec with --mpi-launcher"),
             hosts,
         )
     # MPICH and Intel MPI start each other's programs.
@@ -83,7 +83,10 @@ def installed(case: NetworkCase) -> Iterator[Finding]:
             "launcher-mismatch",
             "The launcher does not match the library, so its ranks would not form one job",
             (f"library: {found.version}", f"launcher: {found.launcher_version}"),
-            f"put the mpiexec of {found.vendor} first on the PATH, or name it with --mpi-launcher",
+            Fix(
+                f"put the mpiexec of {found.vendor} first on the PATH, or name it with "
+                "--mpi-launcher"
+            ),
             hosts,
             confirmed=False,
         )
@@ -93,31 +96,34 @@ def ms_mpi_sockets(case: NetworkCase) -> Iterator[Finding]:
     for route in case.routes:
         if route.library and route.kind is Kind.BETWEEN and route.transport is Transport.TCP:
             hosts = case.hosts_on([route])
+            is_disabled = any(
+                host.settings.get(f"{prefix}_DISABLE_ND", "0") != "0"
+                for host in hosts
+                for prefix in ("MSMPI", "MPICH")
+            )
             yield Finding(
                 "network-direct-unused",
                 f"MS-MPI used sockets, not Network Direct, between {name_hosts(route.hosts)}",
                 (*route.evidence, *settings_of(hosts)),
-                "nothing, if the hosts have no RDMA adapter, which `Get-NetAdapterRdma` "
-                "shows. Otherwise install its Network Direct provider, and remove "
-                "MSMPI_DISABLE_ND. `mpiexec -env MSMPI_DISABLE_SOCK 1` makes a job fail, with the "
-                "reason, rather than use sockets",
-                route.hosts,
-                is_problem=any(
-                    host.settings.get(f"{prefix}_DISABLE_ND", "0") != "0"
-                    for host in hosts
-                    for prefix in ("MSMPI", "MPICH")
+                Fix(
+                    "nothing, if the hosts have no RDMA adapter, which `Get-NetAdapterRdma` "
+                    "shows. Otherwise install its Network Direct provider, and remove "
+                    "MSMPI_DISABLE_ND. `mpiexec -env MSMPI_DISABLE_SOCK 1` makes a job fail, with "
+                    "the reason, rather than use sockets"
                 ),
+                route.hosts,
+                severity=Severity.PROBLEM if is_disabled else Severity.NOTE,
             )
 
 
 def side_job(case: NetworkCase) -> Iterator[Finding]:
-    if (job := case.visit.side_job) is None:
+    if (job := case.snapshot.side_job) is None:
         return
-    hosts = tuple(case.visit.hosts)
+    hosts = tuple(case.snapshot.hosts)
     lines = [line.strip()[:300] for line in job.output.splitlines() if line.strip()]
     for pattern, cause, summary, fix in _FAILURES if job.status != 0 else ():
         if found := [line for line in lines if re.search(pattern, line)]:
-            yield Finding(cause, summary, few(found), fix, hosts)
+            yield Finding(cause, summary, few(found), Fix(fix), hosts)
             return
     if job.vendor == statements.MS_MPI:
         if job.status == 0 and "MPI Connectivity Table" in job.output:
@@ -133,7 +139,7 @@ def side_job(case: NetworkCase) -> Iterator[Finding]:
         "no-own-report",
         f"{job.vendor} gave no full report of its own",
         (f"a separate job with {asked} {ending}", *(lines[-4:] if job.status != 0 else ())),
-        fix,
+        Fix(fix),
         hosts,
-        is_problem=False,
+        severity=Severity.NOTE,
     )

@@ -3,9 +3,9 @@
 import shlex
 from collections.abc import Iterator
 
+from pool._doctor.finding import Finding, Fix, Severity
 from pool._doctor.network.case import NetworkCase, names_of, ports_of, settings_of
 from pool._doctor.network.facts import Host, Kind, Transport
-from pool._doctor.network.findings import Finding
 from pool._doctor.words import few, name_hosts, size
 
 _ENOUGH_LOCKABLE_BYTES = 2**30
@@ -21,7 +21,7 @@ def unused(case: NetworkCase) -> Iterator[Finding]:
     evidence = []
     routes = case.over_ip()
     for route in routes:
-        for ends in map(case.visit.hosts_of, route.pairs):
+        for ends in map(case.snapshot.hosts_of, route.pairs):
             if all(host.active_ports for host in ends):
                 able |= {host.name: host for host in ends}
                 evidence.append(f"the data between them went by {route.label}")
@@ -34,7 +34,7 @@ def unused(case: NetworkCase) -> Iterator[Finding]:
     if not able:
         return
     hosts = list(able.values())
-    if not case.visit.uses_mpi:
+    if not case.snapshot.uses_mpi:
         evidence.append("a pool without --mpi always uses TCP")
         fix = case.reopen(mpi=True)
     else:
@@ -47,8 +47,8 @@ def unused(case: NetworkCase) -> Iterator[Finding]:
     yield Finding(
         "rdma-unused",
         f"An active RDMA port went unused on {name_hosts(able)}",
-        (*ports_of(hosts), *few(evidence), *(settings_of(hosts) if case.visit.uses_mpi else ())),
-        fix,
+        (*ports_of(hosts), *few(evidence), *(settings_of(hosts) if case.snapshot.uses_mpi else ())),
+        Fix(fix),
         tuple(able),
         confirmed=all(route.confirmed for route in routes),
     )
@@ -62,7 +62,7 @@ def port_idle(case: NetworkCase) -> Iterator[Finding]:
     idle = [
         (name, port)
         for name, busy in used.items()
-        for port in case.visit.hosts[name].active_ports
+        for port in case.snapshot.hosts[name].active_ports
         if port.name not in busy
     ]
     if idle:
@@ -72,16 +72,18 @@ def port_idle(case: NetworkCase) -> Iterator[Finding]:
             "rdma-port-idle",
             f"RDMA is in use, but another active port went unused on {name_hosts(names)}",
             few(f"{name} has {port}, which carried none" for name, port in idle),
-            "nothing, if that port serves storage, or other workers nearer to it. To choose "
-            f"it: {case.reopen(choice)}",
+            Fix(
+                "nothing, if that port serves storage, or other workers nearer to it. To choose "
+                f"it: {case.reopen(choice)}"
+            ),
             names,
-            is_problem=False,
+            severity=Severity.NOTE,
         )
 
 
 def missing(case: NetworkCase) -> Iterator[Finding]:
-    visit = case.visit
-    hosts = case.hosts_on(case.over_ip()) if visit.workers else list(visit.hosts.values())
+    snapshot = case.snapshot
+    hosts = case.hosts_on(case.over_ip()) if snapshot.workers else list(snapshot.hosts.values())
     hosts = [host for host in hosts if host.system == "linux"]  # elsewhere ports are not listed
     if down := [host for host in hosts if host.ports and not host.active_ports]:
         where = name_hosts(names_of(down))
@@ -89,18 +91,18 @@ def missing(case: NetworkCase) -> Iterator[Finding]:
             "rdma-port-down",
             f"No RDMA port is active on {where}",
             ports_of(down),
-            f"ask your administrator to check the link and the subnet manager of {where}",
+            Fix(f"ask your administrator to check the link and the subnet manager of {where}"),
             names_of(down),
         )
-    if not visit.workers or not (bare := [host for host in hosts if not host.ports]):
+    if not snapshot.workers or not (bare := [host for host in hosts if not host.ports]):
         return
     where, evidence = name_hosts(names_of(bare)), ("/sys/class/infiniband lists no device there",)
-    if equipped := [host for host in visit.hosts.values() if host.active_ports]:
+    if equipped := [host for host in snapshot.hosts.values() if host.active_ports]:
         yield Finding(
             "rdma-on-some-hosts",
             f"There is no RDMA device on {where}, unlike on {name_hosts(names_of(equipped))}",
             (*evidence, *ports_of(equipped)),
-            "ask the scheduler for hosts that all have one, with --queue or --scheduler-args",
+            Fix("ask the scheduler for hosts that all have one, with --queue or --scheduler-args"),
             names_of(bare),
         )
     else:
@@ -108,18 +110,18 @@ def missing(case: NetworkCase) -> Iterator[Finding]:
             "no-rdma",
             f"There is no RDMA device on {where}, so RDMA was not an option",
             evidence,
-            "nothing. If the cluster has hosts with RDMA, ask for them with --queue",
+            Fix("nothing. If the cluster has hosts with RDMA, ask for them with --queue"),
             names_of(bare),
-            is_problem=False,
+            severity=Severity.NOTE,
         )
 
 
 def locked_memory(case: NetworkCase) -> Iterator[Finding]:
-    if case.visit.workers and not case.visit.uses_mpi:
+    if case.snapshot.workers and not case.snapshot.uses_mpi:
         return
     limits = {
         host.name: host.lockable_bytes
-        for host in case.visit.hosts.values()
+        for host in case.snapshot.hosts.values()
         if host.active_ports and host.lockable_bytes is not None
         if host.lockable_bytes < _ENOUGH_LOCKABLE_BYTES
     }
@@ -128,8 +130,10 @@ def locked_memory(case: NetworkCase) -> Iterator[Finding]:
             "locked-memory",
             f"The limit on locked memory is too low for RDMA on {name_hosts(limits)}",
             few(f"ulimit -l on {name} is {size(limit)}" for name, limit in limits.items()),
-            "add `ulimit -l unlimited` to the pool's setup. If that is refused, ask your "
-            "administrator to lift the limit for jobs",
+            Fix(
+                "add `ulimit -l unlimited` to the pool's setup. If that is refused, ask your "
+                "administrator to lift the limit for jobs"
+            ),
             tuple(limits),
             confirmed=False,
         )

@@ -4,9 +4,9 @@ import ipaddress
 import shlex
 from collections.abc import Iterator
 
+from pool._doctor.finding import Finding, Fix, Severity
 from pool._doctor.network.case import NetworkCase, names_of, ports_of, settings_of
 from pool._doctor.network.facts import Interface, Kind, Transport
-from pool._doctor.network.findings import Finding
 from pool._doctor.words import few, name_hosts
 
 _INTERFACE_VARIABLES = {
@@ -23,7 +23,7 @@ def _on_one_network(first: Interface, second: Interface) -> bool:
 
 def slow_interface(case: NetworkCase) -> Iterator[Finding]:
     for route in case.over_ip():
-        first, second = case.visit.hosts_of(route.pairs[0])
+        first, second = case.snapshot.hosts_of(route.pairs[0])
         used = [interface for interface in first.interfaces if interface.name in route.via]
         if not used or not all(interface.megabits for interface in used):
             continue
@@ -37,7 +37,7 @@ def slow_interface(case: NetworkCase) -> Iterator[Finding]:
         if not faster:
             continue
         best = max(faster, key=lambda interface: interface.megabits)
-        if case.visit.uses_mpi:
+        if case.snapshot.uses_mpi:
             names = _INTERFACE_VARIABLES.get(case.vendor, ("UCX_NET_DEVICES", "FI_TCP_IFACE"))
             fix = case.reopen(shlex.join(w for n in names for w in ("--env", f"{n}={best.name}")))
         else:
@@ -46,7 +46,7 @@ def slow_interface(case: NetworkCase) -> Iterator[Finding]:
             "slow-interface",
             f"The data went over {used[0].name}, though the hosts share the faster {best.name}",
             tuple(f"{i.name} on {first.name} runs at {i.megabits:,} Mb/s" for i in (*used, best)),
-            fix,
+            Fix(fix),
             route.hosts,
             confirmed=False,
         )
@@ -56,11 +56,11 @@ def no_shared_memory(case: NetworkCase) -> Iterator[Finding]:
     routes = case.own_routes(Kind.WITHIN, Transport.TCP, Transport.UDP)
     if not (hosts := case.hosts_on(routes)):
         return
-    settings = settings_of(hosts) if case.visit.uses_mpi else ()
-    can_share = case.visit.uses_mpi or all(host.system == "linux" for host in hosts)
+    settings = settings_of(hosts) if case.snapshot.uses_mpi else ()
+    can_share = case.snapshot.uses_mpi or all(host.system == "linux" for host in hosts)
     if settings:
         fix = "remove the settings above from the pool's env and setup, and open it again"
-    elif case.visit.uses_mpi:
+    elif case.snapshot.uses_mpi:
         fix = "check that /dev/shm is writable and has room, and look in `%pool logs`"
     elif can_share:
         fix = "let the workers use memfd and read each other's /proc entries, or add --mpi"
@@ -70,10 +70,10 @@ def no_shared_memory(case: NetworkCase) -> Iterator[Finding]:
         "no-shared-memory",
         f"Workers on the same host do not share memory on {name_hosts(names_of(hosts))}",
         (*few(f"their data went by {route.label}" for route in routes), *settings),
-        fix,
+        Fix(fix),
         names_of(hosts),
         confirmed=all(route.confirmed for route in routes),
-        is_problem=can_share,
+        severity=Severity.PROBLEM if can_share else Severity.NOTE,
     )
 
 
@@ -84,35 +84,37 @@ def unknown(case: NetworkCase) -> Iterator[Finding]:
             "transport-unknown",
             f"Nothing shows what carried the data on {name_hosts(names)}",
             ("some adapters have no counters in /sys/class/infiniband",),
-            "compare `%pool bench` with the figures that the cluster gives for its network",
+            Fix("compare `%pool bench` with the figures that the cluster gives for its network"),
             names,
-            is_problem=False,
+            severity=Severity.NOTE,
         )
 
 
 def one_host(case: NetworkCase) -> Iterator[Finding]:
-    visit, hosts = case.visit, list(case.visit.hosts.values())
+    snapshot, hosts = case.snapshot, list(case.snapshot.hosts.values())
     if len({host.machine for host in hosts}) > 1:
         return
-    if not visit.workers:
+    if not snapshot.workers:
         where = "Nothing was sent, so this"
     elif len(hosts) == 1:
         where = f"The pool is on one host, {hosts[0].name}, so this run"
     else:
         where = f"{name_hosts(names_of(hosts))} are one machine, so this run"
     mpi = {} if hosts[0].system == "win32" else {"mpi": True}
-    if visit.scheduler in ("local", "ssh") or len(hosts) > 1:
-        place = "ssh 2 --hosts HOST1,HOST2" if visit.scheduler == "ssh" else "cluster 2 --nodes 2"
-        reopen = "`%pool close`, then " * bool(visit.workers)
+    if snapshot.scheduler in ("local", "ssh") or len(hosts) > 1:
+        place = (
+            "ssh 2 --hosts HOST1,HOST2" if snapshot.scheduler == "ssh" else "cluster 2 --nodes 2"
+        )
+        reopen = "`%pool close`, then " * bool(snapshot.workers)
         reopen += f"`%pool open {place}{' --mpi' * bool(mpi)}`"
     else:
-        more = {"workers": 2} if len(visit.workers) == 1 else {}
+        more = {"workers": 2} if len(snapshot.workers) == 1 else {}
         reopen = case.reopen("", nodes=2, **more, **mpi)
     yield Finding(
         "one-host",
         f"{where} proves nothing about RDMA or the network between hosts",
-        ports_of(hosts[:1]) if visit.workers else (),
-        f"to try two hosts, {reopen}, then `%pool doctor network`",
+        ports_of(hosts[:1]) if snapshot.workers else (),
+        Fix(f"to try two hosts, {reopen}, then `%pool doctor network`"),
         names_of(hosts),
-        is_problem=False,
+        severity=Severity.NOTE,
     )
