@@ -1,9 +1,11 @@
 """The facts and routes, arranged for the rules to ask questions of."""
 
+import shlex
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 
-from pool._doctor.network.facts import Host, Kind, NetworkSnapshot, Transport
+from pool._doctor.finding import Fix, reopening
+from pool._doctor.network.facts import SETTINGS, Host, Kind, NetworkSnapshot, Transport
 from pool._doctor.network.routes import Route
 from pool._doctor.words import few
 
@@ -31,9 +33,12 @@ class NetworkCase:
         routes = self.own_routes(Kind.BETWEEN, Transport.TCP, Transport.UDP)
         return [r for r in routes if len({host.machine for host in self.hosts_on([r])}) > 1]
 
-    def reopen(self, flags: str = "", **changes: object) -> str:
-        line = self.open_line(**changes) if self.open_line else "%pool open"
-        return f"`%pool close`, then `{f'{line} {flags}'.strip()}`"
+    def reopen(self, *variables: str, **changes: object) -> Fix:
+        """Give the cell that opens the pool with these options, and `NAME=VALUE`s in its env."""
+        added = [word for variable in variables for word in ("--env", variable)]
+        words = [*shlex.split(self.open_line(**changes)), *added] if self.open_line else []
+        flags = [f"--{name} {value}".removesuffix(" True") for name, value in changes.items()]
+        return reopening(words, f"with `{' '.join([*flags, *added])}`", SETTINGS)
 
 
 def names_of(hosts: Iterable[Host]) -> tuple[str, ...]:

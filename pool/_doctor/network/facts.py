@@ -5,6 +5,16 @@ from enum import Enum
 
 Pair = tuple[int, int]
 
+# A fixed list, because a report gets shared and an environment holds secrets.
+SETTINGS = (
+    *("UCX_TLS", "UCX_NET_DEVICES", "FI_PROVIDER", "FI_TCP_IFACE"),
+    *("I_MPI_FABRICS", "I_MPI_OFI_PROVIDER", "I_MPI_SHM"),
+    *("OMPI_MCA_pml", "OMPI_MCA_btl", "OMPI_MCA_mtl", "OMPI_MCA_btl_tcp_if_include"),
+    *("MPIR_CVAR_CH4_NETMOD", "MPIR_CVAR_NOLOCAL"),
+    *("MSMPI_DISABLE_ND", "MSMPI_DISABLE_SHM", "MSMPI_DISABLE_SOCK", "MSMPI_ND_ENABLE_FALLBACK"),
+    *("MPICH_DISABLE_ND", "MPICH_DISABLE_SHM", "MPICH_NETMASK", "CCP_MPI_NETMASK"),
+)
+
 
 class Kind(Enum):
     """Of a pair of workers."""

@@ -13,22 +13,12 @@ from typing import NamedTuple
 import psutil
 
 from pool._common.machine import machine_id, soft_limit
-from pool._doctor.network.facts import Host, Interface, Port, Received
+from pool._doctor.network.facts import SETTINGS, Host, Interface, Port, Received
 
 RDMA_DEVICES = Path("/sys/class/infiniband")
 _BYTES_PER_COUNT = 4  # of port_rcv_data
 # Linux only ever appends to struct tcp_info. tcpi_bytes_received came with 4.1.
 _TCP_BYTES_RECEIVED = struct.Struct("128xQ")
-
-# A fixed list, because a report gets shared and an environment holds secrets.
-SETTINGS = (
-    *("UCX_TLS", "UCX_NET_DEVICES", "FI_PROVIDER", "FI_TCP_IFACE"),
-    *("I_MPI_FABRICS", "I_MPI_OFI_PROVIDER", "I_MPI_SHM"),
-    *("OMPI_MCA_pml", "OMPI_MCA_btl", "OMPI_MCA_mtl", "OMPI_MCA_btl_tcp_if_include"),
-    *("MPIR_CVAR_CH4_NETMOD", "MPIR_CVAR_NOLOCAL"),
-    *("MSMPI_DISABLE_ND", "MSMPI_DISABLE_SHM", "MSMPI_DISABLE_SOCK", "MSMPI_ND_ENABLE_FALLBACK"),
-    *("MPICH_DISABLE_ND", "MPICH_DISABLE_SHM", "MPICH_NETMASK", "CCP_MPI_NETMASK"),
-)
 
 
 def describe(name: str) -> Host:

@@ -61,7 +61,18 @@ def test_the_workers_own_counters_outrank_a_separate_jobs_report():
 
 def test_a_plain_pool_is_told_to_use_mpi_for_its_rdma_port():
     report = told(visit(WITH_RDMA, over_tcp(), library=None))
-    assert findings(report)["rdma-unused"]["fix"] == "%pool close, then %pool open slurm 2 --mpi"
+    _, *cell = findings(report)["rdma-unused"]["fix"].splitlines()
+    assert cell == ["%pool close", "%pool open slurm 2 --mpi"]
+
+
+def test_a_fix_shows_the_values_of_transport_variables_only():
+    def open_line(**_):
+        return "%pool open slurm 2 --mpi --env TOKEN=hunter2"
+
+    report = NetworkReport(visit(WITH_RDMA, over_tcp()), open_line)
+    assert "\n%pool close\n%pool open slurm 2 --mpi --env TOKEN --env " in repr(report)
+    assert "--env UCX_TLS=ib,sm,self" in repr(report)
+    assert "hunter2" not in f"{report!r}{report._repr_html_()}{report.to_dict()}"
 
 
 def test_one_host_proves_nothing_even_with_a_busy_port_and_a_request_for_verbs():

@@ -1,6 +1,5 @@
 """RDMA ports that are unused, down or absent."""
 
-import shlex
 from collections.abc import Iterator
 
 from pool._doctor.finding import Finding, Fix, Severity
@@ -10,8 +9,8 @@ from pool._doctor.words import few, name_hosts, size
 
 _ENOUGH_LOCKABLE_BYTES = 2**30
 _RDMA_DEMANDS = {
-    "Open MPI": "--env OMPI_MCA_pml=ucx --env UCX_TLS=ib,sm,self",
-    "Intel MPI": "--env FI_PROVIDER=verbs",
+    "Open MPI": ("OMPI_MCA_pml=ucx", "UCX_TLS=ib,sm,self"),
+    "Intel MPI": ("FI_PROVIDER=verbs",),
 }
 
 
@@ -38,17 +37,17 @@ def unused(case: NetworkCase) -> Iterator[Finding]:
         evidence.append("a pool without --mpi always uses TCP")
         fix = case.reopen(mpi=True)
     else:
-        demand = _RDMA_DEMANDS.get(case.vendor, "--env UCX_TLS=ib,sm,self")
-        fix = "remove the settings above if they ask for TCP, or " if settings_of(hosts) else ""
-        fix += (
-            "load the cluster's own MPI with --setup, since one from pip may lack this adapter's "
-            f"driver. To make the library use RDMA or say why not: {case.reopen(demand)}"
-        )
+        demand = _RDMA_DEMANDS.get(case.vendor, ("UCX_TLS=ib,sm,self",))
+        first = "remove the settings above if they ask for TCP, or " if settings_of(hosts) else ""
+        fix = (
+            f"{first}load the cluster's own MPI with --setup, since one from pip may lack this "
+            "adapter's driver. To make the library use RDMA or say why not, "
+        ) + case.reopen(*demand)
     yield Finding(
         "rdma-unused",
         f"An active RDMA port went unused on {name_hosts(able)}",
         (*ports_of(hosts), *few(evidence), *(settings_of(hosts) if case.snapshot.uses_mpi else ())),
-        Fix(fix),
+        fix,
         tuple(able),
         confirmed=all(route.confirmed for route in routes),
     )
@@ -67,15 +66,13 @@ def port_idle(case: NetworkCase) -> Iterator[Finding]:
     ]
     if idle:
         names = tuple(dict.fromkeys(name for name, _ in idle))
-        choice = shlex.join(["--env", f"UCX_NET_DEVICES={idle[0][1].name}"])
+        choose = case.reopen(f"UCX_NET_DEVICES={idle[0][1].name}")
         yield Finding(
             "rdma-port-idle",
             f"RDMA is in use, but another active port went unused on {name_hosts(names)}",
             few(f"{name} has {port}, which carried none" for name, port in idle),
-            Fix(
-                "nothing, if that port serves storage, or other workers nearer to it. To choose "
-                f"it: {case.reopen(choice)}"
-            ),
+            "nothing, if that port serves storage, or other workers nearer to it. To choose it, "
+            + choose,
             names,
             severity=Severity.NOTE,
         )

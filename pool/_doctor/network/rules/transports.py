@@ -1,7 +1,6 @@
 """Data that took a slower way than it could have, and what a run cannot show."""
 
 import ipaddress
-import shlex
 from collections.abc import Iterator
 
 from pool._doctor.finding import Finding, Fix, Severity
@@ -39,14 +38,14 @@ def slow_interface(case: NetworkCase) -> Iterator[Finding]:
         best = max(faster, key=lambda interface: interface.megabits)
         if case.snapshot.uses_mpi:
             names = _INTERFACE_VARIABLES.get(case.vendor, ("UCX_NET_DEVICES", "FI_TCP_IFACE"))
-            fix = case.reopen(shlex.join(w for n in names for w in ("--env", f"{n}={best.name}")))
+            fix = case.reopen(*(f"{name}={best.name}" for name in names))
         else:
-            fix = f"if the notebook's host has it too, {case.reopen(interface=best.name)}"
+            fix = "if the notebook's host has it too, " + case.reopen(interface=best.name)
         yield Finding(
             "slow-interface",
             f"The data went over {used[0].name}, though the hosts share the faster {best.name}",
             tuple(f"{i.name} on {first.name} runs at {i.megabits:,} Mb/s" for i in (*used, best)),
-            Fix(fix),
+            fix,
             route.hosts,
             confirmed=False,
         )
@@ -106,15 +105,17 @@ def one_host(case: NetworkCase) -> Iterator[Finding]:
             "ssh 2 --hosts HOST1,HOST2" if snapshot.scheduler == "ssh" else "cluster 2 --nodes 2"
         )
         reopen = "`%pool close`, then " * bool(snapshot.workers)
-        reopen += f"`%pool open {place}{' --mpi' * bool(mpi)}`"
+        fix = Fix(f"{reopen}`%pool open {place}{' --mpi' * bool(mpi)}`")
     else:
         more = {"workers": 2} if len(snapshot.workers) == 1 else {}
-        reopen = case.reopen("", nodes=2, **more, **mpi)
+        fix = case.reopen(nodes=2, **more, **mpi)
+    again = "%pool doctor network"
+    fix = Fix(fix.words, (*fix.lines, again)) if fix.lines else fix + f", then `{again}`"
     yield Finding(
         "one-host",
         f"{where} proves nothing about RDMA or the network between hosts",
         ports_of(hosts[:1]) if snapshot.workers else (),
-        Fix(f"to try two hosts, {reopen}, then `%pool doctor network`"),
+        "to try two hosts, " + fix,
         names_of(hosts),
         severity=Severity.NOTE,
     )
