@@ -172,6 +172,23 @@ def test_a_pool_in_the_notebooks_own_job_is_not_told_to_reopen():
     assert "%pool open" not in fix
 
 
+@pytest.mark.parametrize(
+    ("asked", "summary", "fix"),
+    [
+        (None, "Slurm gave the pool 1 of the 2 GPUs", "--gres-flags=enforce-binding"),
+        (2, "Slurm gave the pool 1 of the 2 GPUs", "--gres-flags=enforce-binding"),
+        (1, "Slurm job 17 was granted 1 GPU", "--gpus-per-node 2"),
+    ],
+)
+def test_a_step_with_fewer_gpus_than_its_job_names_who_chose_that(asked, summary, fix):
+    step = in_slurm(masked("0", 0, facts=blocked("EPERM", "nvidia1")), 0)
+    notebook = in_slurm(masked("0,1", 0, 1), 0, 1)
+    report = pooled([as_worker(step, 0, 0)], notebook, scheduler="slurm-step", gpus_per_node=asked)
+    assert only(report)["summary"].startswith(summary)
+    assert fix in only(report)["fix"]
+    assert ("not asked for" in str(report)) == (asked == 1)
+
+
 def test_a_notebooks_mask_is_blamed_rather_than_the_pools():
     notebook = masked("1", 1)
     found = only(pooled([as_worker(notebook, 0, 1)], notebook))

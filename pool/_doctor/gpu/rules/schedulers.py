@@ -7,6 +7,7 @@ from pool._doctor.finding import Fix
 from pool._doctor.gpu.advice import ask_admin, reopen, request_gpus, to_use
 from pool._doctor.gpu.cards import Card
 from pool._doctor.gpu.case import Case, GpuFinding, Layer, finding, is_fenced_off, name_cards
+from pool._doctor.gpu.facts import PoolFacts
 from pool._doctor.gpu.jobs import numbers
 from pool._gpu.device import MASK
 
@@ -49,6 +50,7 @@ def _not_granted(
     unasked = count >= asked
     job_has = max(len(numbers(case.env.get("SLURM_JOB_GPUS"))), count)
     reaches = len([card for card in working if card in (case.under_outer_mask or case.granted)])
+    step = case.pool if case.pool and case.pool.scheduler == "slurm-step" else None
 
     if not count:
         cause, summary = "scheduler-no-gpu-requested", f"{job} was granted no GPU"
@@ -61,7 +63,16 @@ def _not_granted(
         if not case.pool:
             other_way = Fix(f"start the step with `--gpus-per-node={job_has}` and no GPU binding")
         fix = "use device 0, which is this task's own. For them all, " + other_way
-    elif case.pool and case.pool.scheduler == "slurm-step" and job_has > count:
+    elif step and (wanted := _step_request(case, step, job_has)) > count:
+        summary = f"Slurm gave the pool {count} of the {wanted} GPUs that it asked of {job} here"
+        fix = Fix(
+            "start the job with `--gres-flags=enforce-binding`, or run `%env SLURM_JOB_ID=` and "
+            "open the pool again, as a job of its own. Slurm before 26.05.3 can hold GPUs back "
+            "when the job's cores are on fewer sockets than its GPUs"
+        )
+        # The job's own count is one host's, and it may have fewer on the others.
+        proven, unasked = proven and (step.hosts == 1 or step.gpus_per_node is not None), False
+    elif step and job_has > count:
         summary = f"the pool took {count} of the {plural(job_has, 'GPU')} of {job} here"
     elif layer is Layer.FILE and count > len(working) - len(cards):
         summary = f"a cgroup denies it, though {job} was granted {plural(count, 'GPU')} per node"
@@ -82,6 +93,15 @@ def _not_granted(
         lost_at=layer,
         unasked=unasked,
     )
+
+
+def _step_request(case: Case, step: PoolFacts, job_has: int) -> int:
+    """Count the GPUs that a pool asked of the notebook's job: all, unless it named a number."""
+    if step.gpus_per_node is not None:
+        return step.gpus_per_node
+    # A step starts without the job's own variables, which the notebook still has.
+    outer = case.notebook.job if case.notebook else None
+    return max(job_has, (outer and outer.gpu_count) or 0)
 
 
 def _is_broken(case: Case, card: Card) -> bool:
