@@ -36,7 +36,7 @@ def test_the_plain_doctor_compiles_without_a_context(stand_ins, tmp_path):
     stand_ins("gpu mode=exclusive", "gpu cc=9.0")
     report = pool.doctor()
     assert str(report).endswith("can use 2 of 2 GPUs.")
-    builds = report._visit.workers[0].survey.compiler.builds
+    builds = report._snapshot.workers[0].survey.compiler.builds
     assert [(build.capability, build.error) for build in builds] == [(80, None), (90, None)]
     assert "Ctx" not in (tmp_path / "calls").read_text()
 

@@ -249,7 +249,7 @@ def test_an_empty_mask_beside_a_misspelt_one_is_given_its_value(machine, monkeyp
     monkeypatch.setenv("CUDA_VISABLE_DEVICES", "hunter2")
     report = examine_here()
     assert "Do not remove it" in str(report)
-    assert "hunter2" not in repr(report._visit)
+    assert "hunter2" not in repr(report._snapshot)
 
 
 def test_only_real_misspellings_of_the_mask_are_reported(machine, monkeypatch):
