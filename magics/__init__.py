@@ -1,4 +1,7 @@
-"""The IPython front end of jupyter-pool. Internal: load it with `%load_ext pool`."""
+"""The IPython front end of jupyter-pool, which runs in the notebook's kernel.
+
+Internal: load it with `%load_ext pool`.
+"""
 
 from IPython.core.interactiveshell import InteractiveShell
 
@@ -10,6 +13,7 @@ from magics.verbs import PoolMagic
 
 
 def register(shell: InteractiveShell) -> None:
+    """Add the magics and their completion to a shell."""
     shell.register_magics(PoolMagic, CellMagics, ParforMagic)
     for name in ("spmd", "parfor"):
         explain_misplaced(shell, name)

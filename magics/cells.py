@@ -10,6 +10,7 @@ from magics.parsing import Parser, as_magic, split
 
 
 def open_pool() -> "pool.Pool":
+    """Return the current pool, opening one if there is none."""
     found = pool.current(create=True)
     assert found is not None
     return found
@@ -22,6 +23,7 @@ def run_on_pool(
     cell: str,
     shell: InteractiveShell | None,
 ) -> None:
+    """Read a cell magic's line, and pass its cell to that method of the current pool."""
     with as_magic():
         assert shell is not None
         chosen = parser.read(split(line))
@@ -34,7 +36,10 @@ def run_on_pool(
 
 
 def explain_misplaced(shell: InteractiveShell, name: str) -> None:
-    """Below a cell's first line, IPython takes `%%name` for a line magic called `%name`."""
+    """Explain a cell magic that is not on its cell's first line.
+
+    Below a cell's first line, IPython takes `%%name` for a line magic called `%name`.
+    """
 
     def refuse(line: str) -> None:
         """A cell magic. It must be the first line of its cell."""
@@ -55,6 +60,8 @@ def spmd_parser() -> Parser:
 
 @magics_class
 class CellMagics(Magics):
+    """Provides `%%spmd`."""
+
     @cell_magic
     def spmd(self, line: str, cell: str) -> None:
         """Run the cell on every worker.

@@ -18,7 +18,7 @@ _MOST_PATHS = 200
 
 
 def _profiles() -> list[str]:
-    """The user's own first."""
+    """List the profiles' names, the user's own first."""
     return sorted((profile.name for profile in list_profiles()), key=scheduler_names().__contains__)
 
 
@@ -52,6 +52,7 @@ _PATHS = ("files", "python", "ca_file")
 
 
 def choices_for(destination: str, typed: str) -> list[str]:
+    """List the values to offer for an argument, of which `typed` is the start."""
     if destination in _PATHS:
         return _paths(typed)
     return [shlex.quote(choice) for choice in _CHOICES.get(destination, list)()]

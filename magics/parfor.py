@@ -17,6 +17,8 @@ def parfor_parser() -> Parser:
 
 @magics_class
 class ParforMagic(Magics):
+    """Provides `%%parfor`."""
+
     @cell_magic
     def parfor(self, line: str, cell: str) -> None:
         """Run the cell's `for` loop in parallel, with the serial loop's results.

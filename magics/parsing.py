@@ -13,12 +13,15 @@ from pool._config.table import GPU_CHOICE, GPU_WORDS, normalise
 
 
 class HelpShown(Exception):
-    pass
+    """Ends a magic whose help has been printed."""
 
 
 @contextlib.contextmanager
 def as_magic() -> Iterator[None]:
-    """Ends quietly after --help, and shows an interrupt without the pool's own frames."""
+    """Surround a magic's work.
+
+    It ends quietly after --help, and shows an interrupt without the pool's own frames.
+    """
     try:
         yield
     except HelpShown:
@@ -29,7 +32,7 @@ def as_magic() -> Iterator[None]:
 
 
 class Parser(argparse.ArgumentParser):
-    """Raises where argparse would end the kernel."""
+    """A parser for a magic's line, which raises where argparse would end the kernel."""
 
     def __init__(self, prog: str, takes: str = "[arguments]", **settings: Any) -> None:
         self.arguments: list[argparse.Action] = []
@@ -57,6 +60,7 @@ class Parser(argparse.ArgumentParser):
 
 
 def with_guess(word: str, valid: list[str]) -> str:
+    """Add to a mistaken word what may have been meant."""
     if "--gpus-per-node" in valid and normalise(word.lstrip("-")) in GPU_WORDS:
         choice = GPU_CHOICE.replace("gpus_per_", "--gpus-per-")
         return f"{word} (did you mean {choice}?)"
@@ -65,6 +69,7 @@ def with_guess(word: str, valid: list[str]) -> str:
 
 
 def split(line: str) -> list[str]:
+    """Split a magic's line into words. Raises ConfigError if it cannot be read."""
     try:
         return split_words(line)
     except ValueError as error:

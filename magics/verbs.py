@@ -24,7 +24,7 @@ def _needed() -> "pool.Pool":
 
 
 def _latest() -> "pool.Pool":
-    """For what outlasts a pool."""
+    """Return the current pool even if it has closed, for what outlasts a pool."""
     return pool.current(closed=True) or _needed()
 
 
@@ -46,7 +46,7 @@ def _open(words: list[str], no_wait: bool, dry_run: bool, **options: Any) -> obj
 
 
 def _with_last_value(entry: str) -> str:
-    """`--env NAME` takes the last pool's value, so that advice need not show a secret."""
+    """Give `--env NAME` the last pool's value, so that advice need not show a secret."""
     last = pool.current(closed=True)
     env = last._session.options.env if last is not None else {}
     return f"{entry}={env[entry]}" if entry in env else entry
@@ -118,6 +118,8 @@ def _validate_arguments(parser: Parser) -> None:
 
 
 class Verb(NamedTuple):
+    """One verb of `%pool`: its action, its help and its arguments."""
+
     act: Callable[..., object]
     summary: str
     takes: str = ""
@@ -182,6 +184,7 @@ _OTHER_NAMES = {
 
 
 def verb_parser(name: str) -> Parser:
+    """Make a verb's parser. Raises ConfigError if there is no such verb."""
     if name not in VERBS:
         meant = _OTHER_NAMES.get(name)
         guess = f"{name} (did you mean {meant}?)" if meant else with_guess(name, list(VERBS))
@@ -214,6 +217,8 @@ To run code on the workers, see `%%spmd?` and `%%parfor?`."""
 
 @magics_class
 class PoolMagic(Magics):
+    """Provides `%pool`."""
+
     @line_magic
     def pool(self, line: str) -> object:
         verb, *words = split(line) or ["status"]

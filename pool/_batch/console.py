@@ -21,12 +21,14 @@ _MOST_REMEMBERED = 500_000
 
 
 def plain(text: str) -> str:
-    """Without colours, and with only the last state of a progress bar."""
+    """Strip text of its colours, and of all but the last state of a progress bar."""
     lines = _ESCAPES.sub("", text).split("\n")
     return "\n".join(line.rstrip("\r").rpartition("\r")[2] for line in lines)
 
 
 class RunConsole:
+    """Merges the notebook's output with its workers' logs, showing no line twice."""
+
     def __init__(self, run: Run, write: Callable[[str], None]) -> None:
         self._run = run
         self.write = write
@@ -38,7 +40,7 @@ class RunConsole:
         self._unended: dict[str, str] = defaultdict(str)  # by the notebook's stream
 
     def read_workers(self, *, finish: bool = False) -> None:
-        """`finish` takes unended lines too."""
+        """Show what is new in the workers' logs. `finish` takes unended lines too."""
         for name, sizes in self._run.pools().items():
             for label, path in log_files(pools_folder() / name).items():
                 if label.isdigit() and (name, int(label)) not in self._logs:
@@ -57,7 +59,7 @@ class RunConsole:
             self.write("\n".join(f"[{format_ranks(r)}] {line}" for r, line in merge(news)))
 
     def printed(self, stream: str, text: str) -> None:
-        """The notebook wrote `text`."""
+        """Show what the notebook wrote, apart from workers' lines that were shown already."""
         *lines, rest = (self._unended[stream] + text).split("\n")
         self._unended[stream] = rest[max(0, rest.rstrip("\r").rfind("\r")) :]
         if lines:
@@ -87,7 +89,10 @@ class RunConsole:
         return any(line.endswith(text) for line in self._after_bars.get(rank, ()))
 
     def _forget(self, rank: int, text: str) -> bool:
-        """False if the line was not shown. Each one accounts for one repetition only."""
+        """Strike off a worker's line.
+
+        False if the line was not shown. Each one accounts for one repetition only.
+        """
         if (rank, hash(text)) not in self._shown:
             lines = self._after_bars.get(rank, [])
             place = next((n for n, line in enumerate(lines) if line.endswith(text)), None)

@@ -31,16 +31,20 @@ _LONGEST_SOCKET_FOLDER = 80
 
 
 class _Stopped(Exception):
-    pass
+    """The run was asked to stop."""
 
 
 class _Saver(NotebookExecutionManager):
+    """Saves the notebook so that a kill leaves a whole file."""
+
     def save(self, **_: object) -> None:
         write_notebook(self.nb, self.output_path)
         self.last_save_time = self.now()
 
 
 class _Client(PapermillNotebookClient):
+    """Runs the cells, feeding the console and watching for a request to stop."""
+
     def __init__(
         self, saver: _Saver, run: Run, console: RunConsole, must_stop: Callable[[], bool]
     ) -> None:
@@ -105,7 +109,10 @@ class _Client(PapermillNotebookClient):
 
 
 def execute(run: Run, console: RunConsole, must_stop: Callable[[], bool]) -> RunProgress:
-    """How it ended. `cancelled` stands for any stop that `must_stop` asked for."""
+    """Run the notebook, and return how it ended.
+
+    `cancelled` stands for any stop that `must_stop` asked for.
+    """
     notebook = remove_error_markers(read_notebook(run.notebook))
     notebook.metadata.papermill.update(input_path=run.input, output_path=run.output)
     saver = _Saver(notebook, Path(run.output), progress_bar=False)

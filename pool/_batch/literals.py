@@ -10,6 +10,8 @@ _SEQUENCES = (ast.Tuple, ast.List)
 
 
 class KnownValues:
+    """The values of variables, followed statement by statement."""
+
     def __init__(self, values: Mapping[str, object] | None = None) -> None:
         self.values = dict(values or {})
 

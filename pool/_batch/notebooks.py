@@ -14,7 +14,7 @@ from pool._common.errors import ConfigError
 
 
 def read_notebook(path: Path) -> NotebookNode:
-    """In the current format, with the metadata that papermill expects."""
+    """Read a notebook in the current format, with the metadata that papermill expects."""
     try:
         content = json.loads(path.read_bytes() or b"null")
         with warnings.catch_warnings(action="ignore"):  # about cell ids, which it repairs
@@ -58,7 +58,10 @@ def _convert(content: Any) -> Any:
 
 
 def write_notebook(notebook: NotebookNode, path: Path) -> None:
-    """A run that is killed while it saves still leaves the previous version whole."""
+    """Save a notebook.
+
+    A run that is killed while it saves still leaves the previous version whole.
+    """
     draft = path.with_name(f".pool-{os.getpid()}.{path.name[-100:]}")
     try:
         draft.touch()
@@ -71,7 +74,7 @@ def write_notebook(notebook: NotebookNode, path: Path) -> None:
 
 
 def parse_cell(cell: NotebookNode) -> ast.Module:
-    """Magics become calls, as IPython runs them. Raises SyntaxError."""
+    """Parse a cell's code. Magics become calls, as IPython runs them. Raises SyntaxError."""
     from IPython.core.inputtransformer2 import TransformerManager
 
     with warnings.catch_warnings(action="ignore"):
@@ -79,6 +82,7 @@ def parse_cell(cell: NotebookNode) -> ast.Module:
 
 
 def choose_kernel(notebook: NotebookNode, named: str | None) -> str:
+    """Choose the kernel that was named, or else the notebook's own."""
     from jupyter_client.kernelspec import KernelSpecManager
 
     name: str = named or notebook.metadata.get("kernelspec", {}).get("name") or "python3"

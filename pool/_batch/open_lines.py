@@ -18,13 +18,17 @@ _NOT_OPTIONS = ("wait", "no_wait", "dry_run", "name", "keep")
 
 
 class OpenLine(NamedTuple):
-    """The profile, `workers` and every option are UNKNOWN where the notebook computes them."""
+    """A place where a notebook opens a pool.
+
+    The profile, `workers` and every option are UNKNOWN where the notebook computes them.
+    """
 
     text: str
     settings: dict[str, Any]
 
 
 def open_lines(notebook: NotebookNode) -> Iterator[OpenLine]:
+    """Find each `%pool open` and `pool.open` in a notebook."""
     names, openers = KnownValues(), {"pool.open"}
     for cell in notebook.cells:
         try:
@@ -74,7 +78,7 @@ def _read_call(call: ast.Call, names: KnownValues, openers: set[str]) -> OpenLin
 
 
 def _expand(line: str, names: KnownValues) -> str:
-    """IPython puts variables in for $name and {expression}, and leaves other text alone."""
+    """Put variables in for $name and {expression} as IPython does, leaving other text alone."""
 
     def value(match: re.Match[str]) -> str:
         expression = (match[1] or match[2]).strip()

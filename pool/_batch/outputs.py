@@ -16,7 +16,10 @@ _PLACEHOLDER = re.compile(r"\{(\w+)\}")
 def name_outputs(
     pattern: str, runs: Sequence[Mapping[str, object]], swept: Sequence[str]
 ) -> list[Path]:
-    """`{name}` stands for a parameter. Swept ones that the pattern lacks go before its suffix."""
+    """Name each run's output.
+
+    `{name}` stands for a parameter. Swept ones that the pattern lacks go before its suffix.
+    """
     if not pattern.lower().endswith(".ipynb"):
         raise ConfigError(f"The output {pattern} must be a file whose name ends in .ipynb.")
     named = _PLACEHOLDER.findall(pattern)
@@ -42,6 +45,7 @@ def _fill(pattern: str, values: Mapping[str, object]) -> Path:
 
 
 def check_outputs(source: Path, paths: Sequence[Path], *, overwrite: bool) -> None:
+    """Refuse paths where saving would replace something that must be kept."""
     for path in filter(os.path.exists, paths):
         if path.samefile(source):
             raise ConfigError(f"{path} is the input too. Save the result under another name.")
@@ -70,7 +74,7 @@ def _is_result_of(source: Path, path: Path) -> bool:
 
 
 def make_folders(paths: Sequence[Path]) -> None:
-    """Now, so that a job does not queue for hours and then find that it cannot save."""
+    """Make the outputs' folders now, so that no job queues for hours and then cannot save."""
     from tempfile import TemporaryFile
 
     for folder in {path.parent for path in paths}:

@@ -131,6 +131,7 @@ def _read_sweep(name: str, text: str, default: object) -> list[object]:
 
 
 def as_source(value: object) -> str:
+    """Write a value as Python that gives it back."""
     if isinstance(value, float) and not math.isfinite(value):
         return f'float("{value}")'
     return repr(value)
@@ -144,7 +145,10 @@ def _as_json(value: object) -> object:
 
 
 def inject(notebook: NotebookNode, values: Mapping[str, object]) -> NotebookNode:
-    """A copy that is laid out as papermill does it, whose own version makes tuples into text."""
+    """Copy a notebook with a cell of parameters.
+
+    It is laid out as papermill does it, whose own version makes tuples into text.
+    """
     notebook = copy.deepcopy(notebook)
     if not values:
         return notebook

@@ -27,6 +27,8 @@ _MOST_IN_BACKGROUND = 50  # each is a process while it waits for its turn
 
 @dataclass(frozen=True)
 class RunRequest:
+    """The arguments of `pool run` or `pool submit`."""
+
     input: str
     output: str
     typed: Pairs
@@ -41,6 +43,7 @@ class RunRequest:
 def prepare(
     order: RunRequest, say: Callable[[str], None], *, submit: bool, write: bool = True
 ) -> list[Run]:
+    """Check a request, and make a run for each combination of its parameters."""
     cwd = str(working_folder())
     resolve(order.profile, None, order.flags)
     notebook = read_notebook(Path(order.input).expanduser())

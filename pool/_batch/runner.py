@@ -45,6 +45,8 @@ def _console(run: Run, echo: Callable[[str], None] | None) -> Iterator[RunConsol
 
 
 def carry_out(run: Run, signals: Signals, echo: Callable[[str], None] | None = None) -> RunProgress:
+    """Wait for a run's turn, execute it, and record how it ended."""
+
     def must_stop() -> bool:
         return signals.received is not None or run.cancel_mark.exists()
 
@@ -79,7 +81,10 @@ def _execute(run: Run, console: RunConsole, must_stop: Callable[[], bool]) -> Ru
 
 
 def _close_pools(run: Run) -> None:
-    """A pool closes when its kernel goes, which takes a moment that a job's end would not leave."""
+    """See that the run's pools have closed.
+
+    A pool closes when its kernel goes, which takes a moment that a job's end would not leave.
+    """
     deadline = time.monotonic() + _CLOSE_SECONDS
     for name in run.pools():
         with contextlib.suppress(PoolError):

@@ -20,7 +20,10 @@ _NOT_RESOURCES = ("seed", "env", "idle_timeout", "require_gpus", "gpu_order", "f
 def job_options(
     notebook: NotebookNode, profile: str | None, flags: Mapping[str, Any]
 ) -> tuple[Options, list[str]]:
-    """Those of its largest pool, since it has only one at a time. Also notes for the user."""
+    """Give the options of the notebook's largest pool, and notes for the user.
+
+    It has only one pool at a time.
+    """
     lines = list(open_lines(notebook))
     if lines:
         return max((_options(line, profile, flags) for line in lines), key=_weight)

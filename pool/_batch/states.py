@@ -28,6 +28,7 @@ BEGUN = RunProgress("running", "start-up")
 
 
 def job_of(run: Run) -> tuple[Scheduler, JobRequest]:
+    """Give a submitted run's scheduler, and the request for its job."""
     assert run.options is not None
     options = from_plain(run.options)
     arguments = ("-P", "-m", "pool._batch", str(run.folder))
@@ -47,6 +48,7 @@ def submit(run: Run) -> list[str]:
 
 
 def job_title(run: Run) -> str:
+    """Say where a run runs, for a listing."""
     if run.options is None:
         return f"terminal on {run.host}"
     if run.options["scheduler"] == "local":
@@ -55,6 +57,7 @@ def job_title(run: Run) -> str:
 
 
 def progress_of(run: Run) -> RunProgress:
+    """Find out how a run is doing."""
     if ended := run.ending():
         return ended
     if run.job_id is None:
@@ -83,7 +86,10 @@ def progress_of(run: Run) -> RunProgress:
 
 
 def _creator_lives(run: Run) -> bool:
-    """On another host that cannot be checked, so it is believed."""
+    """Whether the run's creator lives.
+
+    On another host that cannot be checked, so it is believed.
+    """
     if not run.is_here:
         return True
     try:
@@ -95,7 +101,7 @@ def _creator_lives(run: Run) -> bool:
 
 
 def _conclude(run: Run, reason: str) -> RunProgress:
-    """For a run whose process is gone. Kept, because schedulers forget."""
+    """Record the end of a run whose process is gone, because schedulers forget."""
     os.listdir(run.folder)  # makes NFS look for the runner's last word
     if ended := run.ending():
         return ended
@@ -127,7 +133,7 @@ def _slowest(run: Run) -> float:
 
 
 def seconds_between_questions(run: Run) -> float:
-    """For the panel, which comes and goes: the older the run, the more seldom it asks."""
+    """Pace the panel, which comes and goes: the older the run, the more seldom it asks."""
     backed_off = min((time.time() - run.created) / 2, _slowest(run))
     return max(backed_off, _FASTEST_FOR_THE_PANEL_SECONDS, _poll_of(run) or 0)
 
@@ -169,7 +175,7 @@ def watch(runs: Sequence[Run]) -> Iterator[dict[str, RunProgress]]:
 
 
 def cancel(runs: Sequence[Run]) -> None:
-    """Those that are running get time to save what they have."""
+    """Stop these runs. Those that are running get time to save what they have."""
     living = [read_run(run.folder) for run in runs if not progress_of(run).has_ended]
     for run in living:
         run.cancel_mark.touch(0o600)

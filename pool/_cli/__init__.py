@@ -1,4 +1,4 @@
-"""The `pool` command. It works while the notebook is busy, or gone."""
+"""The `pool` command, a client of its own. It works while the notebook is busy, or gone."""
 
 import argparse
 import io
@@ -21,6 +21,7 @@ def build_parser() -> argparse.ArgumentParser:
 
 
 def main(argv: Sequence[str] | None = None) -> int:
+    """Run the command, and return its exit code."""
     for stream in (sys.stdout, sys.stderr):  # workers print what a terminal may not encode
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="backslashreplace")

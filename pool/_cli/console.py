@@ -6,13 +6,13 @@ from collections.abc import Iterable
 
 
 def report(text: str) -> None:
-    """Progress and advice, which stay out of what a script reads."""
+    """Print progress or advice, which stays out of what a script reads."""
     with contextlib.suppress(OSError):  # the terminal has gone
         print(text, file=sys.stderr, flush=True)
 
 
 def show(news: Iterable[tuple[str, list[str]]]) -> None:
-    """Lines of logs, each after its log's label."""
+    """Print lines of logs, each after its log's label."""
     for label, lines in news:
         if lines:
             print("\n".join(label + line for line in lines), flush=True)

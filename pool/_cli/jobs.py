@@ -37,6 +37,7 @@ def add_commands(commands: Any) -> None:
 
 
 def describe(run: Run, progress: RunProgress) -> str:
+    """Say how a run is doing, or how it ended."""
     if not progress.has_ended:
         return f"{run.name} is {progress.state}: {progress.detail}".removesuffix(": ")
     if progress.state == "finished":
@@ -95,7 +96,10 @@ def _wait(arguments: argparse.Namespace) -> int:
 
 
 def wait_for(runs: Sequence[Run], seconds: float = math.inf, lines: int | None = None) -> int:
-    """With `lines`, their consoles are shown too, from that many lines back."""
+    """Wait for runs, and return the exit code.
+
+    With `lines`, their consoles are shown too, from that many lines back.
+    """
     deadline = time.monotonic() + seconds
     logs = _logs(runs) if lines else {}
     show((label, log.last_lines(lines or 0)) for label, log in logs.items())
@@ -118,7 +122,7 @@ def wait_for(runs: Sequence[Run], seconds: float = math.inf, lines: int | None =
 
 
 def _logs(runs: Sequence[Run]) -> dict[str, Follower]:
-    """By the label of their lines."""
+    """Follow the runs' logs, by the label of their lines."""
     logs = {}
     for run in runs:
         label = f"{run.name}: " if len(runs) > 1 else ""

@@ -51,7 +51,10 @@ def _apart_from(runs: list[Run], records: list[PoolRecord]) -> list[PoolRecord]:
 
 
 def _runs_meant(name: str | None, rank: str | None, records: list[PoolRecord]) -> list[Run]:
-    """With no name, the run or pool that started last is meant. A rank alone means an open pool."""
+    """Find the runs whose logs are wanted.
+
+    With no name, the run or pool that started last is meant. A rank alone means an open pool.
+    """
     if name is not None:
         return runs_named(name)
     for run in all_runs()[-1:]:

@@ -1,4 +1,8 @@
-"""Profiles and options. Imported at every pool start, so libraries load on first use."""
+"""Profiles and options.
+
+The client reads and resolves them, and every other process gets the resulting `Options`. This is
+imported at every pool start, so libraries load on first use.
+"""
 
 from pool._config.flags import add_option_flags, format_flags
 from pool._config.options import Options, Size

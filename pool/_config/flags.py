@@ -9,11 +9,12 @@ from pool._config.table import OPTIONS, read_settings
 
 
 def flag_for(key: str) -> str:
+    """Spell an option's key as a flag, such as `--gpus-per-node`."""
     return "--" + key.replace("_", "-")
 
 
 class _JoinWords(argparse.Action):
-    """Repeats add up to one text, which is split later like any other."""
+    """Joins a repeated flag's values into one text, which is split later like any other."""
 
     def __call__(
         self,
@@ -49,7 +50,7 @@ def format_flags(overrides: Mapping[str, object]) -> str:
 
 
 def write_flags(settings: Mapping[str, Any]) -> str:
-    """The same for values already read, such as the fields of `Options`."""
+    """Write flags for values that are already read, such as the fields of `Options`."""
     flags = []
     for key, value in settings.items():
         option = OPTIONS[key]

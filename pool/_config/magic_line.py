@@ -29,5 +29,8 @@ def add_open_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def looks_like_size(word: str) -> bool:
-    """Also a wrong one, such as -1 or .5, which is then refused as a size and not as a profile."""
+    """Whether a word is meant as a size.
+
+    A wrong one counts, such as -1 or .5, which is then refused as a size and not as a profile.
+    """
     return word[:1] in set("0123456789:-+.")

@@ -17,7 +17,10 @@ class Size:
 
 @dataclass(frozen=True)
 class Options:
-    """Every field but `profile` is a profile key, a flag and a keyword. `None` means not given."""
+    """One pool's settings.
+
+    Every field but `profile` is a profile key, a flag and a keyword. `None` means not given.
+    """
 
     profile: str = "local"
     scheduler: str = "local"

@@ -12,6 +12,7 @@ _AFTER_FIRST_RELEASE = ("gpu_model", "gpu_order", "poll")
 
 
 def to_plain(options: Options) -> dict[str, Any]:
+    """Turn options into data that JSON can hold."""
     plain = {k: list(v) if isinstance(v, tuple) else v for k, v in asdict(options).items()}
     if options.idle_timeout == math.inf:
         plain["idle_timeout"] = "never"  # JSON has no infinity
@@ -22,6 +23,7 @@ def to_plain(options: Options) -> dict[str, Any]:
 
 
 def from_plain(plain: Mapping[str, Any]) -> Options:
+    """Rebuild the options that `to_plain` was given."""
     fields: dict[str, Any] = {k: tuple(v) if isinstance(v, list) else v for k, v in plain.items()}
     if fields.get("workers"):
         fields["workers"] = Size(**fields["workers"])

@@ -17,6 +17,8 @@ BUILT_IN = "built in"
 
 
 class ProfileInfo(NamedTuple):
+    """A profile as a listing shows it."""
+
     name: str
     scheduler: str
     source: str
@@ -24,12 +26,17 @@ class ProfileInfo(NamedTuple):
 
 
 class Profile(NamedTuple):
+    """A named table of settings, and where it came from."""
+
     name: str
     source: str
     table: dict[str, Any]
 
     def settings(self) -> dict[str, Any]:
-        """Checked only on use, so that one profile's mistake leaves the others working."""
+        """Read its settings.
+
+        They are checked only on use, so that one profile's mistake leaves the others working.
+        """
         settings = read_settings(self.table, f"profile {self.name!r} of {self.source}")
         if "scheduler" not in settings and (scheduler := scheduler_named(self.name)):
             settings["scheduler"] = scheduler
@@ -37,6 +44,7 @@ class Profile(NamedTuple):
 
 
 def working_folder() -> Path:
+    """Return the working folder. Raises ConfigError if it was deleted."""
     try:
         return Path.cwd()
     except FileNotFoundError:
@@ -78,7 +86,10 @@ def _read_toml(path: Path) -> dict[str, Any]:
 
 
 def _advice(text: str, error: Exception) -> str:
-    """The line itself is not shown: it may hold a token, and errors are saved with the notebook."""
+    """Say how to mend a mistake in TOML.
+
+    The line itself is not shown: it may hold a token, and errors are saved with the notebook.
+    """
     place = re.search(r"line (\d+), column (\d+)", str(error))
     line = f"{text}\n".split("\n")[int(place[1]) - 1] if place else ""
     culprit = line[int(place[2]) - 1 :][:1] if place else ""
@@ -122,6 +133,7 @@ def _all_profiles(schedulers: Iterable[str], folder: Path | None = None) -> dict
 
 
 def find_profile(name: str) -> Profile:
+    """Find a profile by its name, or by a scheduler's."""
     profiles = _all_profiles(SCHEDULERS)
     if normalise(name) not in profiles:
         if scheduler := scheduler_named(name):
@@ -135,7 +147,10 @@ def find_profile(name: str) -> Profile:
 
 
 def _where_read() -> str:
-    """A profile that the user has just written is most often in a file that was not read."""
+    """Say which files were read.
+
+    A profile that the user has just written is most often in a file that was not read.
+    """
     files = _config_files()
     if os.environ.get("POOL_CONFIG"):
         return " While POOL_CONFIG is set, no other file is read."
@@ -148,7 +163,7 @@ def _where_read() -> str:
 
 
 def list_profiles(folder: Path | None = None) -> list[ProfileInfo]:
-    """As a process that works in `folder` would find them."""
+    """List the profiles that a process which works in `folder` would find."""
     return [_describe(profile) for profile in _all_profiles(scheduler_names(), folder).values()]
 
 

@@ -9,7 +9,7 @@ from pool._config.table import read_settings
 
 
 def read_level(value: object) -> str | int:
-    """A priority as a user writes it."""
+    """Read a priority as a user writes it."""
     level: str | int = read_settings({"priority": str(value)})["priority"]
     return level
 
@@ -19,7 +19,10 @@ def resolve(
     workers: int | str | tuple[int, int] | None,
     overrides: Mapping[str, object],
 ) -> Options:
-    """Explicit values replace the profile's, except that `env` is merged variable by variable."""
+    """Combine a profile with the caller's options.
+
+    Explicit values replace the profile's, except that `env` is merged variable by variable.
+    """
     if profile is not None and not isinstance(profile, str):
         raise ConfigError(
             f"A profile is a name, not {profile!r}. To give a size, write workers={profile!r}."

@@ -33,6 +33,7 @@ def scheduler_names() -> list[str]:
 
 
 def scheduler_named(spelling: str) -> str | None:
+    """Find the scheduler that a spelling or an alias stands for, if any."""
     name = spelling.strip().lower()
     name = _ALIASES.get(name, name)
     return name if name in SCHEDULERS or name in plugins() else None

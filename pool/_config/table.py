@@ -11,7 +11,7 @@ from pool._config.schedulers import SCHEDULERS, scheduler_named, scheduler_names
 
 
 def suggest(word: str, choices: Iterable[str]) -> str:
-    """` Did you mean 'x'?`, or nothing when no choice is near."""
+    """Give ` Did you mean 'x'?`, or nothing when no choice is near."""
     from difflib import get_close_matches
 
     names = list(choices)
@@ -22,7 +22,7 @@ def suggest(word: str, choices: Iterable[str]) -> str:
 
 
 def normalise(name: str) -> str:
-    """Letter case, and dashes for underscores, never tell two names apart."""
+    """Spell a name so that letter case, and dashes for underscores, never tell two apart."""
     return name.strip().lower().replace("-", "_")
 
 
@@ -35,6 +35,8 @@ def _read_scheduler(value: object) -> str:
 
 
 class Option(NamedTuple):
+    """How one option is read, written and explained."""
+
     read: Callable[[object], Any]
     metavar: str
     help: str

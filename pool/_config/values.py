@@ -27,6 +27,7 @@ _SPAN = rf"{_NUMBER} *[a-z]+"
 
 
 def name_character(character: str) -> str:
+    """Name a character for a message, such as `a no-break space`."""
     return f"a {unicodedata.name(character, ascii(character)).lower()}"
 
 
@@ -76,7 +77,7 @@ def read_gpu_count(value: object) -> int:
 
 
 def read_gpu_model(value: object) -> str:
-    """A name with no character that means something in a scheduler's lists or expressions."""
+    """Read a name with no character that means something in a scheduler's lists or expressions."""
     name = read_name(value)
     if not re.fullmatch(r"\w[\w .+-]*", name, re.ASCII):
         raise ValueError(
@@ -98,6 +99,7 @@ def read_seed(value: object) -> int:
 
 
 def read_size(value: object) -> Size:
+    """Read a number of workers: N, or MIN:MAX."""
     if isinstance(value, Size):
         value = (value.minimum, value.maximum)
     if isinstance(value, str):
@@ -114,6 +116,7 @@ def read_size(value: object) -> Size:
 
 
 def read_memory(value: object) -> int:
+    """Read an amount with a unit, such as `4G`, as bytes."""
     from humanfriendly import parse_size
 
     text = str(value).strip()
@@ -132,6 +135,7 @@ def read_memory(value: object) -> int:
 
 
 def read_duration(value: object) -> float:
+    """Read a length of time, as seconds."""
     if isinstance(value, datetime.timedelta):
         seconds = value.total_seconds()
     else:
@@ -162,6 +166,7 @@ def _seconds_in(text: str) -> float:
 
 
 def read_timeout(value: object) -> float:
+    """Read a duration, or `never` as infinity."""
     if str(value).strip().lower() in ("never", "inf"):
         return math.inf
     try:
@@ -213,7 +218,10 @@ def read_names(value: object) -> tuple[str, ...]:
 
 
 def read_arguments(value: object) -> tuple[str, ...]:
-    """Text is split as a shell would. A list's items are already single arguments."""
+    """Read a command's arguments.
+
+    Text is split as a shell would. A list's items are already single arguments.
+    """
     if not isinstance(value, str):
         return tuple(read_name(item) for item in _items(value))
     try:
@@ -241,6 +249,7 @@ def read_environment(value: object) -> dict[str, str]:
 
 
 def write_memory(size: int) -> str:
+    """Write bytes in the largest unit that divides them."""
     unit, scale = next(
         (unit, scale)
         for unit, scale in (("G", 2**30), ("M", MEBIBYTE), ("B", 1))
@@ -250,6 +259,7 @@ def write_memory(size: int) -> str:
 
 
 def write_duration(seconds: float) -> str:
+    """Write seconds in the largest unit that divides them."""
     if seconds == math.inf:
         return "never"
     for unit, scale in (("h", 3600), ("m", 60), ("s", 1)):

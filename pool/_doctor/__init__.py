@@ -1,4 +1,9 @@
-"""Choosing among the three doctors, each of which is imported when it is asked."""
+"""The three doctors, `gpu`, `environment` and `network`, and `bench`, which is `%pool bench`.
+
+Each doctor collects facts, mostly on the workers. In the client, its `rules` turn the facts into
+findings (`finding.py`), which it arranges into sections (`report.py`). A doctor is imported only
+when it is asked.
+"""
 
 from typing import TYPE_CHECKING, Literal, TypeAlias, overload
 
@@ -14,6 +19,7 @@ AnyReport: TypeAlias = "Report | EnvironmentReport | NetworkReport"
 
 
 def check_topic(topic: str, target: str | None = None, deep: bool = False) -> None:
+    """Raise ConfigError unless the topic exists, and takes these arguments."""
     if topic not in ("gpu", "env", "network"):
         raise ConfigError(
             f"The doctor has no topic {topic!r}. It has: gpu, env, network. To try a module or "
@@ -34,7 +40,7 @@ def doctor(topic: Literal["network"]) -> "NetworkReport": ...
 @overload
 def doctor(topic: str, target: str | None = None, *, deep: bool = False) -> AnyReport: ...
 def doctor(topic: str = "gpu", target: str | None = None, *, deep: bool = False) -> AnyReport:
-    """A report on the calling process, as `Pool.doctor` gives one on the workers."""
+    """Report on the calling process, as `Pool.doctor` does on the workers."""
     check_topic(topic, target, deep)
     return examine(None, topic, target, deep)
 

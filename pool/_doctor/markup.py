@@ -14,10 +14,12 @@ QUIET = "opacity:.75"
 
 
 def text(words: str) -> str:
+    """Escape words for HTML, so that what a worker said stays text."""
     return escape(printable(words))
 
 
 def page(parts: Iterable[str]) -> str:
+    """Wrap the parts of a whole report."""
     # Those two classes keep MathJax away from a dollar sign in a path.
     classes = "pool-doctor tex2jax_ignore mathjax_ignore"
     style = "line-height:1.5;overflow-wrap:anywhere"
@@ -25,6 +27,7 @@ def page(parts: Iterable[str]) -> str:
 
 
 def with_code(words: str) -> str:
+    """Escape words, and show what stands between backquotes as code."""
     style = f"background:rgba({GREY},.2);color:inherit;padding:1px 4px;user-select:all"
     style += ";display:inline-block"  # so that a command is not broken between lines
     return "".join(
@@ -34,7 +37,7 @@ def with_code(words: str) -> str:
 
 
 def cell(lines: Iterable[str]) -> str:
-    """Lines to paste. One click selects them all."""
+    """Show lines to paste. One click selects them all."""
     style = f"background:rgba({GREY},.2);color:inherit;padding:6px 10px;margin:4px 0"
     style += ";white-space:pre-wrap;user-select:all"
     code = "\n".join(map(text, lines))

@@ -7,24 +7,30 @@ _MOST_LISTED = 8
 
 
 def printable(text: str) -> str:
-    """Facts come from other hosts and from files, so they must not drive the terminal."""
+    """Escape control characters.
+
+    Facts come from other hosts and from files, so they must not drive the terminal.
+    """
     return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in text)
 
 
 def plain(fix: str) -> str:
-    """A magic's percent sign already marks it as code."""
+    """Take the backquotes off `%pool` lines. A magic's percent sign already marks it as code."""
     return re.sub(r"`(%pool [^`]*)`", r"\1", fix)
 
 
 def paragraphs(blocks: Iterable[Iterable[str]]) -> str:
-    """From the lines of each. Blocks of one line each need no blank lines between them."""
+    """Join blocks of lines into one text.
+
+    Blocks of one line each need no blank lines between them.
+    """
     texts = ["\n".join(map(printable, lines)).rstrip("\n") for lines in blocks]
     texts = [re.sub(r"\n{3,}", "\n\n", text) for text in texts]
     return ("\n\n" if any("\n" in text for text in texts) else "\n").join(texts)
 
 
 def listing(items: Iterable[str], most: int = _MOST_LISTED, more: str = "more") -> str:
-    """`a, b and c`, or `a, b and 5 more`."""
+    """Join names as `a, b and c`, or `a, b and 5 more`."""
     names = list(dict.fromkeys(items))
     if len(names) > most + 1:
         names[most:] = [f"{len(names) - most:,} {more}"]
@@ -44,6 +50,7 @@ def few(lines: Iterable[str], more: str = "more") -> tuple[str, ...]:
 
 
 def size(count: int) -> str:
+    """Write a number of bytes, such as `8 MiB`."""
     from humanfriendly import format_size
 
     return str(format_size(count, binary=True))

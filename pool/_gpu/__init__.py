@@ -1,4 +1,8 @@
-"""Which GPUs there are, and which of them each worker gets. Nothing here loads a GPU library."""
+"""Which GPUs there are, which of them each worker gets, and moving arrays to and from them.
+
+A supervisor lists and assigns the GPUs, and workers and the client use them. Drivers are questioned
+in short-lived children, the `probes`. Importing this loads no GPU library.
+"""
 
 from pool._gpu.assignment import Assignment, assign
 from pool._gpu.device import Gpu, Inventory

@@ -99,7 +99,10 @@ def _ask_each(call: str, *arguments: object) -> str | None:
 
 @contextlib.contextmanager
 def _entered(device: int) -> Iterator[int]:
-    """Yields the driver's error code, which is 0 if that device's context is now current."""
+    """Make a device's context current for a while.
+
+    Yields the driver's error code, which is 0 if that worked.
+    """
     driver, before, context = _loaded_driver(), ctypes.c_void_p(), ctypes.c_void_p()
     driver.cuCtxGetCurrent(ctypes.byref(before))
     if code := driver.cuDevicePrimaryCtxRetain(ctypes.byref(context), device):

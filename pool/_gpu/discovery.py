@@ -17,7 +17,10 @@ _own: dict[str | None, int] = {}  # by the mask that gives the number its meanin
 
 
 def inventory() -> Inventory:
-    """Probe afresh. A driver that crashes or hangs gives no GPUs and a `problem`."""
+    """List the GPUs by probing afresh.
+
+    A driver that crashes or hangs gives no GPUs and a `problem`.
+    """
     mask = os.environ.get(MASK)
     cuda = run_probe(Request("cuda"), patience(_SECONDS))
     problem = f"the CUDA driver {cuda['trouble']}" if cuda.get("trouble") else None
@@ -44,7 +47,10 @@ def visible_gpus() -> tuple[Gpu, ...]:
 
 
 def remember_visible(gpus: Iterable[Gpu], own: int = 0) -> None:
-    """Spare a new worker the probe. Call it after the worker's environment is in place."""
+    """Record a new worker's GPUs, to spare it the probe.
+
+    Call it after the worker's environment is in place.
+    """
     _visible[_environment_key()] = tuple(gpus)
     _own[os.environ.get(MASK)] = own
 

@@ -13,6 +13,7 @@ _NOTHING = contextlib.nullcontext()
 
 
 def cupy() -> Any:
+    """Import CuPy."""
     return importlib.import_module("cupy")
 
 
@@ -73,7 +74,7 @@ def to_device(array: Any) -> Any:
 
 
 def together(values: Sequence[Any]) -> Sequence[Any]:
-    """If any of the values is a CuPy array, with all the arrays on the current device."""
+    """Put all the arrays on the current device, if any of the values is a CuPy array."""
     if not any(map(is_gpu_array, values)):
         return values
     return [to_device(v) if is_gpu_array(v) or is_movable(v) else v for v in values]

@@ -1,6 +1,8 @@
-"""The Jupyter Server extension behind the JupyterLab panel. It never needs the kernel.
+"""The Jupyter Server extension behind the JupyterLab panel.
 
-watching      links to pools' heads, kept only while somebody looks
+It runs in the Jupyter server, as a client that never needs the kernel.
+
+watching      connections to pools' heads, kept only while somebody looks
 pools         what the panel shows of pools
 steering      what it does to them
 runs, logs    the same for batch runs; the ends of logs

@@ -27,10 +27,12 @@ _PASSED_HEADERS = ("Content-Type", "Cache-Control", "Location")
 
 
 class _Relay(JupyterHandler):
+    """The base of the handlers that pass requests on to a pool's dashboard."""
+
     auth_resource = RESOURCE
 
     async def target(self, name: str, path: str) -> str:
-        """Without its scheme."""
+        """Give the dashboard's URL for this request, without its scheme."""
         try:
             address = await asyncio.to_thread(lambda: steering.dashboard_address(read_record(name)))
         except PoolError as error:
@@ -52,6 +54,8 @@ def _unreachable() -> web.HTTPError:
 
 
 class DashboardPage(_Relay):
+    """Relays the dashboard's pages and files."""
+
     @web.authenticated
     @authorized
     async def get(self, name: str, path: str) -> None:
@@ -72,6 +76,8 @@ class DashboardPage(_Relay):
 
 
 class DashboardSocket(WebSocketMixin, websocket.WebSocketHandler, _Relay):
+    """Relays the dashboard's WebSocket, in both directions."""
+
     _dask: websocket.WebSocketClientConnection | None = None
 
     @ws_authenticated

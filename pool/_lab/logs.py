@@ -12,7 +12,7 @@ _ESCAPES = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]")
 
 
 def read_logs(logs: Mapping[str, Path]) -> str:
-    """`logs` is by the label of their lines."""
+    """Read the ends of some logs as one text. `logs` is by the label of their lines."""
     count = max(5, _LINES // len(logs))
     return "\n".join(label + line for label, path in logs.items() for line in _end(path, count))
 

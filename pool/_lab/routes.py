@@ -25,6 +25,8 @@ _threads = ThreadPoolExecutor(16, "jupyter-pool")
 
 
 class _Route(APIHandler):
+    """The base of the panel's routes."""
+
     auth_resource = RESOURCE
 
     @property
@@ -43,6 +45,8 @@ class _Route(APIHandler):
 
 
 class _Listings(_Route):
+    """Serves the lists that the panel shows."""
+
     @web.authenticated
     @authorized
     async def get(self, subject: str) -> None:
@@ -66,6 +70,8 @@ class _Listings(_Route):
 
 
 class _PoolQuestions(_Route):
+    """Answers questions about one pool."""
+
     @web.authenticated
     @authorized
     async def get(self, name: str, subject: str) -> None:
@@ -80,6 +86,8 @@ class _PoolQuestions(_Route):
 
 
 class _PoolActions(_Route):
+    """Acts on one pool."""
+
     @web.authenticated
     @authorized
     async def post(self, name: str, verb: str) -> None:
@@ -96,6 +104,8 @@ class _PoolActions(_Route):
 
 
 class _RunLog(_Route):
+    """Serves the end of a run's log."""
+
     @web.authenticated
     @authorized
     async def get(self, name: str) -> None:
@@ -103,6 +113,8 @@ class _RunLog(_Route):
 
 
 class _RunCancel(_Route):
+    """Cancels a run."""
+
     @web.authenticated
     @authorized
     async def post(self, name: str) -> None:

@@ -20,7 +20,7 @@ _lock = threading.Lock()
 
 
 def overview(root: Path) -> dict[str, Any]:
-    """Newest first. `root` is the folder that JupyterLab can open notebooks from."""
+    """List the runs, newest first. `root` is the folder that JupyterLab can open notebooks from."""
     with _lock:
         found = _progress(all_runs()[::-1])
     ended = [run.name for run, progress in found if progress.has_ended]
@@ -30,6 +30,7 @@ def overview(root: Path) -> dict[str, Any]:
 
 
 def log(name: str) -> str:
+    """Read the end of a run's logs, or else its error."""
     run = find_runs([name])[0]
     text = read_logs({"[job] ": run.folder / "job.log", "": run.console})
     return text or (ended.error if (ended := run.ending()) else "")

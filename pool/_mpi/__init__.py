@@ -1,1 +1,4 @@
-"""Pools whose workers are the ranks of an MPI job."""
+"""Launching the MPI job whose ranks are a pool's workers, and explaining its failures.
+
+Supervisors and workers share this, and the network doctor uses it for its side job.
+"""

@@ -34,6 +34,7 @@ def _quoted(heading: str, output: str) -> str:
 
 
 def separate_worlds(launcher: Launcher, library: Library, size: int, wanted: int) -> str:
+    """Explain ranks that started as an MPI job of the wrong size."""
     found = (
         f"{wanted} separate MPI jobs of one rank" if size == 1 else f"an MPI job of {size} ranks"
     )
@@ -45,6 +46,7 @@ def separate_worlds(launcher: Launcher, library: Library, size: int, wanted: int
 
 
 def aborted(launcher: Launcher, library: Library, reason: str, output: str) -> str:
+    """Explain a worker that ended while MPI was starting."""
     cause, advice = (
         "MPI did not start",
         "Check the MPI variables in `env`, and in `setup`'s modules.",
@@ -60,6 +62,7 @@ def aborted(launcher: Launcher, library: Library, reason: str, output: str) -> s
 
 
 def launcher_exited(launcher: Launcher, code: int, output: str) -> str:
+    """Explain a launcher that ended before the workers were ready."""
     return (
         f"the MPI launcher {launcher} exited with code {code} before the workers were ready.\n"
         f"{_quoted('It printed:', output)}Correct --mpi-launcher, or see %pool logs."
@@ -67,6 +70,7 @@ def launcher_exited(launcher: Launcher, code: int, output: str) -> str:
 
 
 def refused_by_slurm(launcher: Launcher, library: Library) -> str:
+    """Explain ranks whose messages Slurm could not read."""
     return (
         f"Slurm could not read what the ranks sent it ({PMI_REFUSAL}).\n"
         f"{_both(launcher, library)}\n{_advice(launcher, library)}"
@@ -74,6 +78,7 @@ def refused_by_slurm(launcher: Launcher, library: Library) -> str:
 
 
 def never_started(launcher: Launcher, library: Library, seconds: int) -> str:
+    """Explain workers that were not ready in time."""
     if not library:
         return (
             f"the MPI launcher {launcher} has started no worker in {seconds} s. Try it by hand in "
@@ -87,6 +92,7 @@ def never_started(launcher: Launcher, library: Library, seconds: int) -> str:
 
 
 def no_library(error: BaseException) -> str:
+    """Explain why mpi4py could not load an MPI library."""
     python = shlex.quote(sys.executable)
     if isinstance(error, ModuleNotFoundError) and error.name == "mpi4py":
         return f"--mpi needs mpi4py in the workers' Python. Run: {python} -m pip install mpi4py"
@@ -97,6 +103,7 @@ def no_library(error: BaseException) -> str:
 
 
 def no_threads(launcher: Launcher, library: Library) -> str:
+    """Explain a library that lacks the support for threads that the pool needs."""
     return (
         f"this MPI does not grant MPI_THREAD_MULTIPLE, which spmd.send needs.\n"
         f"{_both(launcher, library)}\nLoad a build with threads (MVAPICH needs --env "

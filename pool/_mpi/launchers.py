@@ -43,6 +43,8 @@ _OPEN_MPI = {
 
 
 class LaunchNode(NamedTuple):
+    """A node on which the launcher is to start ranks."""
+
     name: str  # no two are the same, even on one host
     address: str
     workers: int
@@ -50,6 +52,7 @@ class LaunchNode(NamedTuple):
 
 
 def is_rank_variable(name: str) -> bool:
+    """Whether a variable tells a process its place in an MPI job."""
     return name.startswith(_RANK_PREFIXES) and not name.startswith("PMIX_MCA_")
 
 
@@ -59,6 +62,8 @@ def scheduler_variables() -> dict[str, str]:
 
 @dataclass(frozen=True)
 class Launcher:
+    """A program that starts MPI jobs, such as mpiexec or srun."""
+
     words: tuple[str, ...]
     kind: str  # hydra, intel, openmpi, srun or other
     version: str
@@ -67,7 +72,7 @@ class Launcher:
         return f"{shlex.join(self.words)} ({self.version})"
 
     def environment(self, folder: str) -> dict[str, str]:
-        """For the launcher and its daemons, on the node whose supervisor has `folder`."""
+        """Give the variables of the launcher and its daemons, on the node that has `folder`."""
         hidden = () if self.kind == "other" else scheduler_variables().keys() - set(_FOR_SRUN)
         if self.kind not in ("other", "srun"):
             hidden = {*hidden, *_FOR_SRUN}
@@ -81,7 +86,10 @@ class Launcher:
     def command(
         self, nodes: Sequence[LaunchNode], program: Sequence[str], variables: Mapping[str, str]
     ) -> list[str]:
-        """To be run on the first node. `variables` must be in its environment too."""
+        """Write the command to run on the first node.
+
+        `variables` must be in its environment too.
+        """
         hosts = ",".join(f"{node.name}:{node.workers}" for node in nodes)
         size = str(sum(node.workers for node in nodes))
         if len(nodes) == 1:
@@ -125,7 +133,10 @@ def _srun_flags(nodes: Sequence[LaunchNode]) -> list[str]:
 
 
 def _srun_layout(nodes: Sequence[LaunchNode]) -> list[str]:
-    """An arbitrary layout is the last resort: PMI-2 then tells each rank that it is alone."""
+    """Write srun's flags that place the ranks.
+
+    An arbitrary layout is the last resort: PMI-2 then tells each rank that it is alone.
+    """
     counts = [node.workers for node in nodes]
     if counts == sorted(counts, reverse=True) and counts[0] - counts[-1] <= 1:
         hosts = _write_hosts(nodes[0].folder, [node.name for node in nodes])
@@ -135,7 +146,7 @@ def _srun_layout(nodes: Sequence[LaunchNode]) -> list[str]:
 
 
 def find_launcher(wanted: Sequence[str]) -> Launcher:
-    """The one that is wanted, or else the likeliest to match the library that mpi4py loads."""
+    """Find the launcher that is wanted, or else the likeliest to match mpi4py's library."""
     # An MPI from pip or conda lies beside its Python, which may not be on the PATH.
     path = os.pathsep.join([os.path.dirname(sys.executable), *os.get_exec_path()])
     in_slurm = "SLURM_JOB_ID" in os.environ

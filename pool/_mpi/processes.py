@@ -15,6 +15,8 @@ _GRACE_SECONDS = 3
 
 
 class LauncherProcess:
+    """A running launcher or daemon, and its output."""
+
     def __init__(self, command: Sequence[str], environment: Mapping[str, str], folder: str) -> None:
         with tempfile.NamedTemporaryFile(dir=folder, suffix=".log", delete=False) as log:
             self._log = Path(log.name)
@@ -28,7 +30,7 @@ class LauncherProcess:
             )
 
     def exit_code(self, seconds: float = 0) -> int | None:
-        """None if it still runs after `seconds`."""
+        """Wait for its exit code. None if it still runs after `seconds`."""
         with contextlib.suppress(subprocess.TimeoutExpired):
             self._popen.wait(seconds)
         return self._popen.returncode

@@ -1,4 +1,8 @@
-"""Starting, watching and ending the job that holds a pool's workers."""
+"""Starting, watching and ending the job that holds a pool's workers.
+
+The client plans a job and changes its priority. The head submits, watches and cancels it, as the
+client does a batch run's. A supervisor asks only for its `placement`.
+"""
 
 from pool._schedulers.base import JobRequest, JobStatus, Placement, Plan, Scheduler
 from pool._schedulers.priority import Priorities, Reading, Scale

@@ -23,6 +23,8 @@ _READ_BACK_SECONDS = 5.0
 
 @dataclass(frozen=True)
 class JobRequest:
+    """What a job is to run, with which options, and where its files go."""
+
     name: str
     options: Options
     folder: Path  # the pool's private folder
@@ -33,7 +35,10 @@ class JobRequest:
 
     @property
     def job_name(self) -> str:
-        """Unique to the pool, so that its job or steps can be found without an id."""
+        """The job's name.
+
+        It is unique to the pool, so that its job or steps can be found without an id.
+        """
         name = re.sub(r"[^A-Za-z0-9_.-]", "_", self.name)[:40]
         return f"pool-{name}-{zlib.crc32(os.fsencode(self.folder)):08x}"
 
@@ -44,17 +49,22 @@ class JobRequest:
 
     @property
     def ticket(self) -> Path:
-        """The pool's keys. Its content must never be in a command line or a job listing."""
+        """The file of the pool's keys.
+
+        Its content must never be in a command line or a job listing.
+        """
         return self.folder / "ticket.json"
 
     def with_ticket(self, path: str) -> "JobRequest":
-        """For a node that gets the ticket as another file, or on stdin if `path` is `-`."""
+        """Copy the request for a node that gets the ticket as another file, or on stdin for `-`."""
         words = (path if word == str(self.ticket) else word for word in self.arguments)
         return replace(self, arguments=tuple(words))
 
 
 @dataclass(frozen=True)
 class JobStatus:
+    """A job's state, and the reason for it."""
+
     state: Literal["queued", "held", "running", "suspended", "ended"]
     reason: str = ""  # why it waits or why it ended, in words for a user
     hopeless: bool = False  # accepted, but it can never start as requested
@@ -83,6 +93,8 @@ class Plan:
 
 
 class Scheduler(ABC):
+    """A way to start, watch and end jobs. Each backend is a subclass."""
+
     name: ClassVar[str]
     title: ClassVar[str]  # as in "Slurm job 17"
     remote: ClassVar[bool] = True  # whether workers may run on other hosts
@@ -95,7 +107,7 @@ class Scheduler(ABC):
         return False
 
     def check(self, options: Options) -> None:
-        """Raises SchedulerError unless the scheduler answers."""
+        """Check that the scheduler answers. Raises SchedulerError if it does not."""
         raise SchedulerError(f"{self.title} has no check of its own. Open a pool to try it.")
 
     def credentials(self, options: Options) -> dict[str, str]:
@@ -107,7 +119,7 @@ class Scheduler(ABC):
         """Settle the size. Raises ConfigError for an option that cannot be honoured."""
 
     def plan_once(self, options: Options) -> Plan:
-        """The same for a request with `once`, which is always a job of its own."""
+        """Plan a request with `once`, which is always a job of its own."""
         raise ConfigError(
             f"{self.title} cannot run a notebook as a job. Use `pool run`, which runs it here "
             "with its workers there."
@@ -123,7 +135,10 @@ class Scheduler(ABC):
 
     @abstractmethod
     def status(self, request: JobRequest, job_id: str) -> JobStatus:
-        """Raises SchedulerError only when the scheduler cannot be asked."""
+        """Ask how the job is doing.
+
+        Raises SchedulerError only when the scheduler cannot be asked.
+        """
 
     @abstractmethod
     def cancel(self, request: JobRequest, job_id: str) -> None:
@@ -131,12 +146,15 @@ class Scheduler(ABC):
 
     @abstractmethod
     def placement(self, options: Options) -> Placement:
-        """Called by a supervisor, on its node, inside the job."""
+        """Tell where this node stands in the job.
+
+        Called by a supervisor, on its node, inside the job.
+        """
 
     # Hooks for a scheduler that sets `scale` or `can_hold`. Callers use the methods after them.
 
     def read_priority(self, request: JobRequest, job_id: str, status: JobStatus) -> Reading:
-        """Of a job that has not ended."""
+        """Read the priority of a job that has not ended."""
         raise NotImplementedError
 
     def write_priority(self, request: JobRequest, job_id: str, number: int) -> None:
@@ -152,7 +170,7 @@ class Scheduler(ABC):
         return explain(self._job(job_id), *self._reading(request, job_id))
 
     def set_priority(self, request: JobRequest, job_id: str, level: str | int) -> Priorities:
-        """`level` is one of LEVELS, or the scheduler's own number."""
+        """Change a job's priority. `level` is one of LEVELS, or the scheduler's own number."""
         job = self._job(job_id)
         scale, reading = self._reading(request, job_id)
         number = scale.number(level)

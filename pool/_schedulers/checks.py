@@ -45,11 +45,12 @@ SITE_ADVICE = {
 
 
 def given(options: Options, keys: Iterable[str]) -> list[str]:
-    """Those of `keys` that the user set."""
+    """List those of `keys` that the user set."""
     return [key for key in keys if getattr(options, key) != getattr(_DEFAULTS, key)]
 
 
 def without(options: Options, keys: Iterable[str]) -> Options:
+    """Put these options back to their defaults."""
     defaults: dict[str, Any] = {key: getattr(_DEFAULTS, key) for key in keys}
     return replace(options, **defaults)
 
@@ -73,7 +74,10 @@ def refuse(options: Options, who: str, advice: Mapping[str, str]) -> None:
 
 
 def refuse_foreign(options: Options, scheduler: Scheduler) -> None:
-    """What follows from a scheduler's declarations. The registry calls it before `plan`."""
+    """Refuse the options that a scheduler's declarations rule out.
+
+    The registry calls it before `plan`.
+    """
     advice = {}
     if options.mpi_launcher and not options.mpi:
         raise ConfigError("--mpi-launcher is for MPI pools. Add --mpi, or leave it out.")
@@ -92,6 +96,7 @@ def refuse_foreign(options: Options, scheduler: Scheduler) -> None:
 
 
 def refuse_contradictions(options: Options) -> None:
+    """Refuse options that cannot all hold at once."""
     if options.nodes and options.workers and options.nodes > options.workers.maximum:
         raise ConfigError(
             f"{plural(options.workers.maximum, 'worker')} cannot fill {options.nodes} nodes. "
@@ -109,7 +114,7 @@ def refuse_contradictions(options: Options) -> None:
 
 
 def require_gpu_count(options: Options) -> None:
-    """For a new job, which would otherwise start without the GPU that was named."""
+    """Refuse a GPU model with no count. A new job would start without the GPU that was named."""
     if options.gpu_model and options.gpus_per_node is None and options.gpus_per_worker is None:
         raise ConfigError(
             f"--gpu-model {options.gpu_model} says which GPUs, but not how many. Add "
@@ -126,6 +131,7 @@ def require_leading_flag(arguments: Sequence[str], example: str) -> None:
 
 
 def competing_argument(word: str, key: str, more: str = "") -> ConfigError:
+    """Make the error for a scheduler's argument that does an option's work."""
     flag = flag_for(key)
     text = f"{word} in scheduler_args competes with {flag}. Use only the latter."
     if word == flag:
@@ -136,6 +142,7 @@ def competing_argument(word: str, key: str, more: str = "") -> ConfigError:
 
 
 def reserved_argument(word: str) -> ConfigError:
+    """Make the error for a scheduler's argument that the pool cannot allow."""
     return ConfigError(
         f"{word} in scheduler_args would keep the pool from following its job. Remove it."
     )
@@ -167,6 +174,7 @@ def refuse_missing_python(options: Options) -> None:
 
 
 def note_unused_environment(options: Options) -> list[str]:
+    """Warn if setup activates an environment whose Python the workers will not run."""
     if options.python or not any(re.search(r"\bactivate\b", line) for line in options.setup):
         return []
     return [

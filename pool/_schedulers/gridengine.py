@@ -26,6 +26,8 @@ _ONE_HOST = "$pe_slots"
 
 
 class GridEngineScheduler(QueueScheduler):
+    """Submits and follows a Grid Engine job."""
+
     name = "gridengine"
     title = "Grid Engine"
     scale = Scale("priority", (-1023, -512, 0, 512, 1024), range(-1023, 1025))
@@ -124,7 +126,10 @@ class GridEngineScheduler(QueueScheduler):
         return sorted(found, key=lambda way: (way[1] != shape.slots, way[1] != 0))
 
     def _could_run(self, arguments: list[str]) -> bool:
-        """In an empty cluster or, since that has no measured values like mem_free, right now."""
+        """Whether the job could run in an empty cluster, or right now.
+
+        An empty cluster has no measured values like mem_free.
+        """
         for mode in "vp":
             try:
                 self.run("qsub", *arguments, "-w", mode, "-b", "y", "true")

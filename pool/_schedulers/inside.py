@@ -14,11 +14,16 @@ FIXED_AT_SUBMISSION = ("queue", "account", "priority", "scheduler_args", "gpu_mo
 
 
 class OuterJob(NamedTuple):
+    """The job around this process, as notes and errors name it."""
+
     name: str  # as in "Slurm job 17"
     variable: str  # by which this process knows of it
 
     def refuse_changes(self, options: Options, keys: Sequence[str]) -> None:
-        """`cluster` means whatever is here, but a scheduler's name means these very options."""
+        """Refuse options that the job cannot meet.
+
+        `cluster` means whatever is here, but a scheduler's name means these very options.
+        """
         if keys and options.scheduler != "cluster":
             raise self._refusal(
                 f"cannot change to suit {checks.name_flags(keys)}. "
@@ -42,12 +47,13 @@ class OuterJob(NamedTuple):
 
 
 def start_script(request: JobRequest, env: Mapping[str, str]) -> None:
+    """Start the pool's script on this machine, and record its pid."""
     pid = sessions.start(request, ["bash", str(script_path(request))], env)
     _pid_file(request).write_text(str(pid))
 
 
 def script_pid(request: JobRequest) -> int | None:
-    """None unless `start_script` was called."""
+    """Read the pid that `start_script` recorded. None if it was not called."""
     try:
         return int(_pid_file(request).read_text())
     except FileNotFoundError:

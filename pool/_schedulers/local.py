@@ -23,13 +23,15 @@ NEEDS_A_SCHEDULER = (
 
 
 class LocalScheduler(Scheduler):
+    """Runs the supervisor as a process on this machine."""
+
     name = "local"
     title = "local"
     remote = False
     scale = niceness.SCALE
 
     def check(self, options: Options) -> None:
-        """This machine is always there."""
+        """Do nothing: this machine is always there."""
 
     def plan(self, options: Options) -> Plan:
         _check(options)

@@ -26,6 +26,8 @@ _ENDINGS = {
 
 
 class LsfScheduler(QueueScheduler):
+    """Submits and follows an LSF job."""
+
     name = "lsf"
     title = "LSF"
     submitter = "bsub"
@@ -52,7 +54,7 @@ class LsfScheduler(QueueScheduler):
 
     @cached_property
     def _top_priority(self) -> int | None:
-        """Each site chooses it. None where users cannot set priorities."""
+        """The site's highest priority. None where users cannot set priorities."""
         found = re.search(r"MAX_USER_PRIORITY\s*=\s*([1-9]\d*)", self.run("bparams", "-a"))
         return int(found[1]) if found else None
 
@@ -112,7 +114,7 @@ class LsfScheduler(QueueScheduler):
         return [*flags, *self.own_arguments(options), command]
 
     def _record(self, job_id: str) -> dict[str, str]:
-        """Empty if LSF does not know the job."""
+        """Read a job's record. Empty if LSF does not know the job."""
         try:
             answer = self.run("bjobs", "-json", "-o", _FIELDS, job_id)
         except CommandError as error:

@@ -50,6 +50,7 @@ else:
 
 
 def read(pid: int) -> Reading:
+    """Read a supervisor's priority, and what it can be changed to."""
     try:
         return _read(psutil.Process(pid))
     except psutil.NoSuchProcess:
@@ -57,6 +58,7 @@ def read(pid: int) -> Reading:
 
 
 def write(pid: int, number: int) -> None:
+    """Set the priority of a supervisor and of all its workers."""
     with suppress(psutil.NoSuchProcess):
         leader = psutil.Process(pid)
         _write_if_alive(leader, number)  # first, so that a worker started meanwhile inherits it

@@ -27,7 +27,7 @@ class Pace:
 
     @property
     def seconds_left(self) -> float:
-        """Until the next question is due."""
+        """The seconds until the next question is due."""
         return max(0.0, self._asked + max(self._delay, self._least) - time.monotonic())
 
     def note_answer(self, *, changed: bool, slowest: float = SLOWEST_SECONDS) -> None:

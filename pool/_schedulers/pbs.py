@@ -30,6 +30,8 @@ _GPU_MODEL_NAMES = ("gpu_type", "gpu_model", "gputype", "gpu_name")
 
 
 class PbsScheduler(QueueScheduler):
+    """Submits and follows a PBS job."""
+
     name = "pbs"
     title = "PBS"
     scale = Scale("Priority", (-1024, -512, 0, 512, 1023), _PRIORITIES)
@@ -98,7 +100,7 @@ class PbsScheduler(QueueScheduler):
         return [f"ncpus={shape.slots}", *sizes, *added]
 
     def _gpu_model_name(self, options: Options) -> str:
-        """Each site defines its own resource for it, which its nodes then list."""
+        """Find the site's own resource for a GPU's model, which its nodes list."""
         with suppress(CommandError):  # some sites do not let users list the nodes
             nodes = self._nodes()
             with reading("pbsnodes", nodes):
@@ -144,7 +146,7 @@ class PbsScheduler(QueueScheduler):
             return list(read_json(_repair_json(answer)).get("nodes", {}).values())
 
     def _attributes(self, job_id: str, *flags: str) -> dict[str, Any]:
-        """Empty if PBS does not know the job."""
+        """Read a job's attributes. Empty if PBS does not know the job."""
         try:
             jobs = self._ask("qstat", *flags, "-f", "-F", "json", job_id).get("Jobs", {})
         except CommandError as error:
@@ -271,7 +273,10 @@ def _take_select(options: Options) -> _Select:
 
 
 def _repair_json(text: str) -> str:
-    """PBS prints text that looks like a number, such as 00, bare, and escapes only some of it."""
+    """Make PBS's output valid JSON.
+
+    PBS prints text that looks like a number, such as 00, bare, and escapes only some of it.
+    """
 
     def quote_unless_valid(found: re.Match[str]) -> str:
         is_valid = re.fullmatch(r"true|false|null|-?(0|[1-9]\d*)(\.\d+)?([eE][+-]?\d+)?", found[2])

@@ -25,7 +25,7 @@ class Scale:
         return number
 
     def level(self, number: int) -> str | int:
-        """Its name, if it has one."""
+        """Give a number's name if it has one, or else the number."""
         return LEVELS[self.levels.index(number)] if number in self.levels else number
 
     def describe(self, number: int) -> str:
@@ -45,7 +45,10 @@ class Reading(NamedTuple):
 
 
 def after_start(number: int) -> Reading:
-    """Most schedulers would accept a change, to no effect."""
+    """Give the priority of a started job as fixed.
+
+    Most schedulers would accept a change, to no effect.
+    """
     why = "It has started, and priority only orders the queue. Give --priority at open."
     return Reading(number, range(0), why)
 
@@ -66,6 +69,7 @@ class Priorities:
 
 
 def explain(job: str, scale: Scale, reading: Reading) -> Priorities:
+    """Put a reading into words, with the levels that can be chosen now."""
     number, allowed, limit = reading
     choices = tuple(name for name in LEVELS if scale.number(name) in allowed)
     lines = [f"{job[0].upper()}{job[1:]} has priority {scale.describe(number)}."]

@@ -28,6 +28,7 @@ _BUILT_IN = {
 
 
 def get_scheduler(name: str) -> Scheduler:
+    """Make the scheduler of that name, built in or from a plugin."""
     if name not in _BUILT_IN:
         return _load_plugin(name)
     module, class_name, _ = _BUILT_IN[name]
@@ -114,7 +115,7 @@ def _choose(options: Options, once: bool) -> Plan:
 
 
 def check(options: Options) -> str:
-    """The title of the scheduler that `options` lead to. Raises unless it answers."""
+    """Check that the scheduler which `options` lead to answers, and return its title."""
     name = (_detect()[0] or "local") if options.scheduler == "cluster" else options.scheduler
     scheduler = get_scheduler(name)
     scheduler.check(options)

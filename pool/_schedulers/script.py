@@ -29,7 +29,10 @@ trap 'pool_status=$?; ((${#BASH_SOURCE[@]} > 1)) || exit $pool_status' ERR"""
 
 
 def launch_lines(request: JobRequest, *, shared: bool = True) -> list[str]:
-    """Unless files are `shared`, a node that lacks the notebook's folder stays where it is."""
+    """Write the lines that start a supervisor.
+
+    Unless files are `shared`, a node that lacks the notebook's folder stays where it is.
+    """
     options = request.options
     enter = f"cd -- {quote(str(request.cwd))} {'|| exit' if shared else '2>/dev/null || true'}"
     lines = [enter, *(f"export {name}={quote(text)}" for name, text in options.env.items())]
@@ -43,7 +46,10 @@ def launch_lines(request: JobRequest, *, shared: bool = True) -> list[str]:
 
 
 def launch_apart(request: JobRequest) -> list[str]:
-    """For a node that shares no files. The ticket must wait on descriptor 3, safe from setup."""
+    """Write those lines for a node that shares no files.
+
+    The ticket must wait on descriptor 3, safe from setup.
+    """
     *lines, start = launch_lines(request.with_ticket("-"), shared=False)
     advice = quote(
         f"pool: this machine has no {request.python}. Install jupyter-pool on it, and name its "
@@ -58,7 +64,10 @@ def script_path(request: JobRequest) -> Path:
 
 
 def save_script(request: JobRequest, script: str) -> Path:
-    """Owner-only, and never on a command line, because `env` may hold tokens."""
+    """Save the job script.
+
+    It is owner-only, and never on a command line, because `env` may hold tokens.
+    """
     return save_private(script_path(request), script)
 
 
@@ -80,6 +89,7 @@ def save_environment(request: JobRequest, left_out: str) -> None:
 
 
 def save_private(path: Path, text: str) -> Path:
+    """Write a file that only its owner can read."""
     with open(path, "wb", opener=lambda name, flags: os.open(name, flags, 0o600)) as file:
         file.write(os.fsencode(text))
     return path

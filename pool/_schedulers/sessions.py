@@ -26,6 +26,7 @@ _children: dict[tuple[str, int], "subprocess.Popen[bytes]"] = {}
 
 
 def start(request: JobRequest, command: Sequence[str], env: Mapping[str, str]) -> int:
+    """Start a command in a new session that writes to the job's log, and return its pid."""
     try:
         with open(request.log, "ab") as log:
             child = subprocess.Popen(
@@ -47,6 +48,7 @@ def start(request: JobRequest, command: Sequence[str], env: Mapping[str, str]) -
 
 
 def status(request: JobRequest, pid: int) -> JobStatus:
+    """Tell whether the session's leader still runs, or how it ended."""
     if child := _children.get((str(request.folder), pid)):
         code = child.poll()
         return JobStatus("running") if code is None else JobStatus("ended", describe_exit(code))
@@ -56,7 +58,7 @@ def status(request: JobRequest, pid: int) -> JobStatus:
 
 
 def describe_exit(code: int) -> str:
-    """A negative code is a signal."""
+    """Put an exit code into words. A negative code is a signal."""
     if code >= 0:
         return f"exit code {code}"
     names = {member.value: member.name for member in signal.Signals}
@@ -87,6 +89,7 @@ def end(request: JobRequest, pid: int) -> None:
 
 
 def wait_until_empty(session: int, seconds: float) -> bool:
+    """Wait for a session's processes to end. False if some outlast `seconds`."""
     deadline = time.monotonic() + seconds
     while _members(session):
         if time.monotonic() > deadline:

@@ -26,6 +26,7 @@ class Shape(NamedTuple):
 
 
 def shape_of(options: Options) -> Shape:
+    """Divide a pool into the chunks that a scheduler is asked for."""
     workers, nodes = sizing.planned_workers(options), options.nodes
     gpus, gpus_each = options.gpus_per_node or 0, options.gpus_per_worker or 0
     checks.refuse_contradictions(replace(options, workers=Size(workers, workers)))

@@ -45,6 +45,7 @@ def settle_uncounted(options: Options, why: str) -> Plan:
 
 
 def planned_workers(options: Options) -> int:
+    """The number of workers: as many as this machine's cores hold, within the size asked."""
     return clamp(options.workers, workers_for_own_cores(options))
 
 

@@ -1,1 +1,4 @@
-"""Moving values between processes: pickling, shared memory, ZeroMQ and collectives."""
+"""Pickling values, with the functions and classes that a notebook defines.
+
+This runs in the client and in workers. The head never loads a user's data.
+"""

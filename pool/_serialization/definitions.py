@@ -52,6 +52,7 @@ _FUNCTION_ATTRIBUTES = (
 
 
 def process_token() -> str:
+    """The token that tells this process from all others."""
     return _PROCESS
 
 
@@ -80,14 +81,14 @@ def names_in(code: types.CodeType) -> tuple[frozenset[str], frozenset[str]]:
 
 
 def reduce_code(code: types.CodeType) -> tuple[Any, ...]:
-    """With its file name and its cell's text, for tracebacks and for compilers such as Numba."""
+    """Pickle code with its file name and cell's text, for tracebacks and compilers like Numba."""
     cached: Any = linecache.cache.get(code.co_filename, ())
     is_cell = len(cached) == 4 and cached[1] is None
     return _load_code, (_dump_code(code), "".join(cached[2]) if is_cell else "")
 
 
 def _dump_code(code: types.CodeType) -> bytes:
-    """The same bytes each time, though marshal's later formats depend on reference counts."""
+    """Marshal code to the same bytes each time, though later formats depend on reference counts."""
     if sys.version_info < (3, 14):
         return marshal.dumps(code, 2)
     # Only the newest format holds slices. Nothing else refers to the parts of a fresh copy.
@@ -103,6 +104,7 @@ def _load_code(data: bytes, source: str) -> types.CodeType:
 
 
 def reduce_function(function: types.FunctionType) -> tuple[Any, ...]:
+    """Pickle a function by value, without its globals."""
     attributes = _attributes_of(function)
     arguments = (function.__code__, function.__closure__)
     return _new_function, arguments, attributes, None, None, _set_attributes
@@ -114,7 +116,10 @@ def _attributes_of(function: types.FunctionType) -> dict[str, Any]:
 
 
 def _annotations_of(owner: Any) -> dict[str, Any]:
-    """From Python 3.14 they may name what is not defined, and then travel as text."""
+    """Read annotations.
+
+    From Python 3.14 they may name what is not defined, and then travel as text.
+    """
     try:
         return inspect.get_annotations(owner)
     except Exception:
@@ -139,7 +144,7 @@ def _set_attributes(thing: object, attributes: dict[str, Any]) -> None:
 
 
 def reduce_cell(cell: types.CellType) -> tuple[Any, ...]:
-    """As an object of its own, so that functions which share a variable go on sharing it."""
+    """Pickle a closure's cell as an object, so that functions which share a variable still do."""
     try:
         return _new_cell, (), {"cell_contents": cell.cell_contents}, None, None, _set_attributes
     except ValueError:  # not yet assigned
@@ -172,6 +177,7 @@ def name_cell_classes() -> None:
 
 
 def class_token(cls: type) -> str:
+    """The token by which all processes know a class."""
     return _tokens[cls]
 
 
@@ -230,6 +236,9 @@ def _fill_class(
 
 
 def imported_submodules(module: str, mentions: frozenset[str] | set[str]) -> list[str]:
-    """After `import a.b`, code reaches `a.b` through `a` alone, so workers must import it too."""
+    """List the submodules that code may use.
+
+    After `import a.b`, code reaches `a.b` through `a` alone, so workers must import it too.
+    """
     found = [name for part in mentions if (name := f"{module}.{part}") in sys.modules]
     return [*found, *(deeper for name in found for deeper in imported_submodules(name, mentions))]

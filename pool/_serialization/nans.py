@@ -25,7 +25,10 @@ FETCHES = {id(nan): pickle.GLOBAL + f"{module}\nnan\n".encode() for module, nan 
 
 
 def has_nan(pieces: list[Any]) -> bool:
-    """`pieces` are what a pickler wrote: frames, and between them any large strings and bytes."""
+    """Whether a pickle may hold a NaN.
+
+    `pieces` are what a pickler wrote: frames, and between them any large strings and bytes.
+    """
     for piece in pieces:
         is_frame = type(piece) is bytes and piece.startswith(_FRAMED)
         # One byte is far quicker to look for, and the whole is quicker backwards.
@@ -35,12 +38,15 @@ def has_nan(pieces: list[Any]) -> bool:
 
 
 def mark(value: object) -> int | None:
-    """A `persistent_id`."""
+    """Give NaN's number, as a pickler's `persistent_id`."""
     return _MARKS.get(id(value))
 
 
 def unmark(stream: bytes, first: int) -> bytes:
-    """The receiver's memo must hold what `FETCHES` fetch, from the place `first`."""
+    """Turn the marks in a pickle into fetches from the memo.
+
+    The receiver's memo must hold what `FETCHES` fetch, from the place `first`.
+    """
     for place, number in enumerate(_MARKS.values(), first):
         old = pickle.LONG1 + struct.pack("<Bq", 8, number)
         # The integer is padding, for the POP that stands where BINPERSID did.

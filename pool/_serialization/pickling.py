@@ -65,7 +65,10 @@ class Packer(cloudpickle.Pickler):
         self.composites: list[Any] = []
 
     def pack(self, value: object, present: Sequence[object] = ()) -> Payload:
-        """`present` are objects that the receiver has already, and will pass to `Unpacker`."""
+        """Pickle a value.
+
+        `present` are objects that the receiver has already, and will pass to `Unpacker`.
+        """
         fetches = [
             pickle.BININT + struct.pack("<i", index) + pickle.BINPERSID
             for index in range(len(present))
@@ -83,7 +86,10 @@ class Packer(cloudpickle.Pickler):
         return [memoryview(stream), *(b.raw() for b in self._buffers)]
 
     def _dump_after(self, value: object, known: Sequence[object], fetches: list[bytes]) -> None:
-        """`fetches` are opcodes that give the receiver what is `known`, for its own memo."""
+        """Pickle a value without what is `known`.
+
+        `fetches` are opcodes that give the receiver what is `known`, for its own memo.
+        """
         if known:
             self.memo = {id(item): (index, item) for index, item in enumerate(known)}
             self._pieces += [fetch + pickle.MEMOIZE + pickle.POP for fetch in fetches]
@@ -140,6 +146,8 @@ class Packer(cloudpickle.Pickler):
 
 
 class Unpacker(pickle.Unpickler):
+    """Loads a value that refers to objects which this process has already."""
+
     def __init__(self, payload: Payload, present: Sequence[object] = ()) -> None:
         super().__init__(io.BytesIO(payload[0]), buffers=payload[1:])
         self._present = present
@@ -149,6 +157,7 @@ class Unpacker(pickle.Unpickler):
 
 
 def pack(value: Any, namespace: dict[str, Any] | None, home: str | None = None) -> Payload:
+    """Pickle a value into a stream and the buffers outside it."""
     if type(value) in _PLAIN:
         if id(value) in nans.FETCHES:
             return [memoryview(nans.FETCHES[id(value)] + pickle.STOP)]
@@ -161,6 +170,7 @@ def pack(value: Any, namespace: dict[str, Any] | None, home: str | None = None) 
 
 
 def unpack(payload: Payload) -> Any:
+    """Load what `pack` made."""
     return pickle.loads(payload[0], buffers=payload[1:])
 
 
@@ -179,7 +189,7 @@ def _on_gpu(array: Any) -> Any:
 
 
 def _is_number(dtype: np.dtype[Any]) -> bool:
-    """If so, its name says all about it."""
+    """Whether a dtype is a plain number, whose name says all about it."""
     return dtype.type in _NUMBERS and dtype.metadata is None and dtype.names is None
 
 

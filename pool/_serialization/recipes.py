@@ -14,6 +14,7 @@ _CACHED = type(functools.cache(int))
 
 
 def special_recipe(thing: Any, *, from_notebook: bool) -> Any:
+    """Give the way to pickle `thing`, if it needs one of its own."""
     kind = type(thing)
     if kind is _CACHED and _is_local(thing):
         return _cached, (thing.__wrapped__, thing.cache_parameters())
@@ -50,7 +51,10 @@ def _dispatcher(function: Callable[..., Any], registry: dict[type, Any]) -> Any:
 
 
 def global_generator(value: object) -> Any:
-    """After `from random import random`, each worker must draw from its own, not from a copy."""
+    """Pickle a module's global random generator as a reference to the receiver's.
+
+    After `from random import random`, each worker must draw from its own, not from a copy.
+    """
     for module in ("random", "numpy.random"):
         if module in sys.modules and value is _global_generator(module):
             return _global_generator, (module,)
@@ -62,7 +66,7 @@ def _global_generator(module: str) -> object:
 
 
 def _reduce_memmap(array: Any) -> Any:
-    """By its file's name, so that writes reach the file and a large one is not read whole."""
+    """Pickle by file name, so that writes reach the file and a large one is not read whole."""
     whole = array
     while isinstance(whole.base, np.memmap):
         whole = whole.base
@@ -87,7 +91,7 @@ def _open_memmap(
 
 
 class Reduced(tuple[Any, ...]):
-    """Is pickled as the call that it holds."""
+    """A call and its arguments, which is pickled as that call."""
 
     def __reduce_ex__(self, _: object) -> tuple[Any, ...]:
         return tuple(self)

@@ -257,7 +257,10 @@ class Spmd:
 
 
 class _NoCommunicator(PoolError, AttributeError):
-    """Also an AttributeError, so that completion and `inspect` pass over it."""
+    """`spmd.comm` is not available.
+
+    Also an AttributeError, so that completion and `inspect` pass over it.
+    """
 
 
 _NoCommunicator.__name__ = PoolError.__name__  # which is what the user can catch

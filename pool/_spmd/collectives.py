@@ -28,7 +28,7 @@ def _begin(comm: Communicator, name: str, root: int | None) -> Subject:
 
 
 def _fold(comm: Communicator, subject: Subject, fn: Callable[[Any, Any], Any], value: Any) -> Any:
-    """A binomial tree that keeps operands in rank order. Only rank 0's result means anything."""
+    """Combine values up a binomial tree, in rank order. Only rank 0's result means anything."""
     step = 1
     while step < comm.size:
         if comm.rank & step:
@@ -56,7 +56,10 @@ def _route(comm: Communicator, root: int) -> tuple[int | None, list[int]]:
 
 
 def _spread(comm: Communicator, subject: Subject, value: Any, root: int) -> Any:
-    """One copy goes to each host, and is shared there. The root keeps `value`."""
+    """Give the root's value to every rank.
+
+    One copy goes to each host, and is shared there. The root keeps `value`.
+    """
     if comm.size == 1:
         return value
     routes = _routes.setdefault(comm, {})
@@ -142,7 +145,10 @@ def all_to_all(comm: Communicator, values: Sequence[Any]) -> list[Any]:
 
 
 def _all_to_all_in_hops(comm: Communicator, subject: Subject, values: Sequence[Any]) -> list[Any]:
-    """Bruck's method: a value makes one hop for each bit of the distance that it has to go."""
+    """Exchange values over few connections.
+
+    Bruck's method: a value makes one hop for each bit of the distance that it has to go.
+    """
     rank, size, namespace = comm.rank, comm.size, definitions.worker_namespace
     held = {far: pack(values[(rank + far) % size], namespace) for far in range(1, size)}
     for hop in (1 << bit for bit in range((size - 1).bit_length())):

@@ -25,6 +25,8 @@ _REPORT_AFTER_SECONDS = 0.1
 
 
 class Collective(NamedTuple):
+    """One collective call, and its number within the block."""
+
     number: int
     call: str
 
@@ -56,7 +58,7 @@ class BlockTransport(Protocol):
     def send(
         self, peers: Sequence[Peer], label: object, payload: Payload, reached: list[Peer]
     ) -> None:
-        """Adds to `reached` as it goes, since a later peer may fail."""
+        """Send to each peer, adding to `reached` as it goes, since a later one may fail."""
 
     def take(self, block: int) -> list[tuple[Any, Payload]]:
         """The messages for `block` that have arrived since the last call."""
@@ -68,7 +70,7 @@ class BlockTransport(Protocol):
 
 
 class Communicator:
-    """With no transport, this is a block of one worker."""
+    """One rank's messages in one block. With no transport, this is a block of one worker."""
 
     def __init__(
         self,
@@ -188,7 +190,10 @@ class Communicator:
         self._collect()
 
     def receive(self, source: int | None, subject: Hashable) -> tuple[Any, int, Hashable]:
-        """The value, its source and its subject. None matches any source, or any user's tag."""
+        """Wait for a message, and return its value, source and subject.
+
+        None matches any source, or any user's tag.
+        """
         content, source, subject = self._take(source, subject)
         if not isinstance(subject, tuple):
             self.counts.balance[source, self.rank, subject] -= 1

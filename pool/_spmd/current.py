@@ -13,6 +13,8 @@ from pool._spmd.communicator import Communicator
 
 @dataclass
 class _Process:
+    """What `spmd` knows of this process."""
+
     host: str = field(default_factory=socket.gethostname)
     rng: np.random.Generator | None = None
     block: Communicator | None = None
@@ -29,6 +31,7 @@ def become_worker(host: str, rng: np.random.Generator) -> None:
 
 @contextlib.contextmanager
 def use_communicator(comm: Communicator) -> Iterator[None]:
+    """Make `comm` the running block's for a while."""
     process.block = comm
     try:
         yield
@@ -38,7 +41,7 @@ def use_communicator(comm: Communicator) -> Iterator[None]:
 
 @contextlib.contextmanager
 def use_rng(make_generator: Callable[[], np.random.Generator]) -> Iterator[None]:
-    """On this thread, `spmd.rng` is whatever `make_generator` returns each time that it is read."""
+    """On this thread, make `spmd.rng` whatever `make_generator` returns at each read."""
     before, _thread.make_rng = getattr(_thread, "make_rng", None), make_generator
     try:
         yield
@@ -47,11 +50,12 @@ def use_rng(make_generator: Callable[[], np.random.Generator]) -> Iterator[None]
 
 
 def stay_outside_blocks() -> None:
-    """For a thread whose work has nothing to do with the block that its worker may be running."""
+    """Mark this thread as no part of any block that its worker may be running."""
     _thread.is_outside = True
 
 
 def current_communicator() -> Communicator:
+    """The running block's communicator, or else this thread's own, of one rank."""
     if process.block is not None and not getattr(_thread, "is_outside", False):
         return process.block
     if not hasattr(_thread, "alone"):

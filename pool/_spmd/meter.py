@@ -16,7 +16,10 @@ _FIRST_STEP_SECONDS = 2**-13
 
 
 class Trace(NamedTuple):
-    """`began` is on the worker's own clock, which may have nothing to do with any other."""
+    """Where one rank's time went in a block.
+
+    `began` is on the worker's own clock, which may have nothing to do with any other.
+    """
 
     began: float
     totals: list[float]  # seconds, by activity
@@ -30,7 +33,10 @@ class Trace(NamedTuple):
 
 
 class _Spell:
-    """A context manager, written out because it is entered for every message."""
+    """Counts a stretch of time as one activity.
+
+    It is a context manager, written out because it is entered for every message.
+    """
 
     __slots__ = ("_during", "_meter", "_then")
 
@@ -45,7 +51,10 @@ class _Spell:
 
 
 class Meter:
-    """`communicating` surrounds each of the user's calls, and `waiting` belongs inside it."""
+    """Adds up one rank's time by activity.
+
+    `communicating` surrounds each of the user's calls, and `waiting` belongs inside it.
+    """
 
     def __init__(self) -> None:
         # Bytes: to other ranks, from them, and from the notebook.

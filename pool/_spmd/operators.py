@@ -1,4 +1,4 @@
-"""`spmd.plus`: where a library's own + would not give the total over the ranks."""
+"""Adding and joining the ranks' values, where a library's own + would not give the total."""
 
 import copy
 import numbers
@@ -19,7 +19,7 @@ def _is_of(value: object, library: str, *kinds: str) -> bool:
 
 
 def countable(value: Any) -> Any:
-    """With booleans as integers, since + on them is a logical or."""
+    """Turn booleans into integers, since + on them is a logical or."""
     if type(value) not in _UNLABELLED:
         if _is_of(value, "pandas", "DataFrame"):
             value = value.copy(deep=False)
@@ -41,7 +41,10 @@ def _may_be_missing(dtype: object) -> bool:
 
 
 def add(left: Any, right: Any) -> Any:
-    """A label that one side lacks counts as 0 there. pandas would give NaN, and xarray drop it."""
+    """Add two ranks' values.
+
+    A label that one side lacks counts as 0 there. pandas would give NaN, and xarray drop it.
+    """
     if type(left) not in _UNLABELLED and type(left) is type(right):
         if _is_of(left, "pandas", "Series", "DataFrame"):
             for axis in ("index", "columns")[: left.ndim]:
@@ -57,6 +60,7 @@ def add(left: Any, right: Any) -> Any:
 
 
 def join(values: list[Any], axis: int) -> Any:
+    """Concatenate the ranks' values along an axis, for `spmd.cat`."""
     first = values[0]
     if axis == 0 and type(first) in (list, tuple) and all(type(v) is type(first) for v in values):
         return type(first)(copy.deepcopy(item) for value in values for item in value)

@@ -55,7 +55,10 @@ def choose_addresses(interface: str | None, *, remote: bool) -> tuple[str, list[
 
 
 def knock(address: str, port: int, timeout: float) -> str:
-    """This host's address on the way to `address`. Raises OSError if nothing answers there."""
+    """Try a port, and return this host's address on the way there.
+
+    Raises OSError if nothing answers.
+    """
     with socket.create_connection((address, port), timeout) as connection:
         own: str = connection.getsockname()[0]
         return own

@@ -18,7 +18,7 @@ _CAPACITY = 16 * mmap.PAGESIZE  # so a read never ends within a message
 
 
 class Pipe:
-    """For one thread at a time."""
+    """A worker's own pipe, and its way into the others'. For one thread at a time."""
 
     def __init__(self) -> None:
         self.fd, self._kept_open = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
@@ -26,7 +26,10 @@ class Pipe:
         self._outlets: dict[str, int | None] = {}
 
     def send(self, address: str, number: int, data: bytes) -> bool:
-        """False, with nothing sent, if that pipe is full or cannot be opened."""
+        """Write a message to another's pipe.
+
+        False, with nothing sent, if that pipe is full or cannot be opened.
+        """
         if address not in self._outlets:
             self._outlets[address] = _open(address)
         if (outlet := self._outlets[address]) is None:

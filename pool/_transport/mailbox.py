@@ -34,12 +34,15 @@ def size_of(payload: Payload) -> int:
 
 
 def in_one_piece(label: object, payload: Payload) -> bytes:
-    """A small message. Its buffers are bytearrays, so that arrays arrive writable."""
+    """Pack a small message. Its buffers are bytearrays, so that arrays arrive writable."""
     return pickle.dumps((label, [bytearray(buffer) for buffer in payload]), 5)
 
 
 def in_place_of_lost(error: MemoryError | OSError, host: str) -> Payload:
-    """For a message that could not be taken in. Loading it raises, so whoever awaits it is told."""
+    """Make a stand-in for a message that could not be taken in.
+
+    Loading it raises, so whoever awaits it is told.
+    """
     told: Exception = error
     if isinstance(error, MemoryError):
         told = MemoryError(
@@ -59,6 +62,8 @@ def _too_many_files(host: str) -> TransferError:
 
 
 class _Raising(NamedTuple):
+    """Raises its error when it is unpickled."""
+
     error: Exception
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -74,7 +79,10 @@ def _ignore(_: object) -> None:
 
 
 class Mailbox:
-    """For one thread at a time. A label is any small picklable value."""
+    """Sends and receives labelled buffers.
+
+    For one thread at a time. A label is any small picklable value.
+    """
 
     def __init__(self, keys: Keys, own: Peer, listen_on: str) -> None:
         self._keys = keys
@@ -97,7 +105,10 @@ class Mailbox:
         payload: Payload,
         on_sent: Callable[[Peer], None] = _ignore,
     ) -> None:
-        """`on_sent` hears of each peer in turn, since a later one may fail."""
+        """Send one payload to these peers.
+
+        `on_sent` hears of each peer in turn, since a later one may fail.
+        """
         if size_of(payload) < SMALL_BYTES:
             data = in_one_piece(label, payload)
             for peer in peers:
@@ -157,7 +168,10 @@ class Mailbox:
         return self._outlets[peer]
 
     def require_spare_files(self, count: int = 1) -> None:
-        """Without them ZeroMQ neither makes nor accepts a connection, and says nothing."""
+        """Raise unless `count` more files can be opened.
+
+        Without them ZeroMQ neither makes nor accepts a connection, and says nothing.
+        """
         with contextlib.ExitStack() as opened:
             try:
                 for _ in range(count):
@@ -167,7 +181,7 @@ class Mailbox:
                     raise _too_many_files(self.peer.host) from None
 
     def _require_route(self, peer: Peer) -> None:
-        """ZeroMQ would retry for ever, and in silence."""
+        """Raise if a peer cannot be reached. ZeroMQ would retry for ever, and in silence."""
         try:
             knock(peer.address, peer.port, _KNOCK_SECONDS)
         except OSError as error:

@@ -31,7 +31,9 @@ _HAS_MEMFD = sys.platform == "linux" and hasattr(_libc, "memfd_create")
 
 
 def memory_domain(node: str) -> str | None:
-    """Equal in processes that can open each other's segments; None where there are none.
+    """Give a name that is equal in processes that can open each other's segments.
+
+    None where there are none.
 
     `node` keeps a scheduler's nodes apart even when they share a kernel, as containers do.
     """

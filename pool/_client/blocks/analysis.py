@@ -52,6 +52,7 @@ def to_python(source: str) -> str:
 
 @functools.lru_cache(maxsize=256)
 def analyse(python: str) -> CellNames:
+    """Find how a cell uses each name."""
     tree = ast.parse(python)
     walk = _Walk()
     certain = walk.block(tree.body, set())
@@ -72,7 +73,7 @@ def analyse(python: str) -> CellNames:
 
 
 def compile_cell(python: str, filename: str) -> tuple[CodeType, CodeType | None]:
-    """The body, and apart from it a last expression, whose value is shown."""
+    """Compile the body, and apart from it a last expression, whose value is shown."""
     tree = ast.parse(python, filename)
     last = None
     if tree.body and isinstance(final := tree.body[-1], ast.Expr):

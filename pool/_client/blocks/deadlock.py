@@ -23,15 +23,15 @@ _SAME_CALLS = "Every rank must make the same collective calls, in the same order
 def find_stuck(
     waits: Mapping[int, Waiting], left: Mapping[int, MessageCounts], size: int
 ) -> set[int]:
-    """The waiting ranks that can never go on. Ranks are the block's."""
-    ledgers = {rank: wait.counts for rank, wait in waits.items()} | dict(left)
+    """Find the waiting ranks that can never go on. Ranks are the block's."""
+    all_counts = {rank: wait.counts for rank, wait in waits.items()} | dict(left)
     stuck = waits.keys() - left.keys()
 
     def may_wake(rank: int) -> bool:
         source = waits[rank].source
         return any(
             (other not in stuck and other not in left)
-            or ledgers[other].sent[rank] != ledgers[rank].arrived[other]
+            or all_counts[other].sent[rank] != all_counts[rank].arrived[other]
             for other in (range(size) if source is None else [source])
         )
 
@@ -61,13 +61,14 @@ def explain_deadlock(
     left: Mapping[int, MessageCounts],
     members: Sequence[int],
 ) -> str:
-    ledgers = {rank: waits[rank].counts for rank in stuck} | dict(left)
+    """Say what each stuck rank waits for, and why it cannot come."""
+    all_counts = {rank: waits[rank].counts for rank in stuck} | dict(left)
     groups, awaited = defaultdict(list), set()
     for rank in sorted(stuck):
         wait = waits[rank]
-        others = set(ledgers) - {rank} if wait.source is None else {wait.source}
+        others = set(all_counts) - {rank} if wait.source is None else {wait.source}
         if call := _collective(wait):
-            others = {r for r, counts in ledgers.items() if call not in counts.recent} or others
+            others = {r for r, counts in all_counts.items() if call not in counts.recent} or others
         awaited |= others
         whom = _names(sorted(others), members) if others else "a message that it never sent itself"
         if wait.source is None and others:
@@ -90,16 +91,16 @@ def explain_deadlock(
 
 
 def explain_mismatch(left: Mapping[int, MessageCounts], members: Sequence[int]) -> str | None:
-    """Describe collectives that differed between the ranks, if any did.
+    """Say where the ranks' collective calls differed, if they did.
 
     Collectives that differ need not block: a lone `broadcast` returns at once on its root.
     """
-    ledgers = left.values()
-    if len({(counts.collectives, counts.checksum) for counts in ledgers}) <= 1:
+    all_counts = left.values()
+    if len({(counts.collectives, counts.checksum) for counts in all_counts}) <= 1:
         return None
-    first = max(counts.recent[0].number if counts.recent else 0 for counts in ledgers)
+    first = max(counts.recent[0].number if counts.recent else 0 for counts in all_counts)
     lines = [f"  they differ somewhere in the first {first}"]
-    for number in range(first, max(counts.collectives for counts in ledgers)):
+    for number in range(first, max(counts.collectives for counts in all_counts)):
         calls = defaultdict(list)
         for rank, counts in sorted(left.items()):
             call = next((c.call for c in counts.recent if c.number == number), None)
@@ -111,6 +112,7 @@ def explain_mismatch(left: Mapping[int, MessageCounts], members: Sequence[int]) 
 
 
 def explain_unreceived(left: Mapping[int, MessageCounts]) -> str | None:
+    """Say which messages were sent and never received, if any."""
     balance: Counter[tuple[int, int, object]] = Counter()
     for counts in left.values():
         balance.update(counts.balance)

@@ -1,4 +1,7 @@
-"""Showing workers' output and the pool's notices, in a notebook or on a console."""
+"""Showing workers' output and the pool's notices, in a notebook or on a console.
+
+This runs in the client.
+"""
 
 from pool._client.output.notices import LiveLine, in_notebook, running_shell, say
 from pool._client.output.presenters import BetweenBlocks, Output, new_output

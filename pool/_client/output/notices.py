@@ -18,6 +18,7 @@ def in_notebook() -> bool:
 
 
 def say(text: str, *, error: bool = False) -> None:
+    """Print a notice at once."""
     print(text, file=sys.stderr if error else sys.stdout, flush=True)
 
 

@@ -36,7 +36,7 @@ def _label(ranks: tuple[int, ...]) -> str:
 
 
 def _labelled(merged: Iterable[tuple[tuple[int, ...], str]]) -> Iterator[str]:
-    """A long label stands once, above its lines."""
+    """Put the ranks' labels on their lines. A long label stands once, above its lines."""
     for ranks, group in groupby(merged, key=itemgetter(0)):
         label = _label(ranks)
         if len(label) > _LONGEST_LABEL:
@@ -76,7 +76,10 @@ def _write(name: str, outputs: Mapping[int, Sequence[Item]], *, rich: bool) -> N
 
 
 class Output:
-    """For a console. `feed` is called on the I/O thread, and the rest on the caller's."""
+    """Shows a block's output on a console.
+
+    `feed` is called on the I/O thread, and the rest on the caller's.
+    """
 
     _rich = False
     _interval = 0.5
@@ -129,6 +132,8 @@ class Output:
 
 
 class NotebookOutput(Output):
+    """Shows a block's output in a notebook, where a display can be rewritten."""
+
     _rich = True
     _interval = 0.2
 
@@ -164,6 +169,7 @@ class NotebookOutput(Output):
 
 
 def new_output(folder: Path, size: int) -> Output:
+    """Make the kind of `Output` that suits this process."""
     return (NotebookOutput if in_notebook() else Output)(folder, size)
 
 
@@ -184,7 +190,10 @@ class BetweenBlocks:
             self._last_heard = time.monotonic()
 
     def flush(self, *, at_once: bool = False) -> None:
-        """Called on the I/O thread. A pause ends a stretch of output, and its limit."""
+        """Print what has arrived.
+
+        Called on the I/O thread. A pause ends a stretch of output, and its limit.
+        """
         output = self._output
         try:
             if output is not None and (at_once or time.monotonic() - self._last_heard > 0.1):

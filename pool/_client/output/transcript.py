@@ -18,6 +18,8 @@ _CURSOR_MOVES = re.compile(r"\x1b\[\??\d*[ABKhl]")
 
 
 class Display(NamedTuple):
+    """Something that a worker displayed, as a MIME bundle."""
+
     bundle: str  # JSON: the data and the metadata
 
 
@@ -32,7 +34,10 @@ def _overwritten(line: str) -> str:
 
 
 class Allowance:
-    """Any one rank may use it all. The others then still have a small reserve each."""
+    """A limit on output that all ranks share.
+
+    Any one rank may use it all. The others then still have a small reserve each.
+    """
 
     def __init__(self, limit: int, size: int) -> None:
         self._left = limit
@@ -86,6 +91,8 @@ class Lines(Allowance):
 
 
 class Stream:
+    """What one rank has written to one stream."""
+
     def __init__(self, rank: int, lines: Lines) -> None:
         self.items: list[Item] = []
         self.cut_lines = 0
@@ -136,6 +143,8 @@ class Stream:
 
 
 class _Streams(dict[int, Stream]):
+    """Each rank's `Stream`, made at its first use."""
+
     def __init__(self, size: int) -> None:
         self._lines = Lines(size)
 
@@ -144,6 +153,8 @@ class _Streams(dict[int, Stream]):
 
 
 class Transcript:
+    """The output of all ranks in one block."""
+
     def __init__(self, size: int) -> None:
         self.streams: dict[str, dict[int, Stream]] = {name: _Streams(size) for name in STREAMS}
         self.version = 0

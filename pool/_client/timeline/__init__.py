@@ -1,4 +1,7 @@
-"""Each rank's compute, communication and waiting in the user's last block."""
+"""Each rank's compute, communication and waiting in the user's last block.
+
+This runs in the client, on the traces that the workers' meters send.
+"""
 
 from typing import TYPE_CHECKING
 
@@ -13,6 +16,7 @@ __all__ = ["Timeline", "of_last_block"]
 
 
 def of_last_block(runner: "Runner") -> Timeline:
+    """Make the timeline. Raises PoolError if no block has run."""
     history = runner.history
     if history is None or not history.asked:
         raise PoolError(

@@ -23,6 +23,8 @@ _LONGEST_WAY_BACK_SECONDS = 0.02
 
 @dataclass(frozen=True)
 class Lane:
+    """One worker's time in a block, placed on the common axis."""
+
     worker: int
     host: str
     outcome: str  # finished, failed, stopped, lost or running

@@ -1,4 +1,7 @@
-"""Times and sizes to about three digits, so that a column of them can be compared at a glance."""
+"""The timeline's rows, and the timeline as text.
+
+Times and sizes have about three digits, so that a column of them can be compared at a glance.
+"""
 
 from collections.abc import Sequence
 from itertools import groupby
@@ -16,6 +19,7 @@ from pool._spmd.meter import COMMUNICATION, COMPUTE, WAITING
 
 
 def duration(seconds: float) -> str:
+    """Write seconds in a unit that suits them."""
     if seconds < 0.00005:
         return "0"
     if seconds < 0.9995:
@@ -27,6 +31,7 @@ def duration(seconds: float) -> str:
 
 
 def size(count: float) -> str:
+    """Write bytes in a unit that suits them."""
     rounded = int(float(f"{count:.3g}"))
     if rounded < 1000:
         return f"{rounded} B" if rounded else "0"
@@ -42,6 +47,8 @@ _MOST_SINGLED_OUT = 8
 
 
 class TimelineRow(NamedTuple):
+    """One row, of a single worker or of several neighbours."""
+
     lanes: list[Lane]
     is_straggler: bool
 
@@ -70,6 +77,7 @@ class TimelineRow(NamedTuple):
 
 
 def arrange(lanes: Sequence[Lane], stragglers: Sequence[Lane]) -> list[TimelineRow]:
+    """Group many lanes into few rows. Stragglers and failures get rows of their own."""
     slow = {lane.worker for lane in stragglers}
     each = 1 if len(lanes) <= _MOST_SINGLE else ceil(len(lanes) / _GROUPS)
     odd = [lane for lane in lanes if lane.outcome not in ("finished", "stopped")]

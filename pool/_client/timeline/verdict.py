@@ -48,7 +48,7 @@ def _typical(lanes: Sequence[Lane]) -> Lane | None:
 
 
 def find_stragglers(lanes: Sequence[Lane], seconds: float) -> list[Lane]:
-    """The slowest first."""
+    """Find the workers that held the others up, the slowest first."""
     if (typical := _typical(lanes)) is None:
         return []
     usual = _burden(typical)
@@ -125,7 +125,7 @@ def _acquit(lanes: Sequence[Lane], seconds: float) -> list[str]:
 def judge(
     lanes: Sequence[Lane], stragglers: Sequence[Lane], seconds: float, *, mpi: bool
 ) -> list[str]:
-    """Sentences, of which the first is the headline."""
+    """Sum the block up in sentences, of which the first is the headline."""
     lines = _accuse(stragglers, lanes) if stragglers else []
     for outcome, (one, several) in _OUTCOMES.items():
         if members := [lane for lane in lanes if lane.outcome == outcome]:

@@ -47,6 +47,7 @@ def sizes_up_to(largest: int) -> list[int]:
 
 
 def measure(group: WorkerGroup, largest: int | str) -> Benchmark:
+    """Run the whole benchmark, with messages of up to `largest` bytes."""
     sizes, hosts = sizes_up_to(read_largest(largest)), group.hosts
     if len(hosts) < 2:
         raise ConfigError(
@@ -71,7 +72,7 @@ def measure(group: WorkerGroup, largest: int | str) -> Benchmark:
 
 
 def _commonest(routes: list[Route]) -> list[Route]:
-    """One for each kind of pair and transport, whatever the interfaces are called."""
+    """Choose a route for each kind of pair and transport, whatever the interfaces are called."""
     chosen = {}
     for route in sorted(routes, key=lambda route: len(route.pairs)):
         chosen[route.kind, route.transport] = route
@@ -83,7 +84,10 @@ def _room() -> tuple[set[int], int]:
 
 
 def _check_room(group: WorkerGroup, largest: int) -> dict[str, tuple[int, int]]:
-    """Refuses what would not fit. Returns workers and cores for each host with too few cores."""
+    """Refuse sizes that would not fit.
+
+    Returns workers and cores for each host with too few cores.
+    """
     room, crowded = group.call(_room, (), group.facts), {}
     for name, ranks in pairing.by_host(group.hosts).items():
         each = min(room[ranks[0]][1] // len(ranks), group.options.memory_per_worker or 2**62)

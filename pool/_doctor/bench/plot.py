@@ -20,12 +20,17 @@ _LEFT, _RIGHT, _TOP, _BOTTOM = 56, 20, 26, 40
 
 
 class Curve(NamedTuple):
+    """One line of a chart."""
+
     label: str
     points: Sequence[tuple[int, float]]  # bytes and a value, both positive
 
 
 def as_html(charts: Mapping[str, Sequence[Curve]]) -> str:
-    """By title. Lines with the same label look the same, and share one legend."""
+    """Draw the charts, given by title.
+
+    Lines with the same label look the same, and share one legend.
+    """
     labels = list(dict.fromkeys(line.label for lines in charts.values() for line in lines))
     styles = {label: place % len(_COLOURS) for place, label in enumerate(labels)}
     images = "".join(

@@ -25,6 +25,8 @@ _MOST_SLOW_PAIRS = 10
 
 @dataclass(frozen=True)
 class PingPong:
+    """One pair's times, at each size of message."""
+
     route: Route
     pair: Pair
     hosts: tuple[str, str]
@@ -45,6 +47,8 @@ class PingPong:
 
 @dataclass(frozen=True)
 class Allreduce:
+    """The times of a sum over all workers, at each size."""
+
     sizes: list[int]
     repetitions: list[int]
     seconds: list[tuple[float, float, float]]  # the least, most and mean of the ranks' means
@@ -68,12 +72,16 @@ class Allreduce:
 
 @dataclass(frozen=True)
 class PairTimes:
+    """The times of many pairs, at a small size and a large one."""
+
     hosts: Hosts
     sizes: tuple[int, int]
     times: dict[Pair, Times]
 
 
 class _Grid(NamedTuple):
+    """A table of figures, ready to show."""
+
     title: str
     headers: list[str]
     rows: list[list[str]]

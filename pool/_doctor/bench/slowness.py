@@ -13,13 +13,15 @@ _LARGE_FACTOR = 2.5
 
 
 class Times(NamedTuple):
-    """Seconds one way."""
+    """A pair's seconds one way, for a small message and a large one."""
 
     small: float
     large: float
 
 
 class SlowPair(NamedTuple):
+    """A pair's times, beside the usual ones for its kind."""
+
     pair: Pair
     kind: Kind
     times: Times
@@ -27,7 +29,10 @@ class SlowPair(NamedTuple):
 
 
 def usual_times(times: Mapping[Pair, Times], hosts: Hosts) -> dict[Kind, Times]:
-    """The lower quartile. Among few hosts, a single bad one is in most of the pairs."""
+    """Take the lower quartile of each kind of pair.
+
+    Among few hosts, a single bad one is in most of the pairs.
+    """
     groups: dict[Kind, list[Times]] = {}
     for pair, measured in times.items():
         groups.setdefault(kind_of(pair, hosts), []).append(measured)
@@ -38,7 +43,7 @@ def usual_times(times: Mapping[Pair, Times], hosts: Hosts) -> dict[Kind, Times]:
 
 
 def slow_pairs(times: Mapping[Pair, Times], hosts: Hosts) -> list[SlowPair]:
-    """The slowest first."""
+    """Find the pairs that are much slower than is usual for their kind, the slowest first."""
     usual = usual_times(times, hosts)
     found = []
     for pair, measured in times.items():

@@ -22,6 +22,8 @@ _WARM_UPS = 2
 
 
 class Timing(NamedTuple):
+    """The mean time of some repetitions."""
+
     repetitions: int
     seconds: float  # for one
 
@@ -33,7 +35,10 @@ def repetitions_for(size: int) -> int:
 def _batches(
     run: Callable[[int], float], agree: Callable[[int], int], most: int, budget: float
 ) -> list[tuple[int, float]]:
-    """Counts and seconds. Batches grow, so that no bad guess of the speed can take long."""
+    """Time batches, giving each one's count and seconds.
+
+    They grow, so that no bad guess of the speed can take long.
+    """
     batches: list[tuple[int, float]] = []
     done, count, began = 0, 1, perf_counter()
     while count := agree(count):
@@ -65,7 +70,7 @@ def _warm_ups(size: int) -> int:
 
 
 def ping_pong(sizes: list[int]) -> list[Timing]:
-    """In a block of two. A time is half a round trip."""
+    """Time messages of each size, in a block of two. A time is half a round trip."""
     timings = []
     with open_channel(max(sizes)) as channel:
         for size in sizes:
@@ -75,6 +80,7 @@ def ping_pong(sizes: list[int]) -> list[Timing]:
 
 
 def allreduce(sizes: list[int]) -> list[Timing]:
+    """Time a sum over all ranks, at each size."""
     timings = []
     with open_channel(max(sizes)) as channel:
         agree = functools.partial(channel.agree, None)

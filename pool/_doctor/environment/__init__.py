@@ -1,11 +1,14 @@
 """How the workers' environment differs from the notebook's, and what a module or program lacks.
 
-describe, packages          read a process's own facts
-targets, trial, child       try a module, library or program in a child process
-elf, pe                     ask Linux's and Windows' loaders what is missing
-differences, failures       turn facts into findings, and touch nothing else
-examine_pool, opening            gather from a pool
-stories, report             group the workers that fare alike, and present them
+On the workers, and in the client for its own facts:
+  describe, packages          read a process's own facts
+  targets, trial, redaction   try a module, library or program
+  child                       the short-lived child in which it is tried
+  elf, pe                     ask Linux's and Windows' loaders what is missing
+In the client:
+  examine, opening            gather the `facts`; the head uses `explain_start` too
+  rules                       turn facts into findings, and touch nothing else
+  report                      group the workers that fare alike
 """
 
 from pool._doctor.environment.examine import examine_here, examine_pool

@@ -25,6 +25,7 @@ _loading = ""
 
 
 def report(**facts: object) -> None:
+    """Send facts to the parent now, in case the next step never returns."""
     os.write(_channel, json.dumps(facts).encode() + b"\n")
 
 
@@ -63,7 +64,7 @@ def _mapped() -> list[str]:
 
 
 def _first_cause(error: BaseException) -> BaseException:
-    """Packages wrap the loader's error in pages of advice."""
+    """Find the loader's own error, which packages wrap in pages of advice."""
     chain = [error]
     while (earlier := chain[-1].__cause__ or chain[-1].__context__) and earlier not in chain:
         chain.append(earlier)
@@ -77,7 +78,10 @@ def _compiled_file(error: BaseException) -> str:
 
 
 def _windows_number(file: str) -> int | None:
-    """An ImportError has only the text of Windows' error, which is localised. So ask again."""
+    """Load the file again for Windows' error number.
+
+    An ImportError has only the error's text, which is localised.
+    """
     try:
         ctypes.CDLL(file)
     except FileNotFoundError:  # how ctypes spells ERROR_MOD_NOT_FOUND

@@ -35,7 +35,10 @@ _SAMPLED_FILES = 20
 def describe(
     expected: str = "", files: Iterable[str] = (), with_packages: bool = True
 ) -> Environment:
-    """`expected` is the notebook's folder, and `files` are some names that it sees there."""
+    """Read this process's facts.
+
+    `expected` is the notebook's folder, and `files` are some names that it sees there.
+    """
     installed = packages.installed() if with_packages else {}
     folder = working_folder()
     with contextlib.suppress(OSError):  # here that path may lead through a link
@@ -64,7 +67,7 @@ def describe(
 
 
 def fingerprint() -> str:
-    """Processes of one host that agree in this find the same modules, libraries and programs."""
+    """Hash what decides which modules, libraries and programs a process of this host finds."""
     variables = [os.environ.get(name) for name in SEARCH_VARIABLES]
     setting = [sys.executable, sys.path, working_folder(), variables, loader_path()]
     return hashlib.sha256(ascii(setting).encode()).hexdigest()
@@ -81,6 +84,7 @@ def sample_files() -> list[str]:
 
 
 def working_folder() -> str:
+    """The working folder, or nothing if it was deleted."""
     try:
         return os.getcwd()
     except OSError:
@@ -88,12 +92,14 @@ def working_folder() -> str:
 
 
 def glibc() -> str:
+    """The version of glibc, or nothing on a system without it."""
     with contextlib.suppress(AttributeError, ValueError, OSError):
         return (os.confstr("CS_GNU_LIBC_VERSION") or "").removeprefix("glibc ")
     return ""
 
 
 def folders(search_path: str | None) -> tuple[str, ...]:
+    """Split a search path, such as PATH, leaving out repeats."""
     return tuple(dict.fromkeys(filter(None, (search_path or "").split(os.pathsep))))
 
 

@@ -12,6 +12,8 @@ Outcome = Literal["works", "raised", "exited", "crashed", "hung", "untried"]
 
 @dataclass(frozen=True)
 class Environment:
+    """One process's Python, packages, folder, threads and limits."""
+
     python: str  # the version
     executable: str
     system: str  # like "Linux x86_64"
@@ -35,6 +37,8 @@ class Environment:
 
 @dataclass(frozen=True)
 class Target:
+    """A module, library or program to try."""
+
     kind: Kind
     name: str
     arguments: tuple[str, ...] = ()  # only those that the user gave
@@ -51,6 +55,8 @@ class Need:
 
 @dataclass(frozen=True)
 class Unmet:
+    """All that the system's loader could not find for a target."""
+
     libraries: tuple[Need, ...] = ()
     any_of: bool = False  # they are one library's names, which the target tried in turn
     versions: tuple[Need, ...] = ()

@@ -16,7 +16,10 @@ from pool._version import __version__
 
 
 def check_at_open(worker_group: WorkerGroup) -> None:
-    """Asks one worker of each host, and says nothing if all is well."""
+    """Warn if the workers' core packages differ from this process's.
+
+    Asks one worker of each host.
+    """
     hosts = worker_group.hosts
     first = {host: rank for rank, host in sorted(hosts.items(), reverse=True)}
     asked = sorted(first.values())
@@ -86,6 +89,9 @@ def explain_start(text: str, python: str) -> str:
 
 
 def _mentions(text: str, codes: tuple[int, ...]) -> bool:
-    """As an error or exit code, in any of the ways that schedulers print one. Not as a job's id."""
+    """Whether the text has one of these error or exit codes, as any scheduler prints them.
+
+    A job's id does not count.
+    """
     forms = "|".join(f"{code}|{code - 2**32}|0x0*{code:x}" for code in codes)
     return bool(re.search(rf"(error|code|status)[ :=]+({forms})\b", text, re.IGNORECASE))

@@ -25,7 +25,10 @@ CORE = NEEDED | {
 
 
 def installed() -> dict[str, str]:
-    """Of two copies, the one that an import would find."""
+    """Give each installed package's version.
+
+    Of two copies, the one that an import would find counts.
+    """
     found: dict[str, str] = {}
     for distribution in metadata.distributions():
         try:
@@ -42,7 +45,10 @@ def _normal(name: str) -> str:
 
 
 def from_source() -> tuple[str, ...]:
-    """Asking pip for one of these by its name could install a stranger's package."""
+    """List the packages that were installed from a folder or a URL.
+
+    Asking pip for one of these by its name could install a stranger's package.
+    """
     return tuple(
         sorted(
             _normal(distribution.name or "")
@@ -65,6 +71,7 @@ def requirements(modules: Iterable[str]) -> dict[str, str]:
 
 
 def loaded() -> dict[str, str]:
+    """Give the running version of each core package that is imported."""
     versions = {
         name: getattr(sys.modules.get(module), "__version__", None) for name, module in CORE.items()
     }
@@ -83,7 +90,10 @@ def core_versions() -> dict[str, str]:
 
 
 def imported() -> tuple[str, ...]:
-    """Also those whose module has another name, as Pillow's has. It reads every list of files."""
+    """List the imported packages, even those whose module has another name, as Pillow's has.
+
+    It reads every list of files.
+    """
     providers = metadata.packages_distributions()
     # Several packages share a namespace such as `google`, which says nothing of any one of them.
     sole = ({*providers[module]} for module in providers if module in sys.modules)
@@ -91,10 +101,10 @@ def imported() -> tuple[str, ...]:
 
 
 def is_imported(name: str) -> bool:
-    """A quick guess from its name."""
+    """Guess quickly, from its name, whether a package is imported."""
     return CORE.get(name, name.replace("-", "_")) in sys.modules
 
 
 def release(version: str) -> str:
-    """Without a build's label: torch 2.9.1+cpu and 2.9.1+cu128 exchange their objects."""
+    """Drop a version's build label: torch 2.9.1+cpu and 2.9.1+cu128 exchange their objects."""
     return version.partition("+")[0]

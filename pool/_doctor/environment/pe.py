@@ -18,7 +18,10 @@ _API_SET = re.compile(r"(api|ext)-ms-", re.IGNORECASE)
 
 
 def unmet(file: str, folders: Iterable[str], loaded: Iterable[str] = ()) -> Unmet:
-    """`folders` are searched besides the file's own and Windows'."""
+    """Find what a program or DLL lacks.
+
+    `folders` are searched besides the file's own and Windows'.
+    """
     windows = os.environ.get("SYSTEMROOT", r"C:\Windows")
     search = [os.path.dirname(file), *folders, os.path.join(windows, "System32"), windows]
     seen = {os.path.basename(path).lower() for path in (file, *loaded)}
@@ -67,7 +70,10 @@ def _read(file: str) -> tuple[list[str], bytes, int | None]:
 
 
 def _assemblies(manifest: bytes) -> list[str]:
-    """Like `Microsoft.VC90.CRT 9.0.21022.8 amd64`. Windows' own are always there."""
+    """List a manifest's assemblies, like `Microsoft.VC90.CRT 9.0.21022.8 amd64`.
+
+    Windows' own are always there.
+    """
     try:
         root = ElementTree.fromstring(manifest.rstrip(b"\0"))
     except ElementTree.ParseError:
@@ -80,6 +86,8 @@ def _assemblies(manifest: bytes) -> list[str]:
 
 
 class _ActivationContext(ctypes.Structure):
+    """Windows' ACTCTXW."""
+
     _fields_ = (
         ("size", ctypes.c_uint32),
         ("flags", ctypes.c_uint32),

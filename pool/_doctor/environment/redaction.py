@@ -14,7 +14,10 @@ _SHORTEST_SECRET, _SHORTEST_OTHER = 4, 8
 
 
 def redact(text: str, env: Mapping[str, str]) -> str:
-    """A variable's name need not give it away, so any long value goes, unless it is a real path."""
+    """Replace variables' values with their names, and drop passwords from URLs.
+
+    A variable's name need not give it away, so any long value goes, unless it is a real path.
+    """
     names = {
         piece: name
         for name, value in env.items()

@@ -77,15 +77,18 @@ def _as_data(entry: HostEntry) -> dict[str, Any]:
 
 
 def comparison_sections(workers: Iterable[HostEntry], notebook: HostEntry) -> list[Section]:
+    """Arrange how the workers differ from the notebook, then its own findings."""
     own = _grouped([notebook], lambda _: ":") if notebook.findings else []
     return _grouped(workers, _likeness) + own
 
 
 def trial_sections(target: Target, entries: Iterable[HostEntry]) -> list[Section]:
+    """Arrange how a target fared on each host."""
     return _grouped(entries, lambda entry: _verdict(target, entry))
 
 
 def own_section(entry: HostEntry, target: Target | None) -> Section:
+    """Describe this process, or how a target fared in it."""
     subject = f"This process on {entry.host}"
     if target is not None:
         return Section(f"{subject}{_verdict(target, entry)}", entry.findings)

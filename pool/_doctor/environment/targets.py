@@ -44,12 +44,13 @@ def readings(text: object) -> list[Target]:
 
 
 def which_exist(targets: Iterable[Target]) -> list[Target]:
-    """Runs none of their code."""
+    """Keep the targets that this process can find. Runs none of their code."""
     importlib.invalidate_caches()
     return [target for target in targets if _exists(target)]
 
 
 def choose(targets: list[Target], existing: Collection[Target]) -> Target:
+    """Pick the first reading that exists, or else the one that was most likely meant."""
     if found := next((target for target in targets if target in existing), None):
         return found
     has_flags = any(word.startswith("-") for word in targets[-1].arguments)
@@ -57,7 +58,10 @@ def choose(targets: list[Target], existing: Collection[Target]) -> Target:
 
 
 def find_program(name: str) -> str | None:
-    """Also a file that may not be run, or is in the working folder, since a shell hides why."""
+    """Find a program's file.
+
+    One that may not be run, or is in the working folder, counts too, since a shell hides why.
+    """
     path = os.path.expanduser(name)
     found = shutil.which(path) or (path if os.path.isfile(path) else None)
     return found and os.path.abspath(found)

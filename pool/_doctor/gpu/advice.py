@@ -21,7 +21,7 @@ LEAST_CAPABILITY = {13: 75, 12: 50, 11: 35}
 
 
 def ask_admin(case: Case, cards: Iterable[Card], problem: str, request: str) -> str:
-    """A paragraph that makes sense without the report around it."""
+    """Write a request for the administrator, which makes sense without the report around it."""
     names = [f"{card.pci} ({card.name})" if card.name else card.pci for card in cards if card.pci]
     which = f"GPU{'s' * (len(names) > 1)} {', '.join(names)}" if names else "the GPUs"
     return (
@@ -31,7 +31,7 @@ def ask_admin(case: Case, cards: Iterable[Card], problem: str, request: str) -> 
 
 
 def request_gpus(case: Case, count: int) -> Fix:
-    """The only way to more GPUs in a job: ask the scheduler."""
+    """Advise asking the scheduler for `count` GPUs, which is the only way to more in a job."""
     job, pool, notebook = case.job, case.pool, case.notebook
     assert job
     resubmit = Fix(f"submit the job again with `{job.request(count)}`")
@@ -60,6 +60,7 @@ def to_use(count: int) -> str:
 
 
 def one_gpu_each(case: Case) -> Fix:
+    """Advise a pool with one worker for each GPU."""
     workers = max(len(case.under_outer_mask), 1) * (case.pool.hosts if case.pool else 1)
     return "to give each worker its own GPU, " + reopen(case, workers=workers, gpus_per_worker=1)
 
@@ -99,10 +100,12 @@ def _notebook_passes_mask(case: Case) -> bool:
 
 
 def mask_for(cards: Iterable[Card]) -> str:
+    """Write the mask that selects these GPUs."""
     return ",".join(card.uuid for card in cards if card.uuid)
 
 
 def restart(case: Case) -> Fix:
+    """Advise starting the processes concerned afresh."""
     return reopen(case) if case.pool else Fix("restart Python (in a notebook, the kernel)")
 
 

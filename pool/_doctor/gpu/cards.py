@@ -1,4 +1,4 @@
-"""The host's physical GPUs, joined across the layers by PCI address or UUID, never by index."""
+"""The host's physical GPUs, and which of them a mask selects."""
 
 import re
 from collections.abc import Iterable, Sequence
@@ -51,11 +51,15 @@ class Card:
 
 
 def find(cards: Iterable[Card], pci: str | None, uuid: str | None) -> Card | None:
+    """Find the card with that PCI address or UUID."""
     return next((c for c in cards if (pci and c.pci == pci) or uuid in c.uuids), None)
 
 
 def join(facts: Facts, witnesses: Sequence[Facts] = ()) -> list[Card]:
-    """`witnesses` are other processes on the same machine, which may see GPUs that this cannot."""
+    """Match the layers' lists of GPUs by PCI address or UUID, never by index.
+
+    `witnesses` are other processes on the same machine, which may see GPUs that this cannot.
+    """
     cards: list[Card] = []
 
     def meet(pci: str | None, name: str | None, *uuids: str | None) -> Card:
@@ -107,7 +111,10 @@ def _listings(facts: Facts) -> list[Cuda]:
 
 
 def _place_failed_handles(cards: list[Card], failed: list[NvmlDevice]) -> None:
-    """NVML names no GPU whose handle fails. It is one that NVML can reach and has not described."""
+    """Match each failed handle to a card.
+
+    NVML names no GPU whose handle fails. It is one that NVML can reach and has not described.
+    """
 
     def hidden_from_nvml(card: Card) -> bool:
         unbound = card.bus is not None and card.bus.driver not in NVIDIA_DRIVERS
@@ -123,6 +130,8 @@ def _place_failed_handles(cards: list[Card], failed: list[NvmlDevice]) -> None:
 
 @dataclass(frozen=True)
 class MaskReading:
+    """The GPUs that a mask selects, and its flaw if it has one."""
+
     places: tuple[int, ...]  # of the GPUs that it selects
     flaw: Flaw | None = None
     entry: str = ""  # the one with the flaw
@@ -133,7 +142,11 @@ def names_uuids(mask: str) -> bool:
 
 
 def read_mask(mask: str, gpus: Sequence[Sequence[str]]) -> MaskReading:
-    """`gpus` holds, in CUDA's order, the UUIDs of each GPU and of its MIG instances."""
+    """Read CUDA_VISIBLE_DEVICES as CUDA does.
+
+    The driver says what is visible; this says why. `gpus` holds, in CUDA's order, the UUIDs of each
+    GPU and of its MIG instances.
+    """
     if mask in _HIDE_ALL:
         return MaskReading((), "empty")
     chosen: dict[str, int] = {}

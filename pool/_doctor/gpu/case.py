@@ -16,7 +16,7 @@ _MEANS_NO_GPU_TO_NVML = (None, 9, 12, 28)
 
 
 class Layer(Enum):
-    """A GPU must pass each of these in turn. The values head the report's columns."""
+    """What a GPU must pass, in turn. The values head the report's columns."""
 
     BUS = "bus"
     DRIVER = "driver"
@@ -109,7 +109,7 @@ class Case:
 
     @property
     def usable(self) -> list[Card]:
-        """The default GPU comes first."""
+        """The GPUs that this process can use, its default one first."""
         return [card for card in self.held or self.visible if not self.loss(card)]
 
     @cached_property
@@ -125,11 +125,11 @@ class Case:
         return [card for card in self.missing if test(card)]
 
     def missing_from_cuda(self) -> list[Card]:
-        """Those that removing the mask does not bring back."""
+        """The missing GPUs that removing the mask does not bring back."""
         return self.missing_where(lambda card: card not in self.unmasked)
 
     def missing_from_pool_mask(self) -> list[Card]:
-        """Those that the pool had to give, and did not give to this worker."""
+        """The missing GPUs that the pool had to give, and did not give to this worker."""
         mask = self.process.mask or ""
         given = [card for card in self.cards if any(uuid in mask for uuid in card.uuids)]
         if not names_uuids(mask):
@@ -157,7 +157,10 @@ class Case:
 
     @property
     def pool_has_own_job(self) -> bool:
-        """If so, opening the pool again may land on other hosts and other GPUs."""
+        """Whether the pool is a job of its own.
+
+        If so, opening the pool again may land on other hosts and other GPUs.
+        """
         return bool(self.pool and self.pool.scheduler not in ("local", "slurm-step") and self.job)
 
     @property
@@ -261,11 +264,14 @@ def _mask_at_start(facts: Facts, witnesses: Sequence[Facts]) -> str | None:
 
 
 def is_fenced_off(card: Card) -> bool:
-    """A cgroup's refusal. The driver gives the same error for a GPU it was told to exclude."""
+    """Whether a cgroup refuses it.
+
+    The driver gives the same error for a GPU it was told to exclude.
+    """
     return card.file_error == "EPERM" and not (card.entry and card.entry.excluded)
 
 
 def name_cards(cards: Iterable[Card]) -> str:
-    """`GPU 1` or `GPUs 0,2-3`."""
+    """Name them as `GPU 1` or `GPUs 0,2-3`."""
     numbers = [card.number for card in cards if card.number >= 0]
     return name_ranks(numbers, "GPU") if numbers else "the GPUs"

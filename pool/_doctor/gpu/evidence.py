@@ -38,6 +38,7 @@ _NVML_CODES = {
 
 
 def cuda_release(version: int) -> str:
+    """Write a version such as 12040 as `12.4`."""
     return f"{version // 1000}.{version % 1000 // 10}"
 
 

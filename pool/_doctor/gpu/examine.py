@@ -60,8 +60,10 @@ def examine_pool(group: "WorkerGroup", deep: bool = False) -> Report:
 
 
 def describe_node(envs: Mapping[int, Mapping[str, str]]) -> bytes:
-    """For a supervisor: its workers' facts as they started, by what each had added to its own
-    environment. Busy workers need not answer, so what their code has changed since is not seen.
+    """In a supervisor, collect its workers' facts as they started.
+
+    `envs` holds what each had added to its own environment. Busy workers need not answer, so what
+    their code has changed since is not seen.
     """
     place, own = process.describe()
 
@@ -84,7 +86,7 @@ def examine_nodes(
     *,
     open_line: Callable[..., str],
 ) -> Report:
-    """Like `examine_pool`, from the nodes' `describe_node`, which `ask` collects."""
+    """Report as `examine_pool` does, from the nodes' `describe_node`, which `ask` collects."""
     with ThreadPoolExecutor(1, "pool-doctor") as background:
         notebook = background.submit(_facts_here, False)
         found = [
@@ -168,7 +170,10 @@ def _driver_hints() -> list[str]:
 
 
 def _probed_mask(worker: ProcessFacts) -> str | None:
-    """A pool's masks differ only in their order, so that one probe serves them all."""
+    """Choose the mask to probe.
+
+    A pool's masks differ only in their order, so that one probe serves them all.
+    """
     if worker.mask and worker.mask == worker.assigned_mask:
         return ",".join(sorted(worker.mask.split(",")))
     return worker.mask

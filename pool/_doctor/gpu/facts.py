@@ -8,7 +8,7 @@ MPS_ERRORS = range(805, 811)  # of CUDA's codes
 
 
 class FactStruct(Struct, kw_only=True, frozen=True, omit_defaults=True, forbid_unknown_fields=True):
-    pass
+    """The base of every fact."""
 
 
 class ProbeAnswer(FactStruct, kw_only=True, frozen=True):
@@ -21,6 +21,8 @@ class ProbeAnswer(FactStruct, kw_only=True, frozen=True):
 
 
 class BusDevice(FactStruct, kw_only=True, frozen=True):
+    """An NVIDIA GPU on the PCI bus."""
+
     pci: str
     driver: str | None = None
     name: str | None = None
@@ -37,6 +39,8 @@ class DriverEntry(FactStruct, kw_only=True, frozen=True):
 
 
 class DeviceFile(FactStruct, kw_only=True, frozen=True):
+    """One of the driver's files in /dev, and the error from opening it."""
+
     path: str
     error: str | None = None  # such as "EPERM"; None if it opens
     mode: int | None = None
@@ -46,6 +50,8 @@ class DeviceFile(FactStruct, kw_only=True, frozen=True):
 
 
 class Kernel(ProbeAnswer, kw_only=True, frozen=True):
+    """What Linux knows: the bus, the kernel driver and the device files."""
+
     bus: tuple[BusDevice, ...] = ()
     silent: tuple[str, ...] = ()  # addresses whose PCI configuration reads as all ones
     module_loaded: bool | None = None
@@ -56,6 +62,8 @@ class Kernel(ProbeAnswer, kw_only=True, frozen=True):
 
 
 class NvmlDevice(FactStruct, kw_only=True, frozen=True):
+    """A GPU as NVML describes it."""
+
     index: int
     code: int | None = None  # if set, nothing else is known
     uuid: str | None = None
@@ -72,6 +80,8 @@ class NvmlDevice(FactStruct, kw_only=True, frozen=True):
 
 
 class Nvml(ProbeAnswer, kw_only=True, frozen=True):
+    """NVML's list of GPUs, which ignores the mask."""
+
     code: int | None = None
     driver: str | None = None
     library: str | None = None
@@ -79,6 +89,8 @@ class Nvml(ProbeAnswer, kw_only=True, frozen=True):
 
 
 class CudaDevice(FactStruct, kw_only=True, frozen=True):
+    """A device as CUDA lists it."""
+
     uuid: str
     name: str = ""
     pci: str = ""
@@ -86,11 +98,15 @@ class CudaDevice(FactStruct, kw_only=True, frozen=True):
 
 
 class ContextAttempt(FactStruct, kw_only=True, frozen=True):
+    """How making a context on one device went."""
+
     uuid: str
     code: int
 
 
 class Cuda(ProbeAnswer, kw_only=True, frozen=True):
+    """CUDA's list of devices under one mask."""
+
     loaded: bool = False
     load_error: str | None = None
     library: str | None = None
@@ -115,6 +131,8 @@ class Experiment(FactStruct, kw_only=True, frozen=True):
 
 
 class ArrayLibrary(ProbeAnswer, kw_only=True, frozen=True):
+    """What CuPy or PyTorch makes of the GPUs."""
+
     expected: int = 0  # how many devices the driver lists under the same mask
     version: str | None = None
     packages: tuple[str, ...] = ()
@@ -126,6 +144,8 @@ class ArrayLibrary(ProbeAnswer, kw_only=True, frozen=True):
 
 
 class Build(FactStruct, kw_only=True, frozen=True):
+    """How compiling for one kind of GPU went."""
+
     capability: int
     error: str | None = None
 
@@ -138,11 +158,15 @@ class Compiler(ProbeAnswer, kw_only=True, frozen=True):
 
 
 class OpenClDevice(FactStruct, kw_only=True, frozen=True):
+    """A device that an OpenCL vendor lists."""
+
     name: str
     gpu: bool = False
 
 
 class OpenClVendor(ProbeAnswer, kw_only=True, frozen=True):
+    """One OpenCL driver, and its devices."""
+
     source: str  # the file or registry key that names the library
     library: str
     load_error: str | None = None
@@ -151,12 +175,16 @@ class OpenClVendor(ProbeAnswer, kw_only=True, frozen=True):
 
 
 class OpenCl(FactStruct, kw_only=True, frozen=True):
+    """The OpenCL drivers that a loader would find."""
+
     wanted: bool = False  # whether anything suggests that this user needs OpenCL
     place: str = ""  # where the loader looks for vendors
     vendors: tuple[OpenClVendor, ...] = ()
 
 
 class Windows(ProbeAnswer, kw_only=True, frozen=True):
+    """The Windows session that a process runs in, and the host's NVIDIA cards."""
+
     release: str = ""  # Windows 7 is 6.1.7601
     session: int | None = None
     console: int | None = None
@@ -167,6 +195,8 @@ class Windows(ProbeAnswer, kw_only=True, frozen=True):
 
 
 class Direct3D(ProbeAnswer, kw_only=True, frozen=True):
+    """Whether one version of Direct3D offers a hardware device."""
+
     load_error: str | None = None
     works: bool | None = None
     failure: str | None = None
@@ -231,6 +261,8 @@ class ProcessFacts(FactStruct, kw_only=True, frozen=True):
 
 
 class Facts(FactStruct, kw_only=True, frozen=True):
+    """All that is known about one process."""
+
     rank: int | None = None
     host: str
     surroundings: Surroundings = Surroundings()
@@ -242,6 +274,8 @@ class Facts(FactStruct, kw_only=True, frozen=True):
 
 
 class PoolFacts(FactStruct, kw_only=True, frozen=True):
+    """The pool's options that bear on GPUs."""
+
     scheduler: str = "local"
     gpus_per_node: int | None = None
     gpus_per_worker: int | None = None

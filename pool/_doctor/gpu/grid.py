@@ -10,7 +10,10 @@ from pool._doctor.markup import AMBER, GREEN, GREY, QUIET, RED, text
 
 
 class Mark(Enum):
-    """Words, so that the grid needs neither colour nor a terminal that can show symbols."""
+    """How a GPU fares at a layer.
+
+    Words, so that the grid needs neither colour nor a terminal that can show symbols.
+    """
 
     PASSED = "ok"
     LOST = "LOST"
@@ -80,7 +83,7 @@ def _mark_html(mark: Mark) -> str:
 
 
 def build_grid(case: Case) -> Grid:
-    """Layers about which nothing is known are left out."""
+    """Mark how far each GPU gets. Layers about which nothing is known are left out."""
     table = [_marks(case, card) for card in case.cards]
     blank = (Mark.UNKNOWN, Mark.NOT_REACHED)
     layers = tuple(

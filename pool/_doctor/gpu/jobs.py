@@ -43,6 +43,8 @@ JOB_VARIABLES = (
 
 @dataclass(frozen=True)
 class EnclosingJob:
+    """A scheduler's job, and the GPUs that it says were granted."""
+
     scheduler: str
     id: str
     gpu_count: int | None = None  # on this node, where the scheduler says
@@ -58,6 +60,7 @@ class EnclosingJob:
 
 
 def find_job(place: Surroundings) -> EnclosingJob | None:
+    """Find the job that a process runs in, if any."""
     env = place.env
     # Clearing SLURM_JOB_ID, or logging in by ssh, leaves a process in its job's cgroup.
     in_cgroup = re.search(_SLURM_CGROUP, place.cgroup)
@@ -88,4 +91,5 @@ def _binds(name: str, env: dict[str, str]) -> bool:
 
 
 def numbers(text: str | None) -> tuple[int, ...]:
+    """Read the numbers in a variable's value, such as `0,2`."""
     return tuple(int(digits) for digits in re.findall(r"\d{1,4}", text or ""))

@@ -80,6 +80,7 @@ def _entry(case: Case) -> dict[str, Any]:
 
 
 def write_facts(snapshot: GpuSnapshot, path: str | os.PathLike[str]) -> None:
+    """Save a snapshot as JSON."""
     document = {"kind": _KIND, "version": _VERSION, "facts": msgspec.to_builtins(snapshot)}
     try:
         Path(path).expanduser().write_text(json.dumps(document, indent=1) + "\n")
@@ -88,6 +89,8 @@ def write_facts(snapshot: GpuSnapshot, path: str | os.PathLike[str]) -> None:
 
 
 def read_facts(path: str | os.PathLike[str]) -> GpuSnapshot:
+    """Load what `write_facts` saved. Raises ConfigError for any other file."""
+
     def refuse(why: str) -> ConfigError:
         return ConfigError(f"{path} {why}. Make the file with: pool doctor --save FILE")
 

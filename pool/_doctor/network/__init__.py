@@ -1,10 +1,13 @@
-"""What carries the workers' messages, and how fast.
+"""What carries the workers' messages.
 
-host, transfers, side_jobs   gather facts; `gathering` drives them, on the pairs of `layout`
-statements                   read what an MPI library says of itself
-routes, case, rules          turn facts into transports and findings, and touch nothing else
-timing, benchmark, slowness  `%pool bench`: on the workers, in the notebook, and its verdict
-report, results, plot        present them
+On the workers, or in the client if there is no pool:
+  host, installed, channels   read a host's `facts`, and watch its counters as bytes are sent
+  side_jobs, mpi_side_job     run `side_program`, a short-lived MPI job, for the library's report
+In the client:
+  gathering, pairing          drive those, on a sample of pairs
+  statements, routes, case    tell from the facts which transport carried each pair
+  rules                       turn that into findings, and touch nothing else
+  report                      present them
 
 Nothing is imported here, because each rank of a side job loads this package.
 """
@@ -18,6 +21,7 @@ if TYPE_CHECKING:
 
 
 def examine_pool(group: "WorkerGroup") -> "NetworkReport":
+    """Send data between some pairs of workers, and report what carried it."""
     from pool._doctor.network.gathering import snapshot_pool
     from pool._doctor.network.report import NetworkReport
 
@@ -25,6 +29,7 @@ def examine_pool(group: "WorkerGroup") -> "NetworkReport":
 
 
 def examine_here() -> "NetworkReport":
+    """Report on this host's network and its MPI library."""
     from pool._doctor.network.gathering import snapshot_here
     from pool._doctor.network.report import NetworkReport
 
@@ -32,6 +37,7 @@ def examine_here() -> "NetworkReport":
 
 
 def bench(group: "WorkerGroup", largest: int | str) -> "Benchmark":
+    """Time messages of up to `largest` bytes between the workers."""
     from pool._doctor.bench.benchmark import measure
 
     return measure(group, largest)

@@ -12,6 +12,8 @@ from pool._doctor.words import few
 
 @dataclass(frozen=True)
 class NetworkCase:
+    """What every rule takes: the facts, and the routes that follow from them."""
+
     snapshot: NetworkSnapshot
     routes: list[Route]
     open_line: Callable[..., str] | None = None
@@ -29,7 +31,7 @@ class NetworkCase:
         return [self.snapshot.hosts[name] for name in names]
 
     def over_ip(self) -> list[Route]:
-        """Between hosts that are really apart."""
+        """The routes by TCP or UDP between hosts that are really apart."""
         routes = self.own_routes(Kind.BETWEEN, Transport.TCP, Transport.UDP)
         return [r for r in routes if len({host.machine for host in self.hosts_on([r])}) > 1]
 
@@ -46,8 +48,10 @@ def names_of(hosts: Iterable[Host]) -> tuple[str, ...]:
 
 
 def ports_of(hosts: Iterable[Host]) -> tuple[str, ...]:
+    """List the hosts' RDMA ports, as evidence."""
     return few(f"{host.name} has {port}" for host in hosts for port in host.ports)
 
 
 def settings_of(hosts: Iterable[Host]) -> tuple[str, ...]:
+    """List the hosts' transport variables, as evidence."""
     return few(f"{key}={value} is set" for host in hosts for key, value in host.settings.items())

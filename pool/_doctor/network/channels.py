@@ -30,6 +30,8 @@ VOLUME = 8 * 2**20
 
 
 class ByteChannel(Protocol):
+    """The calls that are timed, among the ranks of a block."""
+
     def meet(self) -> None:
         """Wait for every rank, without using a core that a timed pair may need."""
 
@@ -45,6 +47,7 @@ class ByteChannel(Protocol):
 
 @contextlib.contextmanager
 def open_channel(largest: int) -> Iterator[ByteChannel]:
+    """Make this block's channel, with buffers of `largest` bytes."""
     if (transport := current_communicator().mpi) is None:
         yield _Plain(largest)
         return
@@ -56,11 +59,16 @@ def open_channel(largest: int) -> Iterator[ByteChannel]:
 
 
 def _ones(size: int) -> NDArray[np.uint8]:
-    """Valid as floats too. Untouched zeros would all be one page, and always in cache."""
+    """Make a buffer that is valid as floats too.
+
+    Untouched zeros would all be one page, and always in cache.
+    """
     return np.ones(size // 4 + 1, np.float32).view(np.uint8)
 
 
 class _Plain:
+    """A channel through `spmd`'s calls."""
+
     def __init__(self, largest: int) -> None:
         self._out = _ones(largest)
 
@@ -99,6 +107,8 @@ class _Plain:
 
 
 class _Mpi:
+    """A channel through the MPI library's own calls."""
+
     def __init__(self, largest: int, communicator: Any, interrupts: Any) -> None:
         from mpi4py import MPI
 
@@ -157,7 +167,7 @@ class _Mpi:
 
 
 def watch(rounds: list[list[Pair]]) -> dict[int, Received]:
-    """What this rank saw arrive, by partner."""
+    """Send a known volume between pairs, and return what this rank saw arrive, by partner."""
     seen = {}
     with open_channel(VOLUME) as channel:
         for pairs in rounds:

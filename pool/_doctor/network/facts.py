@@ -17,13 +17,15 @@ SETTINGS = (
 
 
 class Kind(Enum):
-    """Of a pair of workers."""
+    """Whether a pair of workers is within a host or between two."""
 
     WITHIN = "within a host"
     BETWEEN = "between hosts"
 
 
 class Transport(Enum):
+    """What carries a pair's data."""
+
     SHARED_MEMORY = "shared memory"
     TCP = "TCP"
     UDP = "UDP"
@@ -38,6 +40,8 @@ class Transport(Enum):
 
 @dataclass(frozen=True)
 class Interface:
+    """A network interface that is up."""
+
     name: str
     addresses: tuple[str, ...]  # IPv4 ones first, like 10.0.0.1/24
     megabits: int = 0  # a second; 0 if not known
@@ -46,7 +50,7 @@ class Interface:
 
 @dataclass(frozen=True)
 class Port:
-    """Of an RDMA device."""
+    """A port of an RDMA device."""
 
     name: str  # like mlx5_0:1
     state: str
@@ -64,6 +68,8 @@ class Port:
 
 @dataclass(frozen=True)
 class Host:
+    """One host's network equipment and transport settings."""
+
     name: str
     machine: str  # equal for hosts that share a kernel
     system: str = "linux"
@@ -79,6 +85,8 @@ class Host:
 
 @dataclass(frozen=True)
 class Library:
+    """An MPI library, and its launcher."""
+
     vendor: str
     version: str  # the first line of MPI_Get_library_version
     file: str = ""
@@ -89,6 +97,8 @@ class Library:
 
 @dataclass(frozen=True)
 class NetworkWorker:
+    """Where a worker is, and which MPI library it loaded."""
+
     rank: int
     host: str
     address: str = ""  # where its ZeroMQ socket listens
@@ -108,6 +118,8 @@ class Received:
 
 @dataclass(frozen=True)
 class Transfer:
+    """A known volume that a pair exchanged, and what each end saw."""
+
     pair: Pair
     volume: int  # bytes each way
     ends: tuple[Received, Received]
@@ -126,7 +138,10 @@ class SideJob:
 
 @dataclass(frozen=True)
 class NetworkSnapshot:
-    """With no workers, this describes one host and the MPI installed on it."""
+    """Everything that one run of the doctor found.
+
+    With no workers, this describes one host and the MPI installed on it.
+    """
 
     hosts: dict[str, Host]
     workers: tuple[NetworkWorker, ...] = ()

@@ -10,18 +10,20 @@ from pool._spmd.api import spmd
 
 
 def snapshot_here() -> NetworkSnapshot:
+    """Gather the facts of this host, and of the MPI installed on it."""
     name = socket.gethostname()
     library, reason = installed.look()
     return NetworkSnapshot({name: host.describe(name)}, installed=library, why_no_library=reason)
 
 
 def snapshot_pool(group: WorkerGroup) -> NetworkSnapshot:
+    """Gather the facts of a pool, with a side job for its MPI library's own report."""
     snapshot = watch_transfers(group, pairing.sample_pairs(group.hosts))
     return replace(snapshot, side_job=_side_job(group, snapshot))
 
 
 def watch_transfers(group: WorkerGroup, pairs: list[Pair]) -> NetworkSnapshot:
-    """Everything but the library's own report."""
+    """Send data between these pairs, and gather all but the library's own report."""
     leaders = [ranks[0] for ranks in pairing.by_host(group.hosts).values()]
     hosts = {found.name: found for found in group.call(_describe_host, (), leaders)}
     workers = tuple(

@@ -22,6 +22,7 @@ _TCP_BYTES_RECEIVED = struct.Struct("128xQ")
 
 
 def describe(name: str) -> Host:
+    """Read this host's facts. `name` is the pool's name for it."""
     return Host(
         name=name,
         machine=machine_id(),
@@ -34,7 +35,7 @@ def describe(name: str) -> Host:
 
 
 def _read(path: Path) -> str:
-    """Empty if it cannot be read: sysfs has files that exist and give EINVAL."""
+    """Read a file, or give nothing: sysfs has files that exist and give EINVAL."""
     try:
         return path.read_text(errors="replace").strip()
     except OSError:
@@ -42,7 +43,7 @@ def _read(path: Path) -> str:
 
 
 def interfaces() -> tuple[Interface, ...]:
-    """Those that are up and have an address."""
+    """List the interfaces that are up and have an address."""
     stats = psutil.net_if_stats()
     found: dict[str, list[ipaddress.IPv4Interface | ipaddress.IPv6Interface]] = {}
     for label, entries in psutil.net_if_addrs().items():
@@ -96,7 +97,7 @@ def _interfaces_on(port: Path) -> tuple[str, ...]:
 
 
 class Counters(NamedTuple):
-    """Bytes received so far."""
+    """The bytes that this host and this process have received so far."""
 
     interfaces: dict[str, int]
     ports: dict[str, int]
@@ -113,7 +114,10 @@ def read_counters() -> Counters:
 
 
 def _connections() -> dict[tuple[int, str, str], int] | None:
-    """Unlike an interface's counters, these cannot be moved by another job on the host."""
+    """Count the bytes received by each of this process's connections.
+
+    Unlike an interface's counters, these cannot be moved by another job on the host.
+    """
     if sys.platform != "linux":
         return None
     # Through libc, since wrapping a library's descriptor in a socket can change its mode.
@@ -137,6 +141,7 @@ def _connections() -> dict[tuple[int, str, str], int] | None:
 
 
 def received_between(before: Counters, after: Counters) -> Received:
+    """Subtract two readings of the counters."""
     sockets: Counter[str] | None = None
     if before.connections is not None and after.connections is not None:
         sockets, known = Counter(), interfaces()

@@ -16,7 +16,7 @@ _MARKER = "pool library: "
 
 
 def library_from(facts: Mapping[str, str]) -> Library:
-    """From a worker's `mpi` facts."""
+    """Make a `Library` from a worker's `mpi` facts."""
     first_line = " ".join(facts["library"].strip().partition("\n")[0].split())
     version = first_line.partition(", package:")[0].replace(" Version:", "")
     launcher = (facts.get(f"launcher{part}", "") for part in ("", "_kind", "_version"))
@@ -24,7 +24,7 @@ def library_from(facts: Mapping[str, str]) -> Library:
 
 
 def look() -> tuple[Library, str]:
-    """With the reason, if the library's half is empty."""
+    """Find this host's MPI library and launcher, and the reason if no library loads."""
     # In a child: a library cannot be unloaded, and a broken one ends the process.
     status, output = run_briefly([sys.executable, "-P", "-m", __name__], _SECONDS)
     for line in output.splitlines():

@@ -10,6 +10,8 @@ _MOST_LINES = 5000
 
 
 class Outcome(NamedTuple):
+    """How a side job ended, and what it printed."""
+
     code: int | None  # None if it ran out of time
     output: str
 

@@ -19,6 +19,7 @@ _ROUNDS_FOR_A_HOST = 16
 
 
 def by_host(hosts: Hosts) -> dict[str, list[int]]:
+    """Group the ranks by their host."""
     return group_ranks(hosts, hosts.__getitem__)
 
 
@@ -54,7 +55,10 @@ def survey_pairs(hosts: Hosts) -> list[Pair]:
 
 
 def in_rounds(pairs: Iterable[Pair], hosts: Hosts) -> list[list[Pair]]:
-    """A host serves one pair at a time, unless it has so many that this would take too long."""
+    """Divide the pairs into rounds.
+
+    A host serves one pair at a time, unless it has so many that this would take too long.
+    """
     waiting = list(pairs)
     load = Counter(host for pair in waiting for host in {hosts[rank] for rank in pair})
     rounds = []
@@ -77,4 +81,5 @@ def in_rounds(pairs: Iterable[Pair], hosts: Hosts) -> list[list[Pair]]:
 
 
 def partner(rank: int, pairs: Iterable[Pair]) -> int | None:
+    """Find the other rank of this one's pair, if it is in one."""
     return next((sum(pair) - rank for pair in pairs if rank in pair), None)

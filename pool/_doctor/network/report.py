@@ -121,7 +121,7 @@ def _libraries(snapshot: NetworkSnapshot) -> Iterator[str]:
 
 
 def _inventory(snapshot: NetworkSnapshot) -> list[tuple[str, str, str]]:
-    """Hosts that are equipped alike share a row."""
+    """Give the rows of the table of hosts. Hosts that are equipped alike share a row."""
     groups: dict[tuple[str, str], list[str]] = {}
     for host in snapshot.hosts.values():
         outward = sorted((i for i in host.interfaces if not i.loopback), key=lambda i: -i.megabits)

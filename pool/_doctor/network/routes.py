@@ -61,6 +61,7 @@ class Route:
 
 
 def routes_of(snapshot: NetworkSnapshot) -> list[Route]:
+    """Tell what carried each pair, and group the pairs that travel alike."""
     said = (
         statements.read(snapshot.side_job.output) if snapshot.side_job and snapshot.uses_mpi else []
     )

@@ -22,7 +22,7 @@ def _through_mpi4py() -> None:
 
 
 def _through_msmpi() -> None:
-    """A Windows host that has MS-MPI need not have mpi4py."""
+    """Call MS-MPI's DLL directly. A Windows host that has MS-MPI need not have mpi4py."""
     mpi = ctypes.CDLL("msmpi.dll", winmode=0)  # 0 searches PATH too, as a C program does
     rank, size = ctypes.c_int(), ctypes.c_int()
     mpi.MPI_Init(None, None)

@@ -29,6 +29,8 @@ _MS_MPI_MARKS = {"+": Transport.SHARED_MEMORY, "@": Transport.NETWORK_DIRECT, "S
 
 
 class Statement(NamedTuple):
+    """A library's own word on the transport for one kind of pair."""
+
     kind: Kind
     transport: Transport
     line: str
@@ -40,7 +42,7 @@ def settings_for(vendor: str) -> dict[str, str]:
 
 
 def read(output: str) -> list[Statement]:
-    """One statement for each kind of pair and transport."""
+    """Read a side job's output into one statement for each kind of pair and transport."""
     unique: dict[tuple[Kind, Transport], Statement] = {}
     for statement in (*_open_mpi(output), *_ucx(output), *_libfabric(output)):
         unique.setdefault(statement[:2], statement)
@@ -48,7 +50,10 @@ def read(output: str) -> list[Statement]:
 
 
 def _transport(names: Sequence[str]) -> Transport:
-    """Of the first name that is known: libraries list the one for the bulk of the data first."""
+    """Give the transport of the first name that is known.
+
+    Libraries list the one for the bulk of the data first.
+    """
     known = (t for name in names for t, pattern in _NAMES.items() if re.fullmatch(pattern, name))
     return next(known, Transport.UNKNOWN)
 
@@ -69,7 +74,10 @@ def _ucx(output: str) -> Iterator[Statement]:
 
 
 def _libfabric(output: str) -> Iterator[Statement]:
-    """MPICH and Intel MPI. Lines that begin with `provider:` are only candidates."""
+    """Read the statements of MPICH and Intel MPI.
+
+    Lines that begin with `provider:` are only candidates.
+    """
     provider = re.search(r"libfabric provider: ([\w;]+).*", output)
     if provider:
         over_network = _transport(provider[1].split(";"))  # verbs;ofi_rxm

@@ -1,4 +1,6 @@
-"""The child's side of a probe. Each module here has a `probe` function for one API.
+"""The side of a probe that runs in a short-lived child.
+
+Each module here has a `probe` function for one API.
 
 These modules run without `pool` or site-packages on hand, so they use relative imports and the
 standard library. Numbers that a driver returns are checked before they are used.
@@ -22,6 +24,7 @@ def tell(**facts: object) -> None:
 
 
 def plausible(count: int) -> int:
+    """Return a driver's count of devices. Raises Nonsense if it cannot be true."""
     if not 0 <= count <= _MOST_DEVICES:
         raise Nonsense(f"returned the absurd count {count}")
     return count
@@ -33,7 +36,7 @@ def one_line(error: object) -> str:
 
 
 def pci_address(text: str) -> str:
-    """The spelling that sysfs uses: NVML writes a longer domain, and in capitals."""
+    """Spell a PCI address as sysfs does. NVML writes a longer domain, and in capitals."""
     domain, _, rest = text.lower().partition(":")
     return f"{domain.lstrip('0').zfill(4)}:{rest}" if rest else ""
 
@@ -72,6 +75,7 @@ def _contain(lifetime: int) -> None:
 
 
 def main() -> None:
+    """Run the probe that the command line orders."""
     del sys.path[0]
     order = json.loads(sys.argv[2])
     try:

@@ -33,7 +33,10 @@ def probe(library: str, compute: bool = False) -> None:
 
 
 def _tell_packages() -> None:
-    """The wheel's name, such as cupy-cuda13x, says which CUDA it needs even when no call works."""
+    """Report CuPy's packages.
+
+    The wheel's name, such as cupy-cuda13x, says which CUDA it needs even when no call works.
+    """
     spec = find_spec("cupy")
     if not spec or not spec.origin:
         return

@@ -17,6 +17,7 @@ def read_text(path: str) -> str | None:
 
 
 def list_folder(path: str) -> list[str]:
+    """List a folder in order, or give nothing if it cannot be read."""
     try:
         return sorted(os.listdir(path))
     except OSError:
@@ -24,6 +25,7 @@ def list_folder(path: str) -> list[str]:
 
 
 def gpu_addresses() -> list[str]:
+    """List the PCI addresses of the NVIDIA GPUs."""
     return [
         pci
         for pci in list_folder(DEVICES)

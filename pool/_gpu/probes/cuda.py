@@ -12,6 +12,8 @@ _CAPABILITY_MAJOR, _CAPABILITY_MINOR = 75, 76  # attributes of a device
 
 
 class CudaError(Exception):
+    """A call to the driver failed."""
+
     def __init__(self, call: str, code: int) -> None:
         self.call, self.code = call, code
 

@@ -57,6 +57,8 @@ def _try_9(library: ctypes.CDLL, create: bool) -> str | None:
 
 
 class _Presentation(ctypes.Structure):
+    """Direct3D 9's D3DPRESENT_PARAMETERS."""
+
     _fields_ = (
         ("width", c_uint32),
         ("height", c_uint32),

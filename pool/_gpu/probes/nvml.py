@@ -39,7 +39,7 @@ def _require(call: str, *arguments: object) -> Any:
 
 
 def ask(call: str, *arguments: object) -> Any:
-    """None for a query that this GPU, driver or operating system does not answer."""
+    """Call NVML. None for a query that this GPU, driver or operating system does not answer."""
     import pynvml
 
     try:

@@ -40,6 +40,8 @@ def probe() -> None:
 
 
 class _Device(ctypes.Structure):
+    """SetupAPI's SP_DEVINFO_DATA."""
+
     _fields_ = (("size", c_uint32), ("guid_and_instance", c_uint32 * 5), ("reserved", c_void_p))
 
 

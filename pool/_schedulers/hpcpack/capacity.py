@@ -30,7 +30,7 @@ def settle_on_idle_nodes(server: Server, options: Options) -> Plan:
 
 
 def _idle_nodes(server: Server, group: str | None) -> dict[str, int]:
-    """The cores of each, by name."""
+    """Count the cores of each idle node, by name."""
     query = {"state": "Online"} | ({"group": group} if group else {})
     online = server.call("GET", "/cluster/nodes", **query)
     ids = ",".join(job["Id"] for job in server.rows("/jobs", "Id", **_RUNNING))
@@ -41,7 +41,7 @@ def _idle_nodes(server: Server, group: str | None) -> dict[str, int]:
 
 
 def _idle_nodes_in_2016(server: Server, group: str | None) -> dict[str, int]:
-    """The same from HPC Pack 2016, which has /nodes in place of /cluster/nodes."""
+    """Count them in HPC Pack 2016, which has /nodes in place of /cluster/nodes."""
     online = list(server.rows("/nodes", "Name", "NumCores", **{"$filter": "NodeState eq Online"}))
     members = server.call("GET", f"/nodes/groups/{quote(group, safe='')}") if group else None
     running = server.rows("/jobs", "AllocatedNodes", **_RUNNING)

@@ -22,18 +22,24 @@ _RESERVED = r"(Min|Max)(Core|Node|Socket|Gpu)s|AutoCalculate.*|RunUntilCanceled|
 
 
 class JobLayout(NamedTuple):
+    """A job's tasks, and the units of resource that they ask for."""
+
     workers: tuple[int, ...]  # in each task
     unit: str
     units: int  # for each task
     single_node: bool = False
 
     def size(self, tasks: int) -> dict[str, object]:
-        """Equal bounds, because a pool needs all its workers at once."""
+        """Give the properties that size the job.
+
+        The bounds are equal, because a pool needs all its workers at once.
+        """
         bounds = (f"Min{self.unit}s", f"Max{self.unit}s")
         return {"UnitType": self.unit, **dict.fromkeys(bounds, tasks * self.units)}
 
 
 def lay_out(options: Options) -> JobLayout:
+    """Divide a pool's workers among tasks."""
     shape, workers = shape_of(options), sizing.planned_workers(options)
     if shape.are_nodes and shape.chunks > 1:
         if shape.gpus:

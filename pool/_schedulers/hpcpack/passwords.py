@@ -16,6 +16,7 @@ _rejected: set[tuple[str, str, str]] = set()
 
 
 def find(host: str, user: str) -> str:
+    """Get a user's password, other than one that the server has rejected."""
     password = os.environ.get(VARIABLE) or _typed.get((host, user)) or _from_keyring(host, user)
     if password and (host, user, password) not in _rejected:
         return password
@@ -27,6 +28,7 @@ def find(host: str, user: str) -> str:
 
 
 def reject(host: str, user: str, password: str) -> SchedulerError:
+    """Remember that a password was rejected, and make the error."""
     _typed.pop((host, user), None)
     _rejected.add((host, user, password))
     return SchedulerError(f"{host} rejected the password of {user}. {_advice(host, user)}")

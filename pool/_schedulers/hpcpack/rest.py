@@ -20,12 +20,16 @@ from pool._schedulers.hpcpack import passwords
 
 
 class RefusedError(SchedulerError):
+    """The server answered with an HTTP error."""
+
     def __init__(self, code: int, words: str) -> None:
         super().__init__(f"HPC Pack answered {code}: {words}")
         self.code = code
 
 
 class Server:
+    """A head node's REST API."""
+
     def __init__(self, options: Options) -> None:
         name = options.server or os.environ.get("CCP_SCHEDULER")
         if not name:
@@ -101,7 +105,7 @@ class Server:
         return self.call(method, path, pairs)
 
     def read(self, path: str, *names: str) -> dict[str, str]:
-        """The properties, among which the first of `names` is sure to be."""
+        """Read an object's properties, among which the first of `names` is sure to be."""
         answer = self.call("GET", path, properties=",".join(names))
         with reading("HPC Pack", answer):
             return _plain(answer, names[0])

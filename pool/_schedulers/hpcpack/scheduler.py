@@ -29,6 +29,8 @@ _ADVICE = "Change the pool's options, or its template with --scheduler-args=JobT
 
 
 class HpcPackScheduler(Scheduler):
+    """Submits and follows an HPC Pack job."""
+
     name = "hpcpack"
     title = "HPC Pack"
     own_options = ("hosts", "session", "server", "user", "ca_file", "shared_folder")
@@ -69,7 +71,7 @@ class HpcPackScheduler(Scheduler):
         return plan
 
     def _plan_within(self, job: str, options: Options) -> Plan:
-        """A task cannot start processes on its job's other nodes."""
+        """Plan a pool on this node. A task cannot start processes on its job's other nodes."""
         dropped = checks.given(options, (*NEEDS_A_SCHEDULER, "priority", *self.own_options))
         options = replace(checks.without(options, dropped), scheduler="local")
         cores = os.environ.get("CCP_NODES_CORES", "").split()[2:3]  # like `2 A 4 B 4`
@@ -157,7 +159,10 @@ class HpcPackScheduler(Scheduler):
 
 
 def _confirm(server: Server, job_id: str, asked: dict[str, object]) -> None:
-    """HPC Pack accepts any job, and validates it afterwards."""
+    """Check that a submitted job is valid.
+
+    HPC Pack accepts any job, and validates it afterwards.
+    """
     deadline, delay = time.monotonic() + _VALIDATION_SECONDS, 0.05
     names = [name for name in _READ_BACK if name in asked]
     while (job := server.read(f"/jobs/{job_id}", "State", *names))["State"] in states.VALIDATING:

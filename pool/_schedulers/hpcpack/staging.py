@@ -35,7 +35,7 @@ set CUDA_VISIBLE_DEVICES=%CCP_GPUIDS: =,%
 
 
 def is_windows(python: str) -> bool:
-    """The workers' Python tells which system the nodes run."""
+    """Whether the nodes run Windows, which the path of the workers' Python tells."""
     if "\\" in python or re.match("[A-Za-z]:", python) or python.lower().endswith(".exe"):
         return True
     return os.name == "nt" and not python.startswith("/")
@@ -51,12 +51,14 @@ def _folders(request: JobRequest) -> tuple[Path, PurePath]:
 
 
 def split_share(options: Options) -> tuple[Path, str]:
+    """Give the shared folder as this machine and the nodes spell it."""
     here, _, there = (options.shared_folder or "").partition("=")
     path = Path(here).expanduser().absolute()
     return path, there or str(path)
 
 
 def script(request: JobRequest) -> str:
+    """Write the script that each task runs."""
     there = _folders(request)[1]
     windows = isinstance(there, PureWindowsPath)
     # Without the option this is the pool's own folder, which on Windows is normally a local one.
@@ -108,6 +110,7 @@ def command_line(request: JobRequest, task: int) -> str:
 
 
 def stage(request: JobRequest) -> None:
+    """Put the job's files where the nodes can read them."""
     here = _folders(request)[0]
     files = {_script_name(request): script(request).encode()}
     try:
@@ -125,5 +128,6 @@ def stage(request: JobRequest) -> None:
 
 
 def remove(request: JobRequest) -> None:
+    """Delete what `stage` put in the shared folder."""
     if request.options.shared_folder:
         shutil.rmtree(_folders(request)[0], ignore_errors=True)

@@ -39,7 +39,10 @@ def job_status(server: Server, request: JobRequest, job_id: str) -> JobStatus:
 
 
 def _seconds_left(request: JobRequest) -> float | None:
-    """Counted from when it was first seen running: the server's times name no time zone."""
+    """Count the job's time left from when it was first seen running.
+
+    The server's times name no time zone.
+    """
     if not request.options.time:
         return None
     mark = request.folder / "started"
@@ -60,7 +63,10 @@ def _is_ahead(server: Server, moment: str) -> bool:
 
 
 def _fetch_log(server: Server, request: JobRequest, job_id: str) -> None:
-    """HPC Pack keeps the end of what each task printed, also of one that could not read a share."""
+    """Copy the tasks' output to the job's log.
+
+    HPC Pack keeps the end of what each task printed, also of one that could not read a share.
+    """
     tasks = list(server.rows(f"/jobs/{job_id}/tasks", "Name", "ExitCode", "ErrorMessage", "Output"))
     # An error shows the log's last lines, so tasks that failed and said something come last.
     tasks.sort(key=lambda task: (bool(task.get("Output")), task.get("ExitCode", "") not in "0"))

@@ -31,6 +31,8 @@ _SUBMITTED = r"(?m)^(\d+)\.\d+ - \d+\.\d+"
 
 
 class HTCondorScheduler(Scheduler):
+    """Submits and follows a cluster of HTCondor jobs."""
+
     name = "htcondor"
     title = "HTCondor"
     own_options = ("gpu_model",)
@@ -203,7 +205,10 @@ def _flocks() -> bool:
 
 
 def _withdraw(request: JobRequest) -> None:
-    """HTCondor may have queued jobs whose id never reached us."""
+    """Remove the request's jobs by name.
+
+    HTCondor may have queued jobs whose id never reached us.
+    """
     environment_path(request).unlink(missing_ok=True)
     with suppress(CommandError):
         client.run("condor_rm", "-constraint", f'JobBatchName == "{request.job_name}"')

@@ -15,7 +15,10 @@ def run(*command: str) -> str:
 
 
 def ads(*command: str, attributes: str) -> list[Ad]:
-    """An ad lacks the attributes that are undefined."""
+    """Run a query, and read these attributes of each ad.
+
+    An ad lacks the attributes that are undefined.
+    """
     output = run(*command, "-json", "-attributes", ",".join(attributes.split()))
     with commands.reading(command[0], output):
         # No match prints nothing at all.

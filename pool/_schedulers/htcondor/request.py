@@ -71,6 +71,7 @@ def _extra_commands(options: Options) -> dict[str, str]:
 
 
 def description(request: JobRequest) -> list[str]:
+    """Write the lines of the submit description."""
     options = request.options
     check_options(options)
     count = options.nodes or 1

@@ -21,6 +21,8 @@ DEFAULT_MEMORY = 1024 * MEBIBYTE
 
 
 class Slot(NamedTuple):
+    """A share of one machine: CPUs, memory and GPUs."""
+
     cpus: int
     megabytes: int
     gpus: int
@@ -36,13 +38,14 @@ class Slot(NamedTuple):
 
 
 def slot_for(options: Options, workers: int) -> Slot:
+    """Size the slot that this many workers need."""
     memory = workers * (options.memory_per_worker or DEFAULT_MEMORY)
     gpus = max(options.gpus_per_node or 0, workers * (options.gpus_per_worker or 0))
     return Slot(workers * options.cores_per_worker, math.ceil(memory / MEBIBYTE), gpus)
 
 
 def model_pattern(model: str) -> str:
-    """Finds the model as whole words of a device's name, so that a10 is not an A100.
+    """Make a pattern that finds the model as whole words, so that a10 is not an A100.
 
     It has no backslash, and so means the same here and in a submit description.
     """
@@ -105,7 +108,10 @@ def surrounding() -> tuple[str, Slot] | None:
 
 
 def plan_within(job_id: str, slot: Slot, options: Options) -> Plan:
-    """A slot is a share of one machine, so its workers are local ones."""
+    """Plan a pool in the surrounding slot.
+
+    A slot is a share of one machine, so its workers are local ones.
+    """
     job = OuterJob(f"HTCondor job {job_id}", "_CONDOR_JOB_AD")
     decided = checks.given(options, ("time", *FIXED_AT_SUBMISSION))
     job.refuse_changes(options, decided)

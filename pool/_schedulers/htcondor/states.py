@@ -23,6 +23,7 @@ _GIVE_UP_AFTER = 3  # failed attempts to start, which HTCondor would repeat for 
 
 
 def jobs(job_id: str) -> list[client.Ad]:
+    """Ask the queue for the ads of a pool's jobs."""
     ads = client.ads("condor_q", job_id, attributes=_ATTRIBUTES)
     if not all("JobStatus" in ad for ad in ads):
         raise UnreadableError("condor_q", ads)
@@ -47,6 +48,7 @@ def job_status(request: JobRequest, job_id: str) -> JobStatus:
 
 
 def interpret(ads: list[client.Ad], request: JobRequest) -> JobStatus:
+    """Make one status of all the jobs' ads."""
     states = [ad["JobStatus"] for ad in ads]
     if len(ads) < (request.options.nodes or 1) or {REMOVED, COMPLETED} & {*states}:
         cancelled = any("condor_rm" in ad.get("RemoveReason", "") for ad in ads)
@@ -92,7 +94,7 @@ def _events(request: JobRequest) -> str:
 
 
 def _await_ending(request: JobRequest) -> str:
-    """The log tells why a moment after the queue tells that."""
+    """Wait briefly for why a job ended. The log tells why a moment after the queue tells that."""
     for _ in range(5):
         if (reason := logged_ending(_events(request))) not in ("", EVICTED):
             break
@@ -120,7 +122,7 @@ def logged_ending(events: str) -> str:
 
 
 def _collect_logs(request: JobRequest) -> None:
-    """Each of several slots has its own file, so the job's log is kept as their sum."""
+    """Join the slots' own files into the job's log."""
     with suppress(OSError):
         parts = sorted(request.folder.glob("slot-*.out"), key=lambda path: path.stat().st_mtime)
         size = sum(part.stat().st_size for part in parts)

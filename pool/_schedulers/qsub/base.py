@@ -42,6 +42,8 @@ _ADVICE = {
 
 
 class QueueScheduler(Scheduler):
+    """The base of Grid Engine, PBS and LSF, which supply their commands and arguments."""
+
     can_hold = True
     own_options = ("gpu_model",)
     own_advice: ClassVar[dict[str, str]] = {}  # for refusals, by a pattern of their words
@@ -59,7 +61,10 @@ class QueueScheduler(Scheduler):
 
     @abstractmethod
     def look_up(self, job_id: str) -> JobStatus | None:
-        """None if it is not listed. An ended job has a reason only if the scheduler ended it."""
+        """Ask for a job's status.
+
+        None if it is not listed. An ended job has a reason only if the scheduler ended it.
+        """
 
     @abstractmethod
     def delete(self, job_id: str) -> None: ...
@@ -69,10 +74,10 @@ class QueueScheduler(Scheduler):
 
     @abstractmethod
     def free_cores(self, options: Options) -> list[int]:
-        """On each working node."""
+        """Count the free cores on each working node."""
 
     def granted_cores(self, job_id: str) -> dict[str, int]:
-        """On each host of the job that this process runs in, starting with this host."""
+        """Count the cores on each host of the job around this process, starting with this host."""
         grant: dict[str, int] = {}
         listing = self.run("bash", "-c", self.list_grant)
         with reading(f"The list of {self._job(job_id)}'s hosts", listing):
@@ -94,13 +99,16 @@ class QueueScheduler(Scheduler):
         return commands.ask(command, env)
 
     def surrounding_job(self) -> str | None:
-        """A variable left over from an ended job is no job."""
+        """Find the job around this process. A variable left over from an ended job is no job."""
         job_id = os.environ.get(self.job_variable, "")
         is_running = job_id[:1].isdecimal() and self._own_job(job_id).state == "running"
         return job_id if is_running else None
 
     def _own_job(self, job_id: str) -> JobStatus:
-        """Many sites do not let compute nodes ask the scheduler."""
+        """Ask about this job, which is taken to be running if that fails.
+
+        Many sites do not let compute nodes ask the scheduler.
+        """
         try:
             return self.look_up(job_id) or JobStatus("ended")
         except SchedulerError:

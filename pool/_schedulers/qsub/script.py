@@ -28,7 +28,7 @@ _CLOCK_SLACK_SECONDS = 5
 
 
 def scheduler_log(request: JobRequest) -> Path:
-    """What the job prints before it has opened its own log."""
+    """The file of what the job prints before it has opened its own log."""
     return request.folder / "scheduler.txt"
 
 
@@ -37,7 +37,10 @@ def _ending_path(request: JobRequest) -> Path:
 
 
 def body(request: JobRequest, list_grant: str, run_on_host: str) -> str:
-    """`list_grant` prints lines of `HOST CORES`. `run_on_host` runs "$@" on $pool_host."""
+    """Write the script that starts a supervisor on each host.
+
+    `list_grant` prints lines of `HOST CORES`. `run_on_host` runs "$@" on $pool_host.
+    """
     launch = "\n".join(launch_lines(request))  # not indented: values may span lines
     hosts = "${pool_layout%%,*}" if request.once else "${pool_layout//,/ }"
     return f"""\
@@ -80,7 +83,7 @@ pool_end 0
 
 
 def noted_ending(request: JobRequest) -> str:
-    """Empty unless the script has said why it ends."""
+    """Read why the script ended. Empty unless it has said."""
     try:
         code, seconds = map(int, _ending_path(request).read_text().split())
     except (OSError, ValueError):
@@ -94,6 +97,7 @@ def noted_ending(request: JobRequest) -> str:
 
 
 def placement(options: Options, title: str) -> Placement:
+    """Read this supervisor's place from the variables that the script set."""
     if not os.environ.get(_LAYOUT) or _NODE not in os.environ:
         raise StartError(
             f"This process cannot tell which {title} node it is on. "

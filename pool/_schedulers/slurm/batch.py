@@ -73,6 +73,8 @@ _ADVICE = {
 
 
 class SlurmScheduler(Scheduler):
+    """Submits and follows a Slurm job."""
+
     name = "slurm"
     title = "Slurm"
     own_options = ("gpu_model",)
@@ -212,7 +214,7 @@ def _room_now(options: Options, cluster: str | None) -> int:
 
 
 def _withdraw(request: JobRequest) -> None:
-    """Slurm may have queued a job whose id never reached us."""
+    """Cancel the request's job by name. Slurm may have queued a job whose id never reached us."""
     with suppress(CommandError):
         ours = (f"--user={os.getuid()}", f"--name={request.job_name}")
         client.run("scancel", *ours, cluster=clusters.asked(request.options))

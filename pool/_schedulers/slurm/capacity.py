@@ -16,6 +16,8 @@ _HAS_ROOM = r"(idle|mixed|planned)[~#-]*"
 
 
 class SlurmNode(NamedTuple):
+    """The CPUs, memory and GPUs that can be had on one node."""
+
     name: str
     cpus: int
     memory: int | None  # bytes; None where Slurm does not share out memory
@@ -33,6 +35,8 @@ class SlurmNode(NamedTuple):
 
 
 class Allocation(NamedTuple):
+    """A running job, and its share of each node."""
+
     job_id: str
     queue: str
     account: str
@@ -106,7 +110,7 @@ def surrounding_allocation() -> Allocation | None:
 
 
 def _count_ids(ids: str) -> int:
-    """`0-3,8` is 5."""
+    """Count a list of ids: `0-3,8` is 5."""
     spans = (span.split("-") for span in ids.split(","))
     return sum(int(span[-1]) - int(span[0]) + 1 for span in spans)
 

@@ -14,6 +14,7 @@ _KEPT = {"SLURM_CONF", "SLURM_CONF_SERVER", "SLURM_JWT", "SLURM_MPI_TYPE"}
 
 
 def environment() -> dict[str, str]:
+    """This process's variables, without those that would mislead Slurm's commands."""
     return {
         name: value
         for name, value in os.environ.items()
@@ -22,12 +23,16 @@ def environment() -> dict[str, str]:
 
 
 def run(program: str, *arguments: str, cluster: str | None = None) -> str:
+    """Run one of Slurm's commands, and return its output."""
     where = [f"--clusters={cluster}"] if cluster else []
     return commands.run([program, *where, *arguments], environment())
 
 
 def run_about_job(*command: str, cluster: str | None = None) -> str:
-    """Empty when Slurm does not know the job, which it forgets minutes after its end."""
+    """Run a command about one job.
+
+    Empty when Slurm does not know the job, which it forgets minutes after its end.
+    """
     try:
         return run(*command, cluster=cluster)
     except commands.CommandError as error:
@@ -57,7 +62,7 @@ def is_blank(output: str) -> bool:
 
 
 def gpus_by_model(gres: str) -> Counter[str]:
-    """`gpu:a100:2(IDX:0-1),gpu:1,shard:8` has two of "a100" and one of ""."""
+    """Count GPUs: `gpu:a100:2(IDX:0-1),gpu:1,shard:8` has two of "a100" and one of ""."""
     counts: Counter[str] = Counter()
     for entry in re.sub(r"\([^)]*\)", "", gres).split(","):
         if found := re.fullmatch(r"(?:gres[:/])?gpu(?::(.*))?[:=](\d+)", entry):
@@ -71,6 +76,6 @@ def count_gpus(gres: str, model: str | None = None) -> int:
 
 
 def expand_counts(counts: str) -> list[int]:
-    """`4(x2),1` is [4, 4, 1]."""
+    """Expand Slurm's repeats: `4(x2),1` is [4, 4, 1]."""
     runs = re.findall(r"(\d+)(?:\(x(\d+)\))?", counts)
     return [int(count) for count, repeats in runs for _ in range(int(repeats or 1))]

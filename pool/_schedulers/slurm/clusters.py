@@ -46,7 +46,7 @@ def remember(request: JobRequest, name: str) -> None:
 
 
 def of_job(request: JobRequest) -> str | None:
-    """None for this machine's own cluster."""
+    """Read which cluster a job went to. None for this machine's own cluster."""
     try:
         return _path(request).read_text() or asked(request.options)
     except OSError:

@@ -54,13 +54,13 @@ def check_scheduler_args(options: Options) -> None:
 
 
 def _is_one_of(flag: str, flags: str) -> bool:
-    """sbatch takes a long flag's first letters for the whole."""
+    """Whether a flag is among these. sbatch takes a long flag's first letters for the whole."""
     is_long = flag.startswith("--")
     return any(name.startswith(flag) if is_long else name == flag for name in flags.split())
 
 
 def time_flags(options: Options) -> list[str]:
-    """Slurm counts whole minutes."""
+    """Write the time limit for Slurm. Slurm counts whole minutes."""
     return [f"--time={math.ceil(options.time / 60)}"] if options.time else []
 
 

@@ -111,7 +111,7 @@ def job_status(job_id: str, log: Path, cluster: str | None = None) -> JobStatus:
 
 
 def _ask(job_id: str, cluster: str | None) -> QueueEntry | None:
-    """None if Slurm does not list the job."""
+    """Ask squeue about a job. None if Slurm does not list the job."""
     # The reason is free text, so it comes last.
     fields = client.columns(
         "State", "TimeLeft", "exit_code", "Partition", "TimeLimit", "NumNodes", "NumCPUs", "Reason"
@@ -137,6 +137,7 @@ def _forgotten(log: Path) -> str:
 
 
 def interpret(report: QueueEntry, log: Path) -> JobStatus:
+    """Turn squeue's entry into a status, with the reason in plain words."""
     if report.state in _ENDED:
         return JobStatus("ended", _ending(report, log))
     if report.state in ("SUSPENDED", "STOPPED"):
@@ -161,7 +162,7 @@ def interpret(report: QueueEntry, log: Path) -> JobStatus:
 
 
 def _judge_queue(status: JobStatus, report: QueueEntry, cluster: str | None) -> JobStatus:
-    """For a job that does not fit its queue: whether it never will, or only for now."""
+    """Tell whether a job that does not fit its queue never will, or only for now."""
     if exceeded := _exceeded_limit(report, cluster):
         return replace(status, reason=exceeded)
     if report.reason not in _MAY_PASS:
@@ -178,7 +179,10 @@ def _judge_queue(status: JobStatus, report: QueueEntry, cluster: str | None) -> 
 
 
 def _exceeded_limit(report: QueueEntry, cluster: str | None) -> str:
-    """Slurm's own reason has no numbers, and for a while is PartitionConfig whatever the limit."""
+    """Say which limit of its queue a job exceeds.
+
+    Slurm's own reason has no numbers, and for a while is PartitionConfig whatever the limit.
+    """
     try:
         listing = client.run("scontrol", "show", "partition", report.queue, cluster=cluster)
     except CommandError:
@@ -209,7 +213,7 @@ def _exceeded_limit(report: QueueEntry, cluster: str | None) -> str:
 
 
 def _ending(report: QueueEntry, log: Path) -> str:
-    """Empty while it cannot be told yet."""
+    """Say why a job ended. Empty while it cannot be told yet."""
     if known := _ENDINGS.get(report.state) or _ENDINGS.get(report.reason) or logged_ending(log):
         return known
     if report.state == "COMPLETING" and report.reason == "None":
@@ -225,7 +229,10 @@ def _ending(report: QueueEntry, log: Path) -> str:
 
 
 def _describe_exit_code(report: QueueEntry) -> str:
-    """squeue prints CODE:SIGNAL since Slurm 23.02, and before that the status that wait gave."""
+    """Put a job's exit code into words.
+
+    squeue prints CODE:SIGNAL since Slurm 23.02, and before that the status that wait gave.
+    """
     if found := re.fullmatch(r"(\d+):(\d+)", report.exit_code):
         code, signum = int(found[1]), int(found[2])
     elif report.exit_code.isdecimal():

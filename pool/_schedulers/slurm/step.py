@@ -35,6 +35,8 @@ fi
 
 
 class SlurmStepScheduler(Scheduler):
+    """Starts and follows steps of the surrounding Slurm job."""
+
     name = "slurm-step"
     title = "Slurm"
     own_options = ("gpu_model",)
@@ -94,6 +96,7 @@ class SlurmStepScheduler(Scheduler):
 
 
 def plan_within(allocation: Allocation, options: Options) -> Plan:
+    """Fit a pool into an allocation, or refuse it."""
     job = _outer(allocation)
     decided = [
         key

@@ -24,7 +24,9 @@ _MPI_TYPE = "POOL_SLURM_MPI_TYPE"  # carries SLURM_MPI_TYPE past --mpi=none, whi
 
 
 def script_body(request: JobRequest, start_steps: str, *srun_flags: str, on_node: str = "") -> str:
-    """`start_steps` exports HOSTS and ROOM, and calls `pool_step COUNT NAMES [FLAG...]` for each.
+    """Write the script that runs the supervisors as steps.
+
+    `start_steps` exports HOSTS and ROOM, and calls `pool_step COUNT NAMES [FLAG...]` for each.
 
     The lines `on_node` run in each step, before its supervisor.
     """
@@ -53,6 +55,7 @@ done
 
 
 def placement(options: Options) -> Placement:
+    """Read this supervisor's place from the variables that the script set."""
     hosts = os.environ.get(HOSTS, "").split()
     host = os.environ.get("SLURMD_NODENAME", "")
     if host not in hosts:

@@ -22,6 +22,7 @@ _ending = threading.Lock()
 
 
 def cannot_log_in(host: str) -> str:
+    """Say how to make ssh to a host work."""
     return (
         f"ssh to {host} failed. In a terminal, make `ssh {host} true` work without a question: "
         f"accept its host key, and install yours with `ssh-copy-id {host}`"

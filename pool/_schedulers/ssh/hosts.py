@@ -48,6 +48,8 @@ exec 4<&-"""
 
 
 class SshScheduler(Scheduler):
+    """Starts a supervisor on each host, through ssh."""
+
     name = "ssh"
     title = "SSH"
     own_options = ("hosts",)

@@ -16,7 +16,10 @@ def _refuse(text: str) -> ConfigError:
 
 
 def refuse_hidden_reads(packer: TaskPacker, own: set[str], outputs: set[str], body: str) -> None:
-    """`body` is the file name of the loop's own code."""
+    """Refuse a loop whose functions read a variable that it assigns or changes.
+
+    `body` is the file name of the loop's own code.
+    """
     for code, reads in packer.readers.items():
         if code.co_filename == body:
             continue
@@ -33,10 +36,12 @@ def refuse_hidden_reads(packer: TaskPacker, own: set[str], outputs: set[str], bo
 
 
 def hidden_reads(packer: TaskPacker, body: str) -> set[str]:
+    """Find the variables that the loop reads through the functions that it calls."""
     return {n for code, reads in packer.readers.items() if code.co_filename != body for n in reads}
 
 
 def overlap(first: Any, second: Any) -> bool:
+    """Whether two values may share data."""
     if isinstance(first, np.ndarray) and isinstance(second, np.ndarray):
         try:
             return bool(np.shares_memory(first, second, 10_000))  # type: ignore[arg-type]
@@ -70,6 +75,7 @@ def is_frame_also_read(
 
 
 def shared_data_error(name: str, other: str) -> ConfigError:
+    """Make the refusal for an output that shares its data with something else."""
     return _refuse(
         f"It changes `{name}`, which shares its data with {other}, so an iteration may depend on "
         f"another. Make `{name}` a copy first: `{name} = {name}.copy()`."

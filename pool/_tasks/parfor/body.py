@@ -22,7 +22,7 @@ class ChunkUpdates(NamedTuple):
 
 
 def keep(value: Any, deep: bool = False) -> Any:
-    """A value as it is now: `total += row` must not see what the iteration does to `row` later."""
+    """Copy a value as it is now: `total += row` must not see what happens to `row` later."""
     if type(value) in ATOMS:
         return value
     if isinstance(value, Iterator | KeysView | ValuesView | ItemsView):
@@ -33,7 +33,7 @@ def keep(value: Any, deep: bool = False) -> Any:
 
 @dataclass
 class Recipe:
-    """Called with a chunk's slices, it makes that chunk's `Body`."""
+    """A loop's compiled body. Called with a chunk's slices, it makes that chunk's `_ParforBody`."""
 
     make_step: Callable[..., Callable[[int, Any], object]]
     widths: list[int]  # how many values each update records
@@ -47,6 +47,8 @@ class Recipe:
 
 
 class _ParforBody:
+    """Runs one chunk's iterations, and records their updates."""
+
     def __init__(self, recipe: Recipe, slices: dict[str, Any]) -> None:
         self._recipe = recipe
         self._slices = slices

@@ -23,7 +23,7 @@ _EAGER = frozenset({"range", "len", "list", "tuple", "sorted"})
 
 
 class Classes:
-    """Whatever is in none of these is broadcast."""
+    """A loop's variables, sorted by how it uses them. Whatever is in none of these is broadcast."""
 
     def __init__(self, source: Source, namespace: Namespace) -> None:
         self._source = source
@@ -65,7 +65,7 @@ class Classes:
             self._written[name] = updates
 
     def settle(self, items: Sequence[Any]) -> None:
-        """What can be sliced depends on the items too."""
+        """Finish the sorting, once the items are known: what can be sliced depends on them too."""
         source, namespace = self._source, self._namespace
         outer = [n for n, uses in source.uses.items() if uses and n in namespace.keys() - self.own]
         slicer = Slicer(source, namespace, items, set(outer) - self.outputs)
@@ -206,7 +206,10 @@ class Classes:
         )
 
     def refuse_changing_items(self) -> None:
-        """The items are all taken before the first iteration, which a serial loop does not do."""
+        """Refuse a loop that changes what it loops over.
+
+        The items are all taken before the first iteration, which a serial loop does not do.
+        """
         loop, namespace = self._source.loop, self._namespace
         for use in (node for node in ast.walk(loop.iter) if isinstance(node, ast.Name)):
             for name in self.changed_in_place():
@@ -263,6 +266,7 @@ def _first(node: ast.expr) -> str:
 
 
 def carried_over(name: str) -> str:
+    """Explain a variable whose value would come from an earlier iteration."""
     return (
         f"`{name}` is read before this iteration has assigned it, so it would come from an earlier "
         f"one. Assign `{name}` at the top of the loop; or make it a reduction, as in "

@@ -19,16 +19,21 @@ _LOOPS = (ast.For, ast.While)
 
 
 def is_pandas(value: object, *kinds: str) -> bool:
+    """Whether a value is of one of these pandas classes, without importing pandas."""
     return any(isinstance(value, getattr(sys.modules.get("pandas"), kind, ())) for kind in kinds)
 
 
 class _Access(NamedTuple):
+    """One use of a frame, with the column and row that it reaches."""
+
     use: ast.Name
     labels: Sequence[Any]  # its column in each iteration, or the one that it always has
     row: ast.expr | None
 
 
 class Columns:
+    """Checks that no iteration reads what another writes to a frame."""
+
     def __init__(self, source: Source, frame: Any, slicer: Slicer) -> None:
         self._source = source
         self._frame = frame
@@ -147,6 +152,7 @@ def _row(update: Update) -> str:
 
 
 def advice(name: str) -> str:
+    """Say how to mend a loop that was refused over this frame."""
     return (
         f"If iterations should read `{name}` as it was before the loop, write the results to a "
         f"copy of it, made beforehand with `{name}.copy()`. Otherwise keep this loop serial."

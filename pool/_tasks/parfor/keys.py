@@ -51,7 +51,7 @@ def _swapped_key(key: Any, swap: Swap) -> Any:
 
 
 def _swapped_keys(keys: Any, swap: Swap) -> list[Any] | None:
-    """None if they all stay."""
+    """Swap each of these keys. None if they all stay."""
     swapped = [_swapped_key(key, swap) for key in keys]
     return None if all(map(operator.is_, keys, swapped)) else swapped
 
@@ -81,7 +81,10 @@ def _swapped_pair(pair: Any, swap: Swap) -> Any:
 
 
 def make_body(recipe: Recipe, common: Any, chunk: tuple[dict[str, Any], Any]) -> Any:
-    """On a worker, where each `IdentityTable` has arrived. The step's last fact records keys."""
+    """Make a chunk's body on a worker, where each `IdentityTable` has arrived.
+
+    The step's last fact records keys.
+    """
     slices, own = chunk
 
     def number(thing: Any) -> Any:
@@ -95,7 +98,7 @@ def make_body(recipe: Recipe, common: Any, chunk: tuple[dict[str, Any], Any]) ->
 
 
 def restored(column: Sequence[Any], role: str, rolls: Sequence[IdentityTable]) -> Sequence[Any]:
-    """In the notebook: recorded values, with its own objects in place of their numbers."""
+    """Put the notebook's own objects in place of their numbers, in recorded values."""
 
     def original(thing: Any) -> Any:
         for roll in rolls if type(thing) is uuid.UUID else ():

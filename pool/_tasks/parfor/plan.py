@@ -45,6 +45,7 @@ def run_parfor(
     workers: int,
     progress: bool,
 ) -> None:
+    """Run the text of a `%%parfor` cell, and leave its results in `namespace`."""
     filename = f"parfor cell {next(_cell_numbers)}"
     linecache.cache[filename] = (0, None, text.splitlines(keepends=True), filename)
     source = Source(text, filename)
@@ -72,6 +73,8 @@ def run_parfor(
 
 
 class _ParforPlan:
+    """What a running loop sends with each chunk, and does with each result."""
+
     name = "parfor"
 
     def __init__(

@@ -26,16 +26,18 @@ _KEYED = (dict, set, frozenset)
 
 
 class Split(NamedTuple):
+    """A loop's two halves: what workers run, and what the notebook replays."""
+
     recipe: Recipe
-    replay: Callable[..., None]  # takes a `Record`'s order and columns, and the items
-    # Where a `Record` holds keys: by update and column, the role. If any, use `keys.make_body`.
+    replay: Callable[..., None]  # takes the order and columns of `ChunkUpdates`, and the items
+    # Where those hold keys: by update and column, the role. If any, use `keys.make_body`.
     roles: dict[tuple[int, int], str]
 
 
 def split_loop(
     source: Source, classes: Classes, namespace: Namespace, filename: str, *, is_range: bool
 ) -> Split:
-    """Uses up `source`."""
+    """Compile a loop's two halves. Uses up `source`."""
     facts = [eval(ast.unparse(fact), namespace) for fact in classes.facts]
     for sliced in classes.sliced:
         sliced.rewrite()
@@ -97,6 +99,8 @@ def _template(text: str, line: int) -> Any:
 
 
 class _Swap(ast.NodeTransformer):
+    """Replaces some nodes of a tree, each once."""
+
     def __init__(self, swaps: dict[ast.AST, Any]) -> None:
         self._swaps = swaps
 

@@ -19,7 +19,10 @@ POSITION = "_pool_at"
 
 
 class NotSliced(Exception):
-    """Its text, if any, says why the iterations' parts are not their own."""
+    """A variable cannot be sliced.
+
+    Its text, if any, says why the iterations' parts are not their own.
+    """
 
 
 class IdentityKeys(NotSliced):
@@ -36,6 +39,8 @@ def can_slice(value: object) -> bool:
 
 @dataclass
 class Sliced:
+    """A variable of which each iteration gets only its own part."""
+
     name: str
     value: Any
     keys: Any  # for each iteration; for an array, one such sequence for each sliced axis
@@ -45,7 +50,7 @@ class Sliced:
     replaces_parts: bool = False
 
     def rewrite(self) -> None:
-        """A worker holds its chunk's parts side by side, so it finds them by position."""
+        """Make the loop find parts by position, since a worker holds its chunk's side by side."""
         if isinstance(self.value, dict):
             return
         count = len(self.keys) if is_array(self.value) else 1
@@ -77,7 +82,10 @@ class Sliced:
         return type(self.value)(parts)
 
     def put(self, start: int, stop: int, parts: Any) -> None:
-        """`parts` may go on past `stop`, for iterations that were handed back."""
+        """Store the parts that a chunk changed.
+
+        `parts` may go on past `stop`, for iterations that were handed back.
+        """
         if is_array(self.value):
             done = (*[slice(None)] * (self.axis % self.value.ndim), slice(stop - start))
             with device_of(self.value):
@@ -104,7 +112,10 @@ class Sliced:
         return [*identities.among(self.keys if is_keyed else ()), *inside]
 
     def require_separate_parts(self) -> None:
-        """For a loop that changes them in place. `[[0] * 3] * 3` is one row, three times."""
+        """Refuse shared parts in a loop that changes them.
+
+        `[[0] * 3] * 3` is one row, three times.
+        """
         if is_array(self.value):
             return
         whole = self.value.values() if isinstance(self.value, dict) else self.value
@@ -142,7 +153,10 @@ def _is_plain_object(value: object) -> bool:
 
 
 class Slicer:
-    """`steady` are the notebook's names that the loop leaves alone."""
+    """Decides which variables can be sliced.
+
+    `steady` are the notebook's names that the loop leaves alone.
+    """
 
     def __init__(
         self, source: Source, namespace: Namespace, items: Sequence[Any], steady: set[str]
@@ -237,7 +251,10 @@ class Slicer:
         return axis, found
 
     def _is_one_axis(self, entry: ast.expr) -> bool:
-        """None, ... and a mask would move the entries after them to other axes."""
+        """Whether an index takes exactly one axis.
+
+        None, ... and a mask would move the entries after them to other axes.
+        """
         match entry:
             case ast.Slice() | ast.Constant(int()):
                 return True

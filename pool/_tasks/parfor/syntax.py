@@ -15,6 +15,7 @@ _SCOPES = (*_FUNCTIONS, ast.ClassDef, *_COMPREHENSIONS)
 
 
 def refusal(node: ast.AST, text: str) -> ConfigError:
+    """Make the error that refuses a loop, at the line of `node`."""
     return ConfigError(f"This loop cannot run in parallel. Line {vars(node)['lineno']}: {text}")
 
 
@@ -124,6 +125,8 @@ def _only_loop(module: ast.Module) -> ast.For:
 
 
 class _Simplify(ast.NodeTransformer):
+    """Rewrites a loop's body into the form that `Source` promises."""
+
     def __init__(self) -> None:
         self._numbers = itertools.count()
 
@@ -131,7 +134,7 @@ class _Simplify(ast.NodeTransformer):
         return node if isinstance(node, _SCOPES) else super().visit(node)
 
     def visit_For(self, node: ast.For | ast.While) -> ast.AST:
-        """In an inner loop's body, `break` and `continue` are its own."""
+        """Leave an inner loop its own `break` and `continue`."""
         jumps = [n for n in _in_scope(node.body) if isinstance(n, ast.Break | ast.Continue)]
         for jump in jumps:
             vars(jump)["is_inner"] = True
@@ -156,7 +159,7 @@ class _Simplify(ast.NodeTransformer):
         return ast.copy_location(plain, node)
 
     def visit_Assign(self, node: ast.Assign) -> Any:
-        """`a[i], b[i] = f(i)` becomes `x, y = f(i)`, then `a[i] = x` and `b[i] = y`."""
+        """Turn `a[i], b[i] = f(i)` into `x, y = f(i)`, then `a[i] = x` and `b[i] = y`."""
         later: list[ast.stmt] = []
 
         def divert(target: ast.expr) -> ast.expr:

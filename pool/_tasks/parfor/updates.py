@@ -16,6 +16,8 @@ _EXTREMES = frozenset({"min", "max", "minimum", "maximum", "fmin", "fmax"})
 
 @dataclass(eq=False)
 class Update:
+    """A statement that the notebook can replay, such as `total += x` or `out[i] = x`."""
+
     statement: ast.stmt
     # What is assigned, or whose method is called, from the variable's name outwards.
     path: list[ast.expr]
@@ -70,7 +72,7 @@ def _family(operator: ast.AST) -> str:
 
 
 def _is_old_value(node: ast.AST, target: ast.expr) -> bool:
-    """`target` itself, or `d.get(k, 0)` where the target is `d[k]`."""
+    """Whether `node` is `target` itself, or `d.get(k, 0)` where the target is `d[k]`."""
     match node, target:
         case ast.Call(ast.Attribute(box, "get"), [key, *_]), ast.Subscript(value, index):
             return (ast.unparse(box), ast.unparse(key)) == (ast.unparse(value), ast.unparse(index))

@@ -30,7 +30,7 @@ _Arrival: TypeAlias = Generator[None, None, tuple[Any, Payload]]
 
 
 def pieces(buffer: Any) -> list[Any]:
-    """Of a flat array."""
+    """Cut a flat array into pieces that are small enough for one MPI call."""
     if buffer.nbytes <= _PIECE_BYTES:
         return [buffer]
     step = _PIECE_BYTES // buffer.itemsize
@@ -38,7 +38,7 @@ def pieces(buffer: Any) -> list[Any]:
 
 
 class MpiChannel:
-    """For one thread."""
+    """Sends and receives labelled buffers over a communicator. For one thread."""
 
     def __init__(self, comm: MPI.Comm, outbox: Outbox) -> None:
         self._comm = comm

@@ -24,7 +24,10 @@ _BLOCKS_AT_MOST = 512
 
 
 def _free_unless_held(made: Future[MPI.Intracomm], outbox: Outbox) -> bool:
-    """False while it is being made, or while a variable or a library on this worker has it."""
+    """Free a communicator.
+
+    False while it is being made, or while a variable or a library on this worker has it.
+    """
     if not made.done():
         return False
     if made.exception() is not None or not made.result():  # the user may have freed it
@@ -46,6 +49,8 @@ _UNHELD = _references(_unheld)
 
 
 class Communicators:
+    """Makes each block's communicator, and frees the old ones."""
+
     def __init__(self, outbox: Outbox) -> None:
         self._outbox = outbox
         self._parent = MPI.COMM_WORLD.Dup()
@@ -55,7 +60,10 @@ class Communicators:
         self._retired: deque[Future[MPI.Intracomm]] = deque()
 
     def for_block(self, block: Block) -> Future[MPI.Intracomm]:
-        """A block's ranks have all seen the same blocks on those ranks, so they decide alike."""
+        """Give a block's communicator, which is made in the background.
+
+        A block's ranks have all seen the same blocks on those ranks, so they decide alike.
+        """
         if (age := (block.comm_used_in, block.id // _BLOCKS_AT_MOST)) != self._age:
             self._age = age
             self._retire()

@@ -22,6 +22,8 @@ _SWEEP_AFTER = 64
 
 
 class Outbox:
+    """Keeps MPI requests alive and moving until they end."""
+
     def __init__(self) -> None:
         # By the other rank, so that one that is slow or gone holds on to no other's buffers.
         self._requests: dict[int, deque[MPI.Request]] = defaultdict(deque)
@@ -45,14 +47,17 @@ class Outbox:
         return self._started[-1]
 
     def add(self, rank: int, requests: Sequence[MPI.Request]) -> None:
-        """Each request keeps its buffer alive."""
+        """Take over some sends to `rank`. Each request keeps its buffer alive."""
         if unfinished := [request for request in requests if not _has_ended(request)]:
             with self._lock:
                 self._requests[rank].extend(unfinished)
                 self._has_some.set()
 
     def discard_messages(self, comm: MPI.Comm) -> None:
-        """Their senders keep their buffers until they are received."""
+        """Receive and drop what is left in `comm`.
+
+        Their senders keep their buffers until they are received.
+        """
         status = MPI.Status()
         while message := comm.Improbe(status=status):
             self.add(status.source, [self.start(message.Irecv, bytearray(status.count))])

@@ -41,6 +41,8 @@ def _slices(length: int, size: int, me: int) -> tuple[slice, list[tuple[int, sli
 
 
 class MpiTransport(WorkerTransport):
+    """A worker's transport, with messages between ranks going over MPI."""
+
     def __init__(
         self, mailbox: Mailbox, interrupts: Interrupts, report: Callable[[Waiting], None]
     ) -> None:

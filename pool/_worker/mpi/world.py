@@ -19,6 +19,8 @@ from pool._schedulers.sizing import usable_cores
 
 
 class Launch(NamedTuple):
+    """How the pool's MPI job was started."""
+
     launcher: Launcher
     nodes: tuple[LaunchNode, ...]
     hidden: dict[str, str]  # the scheduler's variables, which the launcher was not to see
@@ -45,7 +47,10 @@ def load_library() -> tuple[Any, dict[str, str]]:
 
 
 def join_world(launch: Launch, rank: int, announce: Callable[[dict[str, str]], None]) -> Any:
-    """Returns facts about the library, which are announced first: MPI_Init can end the process."""
+    """Start MPI, and return facts about the library.
+
+    They are announced first: MPI_Init can end the process.
+    """
     launcher = launch.launcher
     mpi, library = load_library()
     announce(library)
@@ -75,7 +80,10 @@ def join_world(launch: Launch, rank: int, announce: Callable[[dict[str, str]], N
 
 
 def _keep_running(mpi: Any) -> None:
-    """Code from an MPI script starts and ends MPI itself, and either would kill the worker."""
+    """Make `Init` and `Finalize` do nothing.
+
+    Code from an MPI script starts and ends MPI itself, and either would kill the worker.
+    """
     mpi.Init = mpi.Finalize = lambda: None
     mpi.Init_thread = lambda required=None: mpi.Query_thread()
 
@@ -93,6 +101,7 @@ def _mapped_files() -> list[str]:
 
 
 def describe_library(mpi: Any) -> dict[str, str]:
+    """Give the vendor, version and file of the library that mpi4py loaded."""
     vendor, numbers = mpi.get_vendor()
     files = _mapped_files()
     return {

@@ -1,4 +1,7 @@
-"""`torch.distributed` in a block, with no set-up code. Nothing here imports PyTorch."""
+"""`torch.distributed` in a block, with no set-up code.
+
+This runs in workers, and imports no PyTorch.
+"""
 
 from pool._worker.torch.group import ProcessGroup
 

@@ -13,7 +13,10 @@ from collections.abc import Collection, Iterator
 
 
 def _sockets() -> set[tuple[int, int]]:
-    """Each one's descriptor, with the inode that tells it from a later user of that number."""
+    """List this process's sockets.
+
+    Each descriptor comes with the inode that tells it from a later user of that number.
+    """
     found = set()
     with contextlib.suppress(FileNotFoundError):  # Windows
         for fd in map(int, os.listdir("/dev/fd")):
@@ -24,6 +27,8 @@ def _sockets() -> set[tuple[int, int]]:
 
 
 class Connections:
+    """The sockets that were opened while a process group was made."""
+
     def __init__(self) -> None:
         self.pools_ports: Collection[int] = ()
         self._known: set[tuple[int, int]] = set()
@@ -39,7 +44,7 @@ class Connections:
             self._known, self._earlier = (self._known & now) | (now - earlier), None
 
     def cut(self) -> None:
-        """From any thread."""
+        """Shut them down, so that a wait in gloo ends. Safe from any thread."""
         earlier, now = self._earlier, _sockets()
         for fd, _ in (self._known & now) | (now - (now if earlier is None else earlier)):
             with contextlib.suppress(OSError), socket.socket(fileno=os.dup(fd)) as connection:

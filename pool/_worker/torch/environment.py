@@ -29,6 +29,7 @@ def _interface(address: str) -> str | None:
 def describe(
     block: int, rank: int, peers: Sequence[Peer], own_first: bool = True
 ) -> dict[str, str]:
+    """Give the variables for one rank of a block."""
     own, first = peers[rank], peers[0]
     hosts = [peer.host for peer in peers]
     values = {
@@ -46,6 +47,8 @@ def describe(
 
 
 class TorchVariables:
+    """Sets the variables for a block, and takes them away afterwards."""
+
     def __init__(self) -> None:
         self._given: dict[str, str] = {}
         self._hidden: dict[str, str] = {}

@@ -35,6 +35,8 @@ _LEFT_NOTE = (
 
 
 class ProcessGroup:
+    """Adapts, watches and ends PyTorch's default group as blocks come and go."""
+
     def __init__(self, interrupts: "Interrupts", gpu_order: str) -> None:
         self._own_first = gpu_order == "own-first"
         self._interrupts = interrupts

@@ -28,6 +28,7 @@ def _listen(comm: Communicator) -> socket.socket:
 
 @contextlib.contextmanager
 def meeting(comm: Communicator) -> Iterator[None]:
+    """Surround the making of a group: wait for every rank, and agree on the store's port."""
     wanted, port, store = os.environ["MASTER_PORT"], None, None
     with comm.meter.communicating:
         collectives.barrier(comm)

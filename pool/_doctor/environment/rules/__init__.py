@@ -1,4 +1,8 @@
-"""From the facts of a trial to findings. Nothing else is touched."""
+"""From facts to findings, by pure functions that run in the client.
+
+A rule that compares a worker with the notebook goes in `differences`, and is listed in its
+`compare`. One about a trial goes in `loading` or `endings`, which `diagnose` calls.
+"""
 
 from collections.abc import Iterator
 
@@ -10,7 +14,7 @@ from pool._doctor.finding import Finding
 
 
 def diagnose(target: Target, trial: Trial, notebook: Trial | None) -> list[Finding]:
-    """`notebook` is the same trial in the notebook, for comparison."""
+    """Explain how a trial went. `notebook` is the same trial in the notebook, for comparison."""
     if trial.outcome == "works":
         return list(_other_version(target, trial, notebook))
     specific = [

@@ -19,12 +19,14 @@ REOPEN = "close the pool and open it again"
 
 
 def has_code(trial: Trial, codes: Sequence[int]) -> bool:
+    """Whether a trial on Windows ended with one of these error numbers."""
     # A program's own small exit codes are not Windows' error numbers.
     status = trial.status if (trial.status or 0) > 255 else None
     return trial.windows and any(c in codes for c in (trial.winerror, status, trial.unmet.code))
 
 
 def said(trial: Trial) -> list[str]:
+    """Quote a trial's error or its last output, as evidence."""
     if trial.outcome == "raised":
         first = trial.message.partition("\n")[0]
         number = f" (Windows error {trial.winerror})" if trial.winerror else ""
@@ -35,13 +37,13 @@ def said(trial: Trial) -> list[str]:
 
 
 def command(*words: str) -> str:
-    """As code to paste. A Windows path's backslashes need no quotes."""
+    """Write a command as code to paste. A Windows path's backslashes need no quotes."""
     quoted = (w if "\\" in w and " " not in w else shlex.quote(w) for w in words)
     return f"`{' '.join(quoted)}`"
 
 
 def open_with(*words: str) -> str:
-    """Not the whole `%pool open` line, whose `--env` may hold a token."""
+    """Advise adding flags. It does not show the whole line, whose `--env` may hold a token."""
     return f"add {command(*words)} to your %pool open line"
 
 

@@ -28,7 +28,10 @@ _LIMITS = {
 def compare(
     worker: Environment, notebook: Environment, neighbours: Sequence[Environment], options: Options
 ) -> list[Finding]:
-    """`neighbours` are all the workers of its host, itself included."""
+    """Find how a worker differs from the notebook.
+
+    `neighbours` are all the workers of its host, itself included.
+    """
     return [
         *_python(worker, notebook),
         *_packages(worker, notebook),
@@ -51,6 +54,7 @@ def inspect(own: Environment) -> list[Finding]:
 
 
 def core_mismatches(theirs: Mapping[str, str], ours: Mapping[str, str]) -> list[str]:
+    """List the core packages of which the two sides have different releases."""
     both = (name for name in CORE if name in theirs and name in ours)
     return [name for name in both if release(theirs[name]) != release(ours[name])]
 

@@ -23,6 +23,7 @@ _ILLEGAL_INSTRUCTION = (-4, 0xC000001D)
 
 
 def explain(target: Target, trial: Trial, notebook: Trial | None) -> Finding:
+    """Make the finding for the way that a trial ended."""
     told, is_program = said(trial), target.kind == "program"
     last = trial.output.rpartition("\n")[2].strip()
     if trial.outcome == "untried":
@@ -137,7 +138,10 @@ def _missing_module(target: Target, trial: Trial, notebook: Trial | None) -> Fin
 
 
 def _missing_part(trial: Trial, is_itself: bool) -> Finding:
-    """The package itself did load, so installing it again would change nothing."""
+    """Explain a missing part of a package.
+
+    The package itself did load, so installing it again would change nothing.
+    """
     parent, _, part = trial.missing_module.rpartition(".")
     cure = f"install the version of {parent} that has it, or the package that adds it"
     check = "check the spelling, and name a module rather than a function or class; otherwise "

@@ -45,10 +45,12 @@ T = TypeVar("T")
 
 
 def describe() -> tuple[Surroundings, ProcessFacts]:
+    """Read this process's surroundings, and the facts that are its alone."""
     return surroundings(), _process()
 
 
 def surroundings() -> Surroundings:
+    """Read all that decides what a probe from this process would find."""
     common = Surroundings(
         machine=machine_id(),
         platform=sys.platform,

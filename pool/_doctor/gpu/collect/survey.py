@@ -59,7 +59,10 @@ SYSTEM_FOLDER = "/etc/OpenCL/vendors"
 def survey(
     masks: Sequence[str | None], deep: bool, hints: Sequence[str]
 ) -> tuple[Survey, dict[str | None, Cuda]]:
-    """Also gives CUDA's list under each mask. `hints` are folders that may hold the driver."""
+    """Run every probe.
+
+    Also gives CUDA's list under each mask. `hints` are folders that may hold the driver.
+    """
     seconds = patience(_SECONDS)
     deadline = time.monotonic() + seconds * 1.75
     own_mask, earlier_mask = os.environ.get(MASK), os.environ.get(EARLIER_MASK)
@@ -157,16 +160,20 @@ def _read(answer: Mapping[str, Any], kind: type[A], **known: object) -> A:
 
 @dataclass(frozen=True)
 class ExperimentPlan:
+    """A way to list the GPUs again with one suspect removed."""
+
     request: Request
     setting: str = ""
 
 
 def mps_pipes() -> str | None:
+    """The folder of MPS's pipes, if it has a control pipe."""
     folder = os.environ.get(_PIPES, "/tmp/nvidia-mps")
     return folder if os.path.exists(f"{folder}/control") else None
 
 
 def plan(survey: Survey, hints: Sequence[str]) -> dict[ExperimentName, ExperimentPlan]:
+    """Choose the experiments that a survey calls for. Each only lists, and drops the mask too."""
     if sys.platform != "linux":
         return {}
     cuda, gpus = survey.unmasked, survey.nvml.devices
@@ -207,7 +214,10 @@ def _driver_in(folder: str) -> str | None:
 
 
 def find_vendors() -> tuple[str, dict[str, str]]:
-    """Where the loader looks, and the library that each entry there names."""
+    """Find where OpenCL's loader looks, and the library that each entry there names.
+
+    None of them is loaded.
+    """
     if sys.platform == "win32":
         return "the registry", _registered()
     in_conda = (Path(sys.prefix) / "lib/libOpenCL.so.1").exists()

@@ -1,4 +1,6 @@
-"""From facts to findings. A rule is a pure function of one case, and yields what it can explain.
+"""From facts to findings, in the client.
+
+A rule is a pure function of one case, and yields what it can explain. List a new one in `RULES`.
 
 Rules run in the order of the layers, because the first layer that a GPU fails holds its cause.
 """
@@ -84,11 +86,15 @@ RULES: tuple[Rule, ...] = (
 
 @dataclass(frozen=True)
 class Diagnosis:
+    """Each process's case, with its findings."""
+
     workers: list[Case]
     notebook: Case | None
 
 
 def diagnose(snapshot: GpuSnapshot, open_line: Callable[..., str] | None = None) -> Diagnosis:
+    """Apply every rule to every process of a snapshot. A pure function of the facts."""
+
     def witnesses(facts: Facts) -> list[Facts]:
         seen = snapshot.notebook
         return [seen] if seen and seen.surroundings.machine == facts.surroundings.machine else []

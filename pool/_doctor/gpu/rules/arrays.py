@@ -106,7 +106,7 @@ def cupy_fails(case: Case) -> Iterator[GpuFinding]:
 
 
 def cupy_missing(case: Case) -> Iterator[GpuFinding]:
-    """Only a pool's arrays need CuPy."""
+    """Note that CuPy is not installed. Only a pool's arrays need CuPy."""
     if case.pool and case.survey.lacks_cupy and case.usable:
         yield finding(
             "array-library-missing",

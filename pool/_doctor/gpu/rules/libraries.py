@@ -21,7 +21,10 @@ def _wrong_library(
     fix: Fix | str,
     certain: bool = False,
 ) -> GpuFinding:
-    """`fix` is for when no other library path was shown to work."""
+    """Make a finding about the driver library.
+
+    `fix` is for when no other library path was shown to work.
+    """
     cards, cuda = case.missing_from_cuda(), case.survey.unmasked
     trial = case.survey.experiments.get("other-library")
     path = trial.setting if trial else ""

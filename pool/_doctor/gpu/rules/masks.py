@@ -141,7 +141,10 @@ def _hides_all(case: Case) -> bool:
 
 
 def _use_meant_mask(case: Case) -> Fix:
-    """Someone hid every GPU and meant to grant some. Removing the mask would expose them all."""
+    """Advise the mask that was meant.
+
+    Someone hid every GPU and meant to grant some. Removing the mask would expose them all.
+    """
     name, meant = case.process.misspelt[0], case.process.meant_mask
     if not meant or not case.selected_by(meant):
         return Fix(f"set {MASK} to the GPUs that you were given. Do not remove it")

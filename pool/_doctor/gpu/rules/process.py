@@ -66,7 +66,10 @@ def context_dead(case: Case) -> Iterator[GpuFinding]:
 
 
 def counted_too_early(case: Case) -> Iterator[GpuFinding]:
-    """GPUs are counted once. One that was slow or broken at that moment stays left out."""
+    """Explain GPUs that the pool missed at its start.
+
+    GPUs are counted once. One that was slow or broken at that moment stays left out.
+    """
     cards = case.usable if case.process.counted_none else []
     if case.pool and case.pool.gpus_per_worker is None and case.pool_chose_mask:
         cards = case.missing_from_pool_mask()

@@ -110,7 +110,10 @@ def _is_broken(case: Case, card: Card) -> bool:
 
 
 def not_granted(case: Case) -> Iterator[GpuFinding]:
-    """Where nothing fences GPUs off, a job can reach those of other jobs."""
+    """Note GPUs that the job can use but was not granted.
+
+    Where nothing fences GPUs off, a job can reach those of other jobs.
+    """
     if not case.job or case.job.scheduler in ("Grid Engine", "HPC Pack"):
         return  # these two may grant GPUs without a trace in the environment
     if case.usable and not case.granted and case.job.gpu_count is None:

@@ -47,7 +47,7 @@ def idle_gpu(case: Case) -> Iterator[GpuFinding]:
 
 
 def exclusive_gpu(case: Case) -> Iterator[GpuFinding]:
-    """Before any worker has taken it, when nothing has failed yet."""
+    """Note an exclusive GPU that workers would share, before any has taken it or failed."""
     if case not in case.neighbours or case.survey.mps_pipes:
         return
     exclusive = [card for card in case.usable if card.nvml and card.nvml.mode == "exclusive"]

@@ -1,4 +1,7 @@
-"""From facts and routes to findings. A rule is a pure function of the case."""
+"""From facts and routes to findings, in the client.
+
+A rule is a pure function of the case. List a new one in `_RULES`.
+"""
 
 from pool._doctor.finding import Finding
 from pool._doctor.network.case import NetworkCase
@@ -21,6 +24,6 @@ _RULES = (
 
 
 def diagnose(case: NetworkCase) -> list[Finding]:
-    """Problems first."""
+    """Apply every rule, and put the problems first."""
     findings = [finding for rule in _RULES for finding in rule(case)]
     return sorted(findings, key=lambda finding: not finding.is_problem)

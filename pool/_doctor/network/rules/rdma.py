@@ -15,7 +15,10 @@ _RDMA_DEMANDS = {
 
 
 def unused(case: NetworkCase) -> Iterator[Finding]:
-    """A pair could have used RDMA only if both its hosts have an active port."""
+    """Find pairs that did without RDMA.
+
+    A pair could have used RDMA only if both its hosts have an active port.
+    """
     able: dict[str, Host] = {}
     evidence = []
     routes = case.over_ip()
