@@ -17,7 +17,7 @@ _COLOURS = {
 }
 
 
-class Table(Protocol):
+class ExtraTable(Protocol):
     """A doctor's own table, which follows the findings."""
 
     def lines(self) -> Iterable[str]: ...
@@ -32,7 +32,7 @@ class Section:
     findings: tuple[Finding, ...] = ()
     details: tuple[str, ...] = ()  # facts, below the headline
     advice: Fix | None = None  # how to get more, where nothing is broken
-    table: Table | None = None
+    table: ExtraTable | None = None
     footer: str = ""
     fills_page: bool = False  # it is the whole report, so each finding is a paragraph
 
