@@ -19,7 +19,7 @@ PROGRAM = """
 import os, pathlib, pool
 
 def first_used_late():
-    from pool._doctor.environment import describe
+    from pool._doctor.environment.collect import describe
     return describe.__doc__
 
 def newer():

@@ -9,7 +9,7 @@ from collections.abc import Callable
 from time import perf_counter
 from typing import NamedTuple
 
-from pool._doctor.network.channels import ByteChannel, open_channel
+from pool._doctor.network.collect.channels import ByteChannel, open_channel
 from pool._doctor.network.facts import Pair
 from pool._doctor.network.pairing import partner
 from pool._spmd.api import spmd

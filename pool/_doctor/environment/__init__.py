@@ -1,6 +1,6 @@
 """How the workers' environment differs from the notebook's, and what a module or program lacks.
 
-On the workers, and in the client for its own facts:
+In `collect`, on the workers, and in the client for its own facts:
   describe, packages          read a process's own facts
   targets, trial, redaction   try a module, library or program
   child                       the short-lived child in which it is tried

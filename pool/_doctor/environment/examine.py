@@ -9,13 +9,14 @@ from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
 from pool._client.worker_group import WorkerGroup
-from pool._doctor.environment import report, rules, targets
-from pool._doctor.environment.describe import describe, fingerprint, sample_files
+from pool._doctor.environment import report, rules
+from pool._doctor.environment.collect import targets
+from pool._doctor.environment.collect.describe import describe, fingerprint, sample_files
+from pool._doctor.environment.collect.packages import imported, requirements
+from pool._doctor.environment.collect.trial import Attempt, find_libraries, try_target
 from pool._doctor.environment.facts import Environment, Target, Trial
-from pool._doctor.environment.packages import imported, requirements
 from pool._doctor.environment.report import EnvironmentReport, HostEntry
 from pool._doctor.environment.rules import differences
-from pool._doctor.environment.trial import Attempt, find_libraries, try_target
 from pool._gpu.runner import patience
 
 # A first import of a large package from a network disk can take most of this.

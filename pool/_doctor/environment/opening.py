@@ -6,8 +6,8 @@ import sys
 from pool._client.output import say
 from pool._client.worker_group import WorkerGroup
 from pool._common.errors import PoolWarning
-from pool._doctor.environment.elf import read_complaints
-from pool._doctor.environment.packages import NEEDED, core_versions
+from pool._doctor.environment.collect.elf import read_complaints
+from pool._doctor.environment.collect.packages import NEEDED, core_versions
 from pool._doctor.environment.report import name_workers
 from pool._doctor.environment.rules.common import MISSING_DLL, SIDE_BY_SIDE
 from pool._doctor.environment.rules.differences import core_mismatches

@@ -6,8 +6,8 @@ from dataclasses import asdict, dataclass
 from typing import Any
 
 from pool._common.ranks import name_ranks, plural
+from pool._doctor.environment.collect.packages import CORE
 from pool._doctor.environment.facts import Environment, Target, Trial
-from pool._doctor.environment.packages import CORE
 from pool._doctor.environment.rules import differences
 from pool._doctor.finding import Finding
 from pool._doctor.report import BaseReport, Section

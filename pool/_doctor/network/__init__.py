@@ -1,6 +1,6 @@
 """What carries the workers' messages.
 
-On the workers, or in the client if there is no pool:
+In `collect`, on the workers, or in the client if there is no pool:
   host, installed, channels   read a host's `facts`, and watch its counters as bytes are sent
   side_jobs, mpi_side_job     run `side_program`, a short-lived MPI job, for the library's report
 In the client:

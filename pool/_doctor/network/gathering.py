@@ -4,7 +4,8 @@ import socket
 from dataclasses import replace
 
 from pool._client.worker_group import WorkerGroup
-from pool._doctor.network import channels, host, installed, pairing, side_jobs
+from pool._doctor.network import pairing
+from pool._doctor.network.collect import channels, host, installed, side_jobs
 from pool._doctor.network.facts import Host, NetworkSnapshot, NetworkWorker, Pair, SideJob, Transfer
 from pool._spmd.api import spmd
 

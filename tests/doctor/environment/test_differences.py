@@ -8,9 +8,9 @@ import pytest
 from pool._client.worker_group import WorkerGroup
 from pool._config import Options
 from pool._doctor.environment import examine_pool
-from pool._doctor.environment.describe import describe
+from pool._doctor.environment.collect.describe import describe
+from pool._doctor.environment.collect.packages import requirements
 from pool._doctor.environment.facts import Target, Trial
-from pool._doctor.environment.packages import requirements
 from pool._doctor.environment.rules import diagnose
 from pool._doctor.environment.rules.differences import compare
 

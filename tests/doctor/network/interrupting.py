@@ -10,7 +10,7 @@ def interrupt_bench(p, channel, loop):
     """Worker 0 sends Ctrl-C to this process as it enters one of `loop`'s timed batches."""
 
     def arm(owner):
-        from pool._doctor.network import channels
+        from pool._doctor.network.collect import channels
 
         kind = getattr(channels, channel)
         original = getattr(kind, loop)

@@ -4,8 +4,9 @@ import os
 import sys
 from unittest import mock
 
-from pool._doctor.network import installed, statements
-from pool._doctor.network.side_jobs import run_briefly
+from pool._doctor.network import statements
+from pool._doctor.network.collect import installed
+from pool._doctor.network.collect.side_jobs import run_briefly
 from tests.doctor.network.cases import findings, routes
 
 
@@ -19,6 +20,6 @@ def check(p):
     library, _ = installed.look()
     assert (library.vendor, library.launcher_kind) == ("Microsoft MPI", "msmpi")
     with mock.patch.dict(os.environ, statements.settings_for(library.vendor)):
-        alone = [sys.executable, "-m", "pool._doctor.network.side_program", "msmpi"]
+        alone = [sys.executable, "-m", "pool._doctor.network.collect.side_program", "msmpi"]
         status, printed = run_briefly(alone, 120)
     assert status == 0 and "MPI Connectivity Table" in printed and "0:." in printed

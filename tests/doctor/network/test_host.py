@@ -5,9 +5,9 @@ import sys
 
 import pytest
 
-from pool._doctor.network import host
+from pool._doctor.network.collect import host
+from pool._doctor.network.collect.side_jobs import run_briefly
 from pool._doctor.network.facts import Port
-from pool._doctor.network.side_jobs import run_briefly
 
 
 def test_ports_are_read_as_the_kernel_lays_them_out(tmp_path, monkeypatch):

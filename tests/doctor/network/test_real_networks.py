@@ -56,7 +56,7 @@ def test_tcp_within_a_host_is_caught_and_the_bench_says_what_it_measured():
 
 def test_an_interrupted_bench_leaves_no_rank_stuck_in_mpi():
     def one_rank_never_comes():
-        from pool._doctor.network.channels import open_channel
+        from pool._doctor.network.collect.channels import open_channel
 
         pool.spmd.barrier()
         assert pool.spmd.rank != 1, "stopped before it began"
@@ -82,7 +82,7 @@ def test_a_plain_pool_with_a_slow_host_and_an_unused_port(hosts, tmp_path, monke
             hosts.run("gamma", "tc qdisc delete dev wire0 root")
 
     def pretend_port():
-        from pool._doctor.network import host
+        from pool._doctor.network.collect import host
 
         host.RDMA_DEVICES = tmp_path
 

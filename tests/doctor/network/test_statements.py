@@ -3,7 +3,7 @@
 import pytest
 
 from pool._doctor.network import statements
-from pool._doctor.network.side_jobs import ms_mpi_command
+from pool._doctor.network.collect.side_jobs import ms_mpi_command
 from tests.doctor.network.cases import UCX_RDMA, output
 
 SHARED = ("WITHIN", "shared-memory")

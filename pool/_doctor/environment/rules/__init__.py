@@ -6,8 +6,8 @@ A rule that compares a worker with the notebook goes in `differences`, and is li
 
 from collections.abc import Iterator
 
+from pool._doctor.environment.collect.packages import release
 from pool._doctor.environment.facts import Target, Trial
-from pool._doctor.environment.packages import release
 from pool._doctor.environment.rules import endings, loading
 from pool._doctor.environment.rules.common import REOPEN, note
 from pool._doctor.finding import Finding

@@ -5,8 +5,8 @@ from collections.abc import Iterator, Mapping, Sequence
 
 from pool._common.ranks import plural
 from pool._config import Options
+from pool._doctor.environment.collect.packages import CORE, NEEDED, release
 from pool._doctor.environment.facts import Environment
-from pool._doctor.environment.packages import CORE, NEEDED, release
 from pool._doctor.environment.rules.common import REOPEN, command, note, open_with, problem
 from pool._doctor.finding import Finding
 from pool._doctor.words import few, listing, size

@@ -3,8 +3,8 @@
 import errno
 import re
 
+from pool._doctor.environment.collect.packages import CORE
 from pool._doctor.environment.facts import Target, Trial
-from pool._doctor.environment.packages import CORE
 from pool._doctor.environment.rules.common import (
     BAD_IMAGE,
     command,

@@ -15,7 +15,7 @@ import psutil
 
 from pool._client.limits import cgroup_limit
 from pool._common.machine import THREAD_VARIABLES, soft_limit, usable_cpus
-from pool._doctor.environment import packages
+from pool._doctor.environment.collect import packages
 from pool._doctor.environment.facts import Environment
 
 SEARCH_VARIABLES = ("PATH", "LD_LIBRARY_PATH", "LD_PRELOAD")

@@ -12,7 +12,7 @@ from typing import Any, Protocol
 import numpy as np
 from numpy.typing import NDArray
 
-from pool._doctor.network import host
+from pool._doctor.network.collect import host
 from pool._doctor.network.facts import Pair, Received
 from pool._doctor.network.pairing import partner
 from pool._spmd.api import spmd

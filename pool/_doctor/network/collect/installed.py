@@ -7,8 +7,8 @@ import sys
 from collections.abc import Mapping
 
 from pool._common.errors import StartError
+from pool._doctor.network.collect.side_jobs import find_ms_mpi, run_briefly
 from pool._doctor.network.facts import Library
-from pool._doctor.network.side_jobs import find_ms_mpi, run_briefly
 from pool._doctor.words import listing
 
 _SECONDS = 60

@@ -13,11 +13,11 @@ from collections.abc import Iterable
 from typing import IO, Any, Self
 
 from pool._common.processes import end_child, start_child
-from pool._doctor.environment import child, elf, pe
-from pool._doctor.environment.describe import folders, glibc, loader_path
+from pool._doctor.environment.collect import child, elf, pe
+from pool._doctor.environment.collect.describe import folders, glibc, loader_path
+from pool._doctor.environment.collect.redaction import redact
+from pool._doctor.environment.collect.targets import find_program
 from pool._doctor.environment.facts import Target, Trial, Unmet
-from pool._doctor.environment.redaction import redact
-from pool._doctor.environment.targets import find_program
 from pool._node.deaths import read_stack
 
 # A child that imported MPI with these would pose as its parent's rank.

@@ -13,13 +13,13 @@ from pool._doctor.network import statements
 from pool._doctor.network.facts import SideJob
 
 _SECONDS = 60
-_PROGRAM = ("-P", "-m", "pool._doctor.network.side_program")
+_PROGRAM = ("-P", "-m", "pool._doctor.network.collect.side_program")
 _RANKS_ON_A_HOST = 2  # enough for a pair within it
 
 
 def beside_mpi_pool(vendor: str) -> SideJob:
     from pool._common.errors import PoolError
-    from pool._doctor.network import mpi_side_job
+    from pool._doctor.network.collect import mpi_side_job
 
     settings = statements.settings_for(vendor)
     try:

@@ -1,0 +1,1 @@
+"""Collect the facts about the network. Runs in each worker, or in the client with no pool."""
