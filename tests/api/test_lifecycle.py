@@ -106,8 +106,8 @@ def test_odd_folders_and_spawned_workers(no_pool, tmp_path, monkeypatch):
     monkeypatch.chdir(folder)
     monkeypatch.setenv("POOL_STATE_DIR", str(folder))
     with pool.open("local", 2, setup="true", env={"POOL_START_METHOD": "spawn"}) as p:
-        seen = p.spmd(lambda: (os.getcwd(), "runtime" in sys.orig_argv[3], pool.spmd.plus(1)))
-        assert seen == [(str(folder), True, 2)] * 2
+        seen = p.spmd(lambda: (os.getcwd(), sys.orig_argv[3], pool.spmd.plus(1)))
+        assert seen == [(str(folder), "pool._worker.main", 2)] * 2
 
 
 def test_an_idle_pool_closes_but_a_working_one_does_not(no_pool):
