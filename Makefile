@@ -11,6 +11,9 @@ APT_INSTALL := DEBIAN_FRONTEND=noninteractive sh -c 'apt-get update -qq && \
 BUNDLE := extension/data/share/jupyter/labextensions/jupyter-pool/package.json
 NODE_MODULES := extension/node_modules/.installed
 
+# The tests start thousands of Pythons. Where this is set, each would compile what it imports.
+unexport PYTHONDONTWRITEBYTECODE
+
 .PHONY: help demo lab test test-install test-cluster test-browser test-gpu test-cupy test-oldest \
 	test-newest cupy-testbed testbed soak lint lint-extension bench
 
@@ -96,7 +99,7 @@ test-oldest: | $(BIN)/pip
 
 # Whatever depends on how Python compiles and pickles code.
 test-newest: .venv-newest/.installed
-	PYTHONDONTWRITEBYTECODE= .venv-newest/bin/python -m pytest \
+	.venv-newest/bin/python -m pytest \
 		tests/serialization tests/client/test_{variables,composite,errors}.py \
 		tests/transport/test_shared_memory.py tests/tasks/test_{parfor,refusals}.py \
 		tests/examples/test_notebooks.py -k 'not test_notebooks or heat' $(ARGS)
