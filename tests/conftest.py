@@ -22,6 +22,13 @@ settings.load_profile("seeded")
 signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
+@pytest.hookimpl(trylast=True)
+def pytest_collection_modifyitems(items):
+    """A pool takes seconds to open, so tests that can share one run together."""
+    order = ("p", "gpu_pool", "shared_pool")
+    items.sort(key=lambda item: [name not in item.fixturenames for name in order])
+
+
 @pytest.fixture(scope="session", autouse=True)
 def private_state(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
