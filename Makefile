@@ -10,20 +10,24 @@ APT_INSTALL := DEBIAN_FRONTEND=noninteractive sh -c 'apt-get update -qq && \
 	apt-get install -qqy --no-install-recommends -o DPkg::Lock::Timeout=300 "$$@"' sh
 BUNDLE := extension/data/share/jupyter/labextensions/jupyter-pool/package.json
 NODE_MODULES := extension/node_modules/.installed
+# 0 runs the tests in one process. A file's tests stay together, and files keep conftest.py's order.
+TEST_PROCESSES ?= logical
+PARALLEL := --numprocesses $(TEST_PROCESSES) --maxprocesses 4 --dist loadfile --no-loadscope-reorder
 
 # The tests start thousands of Pythons. Where this is set, each would compile what it imports.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: help demo lab test test-install test-cluster test-browser test-gpu test-cupy test-oldest \
-	test-newest cupy-testbed testbed soak lint lint-extension bench
+.PHONY: help demo lab test test-slow test-install test-cluster test-browser test-gpu test-cupy \
+	test-oldest test-newest cupy-testbed testbed soak lint lint-extension bench
 
 help:
 	@echo "make demo          run notebooks/quickstart.ipynb and print its results"
 	@echo "make lab           open JupyterLab on the example notebooks, with the panel"
-	@echo "make test          run the tests"
-	@echo "make test-install  test the built package in a fresh environment"
-	@echo "make test-oldest   run the tests on the oldest dependencies that are allowed"
+	@echo "make test          run the quick tests"
+	@echo "make test-slow     test the notebooks, the manual, upgrades and a short soak"
+	@echo "make test-oldest   run both of those on the oldest dependencies that are allowed"
 	@echo "make test-newest   run a quick part of them on the newest Python (needs micromamba)"
+	@echo "make test-install  test the built package in a fresh environment"
 	@echo "make test-cupy     test arrays and GPUs on the real CuPy, with no GPU (needs g++)"
 	@echo "make test-cluster  test against real schedulers and MPI (as root, on Debian or Ubuntu)"
 	@echo "make test-browser  test the panel in Chromium (likewise)"
@@ -76,7 +80,10 @@ lab: $(VENV)/.lab $(BUNDLE)
 		$(BIN)/jupyter lab notebooks $(ARGS)
 
 test: $(INSTALLED)
-	$(BIN)/python -m pytest $(ARGS)
+	$(BIN)/python -m pytest $(PARALLEL) $(ARGS)
+
+test-slow: $(INSTALLED)
+	$(BIN)/python -m pytest $(PARALLEL) -m slow $(ARGS)
 
 test-install: $(INSTALLED) $(BUNDLE)
 	$(BIN)/python -m pytest -m install $(ARGS)
@@ -89,7 +96,7 @@ test-oldest: | $(BIN)/pip
 		-o .venv-oldest/lowest.txt
 	$(BIN)/uv pip install --quiet --compile-bytecode --python .venv-oldest \
 		--constraint .venv-oldest/lowest.txt --editable '.[test]' pip 'pyarrow<21'
-	.venv-oldest/bin/python -m pytest $(ARGS)
+	.venv-oldest/bin/python -m pytest $(PARALLEL) -m 'not (browser or cluster or install)' $(ARGS)
 
 .venv-newest/.installed: pyproject.toml
 	micromamba create -q -y -p "$(CURDIR)/.venv-newest" -c conda-forge python pip
@@ -99,7 +106,7 @@ test-oldest: | $(BIN)/pip
 
 # Whatever depends on how Python compiles and pickles code.
 test-newest: .venv-newest/.installed
-	.venv-newest/bin/python -m pytest \
+	.venv-newest/bin/python -m pytest -m 'not cluster' \
 		tests/serialization tests/client/test_{variables,composite,errors}.py \
 		tests/transport/test_shared_memory.py tests/tasks/test_{parfor,refusals}.py \
 		tests/examples/test_notebooks.py -k 'not test_notebooks or heat' $(ARGS)

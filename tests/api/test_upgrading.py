@@ -15,6 +15,8 @@ from pool._client import workers
 from pool._protocol.blocks import REQUEST_HEADER, Block, Forget, encode_request
 from tests.support import until
 
+pytestmark = pytest.mark.slow
+
 PROGRAM = """
 import os, pathlib, pool
 

@@ -29,6 +29,7 @@ def test_notebooks_are_valid_and_hold_no_output(path):
     assert not any(cell.get("outputs") or cell.get("execution_count") for cell in notebook.cells)
 
 
+@pytest.mark.slow
 def test_heat(example):
     cells = example("heat")
     assert "(24, 95) float64" in shown_by(cells, "strip")
@@ -45,6 +46,7 @@ def test_heat(example):
     assert float(shown_by(cells, "fade =")) == pytest.approx(abs(error).max(), rel=1e-6)
 
 
+@pytest.mark.slow
 def test_svd(example):
     cells = example("svd")
     assert re.fullmatch(r"\[0-3\] computing with (num|cu)py\n", shown_by(cells, "%%spmd\namounts"))
@@ -54,6 +56,7 @@ def test_svd(example):
     assert shown_by(cells, "expected =").count("agrees with NumPy: True") == 2
 
 
+@pytest.mark.slow
 def test_digits(example):
     cells = example("digits")
     assert "Warning" not in shown_by(cells, "%%parfor")
@@ -63,12 +66,14 @@ def test_digits(example):
     assert shown_by(cells, "search =") == "The same scores: True\n"
 
 
+@pytest.mark.slow
 def test_sweep(example):
     cells = example("sweep")
     assert shown_by(cells, "python =").count("to the last bit: True") == 3
     assert numbers(shown_by(cells, "def result_of")) == pytest.approx([4, 4], abs=0.25)
 
 
+@pytest.mark.slow
 def test_missing_gpus(example):
     cells, count = example("missing-gpus"), pool.gpu_count()
     assert "No scheduler was found" in shown_by(cells, "%pool open cluster")

@@ -123,6 +123,7 @@ def reader(tmp_path_factory):
             yield Reader(kernel)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("page", [p for p in PAGES if runnable(p) and p not in ON_SLURM])
 def test_examples_run_and_show_what_they_say(page, reader, tmp_path):
     if page == "docs/batch.md":

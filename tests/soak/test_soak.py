@@ -6,6 +6,8 @@ from tests.soak.driver import Soak, SoakFailure
 from tests.soak.steps import Step
 from tests.support import Kernel
 
+pytestmark = pytest.mark.slow
+
 LEAK = """
 import subprocess, threading
 from pool._transport.shared_memory import Segment
