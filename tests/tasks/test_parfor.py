@@ -243,10 +243,10 @@ def test_a_function_may_write_to_a_mapped_file(notebook, tmp_path):
 
 def test_a_million_tiny_iterations_take_few_tasks(notebook):
     notebook.here("total = 0")
-    first = notebook.pool.submit(int)._errand.task.id
+    first = notebook.pool.submit(int)._task.task.id
     notebook.parfor("for i in range(1_000_000): total += i")
     assert notebook["total"] == sum(range(1_000_000))
-    assert notebook.pool.submit(int)._errand.task.id - first < 500
+    assert notebook.pool.submit(int)._task.task.id - first < 500
 
 
 def test_slow_iterations_after_quick_ones_are_shared_out(notebook):

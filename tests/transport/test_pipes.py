@@ -124,8 +124,8 @@ def test_a_deadlock_is_still_proved_after_a_send_that_failed_part_way(cells):
         cells("""
             import contextlib, pool
             if spmd.rank == 0:
-                from pool._spmd.current import current_link
-                peers = current_link().peers
+                from pool._spmd.current import current_communicator
+                peers = current_communicator().peers
                 peers[2] = peers[2]._replace(address='127.0.0.2', port=port, domain=None)
                 with contextlib.suppress(pool.TransferError):
                     spmd.send('once', [1, 2])
