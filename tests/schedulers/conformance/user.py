@@ -63,6 +63,7 @@ def as_user(call, *arguments):
     python = _readable(base) / Path(sys.executable).resolve().relative_to(base)
     path = [_readable(Path(__file__).parents[3]), _readable(sysconfig.get_path("purelib"))]
     env = {name: value for name, value in os.environ.items() if not name.startswith("XDG_")}
+    env.pop("POOL_CONFIG", None)  # only root can read it
     env |= {
         "HOME": home,
         "USER": user.pw_name,
