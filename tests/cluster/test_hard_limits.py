@@ -37,7 +37,8 @@ def far_python(tmp_path):
         ask("ip", "link", "delete", "pool-near")
 
 
-def test_another_host_finds_the_notebook_and_is_reported_when_cut_off(far_python):
+def test_another_host_finds_the_notebook_and_is_reported_when_cut_off(far_python, monkeypatch):
+    monkeypatch.setenv("_POOL_SILENCE_SECONDS", "8")  # a busy machine's pauses are far shorter
     with pool.open("slurm", 4, nodes=2, python=far_python) as p:
         cells = Cells(p)
         cells["data"] = np.ones(1_000_000)
@@ -49,6 +50,7 @@ def test_another_host_finds_the_notebook_and_is_reported_when_cut_off(far_python
         ) as caught:
             cells("spmd.rank or os.system('ip link set pool-near down')\nspmd.barrier()")
         assert list(caught.value.reasons) == [2, 3]
+        assert "silent for 8 s" in str(caught.value)
         assert cells["total"][1].sum() == 4_000_000
         with pytest.raises(pool.WorkerLostError, match="No replacement can start there"):
             p.repair()
