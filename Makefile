@@ -17,8 +17,9 @@ PARALLEL := --numprocesses $(TEST_PROCESSES) --maxprocesses 4 --dist loadfile --
 # The tests start thousands of Pythons. Where this is set, each would compile what it imports.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: help demo lab test test-slow test-install test-cluster test-browser test-gpu test-cupy \
-	test-oldest test-newest cupy-testbed testbed soak lint lint-extension bench
+.PHONY: help demo lab test test-slow test-install test-cluster test-slurm test-host test-browser \
+	test-gpu test-cupy test-oldest test-newest cupy-testbed testbed-packages testbed \
+	browser-testbed panel soak lint lint-extension bench
 
 help:
 	@echo "make demo          run notebooks/quickstart.ipynb and print its results"
@@ -30,6 +31,7 @@ help:
 	@echo "make test-install  test the built package in a fresh environment"
 	@echo "make test-cupy     test arrays and GPUs on the real CuPy, with no GPU (needs g++)"
 	@echo "make test-cluster  test against real schedulers and MPI (as root, on Debian or Ubuntu)"
+	@echo "make test-slurm    its half that needs Slurm; test-host, the other half"
 	@echo "make test-browser  test the panel in Chromium (likewise)"
 	@echo "make test-gpu      test and measure on a real GPU, with CuPy installed"
 	@echo "make soak          5,000 cells and 100 pools under random kills and interrupts"
@@ -117,22 +119,36 @@ cupy-testbed: $(INSTALLED)
 test-cupy: cupy-testbed
 	bash tests/testbed/with-cupy.sh $(BIN)/python -m pytest tests/gpu tests/arrays $(ARGS)
 
-# Everything that downloads happens here, because the tests' namespace has no network.
-testbed: cupy-testbed
+testbed-packages:
 	@[ "$$(id -u)" = 0 ] || { echo "The testbed starts Slurm's daemons: run it as root." >&2; exit 1; }
 	@for package in $(TESTBED_PACKAGES); do \
 		dpkg-query -Wf '$${Status}' $$package 2>/dev/null | grep -q 'ok installed' || missing=1; \
 	done; \
 	[ -z "$$missing" ] || $(APT_INSTALL) $(TESTBED_PACKAGES)
-	@for script in $(wildcard tests/testbed/prepare-*.sh); do bash $$script || exit; done
 
-test-cluster: testbed
-	bash tests/testbed/with-slurm.sh $(BIN)/python -m pytest -m cluster $(ARGS)
+# Everything that downloads happens here, because the tests' namespace has no network.
+# gpuhost.sh builds its driver when first run, which two targets must not do at once.
+testbed: testbed-packages cupy-testbed
+	@for script in $(wildcard tests/testbed/prepare-*.sh); do bash $$script || exit; done
+	@bash tests/testbed/gpuhost.sh true
+
+# Only one Slurm can run on a host, so the tests that need none are apart, and can run beside it.
+test-cluster: test-slurm test-host
+
+test-slurm: testbed
+	bash tests/testbed/with-slurm.sh $(BIN)/python -m pytest -m 'cluster and slurm' $(ARGS)
 	bash tests/testbed/with-slurm.sh --old $(BIN)/python -m pytest -m cluster \
 		tests/schedulers/conformance/test_slurm.py
 
-test-browser: $(VENV)/.lab $(BUNDLE) testbed
+test-host: testbed
+	bash tests/testbed/gpuhost.sh $(BIN)/python -m pytest -m 'cluster and not slurm' $(ARGS)
+
+panel: $(BUNDLE)
+
+browser-testbed: $(VENV)/.lab panel testbed
 	@command -v chromium >/dev/null || $(APT_INSTALL) chromium
+
+test-browser: browser-testbed
 	bash tests/testbed/with-slurm.sh $(BIN)/python -m pytest -m browser tests/lab $(ARGS)
 
 soak: $(INSTALLED)

@@ -22,6 +22,11 @@ settings.load_profile("seeded")
 signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
+def pytest_itemcollected(item):
+    if "slurm" in item.fixturenames:
+        item.add_marker("slurm")
+
+
 @pytest.hookimpl(trylast=True)
 def pytest_collection_modifyitems(items):
     """A pool takes seconds to open, so tests that can share one run together."""

@@ -48,8 +48,8 @@ def machine(driver_folder, tmp_path, monkeypatch):
 
 @pytest.fixture
 def gpuhost():
-    """The host with two stand-in GPUs and a Slurm, in which `make test-cluster` runs the tests."""
-    if "TESTBED_USER" not in os.environ or len(gpu_addresses()) != 2:
+    """The host with two stand-in GPUs, in which `make test-cluster` runs the tests."""
+    if "TESTBED_GPU_FILES" not in os.environ or len(gpu_addresses()) != 2:
         pytest.fail("The testbed is not up. Run `make test-cluster` as root.")
 
 
