@@ -29,7 +29,8 @@ def python(tmp_path_factory):
 
 def install(python, target, **variables):
     run(python, "-m", "pip", "uninstall", "--quiet", "--yes", "jupyter-pool")
-    run(python, "-m", "pip", "install", "--quiet", target, env=os.environ | variables)
+    flags = ("--quiet", "--no-compile")  # most of the dependencies' modules are never imported
+    run(python, "-m", "pip", "install", *flags, target, env=os.environ | variables)
 
 
 def alone(python):
