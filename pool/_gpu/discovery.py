@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from pool._common.errors import PoolWarning
 from pool._gpu.device import MASK, Gpu, Inventory
 from pool._gpu.probes.bus import gpu_addresses
-from pool._gpu.runner import Request, patience, run_probe
+from pool._gpu.runner import ProbeRequest, patience, run_probe
 
 # Starting CUDA on a host with eight idle GPUs can take over ten seconds.
 _SECONDS = 20.0
@@ -22,14 +22,14 @@ def inventory() -> Inventory:
     A driver that crashes or hangs gives no GPUs and a `problem`.
     """
     mask = os.environ.get(MASK)
-    cuda = run_probe(Request("cuda"), patience(_SECONDS))
+    cuda = run_probe(ProbeRequest("cuda"), patience(_SECONDS))
     problem = f"the CUDA driver {cuda['trouble']}" if cuda.get("trouble") else None
     listed = [] if problem or cuda.get("code") else cuda.get("devices", [])
     gpus = tuple(Gpu(**device) for device in listed)
     physical = len(gpu_addresses())
     if not physical and cuda.get("loaded"):
         # Windows and WSL have no bus to read, but NVML ignores the mask.
-        nvml = run_probe(Request("nvml"), patience(_SECONDS / 4))
+        nvml = run_probe(ProbeRequest("nvml"), patience(_SECONDS / 4))
         physical = len(nvml.get("devices", []))
     return Inventory(gpus, max(physical, len({gpu.pci or gpu.uuid for gpu in gpus})), mask, problem)
 

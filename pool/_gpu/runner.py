@@ -38,7 +38,7 @@ Answer = dict[str, Any]
 
 
 @dataclass(frozen=True)
-class Request:
+class ProbeRequest:
     probe: str  # a module of `probes`
     arguments: Mapping[str, Any] = field(default_factory=dict)
     env: Mapping[str, str | None] = field(default_factory=dict)  # None removes a variable
@@ -58,11 +58,11 @@ def patience(default: float) -> float:
     return default
 
 
-def run_probe(request: Request, seconds: float) -> Answer:
+def run_probe(request: ProbeRequest, seconds: float) -> Answer:
     return run_probes({"only": request}, seconds)["only"]
 
 
-def run_probes(requests: Mapping[str, Request], seconds: float) -> dict[str, Answer]:
+def run_probes(requests: Mapping[str, ProbeRequest], seconds: float) -> dict[str, Answer]:
     """Run all the probes at once. They share one deadline, and none outlives this call."""
     deadline = time.monotonic() + seconds
     answers: dict[str, Answer] = {}
@@ -81,7 +81,7 @@ def run_probes(requests: Mapping[str, Request], seconds: float) -> dict[str, Ans
 
 
 class _Child:
-    def __init__(self, request: Request, seconds: float) -> None:
+    def __init__(self, request: ProbeRequest, seconds: float) -> None:
         self._seconds = seconds
         self._facts: Answer = {}
         self._junk = self._stderr = b""

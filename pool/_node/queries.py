@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import psutil
 
 from pool._gpu import Assignment
-from pool._gpu.runner import Request, patience, run_probe
+from pool._gpu.runner import ProbeRequest, patience, run_probe
 from pool._protocol.control import GetGpuFacts, GetUsage, GpuFacts, NodeReply, Usage
 
 # Several onlookers share one reading.
@@ -103,7 +103,7 @@ class Queries:
         uuids = sorted({gpu.uuid for worker in workers.values() for gpu in worker.gpus.gpus})
         if not uuids or time.monotonic() < self._gpu_rest_ends:
             return []
-        answer = run_probe(Request("load", {"uuids": uuids}), patience(_GPU_SECONDS))
+        answer = run_probe(ProbeRequest("load", {"uuids": uuids}), patience(_GPU_SECONDS))
         self._gpu_trouble = answer.get("trouble", "")
         if self._gpu_trouble:
             self._gpu_rest_ends = time.monotonic() + _GPU_REST_SECONDS

@@ -14,7 +14,7 @@ from pool._doctor.gpu.cards import read_mask
 from pool._gpu import assign, inventory
 from pool._gpu.device import MASK
 from pool._gpu.probes import pci_address
-from pool._gpu.runner import Request, run_probe
+from pool._gpu.runner import ProbeRequest, run_probe
 
 
 @pytest.fixture(scope="module")
@@ -35,7 +35,7 @@ def smi(query):
 
 
 def listed(mask):
-    answer = run_probe(Request("cuda", env={MASK: mask}), 60)
+    answer = run_probe(ProbeRequest("cuda", env={MASK: mask}), 60)
     assert "trouble" not in answer
     return [device["uuid"] for device in answer.get("devices", [])]
 
@@ -43,7 +43,7 @@ def listed(mask):
 def test_cuda_and_nvml_name_the_gpus_as_nvidia_smi_does(gpus):
     rows = {uuid: pci_address(pci) for uuid, pci in smi("--query-gpu=uuid,pci.bus_id")}
     assert {gpu.uuid: gpu.pci for gpu in gpus}.items() <= rows.items()
-    devices = run_probe(Request("nvml"), 60)["devices"]
+    devices = run_probe(ProbeRequest("nvml"), 60)["devices"]
     assert {device["uuid"]: device["pci"] for device in devices} == rows
 
 

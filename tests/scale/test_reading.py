@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from pool._client.output import Output
+from pool._client.output import ConsoleOutput
 from pool._client.output.transcript import TEXT_LIMIT
 from pool._common.ranks import format_ranks, parse_ranks
 
@@ -46,7 +46,7 @@ def test_regular_ranks_are_brief(ranks, text):
 @pytest.fixture
 def shown(tmp_path, capsys):
     def show(lines_of):
-        output = Output(tmp_path, SIZE)
+        output = ConsoleOutput(tmp_path, SIZE)
         for rank in range(SIZE):
             output.feed(rank, "stdout", "".join(f"{line}\n" for line in lines_of(rank)).encode())
         output.finish()

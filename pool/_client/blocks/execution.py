@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from pool._client.blocks.deadlock import explain_deadlock, find_stuck
 from pool._client.io_thread import Wakeup
-from pool._client.output import Output
+from pool._client.output import ConsoleOutput
 from pool._client.workers import Workers
 from pool._protocol.blocks import NOTEBOOK, Block, Done, Waiting
 from pool._protocol.control import Abort
@@ -55,7 +55,7 @@ class BlockExecution:
     """
 
     def __init__(
-        self, workers: Workers, block: int, ranks: Sequence[int], output: Output, name: str
+        self, workers: Workers, block: int, ranks: Sequence[int], output: ConsoleOutput, name: str
     ) -> None:
         self.block = block
         self.ranks = list(ranks)

@@ -4,12 +4,12 @@ This runs in the client.
 """
 
 from pool._client.output.notices import LiveLine, in_notebook, running_shell, say
-from pool._client.output.presenters import BetweenBlocks, Output, new_output
+from pool._client.output.presenters import BetweenBlocks, ConsoleOutput, new_output
 
 __all__ = [
     "BetweenBlocks",
+    "ConsoleOutput",
     "LiveLine",
-    "Output",
     "in_notebook",
     "new_output",
     "running_shell",

@@ -75,7 +75,7 @@ def _write(name: str, outputs: Mapping[int, Sequence[Item]], *, rich: bool) -> N
         say(f"... too much output: the rest of {name_ranks(cut)} is in %pool logs.", error=True)
 
 
-class Output:
+class ConsoleOutput:
     """Shows a block's output on a console.
 
     `feed` is called on the I/O thread, and the rest on the caller's.
@@ -131,7 +131,7 @@ class Output:
                 say(f"... too much output: {plural(count, 'display')} left out. Use files.")
 
 
-class NotebookOutput(Output):
+class NotebookOutput(ConsoleOutput):
     """Shows a block's output in a notebook, where a display can be rewritten."""
 
     _rich = True
@@ -168,9 +168,9 @@ class NotebookOutput(Output):
         super().finish()
 
 
-def new_output(folder: Path, size: int) -> Output:
-    """Make the kind of `Output` that suits this process."""
-    return (NotebookOutput if in_notebook() else Output)(folder, size)
+def new_output(folder: Path, size: int) -> ConsoleOutput:
+    """Make the kind of `ConsoleOutput` that suits this process."""
+    return (NotebookOutput if in_notebook() else ConsoleOutput)(folder, size)
 
 
 class BetweenBlocks:
@@ -180,12 +180,12 @@ class BetweenBlocks:
 
     def __init__(self, folder: Path) -> None:
         self._folder = folder
-        self._output: Output | None = None
+        self._output: ConsoleOutput | None = None
         self._last_heard = 0.0
 
     def printed(self, rank: int, kind: str, content: Any) -> None:
         if kind in STREAMS:
-            self._output = self._output or Output(self._folder, 8)
+            self._output = self._output or ConsoleOutput(self._folder, 8)
             self._output.feed(rank, kind, content)
             self._last_heard = time.monotonic()
 

@@ -14,7 +14,7 @@ from pool._doctor.gpu.cards import read_mask
 from pool._doctor.gpu.examine import describe_node, examine_nodes
 from pool._gpu.assignment import ASSIGNED_MASK
 from pool._gpu.device import MASK
-from pool._gpu.runner import Request, run_probes
+from pool._gpu.runner import ProbeRequest, run_probes
 from tests.doctor.gpu.hosts import open_line
 from tests.doctor.gpu.running import COMMAND, build_library, examine, examine_after, verdicts
 from tests.support import is_running, until
@@ -62,7 +62,7 @@ def test_masks_are_read_as_the_driver_reads_them(machine):
     machine(*(f"gpu uuid={uuid}" for uuid in uuids))
     masks = ["2,1", "0,2,-1,1", "3", "all", '"0"', "0, 1", "0;1", "+2,-0", "0,,1", "0,1,0"]
     masks += ["0,9,0", "GPU-3,GPU-112", "GPU-11", "GPU-3,GPU-33", "GPU-3,0", "0,GPU-3", "GPU-"]
-    answers = run_probes({mask: Request("cuda", env={MASK: mask}) for mask in masks}, 60)
+    answers = run_probes({mask: ProbeRequest("cuda", env={MASK: mask}) for mask in masks}, 60)
     for mask, answer in answers.items():
         listed = [uuids.index(device["uuid"]) for device in answer.get("devices", [])]
         assert list(read_mask(mask, [[uuid] for uuid in uuids]).places) == listed, mask
@@ -147,7 +147,7 @@ def test_error_codes_and_modes(machine, lines, cause, lost):
 
 def test_an_older_driver_still_tells_tcc_from_wddm(machine):
     machine("gpu model=tcc", "gpu model=wddm", "gpu")
-    devices = run_probes({"nvml": Request("nvml")}, 60)["nvml"]["devices"]
+    devices = run_probes({"nvml": ProbeRequest("nvml")}, 60)["nvml"]["devices"]
     assert [device["model"] for device in devices] == ["TCC", "WDDM", None]
 
 

@@ -31,7 +31,7 @@ from pool._doctor.gpu.facts import (
 from pool._gpu.assignment import EARLIER_MASK
 from pool._gpu.device import MASK
 from pool._gpu.probes.bus import list_folder, read_text
-from pool._gpu.runner import Request, patience, run_probe, run_probes
+from pool._gpu.runner import ProbeRequest, patience, run_probe, run_probes
 
 # Experiments get half as long again, and the compiler what is left of 14 s. So an answer comes
 # within 15 s however much hangs.
@@ -71,10 +71,12 @@ def survey(
     libraries = [name for name in wanted if is_installed(name)]
     place, vendors = find_vendors()
 
-    requests = {name: Request("cuda", env={MASK: mask}) for mask, name in cuda_probes.items()}
-    requests["nvml"] = Request("nvml")
-    requests |= {name: Request("arrays", {"library": name}, site=True) for name in libraries}
-    requests |= {f"icd {at}": Request("opencl", {"library": name}) for at, name in vendors.items()}
+    requests = {name: ProbeRequest("cuda", env={MASK: mask}) for mask, name in cuda_probes.items()}
+    requests["nvml"] = ProbeRequest("nvml")
+    requests |= {name: ProbeRequest("arrays", {"library": name}, site=True) for name in libraries}
+    requests |= {
+        f"icd {at}": ProbeRequest("opencl", {"library": name}) for at, name in vendors.items()
+    }
     requests |= _system_requests(deep)
     answers = run_probes(requests, seconds)
 
@@ -120,19 +122,21 @@ def _try_compiler(found: Survey, lists: Iterable[Cuda], seconds: float) -> Compi
     if not cupy or not cupy.version or cupy.trouble or not kinds:
         return None
     # With every GPU hidden, nothing that CuPy does can make a context.
-    request = Request("compiler", {"capabilities": kinds}, {MASK: "-1"}, site=True)
+    request = ProbeRequest("compiler", {"capabilities": kinds}, {MASK: "-1"}, site=True)
     return _read(run_probe(request, round(seconds, 1)), Compiler)
 
 
 def try_gpus(uuids: Sequence[str]) -> tuple[Cuda, ArrayLibrary | None]:
     """The deep check: a context on each of these GPUs and no other, then a kernel through CuPy."""
     seconds = patience(_SECONDS)
-    request = Request("cuda", {"contexts": list(uuids)}, {MASK: ",".join(uuids)})
+    request = ProbeRequest("cuda", {"contexts": list(uuids)}, {MASK: ",".join(uuids)})
     cuda = _read(run_probe(request, seconds + 2 * len(uuids)), Cuda)
     working = [context.uuid for context in cuda.contexts if not context.code]
     if not working or not is_installed("cupy"):
         return cuda, None
-    request = Request("arrays", {"library": "cupy", "compute": True}, {MASK: working[0]}, site=True)
+    request = ProbeRequest(
+        "arrays", {"library": "cupy", "compute": True}, {MASK: working[0]}, site=True
+    )
     return cuda, _read(run_probe(request, seconds * 4), ArrayLibrary, expected=1)  # it compiles
 
 
@@ -144,11 +148,13 @@ def is_installed(package: str) -> bool:
     return bool(spec and spec.origin)  # a mere folder of that name has no origin
 
 
-def _system_requests(deep: bool) -> dict[str, Request]:
+def _system_requests(deep: bool) -> dict[str, ProbeRequest]:
     if sys.platform == "win32":
-        graphics = {f"d3d{v}": Request("direct3d", {"version": v, "create": deep}) for v in (9, 11)}
-        return {"windows": Request("windows"), **graphics}
-    return {"kernel": Request("kernel")} if sys.platform == "linux" else {}
+        graphics = {
+            f"d3d{v}": ProbeRequest("direct3d", {"version": v, "create": deep}) for v in (9, 11)
+        }
+        return {"windows": ProbeRequest("windows"), **graphics}
+    return {"kernel": ProbeRequest("kernel")} if sys.platform == "linux" else {}
 
 
 def _read(answer: Mapping[str, Any], kind: type[A], **known: object) -> A:
@@ -162,7 +168,7 @@ def _read(answer: Mapping[str, Any], kind: type[A], **known: object) -> A:
 class ExperimentPlan:
     """A way to list the GPUs again with one suspect removed."""
 
-    request: Request
+    request: ProbeRequest
     setting: str = ""
 
 
@@ -180,17 +186,19 @@ def plan(survey: Survey, hints: Sequence[str]) -> dict[ExperimentName, Experimen
     trials: dict[ExperimentName, ExperimentPlan] = {}
     if not cuda.listed and not cuda.hung and (path := _other_path(survey, hints)) is not None:
         trials["other-library"] = ExperimentPlan(
-            Request("cuda", env={MASK: None, _PATH: path}), path
+            ProbeRequest("cuda", env={MASK: None, _PATH: path}), path
         )
     mps_involved = survey.mps_pipes or cuda.code in MPS_ERRORS
     if mps_involved and len(cuda.listed) < max(len(gpus), 1):
-        trials["no-mps"] = ExperimentPlan(Request("cuda", env={MASK: None, _PIPES: os.devnull}))
+        trials["no-mps"] = ExperimentPlan(
+            ProbeRequest("cuda", env={MASK: None, _PIPES: os.devnull})
+        )
     if cuda.code == 2:
-        lifted = Request("cuda", {"lift_memory_limit": True}, {MASK: None})
+        lifted = ProbeRequest("cuda", {"lift_memory_limit": True}, {MASK: None})
         trials["no-memory-limit"] = ExperimentPlan(lifted)
     whole = ",".join(gpu.uuid for gpu in gpus if gpu.uuid and not gpu.mig)
     if whole and any(gpu.instances for gpu in gpus) and not cuda.hung:
-        trials["whole-gpus"] = ExperimentPlan(Request("cuda", env={MASK: whole}), whole)
+        trials["whole-gpus"] = ExperimentPlan(ProbeRequest("cuda", env={MASK: whole}), whole)
     return trials
 
 
