@@ -1,7 +1,8 @@
 """What a worker changes inside CuPy, without importing it or starting CUDA. See tests/gpu.
 
 `cupy.random.seed` would make a generator on the GPU at once. So CuPy's private table of them is
-replaced by one that makes each at its first use.
+replaced by one that makes each at its first use. The only other use of CuPy's private parts
+is in `probes/compiler.py`, which runs without this package.
 """
 
 import contextlib

@@ -31,7 +31,7 @@ installed = pathlib.Path(pool.__file__).parent
 with pool.open("local", 1, name="upgraded", keep=True) as p:
     before = first_used_late()
     assert installed.parent == pathlib.Path(os.environ["PYTHONPATH"])
-    (installed / "_doctor/environment/describe.py").write_text("'the next release'")
+    (installed / "_doctor/environment/collect/describe.py").write_text("'the next release'")
     (installed / "_newer.py").touch()
     for _ in range(2):
         assert p.spmd(first_used_late) == [before]
