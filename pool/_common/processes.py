@@ -42,7 +42,7 @@ def start_child(command: Sequence[Any], **options: Any) -> "subprocess.Popen[byt
 def end_child(child: "subprocess.Popen[bytes]", seconds: float = 1) -> None:
     """Kill a child and all that it has started. The wait is bounded: one in a driver cannot die."""
     with contextlib.suppress(OSError, psutil.Error):
-        if sys.platform != "win32":
+        if hasattr(os, "killpg"):
             child.kill()
             os.killpg(child.pid, signal.SIGKILL)
         elif child.poll() is None:

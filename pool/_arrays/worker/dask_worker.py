@@ -36,9 +36,9 @@ class _DaskWorker(dask_internals.WorkerBase):
     def pack_result(self, result: object) -> object:
         return gpu.Portable(result) if gpu.serializers() else result
 
-    async def run(self, *args: Any, **kwargs: Any) -> Any:
+    async def run(self, comm: Any, *args: Any, **kwargs: Any) -> Any:
         with own_gpu.on_own_device():
-            return await super().run(*args, **kwargs)
+            return await super().run(comm, *args, **kwargs)
 
 
 _current: _DaskWorker | None = None

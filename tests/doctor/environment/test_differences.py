@@ -13,6 +13,7 @@ from pool._doctor.environment.collect.packages import requirements
 from pool._doctor.environment.facts import Target, Trial
 from pool._doctor.environment.rules import diagnose
 from pool._doctor.environment.rules.differences import compare
+from pool._protocol.control import WorkerInfo, WorkerState
 
 
 @pytest.fixture(scope="module")
@@ -72,9 +73,9 @@ def test_a_package_in_use_is_missed_though_its_module_has_another_name():
             answer.packages.pop("pyyaml", None)
         return [answer]
 
-    [group] = examine_pool(WorkerGroup(call, {0: {"host": "a"}}, Options(), str)).to_dict()[
-        "groups"
-    ]
+    [group] = examine_pool(
+        WorkerGroup(call, {0: WorkerInfo("a", WorkerState.READY)}, Options(), str)
+    ).to_dict()["groups"]
     told = {found["cause"]: found["summary"] for found in group["findings"]}
     assert told["package-missing"] == "pyyaml, which the notebook uses, is not installed"
 
