@@ -8,6 +8,7 @@ import sys
 from pathlib import Path
 
 import pytest
+from packaging.version import Version
 
 import pool
 from tests.notebooks import QUICKSTART, check_quickstart, run_notebook
@@ -61,7 +62,7 @@ def test_a_wheel_carries_the_panel(python, tmp_path):
     bundle = prefix / "share" / "jupyter" / "labextensions" / "jupyter-pool"
     package = json.loads((bundle / "package.json").read_text())
     assert (bundle / package["jupyterlab"]["_build"]["load"]).is_file()
-    assert package["version"] == pool.__version__
+    assert Version(package["version"]) == Version(pool.__version__)  # npm spells .dev0 its own way
     config = prefix / "etc" / "jupyter" / "jupyter_server_config.d" / "jupyter-pool.json"
     assert json.loads(config.read_text())["ServerApp"]["jpserver_extensions"]["pool._lab"]
     assert advice(python) == "None"
