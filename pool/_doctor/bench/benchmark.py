@@ -67,7 +67,7 @@ def measure(group: WorkerGroup, largest: int | str) -> Benchmark:
         names = (hosts[pair[0]], hosts[pair[1]])
         curves.append(PingPong(route, pair, names, sizes, timings))
     floats = sorted({each - each % _FLOAT_BYTES for each in sizes})
-    sums = Allreduce.of_ranks(floats, group.call(timing.allreduce, (floats,), hosts))
+    sums = Allreduce(floats, group.call(timing.allreduce, (floats,), hosts))
     return Benchmark(snapshot, routes, curves, sums, survey, crowded)
 
 

@@ -50,23 +50,18 @@ class Allreduce:
     """The times of a sum over all workers, at each size."""
 
     sizes: list[int]
-    repetitions: list[int]
-    seconds: list[tuple[float, float, float]]  # the least, most and mean of the ranks' means
-
-    @classmethod
-    def of_ranks(cls, sizes: list[int], ranks: Sequence[Sequence[Timing]]) -> "Allreduce":
-        by_size = ([timing.seconds for timing in column] for column in zip(*ranks, strict=True))
-        spread = [(min(times), max(times), statistics.fmean(times)) for times in by_size]
-        return cls(sizes, [timing.repetitions for timing in ranks[0]], spread)
+    ranks: Sequence[Sequence[Timing]]  # each one's timing at each size
 
     def rows(self) -> list[dict[str, Any]]:
-        names = ("t_min_usec", "t_max_usec", "t_avg_usec")
         return [
-            {"bytes": count, "repetitions": repetitions}
-            | {name: time * 1e6 for name, time in zip(names, seconds, strict=True)}
-            for count, repetitions, seconds in zip(
-                self.sizes, self.repetitions, self.seconds, strict=True
-            )
+            {
+                "bytes": count,
+                "repetitions": timings[0].repetitions,
+                "t_min_usec": min(timing.seconds for timing in timings) * 1e6,
+                "t_max_usec": max(timing.seconds for timing in timings) * 1e6,
+                "t_avg_usec": statistics.fmean(timing.seconds for timing in timings) * 1e6,
+            }
+            for count, *timings in zip(self.sizes, *self.ranks, strict=True)
         ]
 
 
@@ -87,26 +82,20 @@ class _Grid(NamedTuple):
     rows: list[list[str]]
 
 
+@dataclass(repr=False, eq=False)
 class Benchmark:
     """Ping-pong for each kind of pair, allreduce over all workers, and the pairs that are slow."""
 
-    def __init__(
-        self,
-        snapshot: NetworkSnapshot,
-        routes: list[Route],
-        curves: list[PingPong],
-        sums: Allreduce,
-        survey: PairTimes,
-        crowded: dict[str, tuple[int, int]],
-    ) -> None:
-        self._snapshot = snapshot
-        self._routes = routes
-        self._curves = curves
-        self._sums = sums
-        self._survey = survey
-        self._crowded = crowded
-        self._slow = slowness.slow_pairs(survey.times, survey.hosts)
-        self._library = snapshot.workers[0].library
+    _snapshot: NetworkSnapshot
+    _routes: list[Route]
+    _curves: list[PingPong]
+    _sums: Allreduce
+    _survey: PairTimes
+    _crowded: dict[str, tuple[int, int]]  # workers and cores, of the hosts with too few cores
+
+    def __post_init__(self) -> None:
+        self._slow = slowness.slow_pairs(self._survey.times, self._survey.hosts)
+        self._library = self._snapshot.workers[0].library
 
     def to_dict(self) -> dict[str, Any]:
         survey, slow = self._survey, {found.pair for found in self._slow}

@@ -23,7 +23,6 @@ class SlowPair(NamedTuple):
     """A pair's times, beside the usual ones for its kind."""
 
     pair: Pair
-    kind: Kind
     times: Times
     usual: Times
 
@@ -47,14 +46,14 @@ def slow_pairs(times: Mapping[Pair, Times], hosts: Hosts) -> list[SlowPair]:
     usual = usual_times(times, hosts)
     found = []
     for pair, measured in times.items():
-        like = usual[kind := kind_of(pair, hosts)]
+        like = usual[kind_of(pair, hosts)]
         if any(
             seconds > max(factor * normal, normal + _LATENCY_MARGIN)
             for seconds, normal, factor in zip(
                 measured, like, (_LATENCY_FACTOR, _LARGE_FACTOR), strict=True
             )
         ):
-            found.append(SlowPair(pair, kind, measured, like))
+            found.append(SlowPair(pair, measured, like))
     return sorted(found, key=lambda slow: -slow.times.large / slow.usual.large)
 
 

@@ -56,17 +56,13 @@ def _mean(batches: list[tuple[int, float]]) -> Timing:
 
 
 def _one_way(channel: ByteChannel, other: int, size: int, budget: float) -> list[tuple[int, float]]:
-    channel.round_trips(other, size, _warm_ups(size))
+    channel.round_trips(other, size, min(_WARM_UPS, repetitions_for(size)))
     return _batches(
         lambda count: channel.round_trips(other, size, count) / 2,
         functools.partial(channel.agree, other),
         repetitions_for(size),
         budget,
     )
-
-
-def _warm_ups(size: int) -> int:
-    return min(_WARM_UPS, repetitions_for(size))
 
 
 def ping_pong(sizes: list[int]) -> list[Timing]:

@@ -9,6 +9,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
 from pool._client.worker_group import WorkerGroup
+from pool._common.ranks import group_ranks
 from pool._doctor.environment import report, rules
 from pool._doctor.environment.collect import targets
 from pool._doctor.environment.collect.describe import describe, fingerprint, sample_files
@@ -27,13 +28,11 @@ def examine_pool(worker_group: WorkerGroup, target: str | None = None) -> Enviro
     """Compare the workers with this process, or try `target` on each host and here."""
     readings = None if target is None else targets.readings(target)
     ranks = sorted(worker_group.facts)
-    alike: dict[tuple[str, str], list[int]] = {}
-    for rank, key in zip(ranks, worker_group.call(fingerprint, (), ranks), strict=True):
-        alike.setdefault((worker_group.facts[rank].host, key), []).append(rank)
-    groups = list(alike.values())
-    return (
-        _compare(worker_group, groups) if readings is None else _try(worker_group, groups, readings)
-    )
+    keys = dict(zip(ranks, worker_group.call(fingerprint, (), ranks), strict=True))
+    groups = list(group_ranks(ranks, lambda r: (worker_group.facts[r].host, keys[r])).values())
+    if readings is None:
+        return _compare(worker_group, groups)
+    return _try(worker_group, groups, readings)
 
 
 def examine_here(target: str | None = None) -> EnvironmentReport:

@@ -108,6 +108,11 @@ class Case:
         return next((f for f in self.findings if f.lost_at and card in f.cards), None)
 
     @property
+    def losses(self) -> list[GpuFinding]:
+        """The findings that cost a GPU, other than one that the pool gave to another worker."""
+        return [found for found in self.findings if found.lost_at and not found.by_design]
+
+    @property
     def usable(self) -> list[Card]:
         """The GPUs that this process can use, its default one first."""
         return [card for card in self.held or self.visible if not self.loss(card)]

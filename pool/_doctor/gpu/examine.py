@@ -14,6 +14,7 @@ from typing import TYPE_CHECKING, Any
 import msgspec
 from msgspec.structs import replace
 
+from pool._common.ranks import group_ranks
 from pool._doctor.gpu.case import Case
 from pool._doctor.gpu.collect import process, survey
 from pool._doctor.gpu.facts import (
@@ -123,13 +124,10 @@ def _facts_here(deep: bool) -> Facts:
 
 def _gather(call: Call, hosts: Mapping[int, str], deep: bool) -> list[Facts]:
     ranks = sorted(hosts)
-    places: dict[int, Surroundings] = {}
-    described: dict[int, ProcessFacts] = {}
-    groups: dict[bytes, list[int]] = defaultdict(list)
-    for rank, (place, own) in zip(ranks, call(process.describe, (), ranks), strict=True):
-        places[rank], described[rank] = place, own
-        groups[_key(place)].append(rank)
-
+    places, described = {}, {}
+    for rank, answer in zip(ranks, call(process.describe, (), ranks), strict=True):
+        places[rank], described[rank] = answer
+    groups = group_ranks(ranks, lambda rank: _key(places[rank]))
     masks = {key: [_probed_mask(described[r]) for r in group] for key, group in groups.items()}
     leaders = [group[0] for group in groups.values()]
     surveys = call(_survey, (masks, deep, _driver_hints()), leaders)

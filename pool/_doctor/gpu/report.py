@@ -33,11 +33,7 @@ class Report(BaseReport):
         super().__init__(group_findings(diagnosis))
         self._workers = [_entry(case) for case in diagnosis.workers]
         self._notebook = diagnosis.notebook and _entry(diagnosis.notebook)
-        self._ok = not any(
-            found.lost_at and not found.by_design
-            for case in diagnosis.workers
-            for found in case.findings
-        )
+        self._ok = not any(case.losses for case in diagnosis.workers)
 
     @classmethod
     def load(cls, path: str | os.PathLike[str]) -> "Report":

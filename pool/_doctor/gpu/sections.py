@@ -57,8 +57,7 @@ def _section(subject: str, case: Case, several: bool) -> Section:
 
 def _unasked(case: Case) -> list[GpuFinding]:
     """The findings about GPUs that nobody asked for, unless another GPU is really lost."""
-    losses = [found for found in case.findings if found.lost_at and not found.by_design]
-    return losses if all(found.unasked for found in losses) else []
+    return case.losses if all(found.unasked for found in case.losses) else []
 
 
 def _grant(case: Case) -> str:

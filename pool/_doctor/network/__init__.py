@@ -2,7 +2,7 @@
 
 In `collect`, on the workers, or in the client if there is no pool:
   host, installed, channels   read a host's `facts`, and watch its counters as bytes are sent
-  side_jobs, mpi_side_job     run `side_program`, a short-lived MPI job, for the library's report
+  side_jobs                   run `side_program`, a short-lived MPI job, for the library's report
 In the client:
   gathering, pairing          drive those, on a sample of pairs
   statements, routes, case    tell from the facts which transport carried each pair

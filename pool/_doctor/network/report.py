@@ -44,16 +44,9 @@ class NetworkReport(BaseReport):
 
     def to_dict(self) -> dict[str, Any]:
         snapshot = self._snapshot
-        workers: list[dict[str, Any]] = [
-            {"rank": worker.rank, "host": worker.host, "mpi": _library_entry(worker.library)}
-            for worker in snapshot.workers
-        ] or [
-            {
-                "rank": None,
-                "host": next(iter(snapshot.hosts)),
-                "mpi": _library_entry(snapshot.installed),
-            }
-        ]
+        workers = [_process_entry(w.rank, w.host, w.library) for w in snapshot.workers]
+        if not workers:
+            workers = [_process_entry(None, next(iter(snapshot.hosts)), snapshot.installed)]
         return {
             "schema": SCHEMA,
             "workers": workers,
@@ -138,8 +131,9 @@ def _inventory(snapshot: NetworkSnapshot) -> list[tuple[str, str, str]]:
     return [(name_hosts(names), *equipment) for equipment, names in groups.items()]
 
 
-def _library_entry(library: Library | None) -> dict[str, str] | None:
-    return asdict(library) if library and (library.vendor or library.launcher) else None
+def _process_entry(rank: int | None, host: str, library: Library | None) -> dict[str, Any]:
+    mpi = asdict(library) if library and (library.vendor or library.launcher) else None
+    return {"rank": rank, "host": host, "mpi": mpi}
 
 
 def _host_entry(host: Host) -> dict[str, Any]:

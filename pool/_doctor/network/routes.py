@@ -40,10 +40,6 @@ class Route:
     library: str = ""  # set if these are a side job's pairs, and not the pool's
 
     @property
-    def confidence(self) -> str:
-        return "confirmed" if self.confirmed else "likely"
-
-    @property
     def label(self) -> str:
         return f"{self.transport.value} over {', '.join(self.via)}".removesuffix(" over ")
 
@@ -53,7 +49,7 @@ class Route:
             "of": self.library or "pool",
             "transport": self.transport.id,
             "via": list(self.via),
-            "confidence": self.confidence,
+            "confidence": "confirmed" if self.confirmed else "likely",
             "pairs": [list(pair) for pair in self.pairs],
             "hosts": list(self.hosts),
             "evidence": list(self.evidence),

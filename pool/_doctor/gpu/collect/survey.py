@@ -5,7 +5,6 @@ import os
 import sys
 import time
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any, TypeVar
@@ -106,10 +105,10 @@ def survey(
     )
 
     trials = plan(found, hints)
-    results = run_probes({name: trial.request for name, trial in trials.items()}, seconds / 2)
+    results = run_probes({name: request for name, (request, _) in trials.items()}, seconds / 2)
     outcomes = {
-        name: Experiment(cuda=_read(results[name], Cuda), setting=trial.setting)
-        for name, trial in trials.items()
+        name: Experiment(cuda=_read(results[name], Cuda), setting=setting)
+        for name, (_, setting) in trials.items()
     }
     compiler = _try_compiler(found, lists.values(), max(deadline - time.monotonic(), seconds / 8))
     return msgspec.structs.replace(found, experiments=outcomes, compiler=compiler), lists
@@ -164,41 +163,32 @@ def _read(answer: Mapping[str, Any], kind: type[A], **known: object) -> A:
         return msgspec.convert({"trouble": f"returned nonsense ({error})", **known}, kind)
 
 
-@dataclass(frozen=True)
-class ExperimentPlan:
-    """A way to list the GPUs again with one suspect removed."""
-
-    request: ProbeRequest
-    setting: str = ""
-
-
 def mps_pipes() -> str | None:
     """The folder of MPS's pipes, if it has a control pipe."""
     folder = os.environ.get(_PIPES, "/tmp/nvidia-mps")
     return folder if os.path.exists(f"{folder}/control") else None
 
 
-def plan(survey: Survey, hints: Sequence[str]) -> dict[ExperimentName, ExperimentPlan]:
-    """Choose the experiments that a survey calls for. Each only lists, and drops the mask too."""
+def plan(survey: Survey, hints: Sequence[str]) -> dict[ExperimentName, tuple[ProbeRequest, str]]:
+    """Choose the experiments that a survey calls for. Each only lists, and drops the mask too.
+
+    Gives each one's request, and its `Experiment.setting`.
+    """
     if sys.platform != "linux":
         return {}
     cuda, gpus = survey.unmasked, survey.nvml.devices
-    trials: dict[ExperimentName, ExperimentPlan] = {}
+    trials: dict[ExperimentName, tuple[ProbeRequest, str]] = {}
     if not cuda.listed and not cuda.hung and (path := _other_path(survey, hints)) is not None:
-        trials["other-library"] = ExperimentPlan(
-            ProbeRequest("cuda", env={MASK: None, _PATH: path}), path
-        )
+        trials["other-library"] = ProbeRequest("cuda", env={MASK: None, _PATH: path}), path
     mps_involved = survey.mps_pipes or cuda.code in MPS_ERRORS
     if mps_involved and len(cuda.listed) < max(len(gpus), 1):
-        trials["no-mps"] = ExperimentPlan(
-            ProbeRequest("cuda", env={MASK: None, _PIPES: os.devnull})
-        )
+        trials["no-mps"] = ProbeRequest("cuda", env={MASK: None, _PIPES: os.devnull}), ""
     if cuda.code == 2:
         lifted = ProbeRequest("cuda", {"lift_memory_limit": True}, {MASK: None})
-        trials["no-memory-limit"] = ExperimentPlan(lifted)
+        trials["no-memory-limit"] = lifted, ""
     whole = ",".join(gpu.uuid for gpu in gpus if gpu.uuid and not gpu.mig)
     if whole and any(gpu.instances for gpu in gpus) and not cuda.hung:
-        trials["whole-gpus"] = ExperimentPlan(ProbeRequest("cuda", env={MASK: whole}), whole)
+        trials["whole-gpus"] = ProbeRequest("cuda", env={MASK: whole}), whole
     return trials
 
 

@@ -14,6 +14,7 @@ import psutil
 
 from pool._common.machine import machine_id, soft_limit
 from pool._doctor.network.facts import SETTINGS, Host, Interface, Port, Received
+from pool._gpu.probes.bus import read_text
 
 RDMA_DEVICES = Path("/sys/class/infiniband")
 _BYTES_PER_COUNT = 4  # of port_rcv_data
@@ -36,10 +37,7 @@ def describe(name: str) -> Host:
 
 def _read(path: Path) -> str:
     """Read a file, or give nothing: sysfs has files that exist and give EINVAL."""
-    try:
-        return path.read_text(errors="replace").strip()
-    except OSError:
-        return ""
+    return read_text(str(path)) or ""
 
 
 def interfaces() -> tuple[Interface, ...]:

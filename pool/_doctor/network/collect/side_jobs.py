@@ -8,25 +8,35 @@ import shutil
 import sys
 from collections.abc import Mapping
 
+from pool._common.errors import PoolError
 from pool._common.processes import run_child
 from pool._doctor.network import statements
 from pool._doctor.network.facts import SideJob
 
 _SECONDS = 60
+_MOST_LINES = 5000
 _PROGRAM = ("-P", "-m", "pool._doctor.network.collect.side_program")
 _RANKS_ON_A_HOST = 2  # enough for a pair within it
 
 
 def beside_mpi_pool(vendor: str) -> SideJob:
-    from pool._common.errors import PoolError
-    from pool._doctor.network.collect import mpi_side_job
+    """Run the job with the pool's launcher, a rank for each worker."""
+    from pool._mpi.processes import LauncherProcess
+    from pool._worker import state
 
+    mpi, folder = state.worker.settings.mpi, state.worker.settings.folder
+    assert mpi is not None and state.worker.settings.rank == 0
     settings = statements.settings_for(vendor)
     try:
-        status, output = mpi_side_job.run([sys.executable, *_PROGRAM], settings, _SECONDS)
+        environment = mpi.launcher.environment(folder) | settings
+        command = mpi.launcher.command(mpi.nodes, [sys.executable, *_PROGRAM], settings)
+        job = LauncherProcess(command, environment, folder)
+        try:
+            return SideJob(vendor, settings, job.exit_code(_SECONDS), job.output(_MOST_LINES))
+        finally:
+            job.end()
     except (OSError, PoolError) as error:
         return SideJob(vendor, settings, None, f"It could not start: {error}")
-    return SideJob(vendor, settings, status, output)
 
 
 def find_ms_mpi() -> str | None:
