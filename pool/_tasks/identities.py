@@ -7,8 +7,8 @@ import types
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
-from pool._tasks.identity_table import hashes_by_identity
 from pool._tasks.mutation import ATOMS, can_change
+from pool._tasks.packing import hashes_by_identity
 
 # Such keys are a habit of a whole container, so its first parts show it.
 _WIDTHS = (1000, 20, 5)

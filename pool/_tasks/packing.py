@@ -3,10 +3,11 @@
 import contextlib
 import functools
 import random
+import secrets
 import sys
 import types
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -17,14 +18,14 @@ from pool._gpu.moving import is_array
 from pool._serialization.cloudpickle_internals import class_recipe, taken_globals
 from pool._serialization.definitions import names_in
 from pool._serialization.pickling import Packer
-from pool._serialization.recipes import global_generator
-from pool._tasks.identity_table import IdentityTable, hashes_by_identity
+from pool._serialization.recipes import Reduced, global_generator
 from pool._tasks.loans import fill_on_loan
 from pool._transport.mailbox import SMALL_BYTES, Payload
 
 Namespace = dict[str, Any]
 
 GENERATORS = (np.random.Generator, np.random.RandomState, np.random.BitGenerator, random.Random)
+_FEW = 16  # values, which are not worth making compact
 _snapshots: "weakref.WeakValueDictionary[bytes, Any]" = weakref.WeakValueDictionary()
 
 
@@ -151,3 +152,53 @@ def anchor(namespace: Namespace) -> Callable[[], None]:
     Pickled along with functions from `namespace`, it has their globals on the other side.
     """
     return types.FunctionType((lambda: None).__code__, namespace)
+
+
+def hashes_by_identity(kind: Any) -> bool:
+    is_hashable = kind.__hash__ is not None
+    return kind.__hash__ is object.__hash__ or (is_hashable and kind.__eq__ is object.__eq__)
+
+
+class IdentityTable:
+    """Numbers the objects that were pickled before it, of those that hash by identity.
+
+    So a worker's copies can be traced back. It arrives as its first number, the places of the
+    copies by their ids, and the copies.
+    """
+
+    def __init__(self) -> None:
+        self.first = secrets.randbits(127)
+        self.members: list[Any] = []
+
+    def recipe(self, members: list[Any]) -> tuple[Any, ...]:
+        self.members = members
+        places = Reduced((zip, (Reduced((map, (id, members))), range(len(members)))))
+        return tuple, ([self.first, Reduced((dict, (places,))), members],)
+
+
+def _rows(*columns: list[Any]) -> list[Any]:
+    return list(zip(*columns, strict=True))
+
+
+def compact(values: Sequence[Any]) -> Any:
+    """Something that unpickles as `values`, a list of items or results, and pickles quickly.
+
+    NumPy's scalars take microseconds each to pickle one by one, which is more than many iterations
+    do.
+    """
+    if not isinstance(values, list) or len(values) < _FEW:
+        return values
+    first = values[0]
+    # The units of timedeltas may differ.
+    if isinstance(first, np.number | np.bool_) and not isinstance(first, np.timedelta64):
+        if set(map(type, values)) == {type(first)}:
+            return Reduced((list, (np.array(values, type(first)),)))
+    elif (
+        type(first) is tuple
+        and any(isinstance(part, np.generic | tuple) for part in first)
+        and set(map(type, values)) == {tuple}
+        and set(map(len, values)) == {len(first)}
+    ):
+        columns = ([row[place] for row in values] for place in range(len(first)))
+        return Reduced((_rows, tuple(map(compact, columns))))
+    return values

@@ -173,7 +173,20 @@ def new_output(folder: Path, size: int) -> ConsoleOutput:
     return (NotebookOutput if in_notebook() else ConsoleOutput)(folder, size)
 
 
-class BetweenBlocks:
+class OutputListener:
+    """The base of a `Listener` that hears only what is printed."""
+
+    def answered(self, rank: int, answer: object) -> None:
+        pass
+
+    def delivered(self, rank: int, payload: object) -> None:
+        pass
+
+    def state_changed(self) -> None:
+        pass
+
+
+class BetweenBlocks(OutputListener):
     """Prints what workers say while no block runs: from their threads, or from Dask tasks."""
 
     block = 0
@@ -203,12 +216,3 @@ class BetweenBlocks:
                 output.refresh()
         except (OSError, ValueError):
             pass  # the owner's stdout is closed; the workers' logs have it all
-
-    def answered(self, rank: int, answer: object) -> None:
-        pass
-
-    def delivered(self, rank: int, payload: object) -> None:
-        pass
-
-    def state_changed(self) -> None:
-        pass

@@ -17,11 +17,9 @@ from pool._tasks.client import errors
 from pool._tasks.client.chunking import Chunking, Span
 from pool._tasks.client.dispatcher import STOP_SECONDS, Shared, Task
 from pool._tasks.client.errors import loop_error
-from pool._tasks.client.loop_output import LoopOutput
-from pool._tasks.client.progress import ProgressBar
+from pool._tasks.client.loop_output import LoopOutput, ProgressBar
 from pool._tasks.client.service import Service
-from pool._tasks.columns import compact
-from pool._tasks.packing import Namespace, holds_generator, pack_for_task
+from pool._tasks.packing import Namespace, compact, holds_generator, pack_for_task
 from pool._tasks.protocol import Ended
 from pool._tasks.worker.work import Chunk
 from pool._transport.mailbox import Payload, size_of

@@ -11,9 +11,8 @@ from pool._tasks.client.errors import brief, name_of
 from pool._tasks.client.items import listed
 from pool._tasks.client.loop import REPEATED_NUMBERS, Loop
 from pool._tasks.client.service import Service, namespace_of
-from pool._tasks.columns import compact
 from pool._tasks.identities import missed_lookups
-from pool._tasks.packing import anchor, holds_generator, pack_for_task
+from pool._tasks.packing import anchor, compact, holds_generator, pack_for_task
 from pool._tasks.protocol import Seed
 from pool._tasks.worker.work import Common
 

@@ -3,18 +3,16 @@
 import functools
 import inspect
 import itertools
-import sys
 import time
 from typing import Any
 
 from pool._client.blocks.runner import Runner, main_namespace
-from pool._client.output import LiveLine
+from pool._client.output import LiveLine, running_shell
 from pool._common.errors import PoolClosedError, PoolError
 from pool._tasks.client import errors, queues
-from pool._tasks.client.callbacks import CallbackThread
 from pool._tasks.client.dispatcher import Dispatcher
 from pool._tasks.client.errors import describe_call, name_of
-from pool._tasks.client.futures import Future
+from pool._tasks.client.futures import CallbackThread, Future
 from pool._tasks.client.items import generators_in
 from pool._tasks.mutation import fingerprint
 from pool._tasks.packing import Namespace, anchor, pack_for_task, snapshot
@@ -69,7 +67,7 @@ class Service:
         repeated, self._last_generators = states & self._last_generators, states
         if not repeated:
             return
-        if (cell := _running_cell()) != self._cell:
+        if (cell := getattr(running_shell(), "execution_count", None)) != self._cell:
             self._cell, self._shared_generators = cell, set()
         # By its code, since a list may make a lambda for each future.
         function = getattr(call.func, "__code__", None) or name_of(call)
@@ -130,11 +128,6 @@ class Service:
     def close(self) -> None:
         self.abandon(PoolClosedError("The pool was closed before this had finished."))
         self.callback_thread.retire()
-
-
-def _running_cell() -> int | None:
-    ipython = sys.modules.get("IPython")
-    return getattr(ipython and ipython.get_ipython(), "execution_count", None)
 
 
 def _raise(error: Exception) -> None:

@@ -224,9 +224,7 @@ class Classes:
     def _sees_no_change(self, use: ast.Name, name: str) -> bool:
         """Whether the loop's items are fixed at its start, or each is changed only by itself."""
         loop, value = self._source.loop, self._namespace[name]
-        above: list[ast.AST] = [use]
-        while above[-1] is not loop.iter:
-            above.append(self._source.parents[above[-1]])
+        above = self._source.path_up(use, loop.iter)
         calls = [ast.unparse(step.func) for step in above if isinstance(step, ast.Call)]
         if any(call in _EAGER or call.endswith((".copy", ".tolist", ".ndindex")) for call in calls):
             return True

@@ -104,7 +104,7 @@ class Columns:
 
     def _comes_first(self, read: ast.Name, write: ast.stmt) -> bool:
         source = self._source
-        around_read, around_write = self._around(read), self._around(write)
+        around_read, around_write = (source.path_up(n, source.loop)[1:-1] for n in (read, write))
         if any(isinstance(node, _LOOPS) and node in around_read for node in around_write):
             return False
         statement = source.statement_of(read)
@@ -113,12 +113,6 @@ class Columns:
         # A function or a generator may be run later than it is written.
         starts = [(node.lineno, node.col_offset) for node in (statement, write)]
         return read not in source.in_inner_scope and starts[0] < starts[1]
-
-    def _around(self, node: ast.AST) -> list[ast.AST]:
-        found = []
-        while (node := self._source.parents[node]) is not self._source.loop:
-            found.append(node)
-        return found
 
 
 def _is_label(row: object) -> bool:

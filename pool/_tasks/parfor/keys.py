@@ -16,8 +16,8 @@ from typing import Any
 
 import cloudpickle
 
-from pool._tasks.identity_table import IdentityTable
 from pool._tasks.mutation import ATOMS, can_change
+from pool._tasks.packing import IdentityTable
 from pool._tasks.parfor.body import Recipe, keep
 
 # So that the workers of a kept pool, which may have started before this module existed, can run it.

@@ -22,8 +22,7 @@ from pool._tasks.client.items import listed
 from pool._tasks.client.loop import Loop
 from pool._tasks.client.service import Service
 from pool._tasks.identities import missed_lookups
-from pool._tasks.identity_table import IdentityTable
-from pool._tasks.packing import Namespace, anchor, pack_for_task
+from pool._tasks.packing import IdentityTable, Namespace, anchor, pack_for_task
 from pool._tasks.parfor import aliases, keys
 from pool._tasks.parfor.body import ChunkUpdates
 from pool._tasks.parfor.classes import Classes, carried_over

@@ -179,10 +179,7 @@ class _Hollow:
         self._targets = source.targets
         self._spine: set[ast.AST] = set()
         for start in filter(None, (update.root, update.echo)):
-            node: ast.AST = start
-            while node is not update.statement:
-                self._spine.add(node)
-                node = source.parents[node]
+            self._spine.update(source.path_up(start, update.statement)[:-1])
         self._roles = _roles(update, self._spine, namespace)
         container = _example(update.path[:-1] if update.sets_item else update.path, namespace)
         statement = update.statement

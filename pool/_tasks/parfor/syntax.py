@@ -54,8 +54,6 @@ class Source:
             self.uses[node.id].append(node)
             if is_inner:
                 self.in_inner_scope.add(node)
-        outside: list[Any] = []
-        own: set[str] = set()
         if isinstance(node, _COMPREHENSIONS):
             own = {name for part in node.generators for name in names_in(part.target)}
             first = node.generators[0]
@@ -63,21 +61,27 @@ class Source:
             for part in [*ast.iter_child_nodes(node), first.target, *first.ifs]:
                 if part is not first:
                     self._find_uses(part, hidden | own, True)
-            return
-        if isinstance(node, (*_FUNCTIONS, ast.ClassDef)):
+        elif isinstance(node, (*_FUNCTIONS, ast.ClassDef)):
             body: list[Any] = node.body if isinstance(node.body, list) else [node.body]
-            outside = [part for part in ast.iter_child_nodes(node) if part not in body]
             own = {n.id for n in _in_scope(body) if isinstance(n, ast.Name) and is_store(n)}
             if isinstance(node, _FUNCTIONS):
                 own |= {part.arg for part in _in_scope([node.args]) if isinstance(part, ast.arg)}
-        for part in ast.iter_child_nodes(node):
-            if isinstance(node, _SCOPES) and part not in outside:
-                self._find_uses(part, hidden | own, True)
-            else:
+            for part in ast.iter_child_nodes(node):
+                is_inside = part in body
+                self._find_uses(part, hidden | own if is_inside else hidden, is_inner or is_inside)
+        else:
+            for part in ast.iter_child_nodes(node):
                 self._find_uses(part, hidden, is_inner)
 
     def is_rebound(self, name: str) -> bool:
         return name in self.defined or any(map(is_store, self.uses.get(name, ())))
+
+    def path_up(self, node: ast.AST, top: ast.AST) -> list[ast.AST]:
+        """`node` and each node around it, up to and including `top`."""
+        path = [node]
+        while path[-1] is not top:
+            path.append(self.parents[path[-1]])
+        return path
 
     def statement_of(self, node: ast.AST) -> ast.stmt:
         while not isinstance(node, ast.stmt):

@@ -86,9 +86,7 @@ def _operation(source: Source, echo: ast.Name, target: ast.expr, value: ast.expr
         if node is value or echo in source.in_inner_scope:
             return ""
         node = source.parents[node]
-    above = []
-    while node is not value:
-        above.append(node := source.parents[node])
+    above = source.path_up(node, value)[1:]
     if above and all(isinstance(step, ast.BinOp | ast.BoolOp) for step in above):
         families = {_family(vars(step)["op"]) for step in above}
         return families.pop() if len(families) == 1 else ""

@@ -98,7 +98,7 @@ class TaskChannel:
             case EndLoop(loop):
                 self.shares.pop(loop, None)
                 loaded = self.loaded.pop(loop, None)
-                changed = [] if loaded is None else loaded.changed()
+                changed = [] if loaded is None else loaded.value.changed()
                 state.worker.output.end_block(-loop)
                 self.send(LoopEnded(loop, state.worker.settings.rank, changed))
             case _:

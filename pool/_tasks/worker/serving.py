@@ -5,7 +5,7 @@ import signal
 import sys
 import time
 from functools import cache, partial
-from typing import Any
+from typing import Any, NamedTuple
 
 from IPython.core.interactiveshell import InteractiveShell
 
@@ -50,16 +50,11 @@ def serve(home: ClientAddress) -> None:
             order, payload = channel.ask(claim)
 
 
-class _Share:
+class _Share(NamedTuple):
     """What a loop's tasks have in common, loaded once on each worker."""
 
-    def __init__(self, value: Any, loans: list[Loan]) -> None:
-        self.value = value
-        self.loans = loans
-
-    def changed(self) -> list[str]:
-        names: list[str] = self.value.changed()
-        return names
+    value: Any
+    loans: list[Loan]
 
 
 class _Run:
