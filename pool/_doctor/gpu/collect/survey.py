@@ -27,7 +27,7 @@ from pool._doctor.gpu.facts import (
     Survey,
     Windows,
 )
-from pool._gpu.assignment import EARLIER_MASK
+from pool._gpu.assignment import ASSIGNED_MASK, EARLIER_MASK
 from pool._gpu.device import MASK
 from pool._gpu.probes.bus import list_folder, read_text
 from pool._gpu.runner import ProbeRequest, patience, run_probe, run_probes
@@ -64,7 +64,9 @@ def survey(
     """
     seconds = patience(_SECONDS)
     deadline = time.monotonic() + seconds * 1.75
-    own_mask, earlier_mask = os.environ.get(MASK), os.environ.get(EARLIER_MASK)
+    own_mask = os.environ.get(MASK)
+    # A supervisor, which surveys for the panel, still has the mask that its workers' replaced.
+    earlier_mask = os.environ.get(EARLIER_MASK) if ASSIGNED_MASK in os.environ else own_mask
     cuda_probes = {mask: f"cuda {mask!r}" for mask in (None, earlier_mask, *masks)}
     wanted = ("cupy", "torch") if deep else ("cupy",)  # importing PyTorch takes seconds
     libraries = [name for name in wanted if is_installed(name)]
