@@ -10,9 +10,10 @@ APT_INSTALL := DEBIAN_FRONTEND=noninteractive sh -c 'apt-get update -qq && \
 	apt-get install -qqy --no-install-recommends -o DPkg::Lock::Timeout=300 "$$@"' sh
 BUNDLE := extension/data/share/jupyter/labextensions/jupyter-pool/package.json
 NODE_MODULES := extension/node_modules/.installed
-# 0 runs the tests in one process. A file's tests stay together, and files keep conftest.py's order.
-TEST_PROCESSES ?= logical
-PARALLEL := --numprocesses $(TEST_PROCESSES) --maxprocesses 4 --dist loadfile --no-loadscope-reorder
+# One more than the cores, since tests often wait. 0 runs them all in pytest's own process.
+TEST_PROCESSES ?= $(shell $(PYTHON) -c 'import os; print(min(os.cpu_count() + 1, 4))')
+# A file's tests stay together, and files keep conftest.py's order.
+PARALLEL = --numprocesses $(TEST_PROCESSES) --dist loadfile --no-loadscope-reorder
 
 # The tests start thousands of Pythons. Where this is set, each would compile what it imports.
 unexport PYTHONDONTWRITEBYTECODE

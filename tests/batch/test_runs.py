@@ -5,6 +5,7 @@ import signal
 import stat
 
 import psutil
+import pytest
 
 from tests.batch.commands import (
     GATED,
@@ -59,6 +60,7 @@ def test_run_overrides_the_open_line_and_fails_with_the_workers_error(project, c
     until(lambda: not any(map(is_running, processes)), "the kernel and the pool to end")
 
 
+@pytest.mark.slow
 def test_a_submitted_sweep_outlives_its_command_and_can_be_followed_and_cancelled(project, cli):
     source = "import pool\npool.open('cluster', n, time='1h')\n%load_ext pool"
     notebook = parameterised(project / "in.ipynb", "n = 64", source, GATED)
@@ -89,6 +91,7 @@ def test_a_submitted_sweep_outlives_its_command_and_can_be_followed_and_cancelle
     assert {stat.S_IMODE(path.stat().st_mode) for path in (folder, folder.parent)} == {0o700}
 
 
+@pytest.mark.slow
 def test_a_sweep_goes_on_after_a_dead_kernel(project, cli):
     source = "import os\nif x < 0: os._exit(1)\nprint('twice', 2 * x)"
     parameterised(project / "in.ipynb", "x = 0.5", source)
