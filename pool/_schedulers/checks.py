@@ -44,6 +44,16 @@ SITE_ADVICE = {
 }
 
 
+def advise(output: str, advice: Mapping[str, str]) -> str:
+    """Pick the advice of the first pattern in a scheduler's output. The last pattern is empty."""
+    return next(text for sign, text in advice.items() if re.search(sign, output, re.I))
+
+
+def refused_job(title: str, output: str, advice: Mapping[str, str]) -> SchedulerError:
+    """Make the error for a job that a scheduler did not accept."""
+    return SchedulerError(f"{title} refused the job:\n{output}\n{advise(output, advice)}")
+
+
 def given(options: Options, keys: Iterable[str]) -> list[str]:
     """List those of `keys` that the user set."""
     return [key for key in keys if getattr(options, key) != getattr(_DEFAULTS, key)]

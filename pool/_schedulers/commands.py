@@ -47,9 +47,9 @@ def read_json(text: str) -> Any:
     return json.JSONDecoder(strict=False).raw_decode(text, start.end() if start else 0)[0]
 
 
-def run(command: Sequence[str], env: Mapping[str, str], cwd: Path | None = None) -> str:
+def run(command: Sequence[str], env: Mapping[str, str]) -> str:
     """The command's standard output."""
-    return ask(command, env, cwd).output
+    return ask(command, env).output
 
 
 def ask(command: Sequence[str], env: Mapping[str, str], cwd: Path | None = None) -> ChildResult:

@@ -13,7 +13,7 @@ from pool._schedulers import checks
 from pool._schedulers.base import JobRequest, JobStatus, Plan
 from pool._schedulers.commands import CommandError, reading
 from pool._schedulers.priority import Reading, Scale, after_start
-from pool._schedulers.qsub.base import QueueScheduler, option_flags
+from pool._schedulers.qsub.base import GPU_MODEL_NAMES, QueueScheduler, option_flags
 from pool._schedulers.qsub.script import scheduler_log
 from pool._schedulers.script import script_path
 from pool._schedulers.shape import Shape, shape_of
@@ -21,7 +21,6 @@ from pool._schedulers.shape import Shape, shape_of
 # Sites name their own resources. h_vmem comes last: CUDA reserves far more than it uses.
 _MEMORY_NAMES = ("m_mem_free", "mem_free", "h_rss", "virtual_free", "h_data", "h_vmem")
 _GPU_NAMES = ("gpu", "gpus", "ngpus", "gpu_card", "cuda")
-_GPU_MODEL_NAMES = ("gpu_type", "gpu_model", "gputype", "gpu_name")
 _ONE_HOST = "$pe_slots"
 
 
@@ -46,10 +45,7 @@ class GridEngineScheduler(QueueScheduler):
     }
 
     def is_present(self) -> bool:
-        try:
-            return "-explain" in self.run("qstat", "-help")  # PBS and Slurm have a qstat too
-        except CommandError:
-            return False
+        return "-explain" in (self.try_run("qstat", "-help") or "")  # PBS and Slurm have qstat
 
     def check(self, options: Options) -> None:
         checks.require_command(self.submitter, self.title)
@@ -103,12 +99,7 @@ class GridEngineScheduler(QueueScheduler):
         """Ways to get the slots, one host first. With each, the slots per host or else 0."""
         if shape.slots == 1 and not wanted:
             return [([], 1)]
-        try:
-            names = self.run("qconf", "-spl").split()
-        except CommandError as error:
-            if "no parallel environment" not in (error.output or ""):
-                raise
-            names = []
+        names = (self.try_run("qconf", "-spl", excuse="no parallel environment") or "").split()
         found = []
         for name in [name for name in names if wanted in (None, name)]:
             facts = dict(re.findall(r"(?m)^(\w+)\s+(\S+)", self.run("qconf", "-sp", name)))
@@ -146,10 +137,10 @@ class GridEngineScheduler(QueueScheduler):
 
     def _gpu_model_name(self) -> str:
         known = self._requestable()
-        if name := next((name for name in _GPU_MODEL_NAMES if name in known), None):
+        if name := next((name for name in GPU_MODEL_NAMES if name in known), None):
             return name
         raise ConfigError(
-            f"This Grid Engine has no resource named {', '.join(_GPU_MODEL_NAMES)}. Leave out "
+            f"This Grid Engine has no resource named {', '.join(GPU_MODEL_NAMES)}. Leave out "
             "--gpu-model, find the name with `qconf -sc`, and use --scheduler-args='-l NAME=MODEL'."
         )
 
@@ -171,11 +162,10 @@ class GridEngineScheduler(QueueScheduler):
             amount = math.floor(per_chunk * slots / shape.cores * 1e6) / 1e6
             return ["-l", f"{name}={amount:.10g}{unit}"]
 
-        gpus = shape.gpus and request(_GPU_NAMES, shape.gpus, "", "the GPU options")
-        memory = shape.mebibytes and request(
-            _MEMORY_NAMES, shape.mebibytes, "M", "--memory-per-worker"
-        )
-        return [*(gpus or []), *(memory or [])]
+        flags = request(_GPU_NAMES, shape.gpus, "", "the GPU options") if shape.gpus else []
+        if shape.mebibytes:
+            flags += request(_MEMORY_NAMES, shape.mebibytes, "M", "--memory-per-worker")
+        return flags
 
     def _qstat(self, *arguments: str) -> ElementTree.Element:
         answer = self.run("qstat", "-xml", *arguments)
@@ -194,19 +184,12 @@ class GridEngineScheduler(QueueScheduler):
 
     def _details(self, job_id: str, key: str) -> list[str]:
         """The lines of one entry of `qstat -j`."""
-        try:
-            answer = self.run("qstat", "-j", job_id)
-        except CommandError as error:
-            if "do not exist" not in (error.output or ""):
-                raise
-            return []
+        answer = self.try_run("qstat", "-j", job_id, excuse="do not exist") or ""
         entry = re.search(rf"(?m)^{key}[ \d]*:(.*(?:\n\s+.*)*)", answer)
         return [line.strip() for line in entry[1].splitlines()] if entry else []
 
     def look_up(self, job_id: str) -> JobStatus | None:
-        import pwd
-
-        listing = self._qstat("-r", "-s", "prs", "-u", pwd.getpwuid(os.getuid()).pw_name)
+        listing = self._qstat("-r", "-s", "prs", "-u", _user_name())
         jobs = (job for job in listing.iter("job_list") if job.findtext("JB_job_number") == job_id)
         if (job := next(jobs, None)) is None:
             return None
@@ -223,9 +206,6 @@ class GridEngineScheduler(QueueScheduler):
             return JobStatus("held", "on hold until it is released")
         causes = [c for c in self._details(job_id, "scheduling info") if "cannot run" in c]
         return JobStatus("queued", f"waiting: it {causes[0]}" if causes else "waiting for slots")
-
-    def delete(self, job_id: str) -> None:
-        self.run("qdel", job_id)
 
     def delete_named(self, name: str) -> None:
         self.run("qdel", name)
@@ -253,21 +233,15 @@ class GridEngineScheduler(QueueScheduler):
         return Reading(number, range(-1023, number + 1), limit)
 
     def _is_operator(self) -> bool:
-        import pwd
+        # qconf fails where there are none.
+        listings = (self.try_run("qconf", flag) or "" for flag in ("-sm", "-so"))
+        return any(_user_name() in listing.split() for listing in listings)
 
-        for flag in ("-sm", "-so"):
-            try:
-                if pwd.getpwuid(os.getuid()).pw_name in self.run("qconf", flag).split():
-                    return True
-            except CommandError:  # there are none
-                continue
-        return False
 
-    def write_priority(self, request: JobRequest, job_id: str, number: int) -> None:
-        self.run("qalter", "-p", str(number), job_id)
+def _user_name() -> str:
+    import pwd
 
-    def write_hold(self, request: JobRequest, job_id: str, held: bool) -> None:
-        self.run("qhold" if held else "qrls", "-h", "u", job_id)
+    return pwd.getpwuid(os.getuid()).pw_name
 
 
 def _take_environment(arguments: list[str]) -> tuple[list[str], str | None]:

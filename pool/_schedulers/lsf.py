@@ -6,12 +6,13 @@ import shlex
 from contextlib import suppress
 from functools import cached_property
 
+from pool._common.errors import ConfigError
 from pool._config.options import Options
 from pool._schedulers import checks
 from pool._schedulers.base import JobRequest, JobStatus
 from pool._schedulers.commands import CommandError, read_json, reading
 from pool._schedulers.priority import Reading, Scale, after_start
-from pool._schedulers.qsub.base import QueueScheduler, option_flags, take_values
+from pool._schedulers.qsub.base import QueueScheduler, option_flags
 from pool._schedulers.qsub.script import scheduler_log
 from pool._schedulers.script import script_path
 from pool._schedulers.shape import shape_of
@@ -67,11 +68,7 @@ class LsfScheduler(QueueScheduler):
         return Scale("priority", (1, low, normal, high, top), range(1, top + 1))
 
     def is_present(self) -> bool:
-        try:
-            self.run("bsub", "-V")
-        except CommandError:
-            return False
-        return True
+        return self.try_run("bsub", "-V") is not None
 
     def check(self, options: Options) -> None:
         checks.require_command(self.submitter, self.title)
@@ -80,8 +77,7 @@ class LsfScheduler(QueueScheduler):
     def own_arguments(self, options: Options) -> list[str]:
         if options.gpus_per_node is None and options.gpus_per_worker is None:
             return list(options.scheduler_args)
-        _gpu_settings(options)
-        return take_values(options.scheduler_args, "-gpu")[0]
+        return _take_gpu(options)[0]
 
     def arguments(self, request: JobRequest, name: str) -> list[str]:
         options, shape = request.options, shape_of(request.options)
@@ -103,7 +99,7 @@ class LsfScheduler(QueueScheduler):
             {
                 "-R": " ".join(needs) or None,
                 "-M": f"{limit}MB" if limit else None,
-                "-gpu": ":".join([gpus, *_gpu_settings(options)]) if shape.gpus else None,
+                "-gpu": ":".join([gpus, *_take_gpu(options)[1]]) if shape.gpus else None,
                 "-W": options.time and math.ceil(options.time / 60),
                 "-q": options.queue,
                 "-P": options.account,
@@ -115,12 +111,10 @@ class LsfScheduler(QueueScheduler):
 
     def _record(self, job_id: str) -> dict[str, str]:
         """Read a job's record. Empty if LSF does not know the job."""
-        try:
-            answer = self.run("bjobs", "-json", "-o", _FIELDS, job_id)
-        except CommandError as error:
-            if f"Job <{job_id}> is not found" in (error.output or ""):
-                return {}
-            raise
+        unknown = f"Job <{job_id}> is not found"
+        answer = self.try_run("bjobs", "-json", "-o", _FIELDS, job_id, excuse=unknown)
+        if answer is None:
+            return {}
         with reading("bjobs", answer):
             record = read_json(answer)["RECORDS"][0]
             if "is not found" in record.get("ERROR", ""):
@@ -182,10 +176,16 @@ class LsfScheduler(QueueScheduler):
             self.run("bresume", job_id)
 
 
-def _gpu_settings(options: Options) -> list[str]:
-    """What follows the number in -gpu: the model, and all that `scheduler_args` adds."""
-    values = take_values(options.scheduler_args, "-gpu")[1]
-    added = [item for value in values for item in value.split(":") if item not in ("", "-")]
+def _take_gpu(options: Options) -> tuple[list[str], list[str]]:
+    """The `scheduler_args` without -gpu, and what follows the number in the pool's own -gpu."""
+    rest, added, words = [], [], iter(options.scheduler_args)
+    for word in words:
+        if word != "-gpu":
+            rest.append(word)
+        elif (value := next(words, None)) is None:
+            raise ConfigError("-gpu in scheduler_args needs a value. Add one, or remove it.")
+        else:
+            added += [item for item in value.split(":") if item not in ("", "-")]
     for item in added:
         if item.startswith("num="):
             key = "gpus_per_worker" if options.gpus_per_worker else "gpus_per_node"
@@ -193,4 +193,4 @@ def _gpu_settings(options: Options) -> list[str]:
             raise checks.competing_argument(f"-gpu {item}", key, more)
         if item.startswith("gmodel=") and options.gpu_model:
             raise checks.competing_argument(f"-gpu {item}", "gpu_model")
-    return [f"gmodel={options.gpu_model}", *added] if options.gpu_model else added
+    return rest, [f"gmodel={options.gpu_model}", *added] if options.gpu_model else added

@@ -13,7 +13,7 @@ from pathlib import Path
 SLOWEST_SECONDS = 60.0
 _FIRST_SECONDS = 0.5
 _SLOWEST_AFTER_WRITING_SECONDS = 10.0
-_NOT_FROM_THE_JOB = ("head.log",)
+_NOT_FROM_THE_JOB = "head.log"
 
 
 class Pace:
@@ -41,11 +41,9 @@ class Pace:
         try:
             # Listing the folder also makes NFS look for new files.
             with os.scandir(folder) as entries:
-                files = {e.name: e.stat().st_size for e in entries}
+                files = {e.name: e.stat().st_size for e in entries if e.name != _NOT_FROM_THE_JOB}
         except OSError:
             return
-        for name in _NOT_FROM_THE_JOB:
-            files.pop(name, None)
         if self._files is not None and files != self._files:
             self._delay = min(self._delay, self._delay_after_writing)
             # Setup lines that print for minutes must not keep the questions coming.

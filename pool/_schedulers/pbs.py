@@ -18,7 +18,7 @@ from pool._schedulers.commands import (
     reading,
 )
 from pool._schedulers.priority import Reading, Scale, after_start
-from pool._schedulers.qsub.base import QueueScheduler, option_flags
+from pool._schedulers.qsub.base import GPU_MODEL_NAMES, QueueScheduler, option_flags
 from pool._schedulers.qsub.script import scheduler_log
 from pool._schedulers.script import script_path
 from pool._schedulers.shape import shape_of
@@ -26,7 +26,6 @@ from pool._schedulers.shape import shape_of
 _PRIORITIES = range(-1024, 1024)
 _ENDINGS = {-29: "time limit", -28: "time limit (CPU time)", -27: "out of memory"}
 _ENDINGS |= {-26: "out of memory", -14: "node failure", -20: "node failure"}
-_GPU_MODEL_NAMES = ("gpu_type", "gpu_model", "gputype", "gpu_name")
 
 
 class PbsScheduler(QueueScheduler):
@@ -67,10 +66,7 @@ class PbsScheduler(QueueScheduler):
     }
 
     def is_present(self) -> bool:
-        try:
-            return "pbs_version" in self.run("qstat", "--version")
-        except CommandError:
-            return False
+        return "pbs_version" in (self.try_run("qstat", "--version") or "")
 
     def check(self, options: Options) -> None:
         checks.require_command(self.submitter, self.title)
@@ -105,10 +101,10 @@ class PbsScheduler(QueueScheduler):
             nodes = self._nodes()
             with reading("pbsnodes", nodes):
                 known = {name for node in nodes for name in node.get("resources_available", ())}
-            if name := next((name for name in _GPU_MODEL_NAMES if name in known), None):
+            if name := next((name for name in GPU_MODEL_NAMES if name in known), None):
                 return name
         raise ConfigError(
-            f"PBS lists no resource named {', '.join(_GPU_MODEL_NAMES)} on its nodes. Leave out "
+            f"PBS lists no resource named {', '.join(GPU_MODEL_NAMES)} on its nodes. Leave out "
             "--gpu-model, find the name in your cluster's guide or with `pbsnodes -a`, and use "
             f"--scheduler-args='-l select=NAME={options.gpu_model}'."
         )
@@ -176,13 +172,10 @@ class PbsScheduler(QueueScheduler):
         cores: Counter[str] = Counter()
         for host, count in re.findall(r"([^+/]+)/\d+(?:\*(\d+))?", chunks):
             cores[host] += int(count or 1)
+        if len(cores) != len(listed):
+            return listed
         # Both name the hosts in the order of the chunks.
-        return (
-            dict(zip(listed, cores.values(), strict=True)) if len(cores) == len(listed) else listed
-        )
-
-    def delete(self, job_id: str) -> None:
-        self.run("qdel", job_id)
+        return dict(zip(listed, cores.values(), strict=True))
 
     def delete_named(self, name: str) -> None:
         for job_id in self.run("qselect", "-N", name).split():
@@ -204,12 +197,6 @@ class PbsScheduler(QueueScheduler):
         if not status.is_waiting:
             return after_start(number)
         return Reading(number, _PRIORITIES, "It counts only where the cluster sorts jobs by it.")
-
-    def write_priority(self, request: JobRequest, job_id: str, number: int) -> None:
-        self.run("qalter", "-p", str(number), job_id)
-
-    def write_hold(self, request: JobRequest, job_id: str, held: bool) -> None:
-        self.run("qhold" if held else "qrls", "-h", "u", job_id)
 
 
 def _interpret(job: dict[str, Any]) -> JobStatus:
@@ -262,7 +249,7 @@ def _take_select(options: Options) -> _Select:
     repeated = {"mem": "memory_per_worker"} if options.memory_per_worker else {}
     if options.gpus_per_node or options.gpus_per_worker:
         repeated["ngpus"] = "gpus_per_worker" if options.gpus_per_worker else "gpus_per_node"
-    repeated |= dict.fromkeys(_GPU_MODEL_NAMES if options.gpu_model else (), "gpu_model")
+    repeated |= dict.fromkeys(GPU_MODEL_NAMES if options.gpu_model else (), "gpu_model")
     for resource in resources:
         name, equals, _ = resource.partition("=")
         sizes_the_job = not equals or "+" in resource or name in ("ncpus", "mpiprocs")

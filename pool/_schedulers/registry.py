@@ -23,7 +23,7 @@ _BUILT_IN = {
     "pbs": ("pbs", "PbsScheduler", ("qsub",)),
     "lsf": ("lsf", "LsfScheduler", ("bsub",)),
     "htcondor": ("htcondor.batch", "HTCondorScheduler", ("condor_submit", "_CONDOR_JOB_AD")),
-    "hpcpack": ("hpcpack", "HpcPackScheduler", ("CCP_SCHEDULER",)),
+    "hpcpack": ("hpcpack.scheduler", "HpcPackScheduler", ("CCP_SCHEDULER",)),
 }
 
 
@@ -60,8 +60,21 @@ def _broken(name: str, error: Exception) -> str:
 
 def plan(options: Options, *, once: bool = False) -> Plan:
     """Settle which scheduler starts how many workers. `once` is for a request with `once`."""
-    chosen = _choose(options, once)
-    return Plan(chosen.options, [*chosen.notes, *checks.note_unused_environment(options)])
+    name, notes = _detect() if options.scheduler == "cluster" else (options.scheduler, [])
+    if name is None:
+        # Nobody here can grant GPUs either. `require_gpus` is how a notebook insists on them.
+        keys = (*NEEDS_A_SCHEDULER, "gpus_per_worker", "priority", *checks.SPECIAL)
+        dropped = checks.given(options, keys)
+        note = "No scheduler was found on this machine, so the workers are local"
+        notes.append(checks.note_dropped(note, dropped))
+        name, options = "local", replace(checks.without(options, dropped), scheduler="local")
+    scheduler = get_scheduler(name)
+    checks.refuse_foreign(options, scheduler)
+    planned = scheduler.plan_once(options) if once else scheduler.plan(options)
+    settled = planned.options
+    if settled.scheduler == "cluster":
+        settled = replace(settled, scheduler=name)
+    return Plan(settled, [*notes, *planned.notes, *checks.note_unused_environment(options)])
 
 
 def _detect() -> tuple[str | None, list[str]]:
@@ -75,43 +88,12 @@ def _detect() -> tuple[str | None, list[str]]:
         except Exception as error:
             notes.append(str(error) if isinstance(error, ConfigError) else _broken(name, error))
     # A variable speaks of this very process, so it counts for more than a command.
-    for name in sorted(
-        _BUILT_IN, key=lambda name: os.environ.keys().isdisjoint(_BUILT_IN[name][2])
-    ):
-        signs = _BUILT_IN[name][2]
-        if any(sign in os.environ or which(sign) for sign in signs) and (
-            get_scheduler(name).is_present()
-        ):
+    signs = {name: own for name, (_, _, own) in _BUILT_IN.items()}
+    for name in sorted(signs, key=lambda name: os.environ.keys().isdisjoint(signs[name])):
+        has_sign = any(sign in os.environ or which(sign) for sign in signs[name])
+        if has_sign and get_scheduler(name).is_present():
             return name, notes
     return None, notes
-
-
-def _plan_with(name: str, options: Options, once: bool) -> Plan:
-    scheduler = get_scheduler(name)
-    checks.refuse_foreign(options, scheduler)
-    planned = scheduler.plan_once(options) if once else scheduler.plan(options)
-    if planned.options.scheduler == "cluster":
-        return Plan(replace(planned.options, scheduler=name), planned.notes)
-    return planned
-
-
-def _choose(options: Options, once: bool) -> Plan:
-    if options.scheduler != "cluster":
-        return _plan_with(options.scheduler, options, once)
-
-    found, notes = _detect()
-    if found:
-        planned = _plan_with(found, options, once)
-        return Plan(planned.options, [*notes, *planned.notes])
-
-    # Nobody here can grant GPUs either. `require_gpus` is how a notebook insists on them.
-    keys = (*NEEDS_A_SCHEDULER, "gpus_per_worker", "priority", *checks.SPECIAL)
-    dropped = checks.given(options, keys)
-    note = checks.note_dropped(
-        "No scheduler was found on this machine, so the workers are local", dropped
-    )
-    local = _choose(replace(checks.without(options, dropped), scheduler="local"), once)
-    return Plan(local.options, [*notes, note, *local.notes])
 
 
 def check(options: Options) -> str:

@@ -51,7 +51,6 @@ def settle_among(options: Options, free_cores: list[int], title: str) -> Plan:
         return sizing.settle_uncounted(options, f"{title}'s free GPUs are not counted")
     if options.gpu_model and options.gpus_per_node:
         return sizing.settle_uncounted(options, f"{title}'s nodes are not told apart by GPU model")
-    rooms = sorted((cores // options.cores_per_worker for cores in free_cores), reverse=True)
-    if nodes := options.nodes or (1 if options.gpus_per_node else 0):
-        rooms = [rooms[nodes - 1]] * nodes if len(rooms) >= nodes else []
-    return sizing.settle(options, sum(rooms), f"on {title}'s free nodes")
+    rooms = [cores // options.cores_per_worker for cores in free_cores]
+    nodes = options.nodes or (1 if options.gpus_per_node else None)
+    return sizing.settle(options, sizing.room_on(rooms, nodes), f"on {title}'s free nodes")

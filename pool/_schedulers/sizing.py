@@ -27,6 +27,13 @@ def clamp(size: Size | None, room: int) -> int:
     return room if size is None else max(size.minimum, min(room, size.maximum))
 
 
+def room_on(rooms: Sequence[int], nodes: int | None) -> int:
+    """The room on all nodes, or on the roomiest `nodes` of them if each gets as many workers."""
+    if not nodes:
+        return sum(rooms)
+    return nodes * sorted(rooms)[-nodes] if len(rooms) >= nodes else 0
+
+
 def settle(options: Options, room: int, where: str) -> Plan:
     """Fix the size, given `room` for that many workers `where`."""
     asked = options.workers

@@ -2,7 +2,3 @@
 
 Like every backend, it runs in the client and the head, and gives a supervisor its placement.
 """
-
-from pool._schedulers.hpcpack.scheduler import HpcPackScheduler
-
-__all__ = ["HpcPackScheduler"]

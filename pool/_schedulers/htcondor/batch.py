@@ -28,6 +28,9 @@ from pool._schedulers.script import (
 
 _SLOT = "POOL_HTCONDOR_SLOT"  # which of the pool's slots this is
 _SUBMITTED = r"(?m)^(\d+)\.\d+ - \d+\.\d+"
+_ADVICE = checks.SITE_ADVICE | {
+    "": "Check --scheduler-args and --account, or show this to your cluster's support."
+}
 
 
 class HTCondorScheduler(Scheduler):
@@ -76,9 +79,9 @@ class HTCondorScheduler(Scheduler):
     def _plan_jobs(self, options: Options) -> Plan:
         check_options(options)
         checks.require_command("condor_submit", self.title)
-        unread = ""
+        model, unread = options.gpu_model, ""
         try:
-            free, whole = slots.survey(options.gpu_model)
+            free, whole = slots.survey(model)
         except SchedulerError as error:  # some sites let users submit, but not list the machines
             free, whole = [], []
             unread = error.seen if isinstance(error, UnreadableError) else ""
@@ -97,11 +100,7 @@ class HTCondorScheduler(Scheduler):
                 f"HTCondor's machines could never hold {plural(workers, 'worker')} with these "
                 f"options: it has {plural(len(whole), 'slot')}, the largest with {largest}. "
                 "Ask for fewer workers, GPUs or cores, or lower --memory-per-worker."
-                + (
-                    f" Only GPUs of the model {model} count."
-                    if (model := options.gpu_model)
-                    else ""
-                )
+                + (f" Only GPUs of the model {model} count." if model else "")
             )
         planned = replace(plan.options, scheduler=self.name, nodes=count or options.nodes or 1)
         checks.refuse_contradictions(planned)
@@ -125,15 +124,11 @@ class HTCondorScheduler(Scheduler):
             answer = commands.ask(
                 ["condor_submit", "-terse", "job.sub"], os.environ, request.folder
             )
-        except KeyboardInterrupt:
+        except (CommandError, KeyboardInterrupt) as error:
             _withdraw(request)
+            if isinstance(error, CommandError) and error.output:
+                raise checks.refused_job(self.title, error.output, _ADVICE) from None
             raise
-        except CommandError as error:
-            _withdraw(request)
-            if not error.output:
-                raise
-            advice = _advise(error.output)
-            raise SchedulerError(f"HTCondor refused the job:\n{error.output}\n{advice}") from None
         if found := re.search(_SUBMITTED, answer.output):
             keep_notices(request, self.title, answer, _SUBMITTED)
             return found[1]
@@ -148,10 +143,8 @@ class HTCondorScheduler(Scheduler):
             client.run("condor_rm", job_id)
         except CommandError:
             # It also fails when there is nothing left to remove.
-            if any(
-                ad["JobStatus"] not in (states.REMOVED, states.COMPLETED)
-                for ad in states.jobs(job_id)
-            ):
+            ended = (states.REMOVED, states.COMPLETED)
+            if any(ad["JobStatus"] not in ended for ad in states.jobs(job_id)):
                 raise
         environment_path(request).unlink(missing_ok=True)
 
@@ -187,13 +180,6 @@ class HTCondorScheduler(Scheduler):
             with suppress(CommandError):
                 idle = f"ClusterId == {job_id} && JobStatus == {states.IDLE}"
                 client.run("condor_hold", "-constraint", idle)
-
-
-def _advise(output: str) -> str:
-    known = (text for sign, text in checks.SITE_ADVICE.items() if re.search(sign, output, re.I))
-    return next(
-        known, "Check --scheduler-args and --account, or show this to your cluster's support."
-    )
 
 
 def _flocks() -> bool:

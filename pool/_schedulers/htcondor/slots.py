@@ -18,6 +18,7 @@ from pool._schedulers.local import NEEDS_A_SCHEDULER
 
 # Left to itself, HTCondor grants 128 MB, which does not hold Python with NumPy.
 DEFAULT_MEMORY = 1024 * MEBIBYTE
+_SIZES = ("Cpus", "Memory", "GPUs")  # a Slot's first fields, as ads name them
 
 
 class Slot(NamedTuple):
@@ -63,17 +64,12 @@ def survey(model: str | None = None) -> tuple[list[Slot], list[Slot]]:
             device = ad.get("GPUs_DeviceName")
             if model and device and not re.search(model_pattern(model), device, re.I):
                 ad |= {"GPUs": 0, "TotalSlotGPUs": 0}
-            now = [int(ad.get(name, 0)) for name in ("Cpus", "Memory", "GPUs")]
-            slot = Slot(now[0], now[1], now[2], bool(ad.get("PartitionableSlot")))
+            now = [int(ad.get(name, 0)) for name in _SIZES]
+            total = [int(ad.get(f"TotalSlot{name}", ad.get(name, 0))) for name in _SIZES]
+            divisible = bool(ad.get("PartitionableSlot"))
             if ad.get("State") == "Unclaimed":
-                free.append(slot)
-            whole.append(
-                slot._replace(
-                    cpus=int(ad.get("TotalSlotCpus", slot.cpus)),
-                    megabytes=int(ad.get("TotalSlotMemory", slot.megabytes)),
-                    gpus=int(ad.get("TotalSlotGPUs", slot.gpus)),
-                )
-            )
+                free.append(Slot._make([*now, divisible]))
+            whole.append(Slot._make([*total, divisible]))
     return free, whole
 
 

@@ -5,7 +5,6 @@ import re
 import shlex
 import time
 from abc import abstractmethod
-from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
 from typing import ClassVar
@@ -23,6 +22,7 @@ from pool._schedulers.qsub import script
 from pool._schedulers.script import environment_path, save_environment, save_script
 from pool._schedulers.shape import settle_among
 
+GPU_MODEL_NAMES = ("gpu_type", "gpu_model", "gputype", "gpu_name")  # as sites name the resource
 _CANCEL_SECONDS = 3.0
 _LIMITS = ("time", "memory_per_worker", "gpus_per_node")
 _ADVICE = {
@@ -67,9 +67,6 @@ class QueueScheduler(Scheduler):
         """
 
     @abstractmethod
-    def delete(self, job_id: str) -> None: ...
-
-    @abstractmethod
     def delete_named(self, name: str) -> None: ...
 
     @abstractmethod
@@ -90,8 +87,28 @@ class QueueScheduler(Scheduler):
         """The `scheduler_args` that go to the submitter as they are."""
         return list(options.scheduler_args)
 
+    # Grid Engine and PBS both have these commands from POSIX. LSF has its own.
+
+    def delete(self, job_id: str) -> None:
+        self.run("qdel", job_id)
+
+    def write_priority(self, request: JobRequest, job_id: str, number: int) -> None:
+        self.run("qalter", "-p", str(number), job_id)
+
+    def write_hold(self, request: JobRequest, job_id: str, held: bool) -> None:
+        self.run("qhold" if held else "qrls", "-h", "u", job_id)
+
     def run(self, *command: str) -> str:
         return self.ask(*command).output
+
+    def try_run(self, *command: str, excuse: str = "") -> str | None:
+        """Run a command. None if it fails and says `excuse`, or with no excuse, if it fails."""
+        try:
+            return self.run(*command)
+        except CommandError as error:
+            if excuse not in (error.output or ""):
+                raise
+            return None
 
     def ask(self, *command: str) -> ChildResult:
         # bsub would hand this machine's GPU mask to the job.
@@ -208,15 +225,12 @@ class QueueScheduler(Scheduler):
         except BaseException as error:
             environment_path(request).unlink(missing_ok=True)
             if isinstance(error, CommandError) and error.output:
-                raise self.refusal(error.output) from None
+                raise checks.refused_job(
+                    self.title, error.output, self.own_advice | _ADVICE
+                ) from None
             with suppress(SchedulerError):  # it may have queued a job whose id never reached us
                 self.delete_named(request.job_name)
             raise
-
-    def refusal(self, output: str) -> SchedulerError:
-        choices = (self.own_advice | _ADVICE).items()
-        advice = next(text for sign, text in choices if re.search(sign, output, re.I))
-        return SchedulerError(f"{self.title} refused the job:\n{output}\n{advice}")
 
     def status(self, request: JobRequest, job_id: str) -> JobStatus:
         pid = inside.script_pid(request)
@@ -261,19 +275,6 @@ class QueueScheduler(Scheduler):
 def option_flags(flags: dict[str, object]) -> list[str]:
     """The flags that have a value."""
     return [word for flag, v in flags.items() if v is not None for word in (flag, str(v))]
-
-
-def take_values(arguments: Sequence[str], flag: str) -> tuple[list[str], list[str]]:
-    """The arguments without each `flag VALUE`, and those values."""
-    rest, values, words = [], [], iter(arguments)
-    for word in words:
-        if word != flag:
-            rest.append(word)
-        elif (value := next(words, None)) is None:
-            raise ConfigError(f"{flag} in scheduler_args needs a value. Add one, or remove it.")
-        else:
-            values.append(value)
-    return rest, values
 
 
 def _guess_ending(request: JobRequest) -> str:

@@ -97,7 +97,8 @@ class SlurmScheduler(Scheduler):
         try:
             client.run("sinfo", "--summarize", "--noheader", cluster=cluster)
         except CommandError as error:
-            raise SchedulerError(f"{error}\n{_advise(error.output or 'timed out')}") from None
+            advice = checks.advise(error.output or "timed out", _ADVICE)
+            raise SchedulerError(f"{error}\n{advice}") from None
 
     def plan(self, options: Options) -> Plan:
         return self._plan(options, may_join=True)
@@ -148,8 +149,7 @@ class SlurmScheduler(Scheduler):
                 _withdraw(request)
             if not error.output:
                 raise
-            advice = _advise(error.output)
-            raise SchedulerError(f"Slurm refused the job:\n{error.output}\n{advice}") from None
+            raise checks.refused_job(self.title, error.output, _ADVICE) from None
         if found := re.search(_SUBMITTED, answer.output):
             if found[2]:
                 clusters.remember(request, found[2])
@@ -189,10 +189,6 @@ class SlurmScheduler(Scheduler):
         client.run("scontrol", verb, job_id, cluster=clusters.of_job(request))
 
 
-def _advise(output: str) -> str:
-    return next(advice for sign, advice in _ADVICE.items() if re.search(sign, output, re.I))
-
-
 def _settle(options: Options) -> Plan:
     if not sizing.is_range(options):
         return sizing.settle(options, sizing.workers_for_own_cores(options), "")
@@ -200,17 +196,10 @@ def _settle(options: Options) -> Plan:
     if clusters.is_several(cluster):
         return sizing.settle_uncounted(options, "Slurm has yet to choose the job's cluster")
     try:
-        return sizing.settle(options, _room_now(options, cluster), "on Slurm's free nodes")
+        rooms = [node.room(options) for node in capacity.free_nodes(options, cluster)]
     except UnreadableError as error:
         return sizing.settle_uncounted(options, error.seen)
-
-
-def _room_now(options: Options, cluster: str | None) -> int:
-    nodes = capacity.free_nodes(options, cluster)
-    rooms = sorted((node.room(options) for node in nodes), reverse=True)
-    if not options.nodes:
-        return sum(rooms)
-    return options.nodes * rooms[options.nodes - 1] if len(rooms) >= options.nodes else 0
+    return sizing.settle(options, sizing.room_on(rooms, options.nodes), "on Slurm's free nodes")
 
 
 def _withdraw(request: JobRequest) -> None:

@@ -75,23 +75,19 @@ def sbatch_arguments(request: JobRequest) -> list[str]:
             f"Slurm cannot write to {log!r}. Keep pools in a folder whose path has no backslash "
             "or line break."
         )
-    arguments = [
+    per_core = (options.memory_per_worker or 0) / options.cores_per_worker
+    optional = {
+        "--mem-per-cpu": f"{math.ceil(per_core / MEBIBYTE)}M" if per_core else None,
+        "--partition": options.queue or None,
+        "--account": options.account or None,
+        "--nice": checks.priority_number(options, SCALE),
+    }
+    return [
         f"--job-name={request.job_name}",
         *_layout(options),
         f"--cpus-per-task={options.cores_per_worker}",
         *time_flags(options),
-    ]
-    if options.memory_per_worker:
-        per_core = options.memory_per_worker / options.cores_per_worker
-        arguments.append(f"--mem-per-cpu={math.ceil(per_core / MEBIBYTE)}M")
-    if options.queue:
-        arguments.append(f"--partition={options.queue}")
-    if options.account:
-        arguments.append(f"--account={options.account}")
-    if (nice := checks.priority_number(options, SCALE)) is not None:
-        arguments.append(f"--nice={nice}")
-    return [
-        *arguments,
+        *(f"{flag}={value}" for flag, value in optional.items() if value is not None),
         *(f"--{stream}={log.replace('%', '%%')}" for stream in ("output", "error")),
         "--open-mode=append",
         "--chdir=/",  # the script changes folder itself, where a failure is an error

@@ -89,15 +89,8 @@ class SshScheduler(Scheduler):
         script = save_script(request, self.script(request))
         lines = {host: _ssh(options, host, _BASH) for host in _hosts(options)}
         save_private(request.folder / connections.COMMANDS, json.dumps(lines))
-        holder = [
-            sys.executable,
-            "-P",
-            "-m",
-            connections.__name__,
-            str(script),
-            str(request.ticket),
-        ]
-        return str(sessions.start(request, holder, os.environ))
+        holder = [sys.executable, "-P", "-m", connections.__name__]
+        return str(sessions.start(request, [*holder, str(script), str(request.ticket)], os.environ))
 
     def status(self, request: JobRequest, job_id: str) -> JobStatus:
         status = sessions.status(request, int(job_id))
