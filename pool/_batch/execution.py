@@ -123,10 +123,10 @@ def execute(run: Run, console: RunConsole, must_stop: Callable[[], bool]) -> Run
     try:
         client.start_and_execute(log)
     except (_Stopped, RuntimeError, OSError) as problem:
-        error = f"{problem}\n{tail(log, 15)}".strip()
+        error = str(problem)
         if isinstance(problem, DeadKernelError):
             error = "The kernel died. It may have run out of memory, or crashed in compiled code."
-            error = f"{error}\n{tail(log, 15)}".strip()
+        error = f"{error}\n{tail(log, 15)}".strip()
         notebook.metadata.papermill.exception = True
         if client.cell is not None:
             saver.cell_exception(client.cell)

@@ -12,6 +12,7 @@ from pool._batch.literals import DEFINITIONS, UNKNOWN, KnownValues
 from pool._batch.notebooks import parse_cell
 from pool._common.errors import ConfigError
 from pool._config.magic_line import add_open_arguments, looks_like_size, split_words
+from pool._config.values import as_list
 
 _COMPUTED = "\0"  # stands in a magic's line for a value that only running can tell
 _NOT_OPTIONS = ("wait", "no_wait", "dry_run", "name", "keep")
@@ -115,10 +116,6 @@ def _read_magic(text: str, line: str) -> dict[str, Any]:
         if settings.setdefault("workers" if is_size else "profile", word) is not word:
             refuse("it takes one profile and one size")
     return {
-        key: UNKNOWN if _COMPUTED in "".join(map(str, _each(value))) else value
+        key: UNKNOWN if _COMPUTED in "".join(map(str, as_list(value))) else value
         for key, value in settings.items()
     }
-
-
-def _each(value: object) -> list[object]:
-    return value if isinstance(value, list) else [value]

@@ -6,9 +6,8 @@ import shutil
 import sys
 import time
 from collections.abc import Callable
-from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from pool._batch import outputs
 from pool._batch.notebooks import choose_kernel, read_notebook, write_notebook
@@ -25,9 +24,8 @@ _KEEP_ENDED_SECONDS = 30 * 24 * 3600
 _MOST_IN_BACKGROUND = 50  # each is a process while it waits for its turn
 
 
-@dataclass(frozen=True)
-class RunRequest:
-    """The arguments of `pool run` or `pool submit`."""
+class RunRequest(NamedTuple):
+    """The arguments of `pool run` or `pool submit`, named as their parser names them."""
 
     input: str
     output: str

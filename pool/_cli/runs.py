@@ -20,7 +20,7 @@ def add_commands(commands: Any) -> None:
         ("submit", _submit, "run a notebook as a job that outlives this terminal"),
     ):
         parser = commands.add_parser(verb, help=text, description=text, allow_abbrev=False)
-        parser.set_defaults(run=run)
+        parser.set_defaults(run=run, typed=[], raw=[], swept=[])
         # Left alone, argparse takes -1e-3 and -1,0,1 for flags.
         parser._negative_number_matcher = re.compile(r"-\.?\d|-inf")
         parser.add_argument("input", metavar="IN.ipynb")
@@ -46,18 +46,9 @@ def add_commands(commands: Any) -> None:
 def _prepare(arguments: argparse.Namespace, **how: bool) -> list[Run]:
     from pool._batch.preparing import RunRequest, prepare
 
-    order = RunRequest(
-        input=arguments.input,
-        output=arguments.output,
-        typed=arguments.typed or (),
-        raw=arguments.raw or (),
-        swept=arguments.swept or (),
-        profile=arguments.profile,
-        flags={key: value for key, value in vars(arguments).items() if key in OPTIONS},
-        kernel=arguments.kernel,
-        overwrite=arguments.overwrite,
-    )
-    return prepare(order, report, **how)
+    flags = {key: value for key, value in vars(arguments).items() if key in OPTIONS}
+    given = vars(arguments) | {"flags": flags}
+    return prepare(RunRequest(*(given[name] for name in RunRequest._fields)), report, **how)
 
 
 def _run(arguments: argparse.Namespace) -> int:

@@ -2,7 +2,7 @@
 
 import argparse
 import shlex
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import Any
 
 from pool._config.table import OPTIONS, read_settings
@@ -16,13 +16,7 @@ def flag_for(key: str) -> str:
 class _JoinWords(argparse.Action):
     """Joins a repeated flag's values into one text, which is split later like any other."""
 
-    def __call__(
-        self,
-        parser: argparse.ArgumentParser,
-        namespace: argparse.Namespace,
-        values: str | Sequence[Any] | None,
-        option_string: str | None = None,
-    ) -> None:
+    def __call__(self, parser: object, namespace: object, values: object, _: object = None) -> None:
         setattr(namespace, self.dest, f"{getattr(namespace, self.dest, '')} {values}".lstrip())
 
 

@@ -106,7 +106,7 @@ def read_size(value: object) -> Size:
         if not re.fullmatch(r"\s*[+-]?\d+\s*(:\s*\d+\s*)?", value):
             raise ValueError("is not a pool size. Write a number like 8, or MIN:MAX like 2:8.")
         value = value.split(":")
-    bounds = value if isinstance(value, list | tuple) else [value]
+    bounds = as_list(value)
     if len(bounds) not in (1, 2):
         raise ValueError("is not a pool size. Give one number, or a minimum and a maximum.")
     size = Size(read_integer(bounds[0]), read_integer(bounds[-1]))
@@ -201,20 +201,20 @@ def read_session(value: object) -> str:
     return name
 
 
-def _items(value: object) -> list[object]:
+def as_list(value: object) -> list[object]:
     return list(value) if isinstance(value, list | tuple) else [value]
 
 
 def read_commands(value: object) -> tuple[str, ...]:
-    return tuple(command for item in _items(value) if (command := read_text(item).strip()))
+    return tuple(command for item in as_list(value) if (command := read_text(item).strip()))
 
 
 def read_paths(value: object) -> tuple[str, ...]:
-    return tuple(read_path(item) for item in _items(value))
+    return tuple(read_path(item) for item in as_list(value))
 
 
 def read_names(value: object) -> tuple[str, ...]:
-    return tuple(read_name(name) for item in _items(value) for name in read_name(item).split(","))
+    return tuple(read_name(name) for item in as_list(value) for name in read_name(item).split(","))
 
 
 def read_arguments(value: object) -> tuple[str, ...]:
@@ -223,7 +223,7 @@ def read_arguments(value: object) -> tuple[str, ...]:
     Text is split as a shell would. A list's items are already single arguments.
     """
     if not isinstance(value, str):
-        return tuple(read_name(item) for item in _items(value))
+        return tuple(read_name(item) for item in as_list(value))
     try:
         words = shlex.split(value)
     except ValueError:
@@ -235,7 +235,7 @@ def read_environment(value: object) -> dict[str, str]:
     if isinstance(value, Mapping):
         pairs = list(value.items())
     else:
-        parts = [read_text(item).partition("=") for item in _items(value)]
+        parts = [read_text(item).partition("=") for item in as_list(value)]
         if not all(equals for _, equals, _ in parts):
             raise ValueError("must be written NAME=VALUE.")
         pairs = [(name, text) for name, _, text in parts]
@@ -250,12 +250,10 @@ def read_environment(value: object) -> dict[str, str]:
 
 def write_memory(size: int) -> str:
     """Write bytes in the largest unit that divides them."""
-    unit, scale = next(
-        (unit, scale)
-        for unit, scale in (("G", 2**30), ("M", MEBIBYTE), ("B", 1))
-        if size % scale == 0
-    )
-    return f"{size // scale}{unit}"
+    for unit, scale in (("G", 2**30), ("M", MEBIBYTE)):
+        if size % scale == 0:
+            return f"{size // scale}{unit}"
+    return f"{size}B"
 
 
 def write_duration(seconds: float) -> str:

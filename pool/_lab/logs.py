@@ -1,14 +1,13 @@
 """The ends of logs, as a terminal would leave them on its screen."""
 
-import re
 from collections.abc import Mapping
 from pathlib import Path
 
+from pool._batch.console import plain
 from pool._common.logs import Follower
 
 _LINES = 1000  # shared among the logs
 _LONGEST_LINE = 2000
-_ESCAPES = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]")
 
 
 def read_logs(logs: Mapping[str, Path]) -> str:
@@ -19,7 +18,5 @@ def read_logs(logs: Mapping[str, Path]) -> str:
 
 def _end(path: Path, count: int) -> list[str]:
     log = Follower(path)
-    lines = log.last_lines(count) + log.lines(finish=True)
-    # A progress bar draws over its own line.
-    last = (_ESCAPES.sub("", line).rstrip("\r").rpartition("\r")[2] for line in lines)
-    return [line[:_LONGEST_LINE] + " …" * (len(line) > _LONGEST_LINE) for line in last]
+    lines = map(plain, log.last_lines(count) + log.lines(finish=True))
+    return [line[:_LONGEST_LINE] + " …" * (len(line) > _LONGEST_LINE) for line in lines]

@@ -9,7 +9,7 @@ from typing import Any
 from pool._client.control import Control
 from pool._client.reports import gpu_failure, short_of_gpus
 from pool._common.errors import PoolError
-from pool._common.ranks import plural
+from pool._common.ranks import group_ranks, plural
 from pool._common.timeouts import TICK_SECONDS
 from pool._config import from_plain
 from pool._lab.watching import PoolObserver, watch
@@ -135,11 +135,10 @@ def _hosts(
 ) -> list[dict[str, Any]]:
     nodes = watched.usage() if watched.ready() else []
     usage = {rank: (own, node) for node in nodes for rank, own in node.workers.items()}
-    by_host: dict[str, dict[int, WorkerInfo]] = {}
-    for rank, worker in sorted(workers.items()):
-        by_host.setdefault(worker.host, {})[rank] = worker
+    by_host = group_ranks(workers, lambda rank: workers[rank].host)
 
-    def describe_host(name: str, own: dict[int, WorkerInfo]) -> dict[str, Any]:
+    def describe_host(name: str, ranks: list[int]) -> dict[str, Any]:
+        own = {rank: workers[rank] for rank in ranks}
         node = next((usage[rank][1] for rank in own if rank in usage), None)
         loads = {load["uuid"]: load for load in node.gpus} if node else {}
         gpus = {gpu for worker in own.values() for gpu in worker.gpus}
@@ -171,4 +170,4 @@ def _hosts(
             "gpu": next((gpu.uuid for gpu in worker.gpus), None),
         }
 
-    return [describe_host(name, own) for name, own in by_host.items()]
+    return [describe_host(name, ranks) for name, ranks in by_host.items()]

@@ -47,10 +47,8 @@ def separate_worlds(launcher: Launcher, library: Library, size: int, wanted: int
 
 def aborted(launcher: Launcher, library: Library, reason: str, output: str) -> str:
     """Explain a worker that ended while MPI was starting."""
-    cause, advice = (
-        "MPI did not start",
-        "Check the MPI variables in `env`, and in `setup`'s modules.",
-    )
+    cause = "MPI did not start"
+    advice = "Check the MPI variables in `env`, and in `setup`'s modules."
     if "PMI" in output:
         cause, advice = "the launcher does not match the MPI library", _advice(launcher, library)
     elif launcher.kind == "srun":

@@ -73,9 +73,9 @@ class Launcher:
 
     def environment(self, folder: str) -> dict[str, str]:
         """Give the variables of the launcher and its daemons, on the node that has `folder`."""
-        hidden = () if self.kind == "other" else scheduler_variables().keys() - set(_FOR_SRUN)
-        if self.kind not in ("other", "srun"):
-            hidden = {*hidden, *_FOR_SRUN}
+        hidden = set() if self.kind == "other" else set(scheduler_variables())
+        if self.kind == "srun":
+            hidden -= set(_FOR_SRUN)
         kept = {k: v for k, v in os.environ.items() if k not in hidden and not is_rank_variable(k)}
         # Pinned, the ranks of two pools on one host would share the same cores.
         defaults = {"I_MPI_PIN": "0"} if self.kind == "intel" else {}
@@ -106,10 +106,8 @@ class Launcher:
             flags = [way, "rsh", f"{way}-exec", _AGENT, "-localhost", nodes[0].address]
             flags += ["-machinefile", _write_hosts(nodes[0].folder, hosts.split(","))]
             # Each rank has its own node's environment: its GPUs and its TMPDIR, for one.
-            flags += [
-                "-genvnone",
-                *(word for pair in variables.items() for word in ("-genv", *pair)),
-            ]
+            flags += ["-genvnone"]
+            flags += [word for pair in variables.items() for word in ("-genv", *pair)]
         return [*self.words, *flags, "-n", size, *program]
 
 
