@@ -8,13 +8,12 @@ from IPython.core.interactiveshell import InteractiveShell
 import pool
 from magics.cells import CellMagics, explain_misplaced
 from magics.completion import enable_completion
-from magics.parfor import ParforMagic
 from magics.verbs import PoolMagic
 
 
 def register(shell: InteractiveShell) -> None:
     """Add the magics and their completion to a shell."""
-    shell.register_magics(PoolMagic, CellMagics, ParforMagic)
+    shell.register_magics(PoolMagic, CellMagics)
     for name in ("spmd", "parfor"):
         explain_misplaced(shell, name)
     enable_completion(shell)

@@ -6,10 +6,16 @@ reads no attribute of `spmd`, some of which would look for GPUs.
 
 import argparse
 import contextlib
+import dataclasses
+import glob
+import inspect
+import os
 import re
-from collections.abc import Iterable
+import shlex
+from collections.abc import Callable, Iterable
 from typing import Any
 
+import psutil
 from IPython.core.completer import (
     CompletionContext,
     SimpleCompletion,
@@ -19,12 +25,14 @@ from IPython.core.completer import (
 from IPython.core.interactiveshell import InteractiveShell
 
 import pool
-from magics.cells import spmd_parser
-from magics.choices import choices_for, members_of_spmd
-from magics.parfor import parfor_parser
+from magics.cells import parfor_parser, spmd_parser
 from magics.parsing import Parser, split
 from magics.verbs import VERBS, verb_parser
+from pool._config import list_profiles
+from pool._config.schedulers import scheduler_names
+from pool._config.values import LEVELS, SESSIONS
 
+_MOST_PATHS = 200
 _CELL_PARSERS = {"%%spmd": spmd_parser, "%%parfor": parfor_parser}
 _MAGIC = re.compile(r"\s*(?:[\w, ]+=\s*)?(%pool|%%spmd|%%parfor)\s(.*)")
 _ATTRIBUTE = re.compile(r"(?<![\w.%])spmd\.(?:(\w+)\.)?(\w*)$")
@@ -92,3 +100,69 @@ def _next_words(parser: Parser, words: list[str], typed: str) -> list[str]:
     is_place = len(given) < len(places) and not typed.startswith("-")
     values = choices_for(places[len(given)], typed) if is_place else []
     return values or [flag for flag in flags if flag.startswith("--")]
+
+
+def _profiles() -> list[str]:
+    """List the profiles' names, the user's own first."""
+    return sorted((profile.name for profile in list_profiles()), key=scheduler_names().__contains__)
+
+
+def _kept_pools() -> list[str]:
+    from pool._state.pools import all_records
+
+    return [record.name for record in all_records() if record.keep and record.is_open]
+
+
+def _ranks() -> list[str]:
+    found = pool.current()
+    return [str(rank) for rank in range(found.size if found else 0)]
+
+
+# The values to offer, by an argument's destination. Where any number would do, a few show its form.
+_CHOICES: dict[str, Callable[[], Iterable[str]]] = {
+    **dict.fromkeys(["words", "profile"], _profiles),
+    **dict.fromkeys(["priority", "level"], lambda: LEVELS),
+    **dict.fromkeys(["rank", "ranks"], _ranks),
+    **dict.fromkeys(["time", "timeout"], lambda: ["10m", "30m", "1h", "8h"]),
+    "idle_timeout": lambda: ["30m", "2h", "never"],
+    "memory_per_worker": lambda: ["500M", "2G", "8G"],
+    "largest": lambda: ["64KiB", "4MiB", "64MiB"],
+    "topic": lambda: ["gpu", "env", "network"],
+    "scheduler": scheduler_names,
+    "session": lambda: SESSIONS,
+    "interface": psutil.net_if_addrs,
+    "kept": _kept_pools,
+}
+_PATHS = ("files", "python", "ca_file")
+
+
+def choices_for(destination: str, typed: str) -> list[str]:
+    """List the values to offer for an argument, of which `typed` is the start."""
+    if destination in _PATHS:
+        return _paths(typed)
+    return [shlex.quote(choice) for choice in _CHOICES.get(destination, list)()]
+
+
+def _paths(typed: str) -> list[str]:
+    folder = typed[: typed.rfind("/") + 1]
+    paths = sorted(glob.glob(f"{glob.escape(os.path.expanduser(typed))}*"))[:_MOST_PATHS]
+    return [folder + shlex.quote(os.path.basename(p)) + "/" * os.path.isdir(p) for p in paths]
+
+
+def members_of_spmd(part: str | None) -> list[tuple[str, str]]:
+    """The names and kinds in `spmd`, or in `spmd.<part>`."""
+    import numpy as np
+
+    if part == "gpu":
+        return [(field.name, "property") for field in dataclasses.fields(pool.Gpu)]
+    # CuPy has NumPy's names.
+    owners = {None: type(pool.spmd), "rng": np.random.Generator, "xp": np}
+    members = sorted(vars(owners[part]).items()) if part in owners else []
+    return [
+        (
+            name,
+            "module" if inspect.ismodule(value) else "function" if callable(value) else "property",
+        )
+        for name, value in members
+        if not name.startswith("_")
+    ]

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from typing import Any, NoReturn
 
 from pool import ConfigError
-from pool._config.magic_line import split_words
+from pool._config.flags import split_words
 from pool._config.table import GPU_CHOICE, GPU_WORDS, normalise
 
 

@@ -10,7 +10,7 @@ import pool
 from magics.cells import open_pool
 from magics.parsing import Parser, as_magic, split, with_guess
 from pool._config import add_option_flags  # so that every profile key is a flag
-from pool._config.magic_line import add_open_arguments, looks_like_size
+from pool._config.flags import add_open_arguments, looks_like_size
 
 NO_POOL = "No pool is open. Open one with %pool open."
 

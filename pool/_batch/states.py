@@ -12,7 +12,7 @@ from pool._common.logs import tail
 from pool._common.processes import is_alive
 from pool._config import from_plain
 from pool._schedulers import JobRequest, Scheduler, get_scheduler
-from pool._schedulers.notices import read_notices
+from pool._schedulers.commands import read_notices
 from pool._schedulers.pace import SLOWEST_SECONDS, Pace
 from pool._state.jobs import mark_closed
 from pool._state.pools import read_record

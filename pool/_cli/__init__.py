@@ -6,7 +6,7 @@ import os
 import sys
 from collections.abc import Sequence
 
-from pool._cli import doctor, jobs, logs, pools, priority, runs, validate
+from pool._cli import doctor, logs, pools, priority, runs, validate
 from pool._common.errors import ConfigError, PoolError
 from pool._version import __version__
 
@@ -15,7 +15,7 @@ def build_parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(prog="pool", description="Look after your jupyter-pool pools.")
     parser.add_argument("--version", action="version", version=f"jupyter-pool {__version__}")
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
-    for module in (doctor, pools, logs, priority, validate, runs, jobs):
+    for module in (doctor, pools, logs, priority, validate, runs):
         module.add_commands(commands)
     return parser
 

@@ -5,8 +5,8 @@ import time
 from typing import Any
 
 from pool._cli.console import report, show
-from pool._cli.jobs import show_logs
 from pool._cli.pools import add_pool_command, find_pool
+from pool._cli.runs import show_logs
 from pool._common.errors import ConfigError
 from pool._common.logs import Follower, log_files
 from pool._common.ranks import parse_ranks

@@ -22,7 +22,7 @@ from pool._common.ranks import parse_ranks, plural
 from pool._config import from_plain
 from pool._protocol.control import Acknowledged, Busy, Leave, PoolState, SaveManifest
 from pool._schedulers import get_scheduler
-from pool._schedulers.notices import read_notices
+from pool._schedulers.commands import read_notices
 from pool._state.jobs import job_request
 
 if TYPE_CHECKING:

@@ -5,10 +5,8 @@ imported at every pool start, so libraries load on first use.
 """
 
 from pool._config.flags import add_option_flags, format_flags
-from pool._config.options import Options, Size
-from pool._config.plain import from_plain, to_plain
-from pool._config.profiles import ProfileInfo, list_profiles
-from pool._config.resolution import read_level, resolve
+from pool._config.options import Options, Size, from_plain, to_plain
+from pool._config.profiles import ProfileInfo, list_profiles, read_level, resolve
 
 __all__ = [
     "Options",

@@ -1,13 +1,14 @@
-"""Finding profiles: built in, or `[profiles.NAME]` tables in TOML files."""
+"""Profiles, built in or from `[profiles.NAME]` tables in TOML files, and their `Options`."""
 
 import os
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from pool._common.errors import ConfigError
 from pool._config.flags import write_flags
+from pool._config.options import Options
 from pool._config.schedulers import SCHEDULERS, scheduler_named, scheduler_names
 from pool._config.table import normalise, read_settings, suggest
 from pool._config.values import name_character
@@ -180,3 +181,35 @@ def _describe(profile: Profile) -> ProfileInfo:
     # Variables often hold tokens, and this listing is saved with the notebook.
     settings["env"] = dict.fromkeys(settings.get("env", ()), "...")
     return ProfileInfo(profile.name, scheduler, profile.source, write_flags(settings))
+
+
+def read_level(value: object) -> str | int:
+    """Read a priority as a user writes it."""
+    level: str | int = read_settings({"priority": str(value)})["priority"]
+    return level
+
+
+def resolve(
+    profile: str | None,
+    workers: int | str | tuple[int, int] | None,
+    overrides: Mapping[str, object],
+) -> Options:
+    """Combine a profile with the caller's options.
+
+    Explicit values replace the profile's, except that `env` is merged variable by variable.
+    """
+    if profile is not None and not isinstance(profile, str):
+        raise ConfigError(
+            f"A profile is a name, not {profile!r}. To give a size, write workers={profile!r}."
+        )
+    explicit = read_settings(overrides)
+    if workers is not None:
+        size = read_settings({"workers": workers})["workers"]
+        if explicit.setdefault("workers", size) != size:
+            raise ConfigError(
+                f"The size is given twice, as {size} and {explicit['workers']}. Remove one."
+            )
+    found = find_profile("local" if profile is None else profile)
+    stored = found.settings()
+    env = stored.get("env", {}) | explicit.get("env", {})
+    return Options(profile=found.name, **(stored | explicit | {"env": env}))

@@ -16,7 +16,7 @@ from pool._schedulers.priority import Reading, Scale, after_start
 from pool._schedulers.qsub.base import GPU_MODEL_NAMES, QueueScheduler, option_flags
 from pool._schedulers.qsub.script import scheduler_log
 from pool._schedulers.script import script_path
-from pool._schedulers.shape import Shape, shape_of
+from pool._schedulers.sizing import Shape, shape_of
 
 # Sites name their own resources. h_vmem comes last: CUDA reserves far more than it uses.
 _MEMORY_NAMES = ("m_mem_free", "mem_free", "h_rss", "virtual_free", "h_data", "h_vmem")

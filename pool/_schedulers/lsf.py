@@ -15,7 +15,7 @@ from pool._schedulers.priority import Reading, Scale, after_start
 from pool._schedulers.qsub.base import QueueScheduler, option_flags
 from pool._schedulers.qsub.script import scheduler_log
 from pool._schedulers.script import script_path
-from pool._schedulers.shape import shape_of
+from pool._schedulers.sizing import shape_of
 
 _FIELDS = "stat pend_reason exit_reason time_left job_priority"
 _ENDINGS = {

@@ -21,7 +21,7 @@ from pool._schedulers.priority import Reading, Scale, after_start
 from pool._schedulers.qsub.base import GPU_MODEL_NAMES, QueueScheduler, option_flags
 from pool._schedulers.qsub.script import scheduler_log
 from pool._schedulers.script import script_path
-from pool._schedulers.shape import shape_of
+from pool._schedulers.sizing import shape_of
 
 _PRIORITIES = range(-1024, 1024)
 _ENDINGS = {-29: "time limit", -28: "time limit (CPU time)", -27: "out of memory"}

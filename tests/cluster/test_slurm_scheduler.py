@@ -10,7 +10,7 @@ import pytest
 from pool._common.errors import ConfigError, SchedulerError
 from pool._config import Size, resolve
 from pool._schedulers import plan, sizing
-from pool._schedulers.notices import read_notices
+from pool._schedulers.commands import read_notices
 from pool._schedulers.slurm.capacity import has_nodes_out_of_service
 from tests.cluster.commands import ask, state_of
 from tests.schedulers.jobs import AWKWARD, is_alive, job_starter, until

@@ -2,8 +2,7 @@
 
 import argparse
 
-from magics.cells import spmd_parser
-from magics.parfor import parfor_parser
+from magics.cells import parfor_parser, spmd_parser
 from magics.verbs import VERBS, verb_parser
 from pool._cli import build_parser
 from pool._config import add_option_flags

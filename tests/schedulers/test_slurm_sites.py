@@ -11,7 +11,7 @@ from pool._config import resolve
 from pool._doctor.gpu.facts import Surroundings
 from pool._doctor.gpu.jobs import find_job
 from pool._schedulers import check, plan
-from pool._schedulers.notices import read_notices
+from pool._schedulers.commands import read_notices
 from tests.stand_ins.jobs import Job
 from tests.stand_ins.programs import Programs
 

@@ -7,7 +7,7 @@ from pool._schedulers import sizing
 from pool._schedulers.base import Plan
 from pool._schedulers.commands import UnreadableError, reading
 from pool._schedulers.hpcpack.rest import RefusedError, Server
-from pool._schedulers.shape import settle_among
+from pool._schedulers.sizing import settle_among
 
 _RUNNING = {"$filter": "JobState eq Running"}
 

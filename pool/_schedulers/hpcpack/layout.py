@@ -9,7 +9,7 @@ from pool._config.options import Options
 from pool._config.values import MEBIBYTE
 from pool._schedulers import checks, sizing
 from pool._schedulers.priority import Scale
-from pool._schedulers.shape import shape_of
+from pool._schedulers.sizing import shape_of
 
 SCALE = Scale("priority", (0, 1000, 2000, 3000, 4000), range(4001))
 SESSIONS = {

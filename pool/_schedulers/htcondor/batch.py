@@ -12,10 +12,9 @@ from pool._common.ranks import plural
 from pool._config.options import Options
 from pool._schedulers import checks, commands, sizing
 from pool._schedulers.base import JobRequest, JobStatus, Placement, Plan, Scheduler
-from pool._schedulers.commands import CommandError, UnreadableError, reading
+from pool._schedulers.commands import CommandError, UnreadableError, keep_notices, reading
 from pool._schedulers.htcondor import client, slots, states
 from pool._schedulers.htcondor.request import NOT_INHERITED, SCALE, check_options, description
-from pool._schedulers.notices import keep_notices
 from pool._schedulers.priority import Reading, after_start
 from pool._schedulers.script import (
     environment_path,

@@ -18,7 +18,6 @@ from pool._schedulers.local import NEEDS_A_SCHEDULER
 
 # Left to itself, HTCondor grants 128 MB, which does not hold Python with NumPy.
 DEFAULT_MEMORY = 1024 * MEBIBYTE
-_SIZES = ("Cpus", "Memory", "GPUs")  # a Slot's first fields, as ads name them
 
 
 class Slot(NamedTuple):
@@ -64,11 +63,11 @@ def survey(model: str | None = None) -> tuple[list[Slot], list[Slot]]:
             device = ad.get("GPUs_DeviceName")
             if model and device and not re.search(model_pattern(model), device, re.I):
                 ad |= {"GPUs": 0, "TotalSlotGPUs": 0}
-            now = [int(ad.get(name, 0)) for name in _SIZES]
-            total = [int(ad.get(f"TotalSlot{name}", ad.get(name, 0))) for name in _SIZES]
+            now = {name: int(ad.get(name, 0)) for name in ("Cpus", "Memory", "GPUs")}
+            total = [int(ad.get(f"TotalSlot{name}", size)) for name, size in now.items()]
             divisible = bool(ad.get("PartitionableSlot"))
             if ad.get("State") == "Unclaimed":
-                free.append(Slot._make([*now, divisible]))
+                free.append(Slot._make([*now.values(), divisible]))
             whole.append(Slot._make([*total, divisible]))
     return free, whole
 

@@ -16,11 +16,10 @@ from pool._common.ranks import plural
 from pool._config.options import Options
 from pool._schedulers import checks, commands, inside, sessions, sizing
 from pool._schedulers.base import JobRequest, JobStatus, Placement, Plan, Scheduler
-from pool._schedulers.commands import CommandError, UnreadableError, reading
-from pool._schedulers.notices import keep_notices
+from pool._schedulers.commands import CommandError, UnreadableError, keep_notices, reading
 from pool._schedulers.qsub import script
 from pool._schedulers.script import environment_path, save_environment, save_script
-from pool._schedulers.shape import settle_among
+from pool._schedulers.sizing import settle_among
 
 GPU_MODEL_NAMES = ("gpu_type", "gpu_model", "gputype", "gpu_name")  # as sites name the resource
 _CANCEL_SECONDS = 3.0
@@ -225,9 +224,8 @@ class QueueScheduler(Scheduler):
         except BaseException as error:
             environment_path(request).unlink(missing_ok=True)
             if isinstance(error, CommandError) and error.output:
-                raise checks.refused_job(
-                    self.title, error.output, self.own_advice | _ADVICE
-                ) from None
+                advice = self.own_advice | _ADVICE
+                raise checks.refused_job(self.title, error.output, advice) from None
             with suppress(SchedulerError):  # it may have queued a job whose id never reached us
                 self.delete_named(request.job_name)
             raise

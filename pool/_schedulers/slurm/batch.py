@@ -11,8 +11,7 @@ from pool._common.errors import SchedulerError
 from pool._config.options import Options
 from pool._schedulers import checks, commands, sizing
 from pool._schedulers.base import JobRequest, JobStatus, Placement, Plan, Scheduler
-from pool._schedulers.commands import CommandError, UnreadableError, reading
-from pool._schedulers.notices import keep_notices
+from pool._schedulers.commands import CommandError, UnreadableError, keep_notices, reading
 from pool._schedulers.priority import Reading, after_start
 from pool._schedulers.script import launch_lines, save_script
 from pool._schedulers.slurm import capacity, client, clusters, states, step, supervisors

@@ -15,8 +15,7 @@ from pool._config.options import Options
 from pool._config.values import write_duration, write_memory
 from pool._schedulers import checks, inside, sessions, sizing
 from pool._schedulers.base import JobRequest, JobStatus, Placement, Plan, Scheduler
-from pool._schedulers.commands import CommandError
-from pool._schedulers.notices import notices_path
+from pool._schedulers.commands import CommandError, notices_path
 from pool._schedulers.script import save_script
 from pool._schedulers.slurm import client, states, supervisors
 from pool._schedulers.slurm.capacity import Allocation, SlurmNode, surrounding_allocation

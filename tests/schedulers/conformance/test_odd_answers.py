@@ -5,7 +5,7 @@ import pytest
 import pool
 from pool._config import resolve
 from pool._schedulers import plan
-from pool._schedulers.notices import read_notices
+from pool._schedulers.commands import read_notices
 from tests.stand_ins.jobs import Job
 from tests.stand_ins.programs import Programs
 
