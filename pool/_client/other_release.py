@@ -9,12 +9,12 @@ import pickle
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, NoReturn
 
-from pool._client.blocks.runner import DaskArrays, Runner
+from pool._client.blocks.runner import Runner
 from pool._client.connection import HeadConnection
 from pool._client.output import say
 from pool._client.session import Feature, Session
 from pool._client.variables import manifest
-from pool._client.variables.composite import Composite
+from pool._client.variables.composite import Composite, DaskArrays
 from pool._common.errors import ConfigError, TransferError, WorkerLostError
 from pool._common.ranks import name_ranks
 from pool._protocol import format_1
@@ -45,7 +45,7 @@ class _Unpickler(pickle.Unpickler):
 
 
 class _Reader:
-    """Stands behind the Composites, in place of the runner and its workers."""
+    """Stands behind the Composites, in place of the runner, its workers and its arrays."""
 
     awaited = ()
 
@@ -56,8 +56,8 @@ class _Reader:
         refuse: Callable[..., Any],
     ) -> None:
         self.head = head
-        self.workers = self
-        self.store = self.as_dask_array = refuse
+        self.workers = self.arrays = self
+        self.store = self.from_composite = refuse
         self._client = client
 
     def holds(self, rank: int, identity: str) -> bool:

@@ -8,13 +8,14 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any
 
 from pool._client import reports
-from pool._client.blocks.runner import STRAGGLER_SECONDS, DaskArrays, Runner, main_namespace
+from pool._client.blocks.runner import STRAGGLER_SECONDS, Runner, main_namespace
 from pool._client.connection import HeadConnection
 from pool._client.control import Control
 from pool._client.files import FileShipper
 from pool._client.launch import PoolRequest
 from pool._client.output import LiveLine, running_shell, say
 from pool._client.variables import manifest
+from pool._client.variables.composite import DaskArrays
 from pool._client.worker_group import WorkerGroup
 from pool._common.errors import ConfigError, PoolWarning, StartError, interruption
 from pool._common.frames import release_frames

@@ -11,8 +11,8 @@ import zmq
 from pool._common.logs import start_logging
 from pool._schedulers import get_scheduler
 from pool._state.jobs import job_request, ticket_path
-from pool._state.pinning import pin_release
 from pool._state.pools import read_record, write_private
+from pool._state.release import pin_release
 from pool._transport.sockets import Keys, allow_many_files, listen, new_socket
 from pool._version import __version__
 

@@ -12,7 +12,7 @@ from pool._common.logs import start_logging
 from pool._common.machine import THREAD_VARIABLES
 from pool._config import from_plain
 from pool._gpu import inventory
-from pool._state.pinning import pin_release
+from pool._state.release import pin_release
 
 
 def _parts(*, mpi: bool) -> tuple[Any, Any]:

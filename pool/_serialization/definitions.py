@@ -29,8 +29,6 @@ worker_namespace: dict[str, Any] = {}
 # A worker's entries of Composites.
 worker_slots: dict[tuple[int, str], Any] = {}
 worker_rank = 0
-# On a worker: where it reaches the notebook's host, and where other hosts reach it.
-notebook_address = own_address = "127.0.0.1"
 running_block = 0
 
 _PROCESS = secrets.token_hex(8)

@@ -31,7 +31,7 @@ from pool._spmd.communicator import Communicator
 from pool._spmd.current import use_communicator
 from pool._spmd.meter import COMPUTE, Meter
 from pool._transport.mailbox import Payload, size_of
-from pool._worker import gpu
+from pool._worker import gpu, state
 from pool._worker.environment import EnvironmentSync
 from pool._worker.errors import describe_error
 from pool._worker.forks import ending_forks
@@ -80,7 +80,7 @@ class BlockRunner:
         done = Done(block.id)
         peers = None
         if block.context is not None:
-            notebook = block.context.notebook._replace(address=definitions.notebook_address)
+            notebook = block.context.notebook._replace(address=state.worker.settings.head_address)
             self._context = block.context._replace(notebook=notebook)
             peers = [notebook, *block.context.peers.values()]
             done.notes = self.environment.follow(block.context)

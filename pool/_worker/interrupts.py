@@ -26,9 +26,10 @@ _GRACE_SECONDS = 1
 
 
 class Orders:
-    """The worker's end of its orders pipe, as something that can be polled and never blocks."""
+    """The worker's end of its orders pipe, as something that can be polled and never blocks.
 
-    """On Windows a thread stands in for the supervisor's signals, so it needs the GIL."""
+    On Windows a thread stands in for the supervisor's signals, so it needs the GIL.
+    """
 
     def __init__(self, ends: WorkerEnds) -> None:
         self._ends = ends

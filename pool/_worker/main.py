@@ -23,7 +23,7 @@ from pool._protocol.blocks import REQUEST_HEADER, Block, Done, Forget, Ping, Slo
 from pool._serialization import definitions, pickling
 from pool._spmd.api import spmd
 from pool._spmd.current import become_worker
-from pool._state.pinning import pin_release
+from pool._state.release import pin_release
 from pool._transport.addresses import Peer
 from pool._transport.mailbox import Mailbox, Payload
 from pool._transport.shared_memory import memory_domain
@@ -120,8 +120,6 @@ class _Worker:
         engine.shell.export_pool_entry = _export_entry
         atexit._clear()  # IPython's would be slow, and it has no history to save
         definitions.worker_namespace, definitions.worker_rank = engine.shell.user_ns, settings.rank
-        definitions.notebook_address = settings.head_address
-        definitions.own_address = settings.address
         own = Peer(settings.host, settings.address, 0, domain)
         mailbox = Mailbox(settings.keys, own, settings.address)
         transport = kind(mailbox, self._interrupts, self._answer)

@@ -12,8 +12,8 @@ import pytest
 import zmq
 from jupyter_client.session import Session
 
+from pool._ipyparallel.client import Tickets
 from pool._ipyparallel.controller import Controller
-from pool._ipyparallel.tickets import Tickets
 from pool._transport.sockets import LOOPBACK, Keys, connect, is_readable, new_socket
 
 KEYS, SESSION = Keys.generate(), Session(key=b"")

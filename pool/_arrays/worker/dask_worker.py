@@ -49,7 +49,7 @@ def join(port: int, security: Security, threads: int) -> None:
     loop_thread.divert_logs(logging.NullHandler())  # `client.get_worker_logs()` still has them
     dask_internals.drop_cupy_serializers()
     dask_internals.guard_tasks(_run_task, lambda kind: np.ndarray if gpu.is_cupys(kind) else kind)
-    address = f"{definitions.notebook_address}:{port}"
+    address = f"{state.worker.settings.head_address}:{port}"
     try:
         loop_thread.run(_join(f"tls://{address}", security, threads))
     except (OSError, RuntimeError) as error:
@@ -66,7 +66,7 @@ async def _join(address: str, security: Security, threads: int) -> None:
     _current = _DaskWorker(
         address,
         name=definitions.worker_rank,
-        host=definitions.own_address,
+        host=state.worker.settings.address,
         security=security,
         nthreads=threads,
         # With a limit, Dask would pause for ever when the memory in use is a cell's.

@@ -14,6 +14,7 @@ from pool._serialization import definitions
 from pool._serialization.pickling import pack, unpack
 from pool._transport.addresses import Peer
 from pool._transport.shared_memory import Segment
+from pool._worker import state
 
 _FAMILY = "pool-nearby"
 _LEAST_BYTES = 2**17
@@ -30,15 +31,16 @@ def learn(peers: Mapping[int, Peer]) -> None:
     Containers may have one address and still no memory in common.
     """
     global _shares_memory
-    own = peers.get(definitions.worker_rank)
-    domains = {peer.domain for peer in peers.values() if peer.address == definitions.own_address}
+    own, address = peers.get(definitions.worker_rank), state.worker.settings.address
+    domains = {peer.domain for peer in peers.values() if peer.address == address}
     _shares_memory = own is not None and own.domain is not None and domains == {own.domain}
 
 
 @contextlib.contextmanager
 def serializers(reader: str | None) -> Iterator[list[str]]:
     """The ways to try first for that worker. It must have read the data before this ends."""
-    is_near = _shares_memory and reader and get_address_host(reader) == definitions.own_address
+    own = state.worker.settings.address
+    is_near = _shares_memory and reader and get_address_host(reader) == own
     token = _segments.set([])
     try:
         yield [_FAMILY] if is_near else []

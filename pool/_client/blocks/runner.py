@@ -9,7 +9,7 @@ import threading
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
-from typing import TYPE_CHECKING, Any, Protocol
+from typing import Any
 
 from pool._client import reports
 from pool._client.blocks import errors
@@ -19,7 +19,7 @@ from pool._client.blocks.execution import BlockExecution, History
 from pool._client.connection import HeadConnection
 from pool._client.output import BetweenBlocks, new_output
 from pool._client.variables.cache import Namespace, VariableCache
-from pool._client.variables.composite import Composite, Entry
+from pool._client.variables.composite import Composite, DaskArrays, Entry
 from pool._client.variables.environment import EnvironmentTracker
 from pool._client.variables.results import BlockResults
 from pool._client.variables.upload import Upload
@@ -30,9 +30,6 @@ from pool._protocol.blocks import Block, Cell
 from pool._protocol.control import Abort
 from pool._serialization.pickling import unpack
 from pool._transport.mailbox import Payload
-
-if TYPE_CHECKING:
-    import dask.array
 
 # A worker left behind by the last block gets this long before the next one gives up on it.
 STRAGGLER_SECONDS = 3.0
@@ -53,15 +50,6 @@ def main_namespace() -> Namespace:
     return vars(sys.modules["__main__"])
 
 
-class DaskArrays(Protocol):
-    """What blocks and Composites need of the pool's distributed arrays."""
-
-    def from_composite(self, composite: Composite, axis: int) -> "dask.array.Array": ...
-
-    def reduce(self, array: "dask.array.Array", ranks: list[int]) -> Any:
-        """How to pickle `array` for a block on `ranks`."""
-
-
 class Runner:
     """Runs one block at a time, after calling `before_block`. Ranks here are the pool's."""
 
@@ -72,7 +60,7 @@ class Runner:
         self.workers = Workers(head, self._between_blocks)
         self.variable_cache = VariableCache(self)
         self._before_block = before_block
-        self._arrays = arrays
+        self.arrays = arrays
         self.history: History | None = None  # of the user's last block
         self._was_used = False
         self._head = head
@@ -165,12 +153,6 @@ class Runner:
 
     def fetch(self, composite: Composite, ranks: list[int]) -> list[Any]:
         return self.gather(partial(_same, composite), ranks)
-
-    def as_dask_array(self, composite: Composite, axis: int) -> "dask.array.Array":
-        return self._arrays.from_composite(composite, axis)
-
-    def reduce_dask_array(self, array: Any, ranks: list[int]) -> Any:
-        return self._arrays.reduce(array, ranks)
 
     def store(self, value: object, rank: int) -> Entry:
         return self.call(partial(_same, value), [rank], is_users=False)._entries[rank]

@@ -31,13 +31,21 @@ class Entry:
         workers.free_with(self, identity, slot)
 
 
+class DaskArrays(Protocol):
+    """What blocks and Composites need of the pool's distributed arrays."""
+
+    def from_composite(self, composite: "Composite", axis: int) -> "dask.array.Array": ...
+
+    def reduce(self, array: "dask.array.Array", ranks: list[int]) -> Any:
+        """How to pickle `array` for a block on `ranks`."""
+
+
 class CompositeOwner(Protocol):
     """The pool, as a Composite needs it."""
 
     workers: Workers
+    arrays: DaskArrays
 
-    def as_dask_array(self, composite: "Composite", axis: int) -> "dask.array.Array": ...
-    def reduce_dask_array(self, array: Any, ranks: list[int]) -> Any: ...
     def tidy(self) -> None: ...
     def fetch(self, composite: "Composite", ranks: list[int]) -> list[Any]: ...
     def store(self, value: object, rank: int) -> Entry: ...
@@ -103,7 +111,7 @@ class Composite:
     def to_dask(self, axis: int = 0) -> "dask.array.Array":
         """The workers' arrays, joined along `axis` as one Dask array. No data moves."""
         self._require(self._ranks, on_workers=True)
-        return self._owner.as_dask_array(self, axis)
+        return self._owner.arrays.from_composite(self, axis)
 
     def _worker(self, rank: SupportsIndex) -> int:
         try:

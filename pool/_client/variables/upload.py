@@ -26,7 +26,8 @@ from pool._transport.mailbox import Payload
 class Upload:
     """Chooses and pickles the variables of one block.
 
-    A name's `user` is what needs it: "" for the block, and None if it may not be needed.
+    Methods that take a `user` name it in their errors. It is what needs the variable, such as "the
+    function". It is "" for the cell itself, and None for a variable that may not be needed.
     """
 
     def __init__(
@@ -50,6 +51,10 @@ class Upload:
         self._keep_alive: list[Composite] = []
 
     def add_names(self, needs: Iterable[str], wants: Iterable[str], mentions: set[str]) -> None:
+        """Add the variables that a cell `needs`, and those that it only `wants` if they can travel.
+
+        `mentions` are the names that it uses in any way, which tell what submodules to import.
+        """
         self._mentions |= mentions
         self._wanted += sorted(wants)
         for name in sorted(needs):
@@ -176,13 +181,10 @@ class Upload:
         return packed
 
     def _reduce_dask_array(self, array: Any) -> Any:
-        return self._variable_cache.owner.reduce_dask_array(array, list(self._identities))
+        return self._variable_cache.owner.arrays.reduce(array, list(self._identities))
 
     def _is_unchanged(self, name: str, held: CachedVariable) -> bool:
-        """Whether the variable is as the workers got it.
-
-        Parts may be borrowed only from a variable that is as the workers got it.
-        """
+        """Whether the variable is as the workers got it, so that its parts may be borrowed."""
         if name in self.variables or name in self._checked:
             return True
         try:
@@ -245,10 +247,7 @@ def _unsendable(what: str, error: Exception) -> TransferError:
 
 
 def _belongs_to_the_shell(name: str, value: object) -> bool:
-    """Whether the name stays behind.
-
-    Each worker has its own `spmd`, `open`, `exit` and `get_ipython`.
-    """
+    """Whether each worker has its own by that name, as with `spmd`, `open` or `__name__`."""
     if name == "spmd" or (name.startswith("__") and name.endswith("__")):
         return True
     shell = running_shell()

@@ -13,7 +13,7 @@ from typing import Protocol
 from pool._client import reports
 from pool._client.blocks.runner import Runner
 from pool._common.errors import PoolError, TransferError
-from pool._ipyparallel.tickets import Tickets
+from pool._ipyparallel.client import Tickets
 from pool._protocol.blocks import ClientEnvironment
 from pool._serialization.definitions import process_token
 from pool._tasks.client import errors

@@ -2,7 +2,8 @@
 
 A rule is a pure function of one case, and yields what it can explain. List a new one in `RULES`.
 
-Rules run in the order of the layers, because the first layer that a GPU fails holds its cause.
+Rules run in the order of the layers between the PCI bus and the array library, because the first
+layer that a GPU fails holds its cause.
 """
 
 from collections.abc import Callable, Iterable
