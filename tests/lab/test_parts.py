@@ -10,6 +10,7 @@ import pytest
 from pool._gpu import Assignment, Gpu
 from pool._lab import panel_advice, watching
 from pool._node.queries import QueriedWorker, Queries
+from pool._protocol.control import GetUsage
 from pool._state.pools import pools_folder, read_record
 from tests.support import until
 
@@ -74,6 +75,8 @@ def test_gpu_figures_come_from_a_child(driver, tmp_path, monkeypatch, fault, gpu
     monkeypatch.setenv("FAKEGPU_MACHINE", str(machine))
     monkeypatch.setenv("LD_LIBRARY_PATH", str(driver))
     workers = {0: QueriedWorker(os.getpid(), Assignment((Gpu(UUID, "", "", 1),), {}))}
-    answer = Queries().answer({"about": "usage"}, workers)
-    assert (answer["gpus"], answer["gpu_trouble"]) == (gpus, trouble)
-    assert answer["workers"][0]["memory"] > 0
+    (queries := Queries()).ask(GetUsage(ranks=[0]), workers)
+    [usage] = queries.replies()
+    assert (usage.gpus, usage.gpu_trouble) == (gpus, trouble)
+    _, memory = usage.workers[0]
+    assert memory > 0
