@@ -291,6 +291,7 @@ class Pool:
             self._tasks.service(), source, variables, chosen, workers=most, progress=progress
         )
 
+    @overload
     def map(
         self,
         fn: Callable[..., T],
@@ -299,14 +300,41 @@ class Pool:
         workers: int | None = None,
         seed: int | None = None,
         progress: bool = True,
-    ) -> list[T]:
-        """`list(map(fn, *iterables))`, computed on at most `workers` at a time."""
+        errors: Literal["raise"] = "raise",
+    ) -> list[T]: ...
+    @overload
+    def map(
+        self,
+        fn: Callable[..., T],
+        /,
+        *iterables: Iterable[Any],
+        workers: int | None = None,
+        seed: int | None = None,
+        progress: bool = True,
+        errors: Literal["return"],
+    ) -> list[T | Exception]: ...
+    def map(
+        self,
+        fn: Callable[..., Any],
+        /,
+        *iterables: Iterable[Any],
+        workers: int | None = None,
+        seed: int | None = None,
+        progress: bool = True,
+        errors: Literal["raise", "return"] = "raise",
+    ) -> list[Any]:
+        """`list(map(fn, *iterables))`, computed on at most `workers` at a time.
+
+        With `errors="return"`, an exception takes its item's place in the list. Otherwise it stops
+        the loop. An error or interrupt that stops it has what had finished in `.results`, by index.
+        """
         from pool._tasks.client.mapping import run_map
 
         _require_function(fn, "map(fn, items)")
         most, chosen = self._tasks.loop_options(workers, seed)
+        service = self._tasks.service()
         return run_map(
-            self._tasks.service(), fn, iterables, chosen, workers=most, progress=progress
+            service, fn, iterables, chosen, workers=most, progress=progress, errors=errors
         )
 
     def submit(

@@ -1,5 +1,6 @@
 """What the notebook and the workers say about tasks. These are labels of mailbox messages."""
 
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from pool._protocol.blocks import ClientEnvironment, Failure
@@ -111,3 +112,4 @@ class ChunkResult(NamedTuple):
     seconds: float
     results: Any
     changed: list[str]  # names whose values changed on the worker only
+    failures: Sequence[tuple[int, Failure]] = ()  # by position; `results` leaves those out

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from pool._client import reports
-from pool._client.blocks.errors import left_behind_note
+from pool._client.blocks.errors import left_behind_note, revive
 from pool._common.errors import PoolError, PoolWarning, TransferError, WorkerLostError
 from pool._common.ranks import name_ranks, plural, sentence
 from pool._protocol.blocks import Failure
@@ -20,9 +20,13 @@ from pool._protocol.control import WorkerInfo
 
 
 class LoopError(PoolError):
-    """An iteration raised `error`. `index` counts iterations from 0, and `item` is its item."""
+    """An iteration raised `error`. `index` counts iterations from 0, and `item` is its item.
+
+    From `map`, it also has `results`: by index, the result of each item that had finished.
+    """
 
     __module__ = "pool"
+    results: dict[int, Any]
 
     def __init__(self, message: str, index: int, item: Any, error: BaseException) -> None:
         Exception.__init__(self, message)
@@ -31,7 +35,8 @@ class LoopError(PoolError):
         self.error = error
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return loop_error, (str(self), self.index, self.item, self.error)
+        state = {"results": self.results} if "results" in vars(self) else None
+        return loop_error, (str(self), self.index, self.item, self.error), state
 
 
 def loop_error(text: str, index: int, item: Any, error: BaseException) -> LoopError:
@@ -56,6 +61,21 @@ def loop_error(text: str, index: int, item: Any, error: BaseException) -> LoopEr
                         setattr(both, name, getattr(error, name))
             return both
     return LoopError(text, index, item, error)
+
+
+def original_error(failure: Failure, rank: int, subject: str) -> Exception:
+    """The error itself, with a note of where it was raised, if it can stand for a result."""
+    note = "\n".join([f"Raised by {subject} on worker {rank}", *failure.details()])
+    original = revive(failure)
+    # Another kind would end or interrupt a script, and a future takes a false one for success.
+    with contextlib.suppress(Exception):
+        if isinstance(original, Exception) and original:
+            vars(original).setdefault("__notes__", [])  # or its __getattr__ would be asked
+            original.add_note(note)
+            return original
+    error = PoolError(failure.summary)
+    error.add_note(note)
+    return error
 
 
 _brief = reprlib.Repr()

@@ -10,10 +10,8 @@ from functools import partial
 from operator import attrgetter
 from typing import TYPE_CHECKING, Any, ParamSpec, TypeVar
 
-from pool._client.blocks.errors import revive
 from pool._client.output import say
 from pool._common.errors import DeadlockError, PoolError
-from pool._protocol.blocks import Failure
 from pool._serialization.pickling import unpack
 from pool._tasks.client import errors
 from pool._tasks.client.dispatcher import Task
@@ -131,8 +129,7 @@ class _FutureTask:
         elif failure.doing:
             self._settle(None, errors.transfer_error(failure, rank, self.subject))
         else:
-            where = f"Raised by {self.subject} on worker {rank}"
-            self._settle(None, _with_note(failure, "\n".join([where, *failure.details()])))
+            self._settle(None, errors.original_error(failure, rank, self.subject))
 
     def _settle(self, result: object, error: BaseException | None) -> None:
         with contextlib.suppress(concurrent.futures.InvalidStateError):  # cancelled meanwhile
@@ -140,20 +137,6 @@ class _FutureTask:
                 future.set_exception(error)
             elif future is not None:
                 future.set_result(result)
-
-
-def _with_note(failure: Failure, note: str) -> Exception:
-    """The original error, if a future can hold it."""
-    original = revive(failure)
-    # Another kind would end or interrupt a script, and a future takes a false one for success.
-    with contextlib.suppress(Exception):
-        if isinstance(original, Exception) and original:
-            vars(original).setdefault("__notes__", [])  # or its __getattr__ would be asked
-            original.add_note(note)
-            return original
-    error = PoolError(failure.summary)
-    error.add_note(note)
-    return error
 
 
 class Executor(concurrent.futures.Executor):

@@ -3,7 +3,7 @@
 import contextlib
 import queue
 import time
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from functools import partial
 from typing import Any, Protocol
 
@@ -16,12 +16,12 @@ from pool._serialization.pickling import unpack, unpack_to_gpu
 from pool._tasks.client import errors
 from pool._tasks.client.chunking import Chunking, Span
 from pool._tasks.client.dispatcher import STOP_SECONDS, Shared, Task
-from pool._tasks.client.errors import loop_error
+from pool._tasks.client.errors import LoopError, loop_error
 from pool._tasks.client.loop_output import LoopOutput, ProgressBar
 from pool._tasks.client.service import Service
 from pool._tasks.packing import Namespace, compact, holds_generator, pack_for_task
 from pool._tasks.protocol import Ended
-from pool._tasks.worker.work import Chunk
+from pool._tasks.worker.work import CHUNK_SECONDS, Chunk, OnError
 from pool._transport.mailbox import Payload, size_of
 
 # Results that wait for a slow earlier chunk may take this much memory before the rest pause.
@@ -40,12 +40,13 @@ class LoopPlan(Protocol):
     items: Sequence[Any]
     namespace: Namespace
     has_gpu_outputs: bool  # then CuPy results must not turn into NumPy
+    errors: OnError | None  # with either, it also takes what had finished when the loop stopped
 
     def slices(self, start: int, stop: int) -> Any:
         """What those iterations need besides their items."""
 
     def use(self, start: int, done: int, results: Any) -> None:
-        """Take in a chunk's results. Called in the order of the iterations."""
+        """Take in a chunk's results. They come in order, unless the loop has stopped."""
 
     def iteration(self, index: int) -> str: ...
     def advice(self, failure: Failure) -> list[str]: ...
@@ -80,7 +81,7 @@ class Loop:
         self._chunking = Chunking(len(plan.items), workers)
         self._loop_output = LoopOutput(dispatcher.runner, self._shared.loop)
         self._progress = ProgressBar(len(plan.items), shown=progress)
-        self._events: queue.SimpleQueue[Callable[[], None]] = queue.SimpleQueue()
+        self._events: queue.SimpleQueue[partial[None]] = queue.SimpleQueue()
         self._out: dict[Task, tuple[Span, int]] = {}  # with the size of what was sent
         self._early: dict[int, tuple[int, Any, int]] = {}  # by start: iterations, results, size
         self._done = self._used = 0
@@ -91,9 +92,17 @@ class Loop:
             with self._loop_output.listening():
                 try:
                     self._drive()
+                except LoopError:
+                    if self._plan.errors:
+                        self._await_running()
+                    raise
                 finally:
                     self._progress.erase()
-                    self._wind_up()
+                    try:
+                        self._wind_up()
+                    finally:  # even after a second interrupt
+                        if self._plan.errors:
+                            self._use_finished()
         except KeyboardInterrupt:
             for note in self._aftermath():
                 say(note, error=True)
@@ -108,8 +117,9 @@ class Loop:
         while self._used < len(self._plan.items):
             self._hand_out()
             if self._used in self._early:
-                done, results, _ = self._early.pop(self._used)
+                done, results, _ = self._early[self._used]
                 self._plan.use(self._used, done, results)
+                del self._early[self._used]
                 self._used += done
             else:
                 with contextlib.suppress(queue.Empty):
@@ -146,14 +156,29 @@ class Loop:
             self._out[task] = span, size_of(payload)
             self._dispatcher.add(task, first=bool(span.deaths))
 
+    def _has_stopped(self) -> bool:
+        return not any(task.owner is self for task in list(self._dispatcher.running.values()))
+
+    def _await_running(self) -> None:
+        """Start no more chunks, and give those that run the time to hand in what they have."""
+        running = list(self._dispatcher.running.values())
+        self._dispatcher.cancel(task for task in self._out if task not in running)
+        self._dispatcher.head.wait_until(self._has_stopped, 1.25 * CHUNK_SECONDS)
+
+    def _use_finished(self) -> None:
+        """Give the plan every result that has come, whatever lies between them."""
+        while not self._events.empty():
+            if (event := self._events.get()).func == self._ended:
+                with contextlib.suppress(PoolError):  # the first error is the one to report
+                    event()
+        for start, (done, results, _) in self._early.items():
+            self._plan.use(start, done, results)
+
     def _wind_up(self) -> None:
         dispatcher, shared, head = self._dispatcher, self._shared, self._dispatcher.head
         dispatcher.cancel(self._out)
         head.call(lambda: None)
         ranks = {rank: claim.identity for rank, claim in shared.holders.items()}
-
-        def have_stopped() -> bool:
-            return not any(task.owner is self for task in list(dispatcher.running.values()))
 
         def have_reported() -> bool:
             there = [r for r, name in ranks.items() if dispatcher.runner.workers.holds(r, name)]
@@ -162,7 +187,7 @@ class Loop:
         is_whole = self._used == len(self._plan.items)
         deadline = time.monotonic() + STOP_SECONDS + 0.05
         try:
-            head.wait_until(have_stopped, deadline - time.monotonic())
+            head.wait_until(self._has_stopped, deadline - time.monotonic())
         finally:
             dispatcher.release(shared)
         if is_whole:
@@ -203,8 +228,15 @@ class Loop:
             result = (unpack_to_gpu if self._plan.has_gpu_outputs else unpack)(payload)
         except Exception as error:
             raise errors.unreadable_error(error, f"a result of {self._name(span)}") from None
-        size = size_of(payload)
-        self._early[span.start] = result.done, result.results, size
+        size, rank = size_of(payload), task.worker.rank
+        results = list(result.results) if result.failures else result.results
+        for position, failure in result.failures:
+            if self._plan.errors == "raise":
+                self._early[span.start] = position, results, size
+                raise self._error(failure, rank, span, position)
+            subject = self._plan.iteration(span.start + position)
+            results.insert(position, errors.original_error(failure, rank, subject))
+        self._early[span.start] = result.done, results, size
         self._done += result.done
         moved = size + sent * result.done // (span.stop - span.start)
         self._chunking.learn(result.done, result.seconds, moved)

@@ -2,19 +2,19 @@
 
 from collections.abc import Callable, Iterable, Sequence
 from functools import partial
+from itertools import chain
 from typing import Any
 
-from pool._common.errors import ConfigError
+from pool._common.errors import ConfigError, PoolError
 from pool._protocol.blocks import Failure
-from pool._tasks.client import errors
-from pool._tasks.client.errors import brief, name_of
+from pool._tasks.client.errors import brief, name_of, warn
 from pool._tasks.client.items import listed
 from pool._tasks.client.loop import REPEATED_NUMBERS, Loop
 from pool._tasks.client.service import Service, namespace_of
 from pool._tasks.identities import missed_lookups
 from pool._tasks.packing import anchor, compact, holds_generator, pack_for_task
 from pool._tasks.protocol import Seed
-from pool._tasks.worker.work import Common
+from pool._tasks.worker.work import Common, OnError
 
 _CARRIED = "what it carries with it"
 
@@ -36,15 +36,16 @@ class _MapBody:
 
 
 class _MapPlan:
-    """Collects the results in a list."""
+    """Collects the chunks' results."""
 
     name = "map"
     has_gpu_outputs = False
 
-    def __init__(self, function: Callable[..., Any], items: Sequence[Any]) -> None:
+    def __init__(self, function: Callable[..., Any], items: Sequence[Any], errors: OnError) -> None:
         self.items = items
         self.namespace = namespace_of(function)
-        self.results: list[Any] = []
+        self.errors: OnError | None = errors
+        self.chunks: dict[int, Sequence[Any]] = {}  # by the index of the first item
         self._function = name_of(function)
         self._callable = function
 
@@ -52,7 +53,7 @@ class _MapPlan:
         return None
 
     def use(self, start: int, done: int, results: Any) -> None:
-        self.results.extend(results)
+        self.chunks[start] = results
 
     def iteration(self, index: int) -> str:
         return f"item {index} ({brief(self.items[index])})"
@@ -67,7 +68,13 @@ class _MapPlan:
         ) + (REPEATED_NUMBERS if name == _CARRIED and holds_generator(self._callable) else "")
 
     def kept(self, count: int) -> list[str]:
-        return []
+        if not (finished := sum(map(len, self.chunks.values()))):
+            return []
+        return [
+            f"{finished:,} of {len(self.items):,} items had finished, and the error's `.results` "
+            "has them by index. In a notebook, run this next to keep them:",
+            "    import sys; results = sys.last_value.results",
+        ]
 
 
 def run_map(
@@ -78,21 +85,31 @@ def run_map(
     *,
     workers: int,
     progress: bool,
+    errors: OnError,
 ) -> list[Any]:
     if not iterables:
         raise ConfigError("map() needs the items too, as in p.map(fn, items).")
+    if not isinstance(errors, str) or errors not in ("raise", "return"):
+        raise ConfigError(f'errors must be "raise" or "return", not {errors!r}.')
     spreads = len(iterables) > 1
-    plan = _MapPlan(function, listed(zip(*iterables, strict=False) if spreads else iterables[0]))
+    items = listed(zip(*iterables, strict=False) if spreads else iterables[0])
+    plan = _MapPlan(function, items, errors)
     common = Common(
         partial(_MapBody, function, spreads),
         anchor(plan.namespace),
         seed,
         watches_items=True,
         watched={_CARRIED: function},
+        errors=errors,
     )
     payload, packer = pack_for_task(common, plan.namespace, "The function")
     # Not refused, since the function may only list them.
     if problem := missed_lookups(plan.items, {n: plan.namespace.get(n) for n in packer.reads}):
-        errors.warn(problem, "map")
-    Loop(service, plan, payload, workers=workers, progress=progress).run()
-    return plan.results
+        warn(problem, "map")
+    try:
+        Loop(service, plan, payload, workers=workers, progress=progress).run()
+    except (PoolError, KeyboardInterrupt) as error:
+        chunks = sorted(plan.chunks.items())
+        vars(error)["results"] = {i: r for start, own in chunks for i, r in enumerate(own, start)}
+        raise
+    return list(chain.from_iterable(plan.chunks.values()))

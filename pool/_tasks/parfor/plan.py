@@ -30,7 +30,7 @@ from pool._tasks.parfor.rewriting import split_loop
 from pool._tasks.parfor.slices import POSITION
 from pool._tasks.parfor.syntax import Source, names_in
 from pool._tasks.protocol import Seed
-from pool._tasks.worker.work import ITEMS, Common
+from pool._tasks.worker.work import ITEMS, Common, OnError
 
 _cell_numbers = itertools.count(1)
 
@@ -75,6 +75,7 @@ class _ParforPlan:
     """What a running loop sends with each chunk, and does with each result."""
 
     name = "parfor"
+    errors: OnError | None = None
 
     def __init__(
         self,

@@ -7,14 +7,16 @@ import random
 import time
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, Protocol
+from typing import TYPE_CHECKING, Any, Literal, Protocol
 
 import numpy as np
 
 from pool._gpu import cupy_internals
+from pool._protocol.blocks import Failure
 from pool._spmd.current import use_rng
 from pool._tasks.mutation import MutationWatch, can_change, fingerprint
 from pool._tasks.protocol import ChunkResult, Reached, Seed
+from pool._worker.errors import describe_error
 
 if TYPE_CHECKING:
     from pool._tasks.worker.channel import TaskChannel
@@ -24,6 +26,7 @@ ITEMS = "the loop's items"
 CHUNK_SECONDS = 0.4
 
 Steps = Iterator[tuple[int, Any]]
+OnError = Literal["raise", "return"]
 
 
 class Body(Protocol):
@@ -112,6 +115,8 @@ class Common:
     seed: Seed | None
     watches_items: bool
     watched: dict[str, Any]
+    # With either, a chunk's results still come back. With "return", it also goes on.
+    errors: OnError | None = None
     watch: MutationWatch | None = None
 
     def changed(self) -> list[str]:
@@ -137,7 +142,7 @@ class Chunk:
             if common.seed is not None or self.reports_steps:
                 steps = self._prepared(steps, channel, reseed)
             began = time.perf_counter()
-            done = self.run_users_code(channel, body.step, steps, began + CHUNK_SECONDS)
+            done, failures = self.run_users_code(channel, body.step, steps, common.errors)
             seconds = time.perf_counter() - began
         results, changed = body.results(done)
         if watches_items and fingerprint(self.items, items=True) != before:
@@ -145,7 +150,7 @@ class Chunk:
         # The loop's end always looks. This is to tell the user early, where it costs little.
         if common.watch.seconds < seconds / 100:
             changed += common.changed()
-        return ChunkResult(done, seconds, results, changed)
+        return ChunkResult(done, seconds, results, changed, failures)
 
     def _prepared(
         self, steps: Steps, channel: "TaskChannel", reseed: Callable[[int], None]
@@ -162,16 +167,25 @@ class Chunk:
         channel: "TaskChannel",
         step: Callable[[int, Any], object],
         steps: Steps,
-        deadline: float,
-    ) -> int:
+        errors: OnError | None,
+    ) -> tuple[int, list[tuple[int, Failure]]]:
         """Run the iterations. Tracebacks are cut at this function's name."""
-        clock, position = time.perf_counter, 0
+        clock, position, failures, pid = time.perf_counter, 0, [], os.getpid()
+        deadline = clock() + CHUNK_SECONDS
         try:
             for position, item in steps:
-                step(position, item)
+                try:
+                    step(position, item)
+                except (Exception, SystemExit) as error:
+                    if errors is None or os.getpid() != pid:  # a forked child must end here
+                        raise
+                    failure = describe_error(error, "task", "", channel.home.token)
+                    failures.append((position, failure))
+                    if errors == "raise":
+                        break
                 if clock() > deadline:
                     break
         except BaseException:
             channel.position = position
             raise
-        return position + 1
+        return position + 1, failures
