@@ -181,6 +181,8 @@ class HeadConnection(IoThread):
             try:
                 message = self._decode(data)
             except (msgspec.DecodeError, UnicodeDecodeError) as error:
+                if self.record.format != 1 and msgspec.msgpack.decode(data)["kind"] == "state":
+                    raise  # to skip a status would be to wait for ever
                 logger.debug("Skipping a message of another release: %s", error)
                 continue
             match message:

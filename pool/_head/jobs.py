@@ -32,7 +32,9 @@ class JobWatch:
 
     @property
     def info(self) -> JobInfo:
-        return JobInfo(self.id, self.title, self.status.state, self.status.reason, self.ends)
+        # Another package's scheduler may be loose with types, and clients check them.
+        job_id, reason = None if self.id is None else str(self.id), str(self.status.reason or "")
+        return JobInfo(job_id, self.title, self.status.state, reason, self.ends)
 
     async def refresh(self) -> JobStatus:
         assert self.id is not None

@@ -34,9 +34,15 @@ class Tick(Message, tag="tick", frozen=True):
 
 def encode(message: object) -> bytes:
     try:
-        return msgspec.msgpack.encode(message)
+        return msgspec.msgpack.encode(message, enc_hook=_plain)
     except UnicodeEncodeError:  # an undecodable file name has found its way into some text
-        return msgspec.msgpack.encode(_escaped(msgspec.to_builtins(message, builtin_types=[bytes])))
+        fields = msgspec.to_builtins(message, builtin_types=[bytes], enc_hook=_plain)
+        return msgspec.msgpack.encode(_escaped(fields))
+
+
+def _plain(value: Any) -> object:
+    """The built-in value of a NumPy scalar or of a subclass of str, which msgspec refuses."""
+    return str(value) if isinstance(value, str) else value.item()
 
 
 def _escaped(value: Any) -> Any:

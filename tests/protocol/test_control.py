@@ -3,12 +3,16 @@
 import json
 
 import msgspec
+import numpy as np
 import pytest
 
 import pool
 from pool._client.control import observe
+from pool._head.jobs import JobWatch
 from pool._protocol import control
 from pool._protocol.messages import Request, encode
+from pool._schedulers import JobStatus
+from pool._state.jobs import job_request
 from pool._state.pools import pools_folder, read_record
 
 WORKER = {"host": "n1", "state": "ready", "identity": "e", "peer": ["n1", "10.0.0.1", 5, None]}
@@ -43,6 +47,20 @@ def test_replies_are_read_as_they_were_and_new_fields_pass(fields):
 def test_text_from_an_undecodable_name_still_travels():
     data = encode(control.Close("/caf\udce9"))
     assert msgspec.msgpack.decode(data, type=control.FromClient).reason == "/caf\\udce9"
+
+
+@pytest.mark.parametrize("reason", ["why", "caf\udce9"])
+def test_numpy_scalars_travel_as_plain_values(reason):
+    sent = control.JobInfo(np.str_("7"), reason=reason, ends=np.float64(1.5))
+    read = msgspec.msgpack.decode(encode(sent), type=control.JobInfo)
+    assert (read.id, read.ends) == ("7", 1.5)
+
+
+def test_a_scheduler_that_is_loose_with_types_still_gives_a_readable_status(p):
+    job = JobWatch(job_request(read_record(p.name)), print)
+    job.id, job.status = 17, JobStatus("running", None)
+    read = msgspec.msgpack.decode(encode(job.info), type=control.JobInfo)
+    assert (read.id, read.state, read.reason) == ("17", "running", "")
 
 
 def test_a_request_of_a_later_release_is_refused_and_harms_nothing(p):
