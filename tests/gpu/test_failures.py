@@ -38,9 +38,10 @@ def test_a_block_gets_its_kernels_error_and_repair_replaces_the_worker(shared_po
     [
         lambda p: p.submit(fault).result(),
         lambda p: p.map(fault, [1]),
+        lambda p: p.map(fault, [1], errors="return"),
         lambda p: p.ones(2).blocks[0].map_blocks(fault, meta=np.empty(0)).compute(),
     ],
-    ids=["future", "loop", "dask"],
+    ids=["future", "loop", "loop that returns errors", "dask"],
 )
 def test_so_does_a_task(shared_pool, run):
     p = shared_pool(2)

@@ -58,6 +58,18 @@ def test_an_exit_or_an_exception_that_cannot_travel_is_returned_too(p):
     assert isinstance(odd, Exception) and "KeyError" in str(odd)
 
 
+def test_an_item_that_cannot_be_written_out_still_gets_its_error(p):
+    one, error = p.map(float, [1, 10**5000], errors="return")
+    assert (one, type(error)) == (1, OverflowError)
+
+
+@pytest.mark.filterwarnings("error::pool.PoolWarning")
+def test_a_warning_that_raises_has_the_results_too(p):
+    with pytest.raises(pool.PoolWarning) as caught:
+        p.map(list.pop, [[5]])
+    assert caught.value.results == {0: 5}
+
+
 def test_a_forked_child_still_ends_at_its_error(p):
     def status(_):
         if (child := os.fork()) == 0:

@@ -83,7 +83,10 @@ _brief.maxstring = _brief.maxother = 80
 
 
 def brief(item: object) -> str:
-    return " ".join(_brief.repr(item.item() if isinstance(item, np.generic) else item).split())
+    try:
+        return " ".join(_brief.repr(item.item() if isinstance(item, np.generic) else item).split())
+    except ValueError:  # Python refuses to write out a huge integer
+        return f"<{type(item).__name__}>"
 
 
 def name_of(function: Callable[..., Any]) -> str:

@@ -167,12 +167,14 @@ class Loop:
 
     def _use_finished(self) -> None:
         """Give the plan every result that has come, whatever lies between them."""
-        while not self._events.empty():
-            if (event := self._events.get()).func == self._ended:
-                with contextlib.suppress(PoolError):  # the first error is the one to report
-                    event()
-        for start, (done, results, _) in self._early.items():
-            self._plan.use(start, done, results)
+        try:
+            while not self._events.empty():
+                if (event := self._events.get()).func == self._ended:
+                    with contextlib.suppress(Exception):  # the first error is the one to report
+                        event()
+        finally:
+            for start, (done, results, _) in self._early.items():
+                self._plan.use(start, done, results)
 
     def _wind_up(self) -> None:
         dispatcher, shared, head = self._dispatcher, self._shared, self._dispatcher.head

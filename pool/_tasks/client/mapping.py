@@ -5,7 +5,7 @@ from functools import partial
 from itertools import chain
 from typing import Any
 
-from pool._common.errors import ConfigError, PoolError
+from pool._common.errors import ConfigError
 from pool._protocol.blocks import Failure
 from pool._tasks.client.errors import brief, name_of, warn
 from pool._tasks.client.items import listed
@@ -108,7 +108,7 @@ def run_map(
         warn(problem, "map")
     try:
         Loop(service, plan, payload, workers=workers, progress=progress).run()
-    except (PoolError, KeyboardInterrupt) as error:
+    except BaseException as error:
         chunks = sorted(plan.chunks.items())
         vars(error)["results"] = {i: r for start, own in chunks for i, r in enumerate(own, start)}
         raise

@@ -16,6 +16,7 @@ from pool._protocol.blocks import Failure
 from pool._spmd.current import use_rng
 from pool._tasks.mutation import MutationWatch, can_change, fingerprint
 from pool._tasks.protocol import ChunkResult, Reached, Seed
+from pool._worker import gpu
 from pool._worker.errors import describe_error
 
 if TYPE_CHECKING:
@@ -177,7 +178,8 @@ class Chunk:
                 try:
                     step(position, item)
                 except (Exception, SystemExit) as error:
-                    if errors is None or os.getpid() != pid:  # a forked child must end here
+                    # A forked child must end here, and a failed GPU would fail every later item.
+                    if errors is None or os.getpid() != pid or gpu.check():
                         raise
                     failure = describe_error(error, "task", "", channel.home.token)
                     failures.append((position, failure))
