@@ -196,7 +196,7 @@ def test_mistakes_in_a_cell(p, cells, source, advice):
         (lambda p: p.distribute(np.ma.masked_less([1, 2], 2)), "lose its mask"),
         (lambda p: p.distribute(p.spmd(np.ones, 2)), "to_dask"),
         (lambda p: p.distribute(p.ones(8).map_blocks(lambda c: c[:1])), "right chunks="),
-        (lambda p: p.spmd(len, p.ones(4).map_blocks(int, dtype=int)), "fails to compute"),
+        (lambda p: p.spmd(len, p.ones(4).map_blocks(ord, dtype=int)), "fails to compute"),
         (lambda p: p.gather(da.ma.masked_less(p.ones(4), 2)), r"da.ma.filled\(array, np.nan\)"),
         (
             lambda p: p.spmd(np.ma.ones, 2).to_dask(),

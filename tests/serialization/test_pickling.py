@@ -25,7 +25,8 @@ def test_an_array_keeps_its_type_shape_and_order(dtype):
     for array in (whole, whole.T, whole[::2, ::-3], whole[1, 1, ...]):
         got = unpack([memoryview(bytearray(buffer)) for buffer in pack(array, None)])
         assert (type(got), got.shape, got.dtype) == (np.ndarray, array.shape, dtype)
-        assert (got.dtype.metadata, got.dtype.names) == (dtype.metadata, dtype.names)
+        # NumPy 1 unpickles a datetime type with empty metadata.
+        assert (got.dtype.metadata or None, got.dtype.names) == (dtype.metadata, dtype.names)
         assert np.array_equal(got, array)
         assert np.isfortran(got) == np.isfortran(array)
 
