@@ -18,7 +18,7 @@ from pool._client.variables.composite import Composite, DaskArrays
 from pool._common.errors import ConfigError, TransferError, WorkerLostError
 from pool._common.ranks import name_ranks
 from pool._protocol import format_1
-from pool._protocol.control import Busy, WorkerState
+from pool._protocol.control import Busy
 from pool._state.release import own_release
 
 if TYPE_CHECKING:
@@ -61,8 +61,7 @@ class _Reader:
         self._client = client
 
     def holds(self, rank: int, identity: str) -> bool:
-        worker = self.head.status.workers[rank]
-        return worker.identity == identity and worker.state is not WorkerState.LOST
+        return self.head.status.workers[rank].is_still(identity)
 
     def free_with(self, *_: object) -> None:
         """Frees nothing, so that the pool's own release can still attach it."""

@@ -81,8 +81,7 @@ class Workers:
 
     def holds(self, rank: int, identity: str) -> bool:
         """Whether that very worker is still there."""
-        worker = self.info(rank)
-        return worker.identity == identity and worker.state is not WorkerState.LOST
+        return self.info(rank).is_still(identity)
 
     def is_free(self, rank: int) -> bool:
         """Whether that worker can take a block now."""

@@ -1,5 +1,6 @@
 """The errors a pool raises, named for what the caller must do next."""
 
+import warnings
 from collections.abc import Mapping
 
 
@@ -86,3 +87,9 @@ class PoolWarning(UserWarning):
     """Something went on, but probably not as intended."""
 
     __module__ = "pool"
+
+
+def warn(text: str, where: str) -> None:
+    """Give a `PoolWarning` that seems to come from `where`, such as "spmd"."""
+    # With no registry it shows each time, and with this file name it shows no line of ours.
+    warnings.warn_explicit(text, PoolWarning, where, 0)

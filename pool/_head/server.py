@@ -118,7 +118,7 @@ class _Head:
 
     def _publish(self, *, closed: bool = False) -> None:
         self._publishing = False
-        is_waiting = self._job.status.state in ("queued", "held") and not self._roster.nodes
+        is_waiting = self._job.status.is_waiting and not self._roster.nodes
         state = PoolState.QUEUED if is_waiting else PoolState.STARTING
         state = PoolState.CLOSED if closed else PoolState.OPEN if self._lifecycle.is_open else state
         workers, ending = self._roster.workers, self._lifecycle.ending

@@ -15,6 +15,7 @@ from pool._config.profiles import BUILT_IN
 from pool._lab.logs import read_logs
 from pool._lab.watching import control, watch
 from pool._protocol.control import Activity, PoolState
+from pool._schedulers import Priorities
 from pool._state.pools import PoolRecord
 
 
@@ -47,13 +48,15 @@ def restart(record: PoolRecord) -> str:
 
 
 def priorities(record: PoolRecord) -> dict[str, Any]:
-    found = control(record).priorities()
-    return {"level": str(found.level), "choices": found.choices, "text": repr(found)}
+    return _describe(control(record).priorities())
 
 
 def set_priority(record: PoolRecord, level: str) -> dict[str, Any]:
-    control(record).set_priority(level)
-    return priorities(record)
+    return _describe(control(record).set_priority(level))
+
+
+def _describe(found: Priorities) -> dict[str, Any]:
+    return {"level": str(found.level), "choices": found.choices, "text": repr(found)}
 
 
 def hold(record: PoolRecord, *, held: bool) -> str:

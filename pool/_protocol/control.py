@@ -55,6 +55,10 @@ class WorkerInfo(Struct, frozen=True, omit_defaults=True):
     def needs_repair(self) -> bool:
         return self.is_down or bool(self.gpu_failure)
 
+    def is_still(self, identity: str) -> bool:
+        """Whether this is that very worker, neither lost nor replaced."""
+        return self.identity == identity and self.state is not WorkerState.LOST
+
 
 class JobInfo(Struct, frozen=True):
     """What the scheduler last said of the pool's job."""

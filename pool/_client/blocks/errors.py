@@ -2,7 +2,6 @@
 
 import contextlib
 import re
-import warnings
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -17,11 +16,11 @@ from pool._common.errors import (
     DeadlockError,
     MissingEntryError,
     PoolError,
-    PoolWarning,
     SpmdError,
     TransferError,
     WorkerLostError,
     interruption,
+    warn,
 )
 from pool._common.ranks import group_ranks, name_ranks, sentence
 from pool._protocol.blocks import Failure
@@ -38,7 +37,7 @@ def raise_any(execution: BlockExecution, upload: Upload, head: HeadConnection) -
         for note in done.notes:
             notes[note].append(rank)
     for note, members in notes.items():
-        warn(f"{sentence(name_ranks(members))} {note}.")
+        warn(f"{sentence(name_ranks(members))} {note}.", "spmd")
     mpi = head.record.options.get("mpi", False)
     behind = [left_behind_note(r, mpi=mpi)] if (r := execution.left_behind) else []
     if execution.interrupted:
@@ -68,12 +67,7 @@ def raise_any(execution: BlockExecution, upload: Upload, head: HeadConnection) -
     if mismatch := deadlock.explain_mismatch(left, ranks):
         raise DeadlockError(mismatch)
     if unreceived := deadlock.explain_unreceived(left):
-        warn(unreceived)
-
-
-def warn(text: str) -> None:
-    # With no registry it shows each time, and with this file name it shows no line of ours.
-    warnings.warn_explicit(text, PoolWarning, "spmd", 0)
+        warn(unreceived, "spmd")
 
 
 def left_behind_note(ranks: Sequence[int], *, mpi: bool = False) -> str:

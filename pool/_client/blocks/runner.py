@@ -24,7 +24,7 @@ from pool._client.variables.environment import EnvironmentTracker
 from pool._client.variables.results import BlockResults
 from pool._client.variables.upload import Upload
 from pool._client.workers import Workers
-from pool._common.errors import TransferError, WorkerLostError
+from pool._common.errors import TransferError, WorkerLostError, warn
 from pool._common.frames import CELL_PREFIX
 from pool._protocol.blocks import Block, Cell
 from pool._protocol.control import Abort
@@ -259,7 +259,7 @@ class Runner:
             for text in explain_crowding(used, self._head.status.workers, order):
                 if text not in self._warned_of:
                     self._warned_of.add(text)
-                    errors.warn(text)
+                    warn(text, "spmd")
 
     def _route(
         self, upload: Upload, requests: Mapping[int, Block]

@@ -5,7 +5,6 @@ import functools
 import inspect
 import re
 import reprlib
-import warnings
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -13,7 +12,7 @@ import numpy as np
 
 from pool._client import reports
 from pool._client.blocks.errors import left_behind_note, revive
-from pool._common.errors import PoolError, PoolWarning, TransferError, WorkerLostError
+from pool._common.errors import PoolError, TransferError, WorkerLostError
 from pool._common.ranks import name_ranks, plural, sentence
 from pool._protocol.blocks import Failure
 from pool._protocol.control import WorkerInfo
@@ -170,8 +169,3 @@ def waiting_note(ranks: Iterable[int]) -> str:
 def unassigned_name(failure: Failure) -> str | None:
     found = re.match(r"cannot access (?:local|free) variable '(\w+)'", failure.message)
     return found[1] if found and failure.type in ("UnboundLocalError", "NameError") else None
-
-
-def warn(text: str, where: str) -> None:
-    # With no registry it shows each time, and with this file name it shows no line of ours.
-    warnings.warn_explicit(text, PoolWarning, where, 0)

@@ -9,7 +9,7 @@ from typing import Any, Protocol
 
 from pool._client.blocks.errors import left_behind_note, revive
 from pool._client.output import say
-from pool._common.errors import PoolError, WorkerLostError
+from pool._common.errors import PoolError, WorkerLostError, warn
 from pool._common.ranks import sentence
 from pool._protocol.blocks import Failure
 from pool._serialization.pickling import unpack, unpack_to_gpu
@@ -90,19 +90,7 @@ class Loop:
     def run(self) -> None:
         try:
             with self._loop_output.listening():
-                try:
-                    self._drive()
-                except LoopError:
-                    if self._plan.errors:
-                        self._await_running()
-                    raise
-                finally:
-                    self._progress.erase()
-                    try:
-                        self._wind_up()
-                    finally:  # even after a second interrupt
-                        if self._plan.errors:
-                            self._use_finished()
+                self._drive_and_stop()
         except KeyboardInterrupt:
             for note in self._aftermath():
                 say(note, error=True)
@@ -112,6 +100,22 @@ class Loop:
             raise error from None
         self._service.callback_thread.catch_up()  # the callbacks of what the loop put in queues
         self._report(self._shared.changed)
+
+    def _drive_and_stop(self) -> None:
+        """Run the chunks, and stop those that are left, however that ends."""
+        try:
+            self._drive()
+        except LoopError:
+            if self._plan.errors:
+                self._await_running()
+            raise
+        finally:
+            self._progress.erase()
+            try:
+                self._wind_up()
+            finally:  # even after a second interrupt
+                if self._plan.errors:
+                    self._use_finished()
 
     def _drive(self) -> None:
         while self._used < len(self._plan.items):
@@ -206,7 +210,7 @@ class Loop:
             text = self._plan.lost_change(name)
             if holds_generator(self._plan.namespace.get(name.strip("`"))):
                 text += REPEATED_NUMBERS
-            errors.warn(text, self._plan.name)
+            warn(text, self._plan.name)
 
     # Called on the I/O thread
 
@@ -223,14 +227,14 @@ class Loop:
 
     def _ended(self, task: Task, ended: Ended, payload: Payload) -> None:
         assert task.worker is not None
-        span, sent = self._out.pop(task)
+        rank, (span, sent) = task.worker.rank, self._out.pop(task)
         if ended.failure is not None:
-            raise self._error(ended.failure, task.worker.rank, span, ended.position)
+            raise self._error(ended.failure, rank, span, ended.position)
         try:
             result = (unpack_to_gpu if self._plan.has_gpu_outputs else unpack)(payload)
         except Exception as error:
             raise errors.unreadable_error(error, f"a result of {self._name(span)}") from None
-        size, rank = size_of(payload), task.worker.rank
+        size = size_of(payload)
         results = list(result.results) if result.failures else result.results
         for position, failure in result.failures:
             if self._plan.errors == "raise":

@@ -5,9 +5,9 @@ from functools import partial
 from itertools import chain
 from typing import Any
 
-from pool._common.errors import ConfigError
+from pool._common.errors import ConfigError, warn
 from pool._protocol.blocks import Failure
-from pool._tasks.client.errors import brief, name_of, warn
+from pool._tasks.client.errors import brief, name_of
 from pool._tasks.client.items import listed
 from pool._tasks.client.loop import REPEATED_NUMBERS, Loop
 from pool._tasks.client.service import Service, namespace_of

@@ -8,7 +8,7 @@ from typing import Any
 
 from pool._client.blocks.runner import Runner, main_namespace
 from pool._client.output import LiveLine, running_shell
-from pool._common.errors import PoolClosedError, PoolError
+from pool._common.errors import PoolClosedError, PoolError, warn
 from pool._tasks.client import errors, queues
 from pool._tasks.client.dispatcher import Dispatcher
 from pool._tasks.client.errors import describe_call, name_of
@@ -73,7 +73,7 @@ class Service:
         function = getattr(call.func, "__code__", None) or name_of(call)
         if new := {(function, state) for state in repeated} - self._shared_generators:
             self._shared_generators |= new
-            errors.warn(
+            warn(
                 "This future gets the same random generator as the last, so both draw the same "
                 "numbers. Use `spmd.rng`, or give each its own with `rng.spawn(n)`.",
                 "submit",
@@ -88,7 +88,7 @@ class Service:
             if (key := (subject.partition("(")[0], name)) not in self._reported:
                 self._reported.add(key)
                 try:
-                    errors.warn(
+                    warn(
                         f"{subject} changed a worker's copy of {name}, and the notebook's is as "
                         "it was. Return what you need.",
                         "submit",

@@ -11,7 +11,7 @@ from typing import Any
 
 from pool._client.output import say
 from pool._client.variables.composite import Composite
-from pool._common.errors import ConfigError
+from pool._common.errors import ConfigError, warn
 from pool._common.frames import Frame, format_frames
 from pool._common.ranks import plural, sentence
 from pool._gpu.moving import holds_gpu_array
@@ -56,7 +56,7 @@ def run_parfor(
         return
     classes.settle(items)
     for name in classes.never_read():
-        errors.warn(
+        warn(
             f"`{name}` is a temporary of this loop, so the notebook's `{name}` stays as it is. To "
             "keep a result, put it in a list or use a reduction, as in `found |= x > 0`.",
             "parfor",
