@@ -37,7 +37,7 @@ help:
 	@echo "make test-gpu      test and measure on a real GPU, with CuPy installed"
 	@echo "make soak          5,000 cells and 100 pools under random kills and interrupts"
 	@echo "make lint          check Python's style and types; lint-extension, TypeScript's"
-	@echo "make bench         measure beside ipyparallel and Dask"
+	@echo "make bench         measure beside ipyparallel and Dask, and Monarch and Ray if installed"
 
 $(BIN)/pip:
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11))' || \

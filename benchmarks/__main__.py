@@ -3,7 +3,8 @@ import os
 import subprocess
 import sys
 
-SUITES = ["start", "transfer", "messages", "faults", "doctor", "arrays", "loops", "scale", "mpi"]
+SUITES = ["start", "calls", "transfer", "variables", "messages", "faults", "doctor", "arrays"]
+SUITES += ["loops", "scale", "mpi"]
 
 parser = argparse.ArgumentParser(prog="python -m benchmarks")
 parser.add_argument("suites", nargs="*", metavar="SUITE", help=f"of {', '.join(SUITES)} and gpu")

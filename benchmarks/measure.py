@@ -26,25 +26,27 @@ def median_seconds(
 
 
 class Comparison(NamedTuple):
-    """The target is a floor on theirs / ours ("faster"), or a ceiling on ours / theirs."""
+    """The target is a floor on theirs / ours ("faster"), or a ceiling on ours / theirs, if any."""
 
     what: str
     ours: float
     peer: str
     theirs: float
     goal: Literal["faster", "at most"]
-    target: float
+    target: float | None
     unit: str = "s"
 
     def row(self) -> list[str]:
-        if self.goal == "faster":
-            ratio = self.theirs / self.ours
-            met, texts = ratio >= self.target, [f"{ratio:.1f}x faster", f"{self.target:g}x"]
-        else:
-            ratio = self.ours / self.theirs
-            met, texts = ratio <= self.target, [f"{ratio:.2f} of it", f"at most {self.target:g}"]
         ours, theirs = (_quantity(value, self.unit) for value in (self.ours, self.theirs))
-        return [self.what, ours, self.peer, theirs, *texts, "met" if met else "MISSED"]
+        is_floor = self.goal == "faster"
+        ratio = self.theirs / self.ours if is_floor else self.ours / self.theirs
+        row = [self.what, ours, self.peer, theirs]
+        row.append(f"{ratio:.1f}x faster" if is_floor else f"{ratio:.2f} of it")
+        if self.target is None:
+            return [*row, "none", ""]
+        met = ratio >= self.target if is_floor else ratio <= self.target
+        target = f"{self.target:g}x" if is_floor else f"at most {self.target:g}"
+        return [*row, target, "met" if met else "MISSED"]
 
 
 def _quantity(value: float, unit: str) -> str:

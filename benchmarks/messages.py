@@ -12,6 +12,7 @@ import zmq
 
 import pool
 from benchmarks.measure import Comparison, report
+from benchmarks.peers import ISOLATED
 from pool import spmd
 
 NUMBERS = 8_000_000
@@ -49,9 +50,7 @@ def our_sum() -> float:
 def mpich_sum() -> float | None:
     if not (mpiexec := shutil.which("mpiexec", path=sysconfig.get_path("scripts"))):
         return None
-    # mpiexec listens on every interface, so it gets a network of its own.
-    isolated = ["unshare", "--map-root-user", "--net", "sh", "-c", 'ip link set lo up && exec "$@"']
-    command = [*isolated, "sh", mpiexec, "-n", "2", sys.executable, "-c", MPI_PROGRAM]
+    command = [*ISOLATED, mpiexec, "-n", "2", sys.executable, "-c", MPI_PROGRAM]
     return float(subprocess.run(command, check=True, stdout=subprocess.PIPE, text=True).stdout)
 
 

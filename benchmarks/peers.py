@@ -6,6 +6,16 @@ from collections.abc import Iterator
 from typing import Any
 
 WORKERS = 8
+# In front of a command that listens on every interface, to give it a network of its own.
+ISOLATED = [
+    "unshare",
+    "--map-root-user",
+    "--net",
+    "sh",
+    "-c",
+    'ip link set lo up && exec "$@"',
+    "sh",
+]
 
 
 @contextlib.contextmanager

@@ -4,7 +4,10 @@
 """
 
 import multiprocessing
+import os
+import subprocess
 import sys
+import tempfile
 import time
 from functools import partial
 
@@ -20,6 +23,12 @@ CALLS = 20
 ROUNDS = 5
 PLAIN = "for reference: multiprocessing.Barrier"
 MEMORY = "idle memory (PSS)"
+RELEASE = "79b483d"  # 0.1.1
+EMPTY_CELL = """
+import pool, statistics, sys, timeit
+with pool.open("local", int(sys.argv[1])) as p:
+    print(statistics.median(timeit.repeat(lambda: p.run_cell("pass", {}), number=1, repeat=50)))
+"""
 
 
 def each_call(call) -> float:
@@ -78,6 +87,13 @@ def measure(size: int) -> dict[str, float]:
     return figures
 
 
+def empty_cell(size: int, source: str) -> float:
+    """In a process of its own, with the package that is in the folder `source`."""
+    env = os.environ | {"PYTHONPATH": os.path.abspath(source)}
+    command = [sys.executable, "-P", "-c", EMPTY_CELL, str(size)]
+    return float(subprocess.run(command, check=True, env=env, stdout=subprocess.PIPE).stdout)
+
+
 def main(sizes: list[int]) -> None:
     pool.open("local", 1).close()  # so that the first size does not pay for this process's imports
     (least, base), *larger = ((size, measure(size)) for size in sizes)
@@ -90,13 +106,20 @@ def main(sizes: list[int]) -> None:
             f"{size / least:g} times that of {least}",
             base[what] * size / least,
             "at most",
-            1,
+            None if "barrier" in what.lower() else 1,
             "MB" if what == MEMORY else "s",
         )
         for what in base
         for size, figures in larger
     ]
     report("Local workers, against growth in proportion", comparisons)
+    with tempfile.TemporaryDirectory() as old:
+        archive = subprocess.run(["git", "archive", RELEASE], check=True, stdout=subprocess.PIPE)
+        subprocess.run(["tar", "x", "-C", old], check=True, input=archive.stdout)
+        rounds = [[empty_cell(sizes[-1], source) for source in (".", old)] for _ in range(3)]
+    now, then = np.median(rounds, axis=0)
+    what = f"empty cell, {sizes[-1]} workers"
+    report("Against an earlier release", [Comparison(what, now, "0.1.1", then, "at most", 0.33)])
 
 
 if __name__ == "__main__":

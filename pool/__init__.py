@@ -36,10 +36,12 @@ if TYPE_CHECKING:
     from pool._spmd.api import spmd
     from pool._tasks.client.errors import LoopError
     from pool._tasks.client.queues import Queue
+    from pool._tasks.constant import Constant
 
 __all__ = [
     "Composite",
     "ConfigError",
+    "Constant",
     "DeadlockError",
     "Gpu",
     "Job",
@@ -74,6 +76,7 @@ __all__ = [
 # Loaded on first use. A worker must set its thread counts before anything imports NumPy.
 _HOMES = {
     "Composite": "_client.variables.composite",
+    "Constant": "_tasks.constant",
     "doctor": "_doctor",
     "Gpu": "_gpu",
     "Job": "_api.job",

@@ -39,6 +39,7 @@ if TYPE_CHECKING:
     from pool._doctor.gpu import Report
     from pool._doctor.network.report import NetworkReport
     from pool._tasks.client.queues import Queue
+    from pool._tasks.constant import Constant
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -348,6 +349,21 @@ class Pool:
     def executor(self) -> concurrent.futures.Executor:
         """A standard executor on the workers. Shutting it down leaves the pool open."""
         return self._tasks.executor(self.submit)
+
+    @overload
+    def constant(self, source: Composite) -> "Constant[Any]": ...
+    @overload
+    def constant(self, source: Callable[[], T]) -> "Constant[T]": ...
+    def constant(self, source: Composite | Callable[[], Any]) -> "Constant[Any]":
+        """A value that stays on each worker, where tasks and blocks read it as `.value`.
+
+        It is what the function `source` returns, called once there, or a Composite's own entry.
+        """
+        from pool._tasks.constant import CompositeConstant, FunctionConstant
+
+        if isinstance(source, Composite):
+            return CompositeConstant(self._tasks.service(), source)
+        return FunctionConstant(self._tasks.service(), source)
 
     def queue(self, callback: Callable[[Any], object] | None = None) -> "Queue":
         """A queue that workers `put` values in. The notebook `get`s them, or `callback` does."""

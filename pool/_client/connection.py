@@ -33,7 +33,14 @@ from pool._protocol.control import (
 from pool._protocol.messages import PROTOCOL, Reply, Request, Unsupported, encode
 from pool._state.jobs import end_without_head
 from pool._state.pools import PoolRecord
-from pool._transport.sockets import LOOPBACK, Keys, connect, new_socket, waiting, watch_disconnect
+from pool._transport.sockets import (
+    LOOPBACK,
+    Keys,
+    connect,
+    new_socket,
+    waiting_frames,
+    watch_disconnect,
+)
 
 R = TypeVar("R", bound=Reply)
 
@@ -176,7 +183,7 @@ class HeadConnection(IoThread):
 
     def _receive(self) -> None:
         # Bounded, so that a flood of output cannot keep an interrupt from being sent.
-        for (data,) in itertools.islice(waiting(self._socket), 100):
+        for data in itertools.islice(waiting_frames(self._socket), 100):
             self._patience = SILENT_TICKS
             try:
                 message = self._decode(data)
@@ -213,7 +220,7 @@ class HeadConnection(IoThread):
             self.record.jobs.append(status.job.id)
         self.status = status
         try:
-            for callback in self.on_status:
+            for callback in list(self.on_status):
                 callback()
         finally:
             self.notify()

@@ -51,6 +51,7 @@ class IoThread(ABC):
     def __init__(self) -> None:
         self._waiters: set[Wakeup] = set()
         self._calls: deque[Callable[[], object]] = deque()
+        self._may_sleep = False  # so a call must wake the thread
         self._pid = os.getpid()
         # Never closed while this object lives: a finalizer may write at any time.
         self._woken, self._wake = socketpair()
@@ -92,8 +93,10 @@ class IoThread(ABC):
         """Run `callback` on the I/O thread, in order. Finalizers may use it: it has no lock."""
         if not self.is_closed and not self.is_inherited:
             self._calls.append(callback)
-            with contextlib.suppress(OSError):
-                self._wake.send(b".")
+            if self._may_sleep:
+                self._may_sleep = False
+                with contextlib.suppress(OSError):
+                    self._wake.send(b".")
 
     def call(self, work: Callable[[], T]) -> T | None:
         """Run `work` on the I/O thread, and return its result. None if the pool closed first."""
@@ -147,7 +150,10 @@ class IoThread(ABC):
 
     def _step(self) -> None:
         delay = min(when for when, _ in self._timers) - time.monotonic()
-        for source, _ in self._poller.poll(max(0, int(delay * 1000) + 1)):
+        self._may_sleep = True
+        ready = self._poller.poll(0 if self._calls else max(0, int(delay * 1000) + 1))
+        self._may_sleep = False
+        for source, _ in ready:
             if source in self._readers:
                 self._readers[source]()
             else:

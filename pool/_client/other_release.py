@@ -47,8 +47,6 @@ class _Unpickler(pickle.Unpickler):
 class _Reader:
     """Stands behind the Composites, in place of the runner, its workers and its arrays."""
 
-    awaited = ()
-
     def __init__(
         self,
         head: HeadConnection,
@@ -62,6 +60,9 @@ class _Reader:
 
     def holds(self, rank: int, identity: str) -> bool:
         return self.head.status.workers[rank].is_still(identity)
+
+    def settle(self) -> None:
+        """No block runs, so no answer can be late."""
 
     def free_with(self, *_: object) -> None:
         """Frees nothing, so that the pool's own release can still attach it."""

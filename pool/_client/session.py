@@ -90,7 +90,7 @@ class Session:
 
     def start(self, features: Sequence[Feature], arrays: DaskArrays) -> None:
         self._features = features
-        self._runner = Runner(self.head, self._before_block, arrays)
+        self._runner = Runner(self.head, self._before_block, self.stuck, arrays)
         for feature in features:
             self._cleanups.callback(feature.close)
         if shell := running_shell():

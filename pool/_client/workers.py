@@ -1,47 +1,53 @@
-"""The owner's lines to its workers: the controller for requests, a mailbox for large values."""
+"""The owner's ways to its workers: the head for requests and answers, a mailbox for large data."""
 
-import pickle
+import errno
+import itertools
 import socket
 import weakref
 from collections import defaultdict, deque
-from collections.abc import Iterable
-from dataclasses import replace
+from collections.abc import Callable, Iterable, Mapping
 from functools import partial
 from typing import Any, Protocol
 
-import zmq
+from msgspec.structs import replace
 
 from pool._client.connection import HeadConnection
-from pool._protocol.blocks import Block, Done, Forget, Ping, Slot, Waiting, encode_request
-from pool._protocol.control import WorkerInfo, WorkerState
+from pool._common.errors import TransferError
+from pool._protocol.control import Deliver, WorkerInfo, WorkerState
+from pool._protocol.work import (
+    FIRST_TASK_ID,
+    Block,
+    Done,
+    Forget,
+    Ping,
+    Put,
+    Reached,
+    Slot,
+    Waiting,
+    Work,
+    decode_answer,
+    encode_answer,
+    encode_request,
+)
 from pool._transport.addresses import Peer
-from pool._transport.mailbox import Mailbox, Payload
+from pool._transport.mailbox import Mailbox, Payload, in_place_of_lost
 from pool._transport.shared_memory import memory_domain
-from pool._transport.sockets import LOOPBACK, POOL_FRAME, Socket, connect, new_socket, waiting
 
 _NOT_JOINED = WorkerInfo("", WorkerState.STARTING)
+# In place of an identity: all the workers that there are by then.
+EVERY_WORKER = "*"
 
 
 class Listener(Protocol):
-    """Hears the workers' output and answers, on the I/O thread."""
+    """Hears the answers to some work, on the I/O thread."""
 
-    block: int
+    def answered(self, rank: int, answer: Done | Waiting | Reached, result: Payload) -> None: ...
 
-    def answered(self, rank: int, answer: Done | Waiting) -> None: ...
-    def delivered(self, rank: int, payload: Payload) -> None: ...
+
+class Printer(Protocol):
+    """Hears the workers' output, on the I/O thread."""
+
     def printed(self, rank: int, kind: str, content: Any) -> None: ...
-    def state_changed(self) -> None: ...
-
-
-class _Pickled:
-    """Arrives as `value`, which is pickled once however many workers get it."""
-
-    def __init__(self, value: object) -> None:
-        self.value = value
-        self._data = pickle.dumps(value, 5)
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return pickle.loads, (self._data,)
 
 
 class Workers:
@@ -50,25 +56,32 @@ class Workers:
     A worker is known by its engine's identity, so its replacement is a stranger.
     """
 
-    def __init__(self, head: HeadConnection, between_blocks: Listener) -> None:
+    def __init__(self, head: HeadConnection, between_blocks: Printer) -> None:
         self.head = head
-        self.between_blocks = self.listener = between_blocks
-        self.busy: set[str] = set()
-        # By block. An answer can come long after its block has stopped being the listener.
+        self.between_blocks = self.printer = between_blocks
+        self.busy: set[str] = set()  # with a block
+        self.reserved: frozenset[int] = frozenset()  # for the block that is being prepared or run
+        # By the work's id. A block's answer can come long after the notebook has stopped waiting.
         self.awaited: dict[int, Listener] = {}
+        self.on_free: Callable[[], None] = lambda: None
+        self.on_put: Callable[[int, Put], None] = lambda rank, put: None
         self._comm_used_in = 0
+        self._task_ids = itertools.count(1)
         self._peers: tuple[object, dict[int, Peer]] = (None, {})
-        self._context: _Pickled | None = None
+        self._contexts: dict[str, bytes] = {}  # the latest that each worker has
         self._reached: set[str] = set()
         self._ranks: dict[str, int] = {}
         self._slots: dict[weakref.ref[object], tuple[str, Slot]] = {}
         self._released: deque[weakref.ref[object]] = deque()
-        self._mux: Socket | None = None
+        self._outgoing: list[tuple[dict[int, str], bytes]] = []
+        # By id and rank: an answer or its mailed result, whichever has come first.
+        self._halves: dict[tuple[int, int], Done | Payload] = {}
         own = Peer("the notebook", head.address, 0, memory_domain(socket.gethostname()))
         self.mailbox = Mailbox(head.keys, own, head.record.listen)
         head.read(self.mailbox.socket, self._from_mailbox)
-        head.on_output.append(self._printed)
+        head.on_output.append(self._from_head)
         head.on_status.append(self._state_changed)
+        head.on_tick.append(self._check_halves)
         # A kernel that exits clears its variables, and a kept pool must not follow suit.
         if not head.record.keep:
             head.on_tick.append(self.send_releases)
@@ -84,7 +97,7 @@ class Workers:
         return self.info(rank).is_still(identity)
 
     def is_free(self, rank: int) -> bool:
-        """Whether that worker can take a block now."""
+        """Whether that worker is ready, and runs neither a block nor an earlier owner's work."""
         worker = self.info(rank)
         is_reached = worker.is_ready and worker.identity in self._reached
         return is_reached and worker.identity not in self.busy
@@ -102,9 +115,14 @@ class Workers:
             self._peers = workers, peers
         return peers
 
+    def new_task_id(self) -> int:
+        """An id for work that is no block, which no earlier owner has used."""
+        assert self.head.welcome is not None
+        return FIRST_TASK_ID + (self.head.welcome.epoch << 40) + next(self._task_ids)
+
     def forget(self, identities: Iterable[str], order: Forget) -> None:
-        for identity in identities:
-            self.head.call_soon(partial(self.send, identity, order))
+        if identities := list(identities):
+            self.head.call_soon(partial(self.send, identities, order))
 
     def free_with(self, entry: object, identity: str, slot: Slot) -> None:
         """Free `slot` on its worker when `entry` is collected."""
@@ -113,78 +131,122 @@ class Workers:
 
     # For the I/O thread
 
-    def send(self, identity: str, request: Ping | Forget | Block) -> None:
-        assert self._mux is not None
-        if isinstance(request, Block):
-            self.busy.add(identity)
-            request.comm_used_in = self._comm_used_in
-            if request.context is not None:
-                if self._context is None or self._context.value is not request.context:
-                    self._context = _Pickled(request.context)
-                request = replace(request, context=self._context)  # type: ignore[arg-type]
-        self._mux.send_multipart([identity.encode(), POOL_FRAME, encode_request(request)])
+    def send(self, identities: Iterable[str], request: Forget | Work) -> None:
+        """Send a request. All that are sent in one turn of the thread go as one message."""
+        if workers := {self._ranks[name]: name for name in identities if name in self._ranks}:
+            if not self._outgoing:
+                self.head.call_soon(self._flush)
+            self._outgoing.append((workers, encode_request(request)))
+
+    def _flush(self) -> None:
+        requests, self._outgoing = self._outgoing, []
+        self.head.send(Deliver(requests))
+
+    def start(self, identities: list[str], work: Work, context: bytes) -> None:
+        """Send work, with the notebook's `context` for those that have another."""
+        if isinstance(work, Block):
+            self.busy.update(identities)
+            work.comm_used_in = self._comm_used_in
+        if behind := [name for name in identities if self._contexts.get(name) is not context]:
+            self._contexts.update(dict.fromkeys(behind, context))
+            self.send(behind, replace(work, context=context))
+            identities = list({*identities}.difference(behind))
+        self.send(identities, work)
 
     def send_releases(self) -> None:
-        slots = defaultdict(list)
+        if not self._released or self.head.is_closed:
+            return
+        slots, alike = defaultdict(list), defaultdict(list)
         while self._released:
             identity, slot = self._slots.pop(self._released.popleft())
-            slots[identity].append(slot)
-        for identity, own in slots.items() if not self.head.is_closed else ():
-            self.send(identity, Forget([], own))
+            for name in self._ranks if identity == EVERY_WORKER else [identity]:
+                slots[name].append(slot)
+        for identity, own in slots.items():
+            alike[tuple(own)].append(identity)
+        for same, identities in alike.items():
+            self.send(identities, Forget(slots=list(same)))
 
     def _state_changed(self) -> None:
         welcome = self.head.welcome
         if self.head.is_closed:
             self.mailbox.close()
         elif welcome is not None and not welcome.refused:
-            if self._mux is None:
-                self._mux = new_socket(zmq.DEALER)
-                connect(self._mux, self.head.keys, LOOPBACK, welcome.client_info["mux"])
-                self.head.read(self._mux, self._from_workers)
-            known, self._ranks = (
-                self._ranks,
-                {
-                    info.identity: rank
-                    for rank, info in self.head.status.workers.items()
-                    if info.identity
-                },
-            )
-            self._reached &= self._ranks.keys()
-            self.busy &= self._ranks.keys()
-            if known.keys() - self._ranks.keys():
-                self.mailbox.keep_only(list(self.peers().values()))
-            for identity in self._ranks.keys() - known.keys():
-                self._ping(identity, 0.005)
-        self.listener.state_changed()
+            known, workers = self._ranks, self.head.status.workers
+            self._ranks = {info.identity: rank for rank, info in workers.items() if info.identity}
+            if gone := known.keys() - self._ranks.keys():
+                self._drop({identity: known[identity] for identity in gone})
+            self.send(self._ranks.keys() - known.keys(), Ping(id=FIRST_TASK_ID + welcome.epoch))
 
-    def _ping(self, identity: str, seconds: float) -> None:
-        if identity in self._ranks and identity not in self._reached:
-            self.send(identity, Ping(identity))
-            self.head.call_later(seconds, partial(self._ping, identity, min(seconds * 1.5, 2)))
+    def _drop(self, gone: Mapping[str, int]) -> None:
+        self._reached -= gone.keys()
+        self.busy -= gone.keys()
+        for identity in gone:
+            self._contexts.pop(identity, None)
+        ranks = set(gone.values())
+        self._halves = {key: half for key, half in self._halves.items() if key[1] not in ranks}
+        self.mailbox.keep_only(list(self.peers().values()))
 
-    def _from_workers(self) -> None:
-        assert self._mux is not None
-        for sender, _, data in waiting(self._mux):
-            identity, answer = sender.decode(), pickle.loads(data)
-            if identity not in self._ranks:
-                continue
-            if isinstance(answer, Ping):
+    def _from_head(self, events: list[Any]) -> None:
+        for rank, kind, content in events:
+            if kind == "answer":
+                self._hear(rank, content)
+            else:
+                self.printer.printed(rank, kind, content)
+
+    def _hear(self, rank: int, data: bytes) -> None:
+        if (identity := self.identity(rank)) not in self._reached:
+            # Until it answers the ping, it speaks to an earlier owner.
+            assert self.head.welcome is not None
+            if data == encode_answer(Done(FIRST_TASK_ID + self.head.welcome.epoch)):
                 self._reached.add(identity)
+                self.on_free()
                 self.head.notify()
-                continue
-            if listener := self.awaited.get(answer.block):
-                listener.answered(self._ranks[identity], answer)
-            if isinstance(answer, Done) and answer.block:
-                if answer.used_comm:
-                    self._comm_used_in = max(self._comm_used_in, answer.block)
-                self.busy.discard(identity)
-                self.head.notify()
+            return
+        match answer := decode_answer(data):
+            case Put():
+                self.on_put(rank, answer)
+            case Done(is_mailed=True):
+                self._join(answer.id, rank, answer)
+            case Done():
+                self._done(rank, answer, [memoryview(buffer) for buffer in answer.result or ()])
+            case _ if listener := self.awaited.get(answer.id):
+                listener.answered(rank, answer, [])
 
     def _from_mailbox(self) -> None:
-        for (block, rank), payload in self.mailbox.receive():
-            if block == self.listener.block:
-                self.listener.delivered(rank, payload)
+        for (work, _, rank), payload in self.mailbox.receive():
+            if work in self.awaited:
+                self._join(work, rank, payload)
 
-    def _printed(self, events: list[Any]) -> None:
-        for rank, kind, content in events:
-            self.listener.printed(rank, kind, content)
+    def _join(self, work: int, rank: int, half: Done | Payload) -> None:
+        other = self._halves.pop((work, rank), None)
+        if isinstance(half, Done) and (isinstance(other, list) or work not in self.awaited):
+            self._done(rank, half, other if isinstance(other, list) else [])
+        elif isinstance(other, Done) and isinstance(half, list):
+            self._done(rank, other, half)
+        else:
+            self._halves[work, rank] = half
+
+    def _check_halves(self) -> None:
+        """Stop waiting for results that are no longer wanted, or that cannot come."""
+        for (work, rank), half in list(self._halves.items()):
+            if work not in self.awaited:
+                del self._halves[work, rank]
+            elif isinstance(half, Done):
+                try:
+                    self.mailbox.require_spare_files()
+                except TransferError:
+                    lost = in_place_of_lost(OSError(errno.EMFILE, ""), self.mailbox.peer.host)
+                    self._join(work, rank, lost)
+
+    def _done(self, rank: int, done: Done, result: Payload) -> None:
+        identity = self.identity(rank)
+        if not done.was_read:
+            self._contexts.pop(identity, None)
+        if listener := self.awaited.get(done.id):
+            listener.answered(rank, done, result)
+        if 0 < done.id < FIRST_TASK_ID:
+            if done.used_comm:
+                self._comm_used_in = max(self._comm_used_in, done.id)
+            self.busy.discard(identity)
+            self.on_free()
+            self.head.notify()

@@ -5,6 +5,7 @@ import warnings
 from collections.abc import Iterable
 
 from pool._common.errors import PoolWarning
+from pool._common.python_internals import variables_among
 from pool._gpu.device import MASK, Gpu, Inventory
 from pool._gpu.probes.bus import gpu_addresses
 from pool._gpu.runner import ProbeRequest, patience, run_probe
@@ -12,7 +13,7 @@ from pool._gpu.runner import ProbeRequest, patience, run_probe
 # Starting CUDA on a host with eight idle GPUs can take over ten seconds.
 _SECONDS = 20.0
 _DECIDING_VARIABLES = (MASK, "CUDA_DEVICE_ORDER", "CUDA_MPS_PIPE_DIRECTORY", "LD_LIBRARY_PATH")
-_visible: dict[tuple[str | None, ...], tuple[Gpu, ...]] = {}
+_visible: dict[tuple[object, ...], tuple[Gpu, ...]] = {}
 _own: dict[str | None, int] = {}  # by the mask that gives the number its meaning
 
 
@@ -65,5 +66,5 @@ def remembered_gpus() -> tuple[Gpu, ...] | None:
     return _visible.get(_environment_key())
 
 
-def _environment_key() -> tuple[str | None, ...]:
-    return tuple(os.environ.get(name) for name in _DECIDING_VARIABLES)
+def _environment_key() -> tuple[object, ...]:
+    return tuple(variables_among(_DECIDING_VARIABLES).items())

@@ -1,6 +1,7 @@
 """The head's side of the supervisors: who has joined, whose workers are ready, and who is lost."""
 
 import logging
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from textwrap import indent
 
@@ -14,7 +15,7 @@ from pool._head.mpi import MpiLayout
 from pool._head.roster import Node, Roster
 from pool._head.router import Router
 from pool._ipyparallel.controller import Controller
-from pool._protocol.control import NodeRequest, Output, WorkerState
+from pool._protocol.control import Deliver, NodeRequest, Output, WorkerState
 from pool._protocol.node import (
     Assign,
     DaemonStep,
@@ -60,6 +61,19 @@ class Nodes:
         for node in self.roster.living_nodes:
             if own := sorted(wanted.intersection(node.ranks)):
                 self._router.send(node.identity, replace(message, ranks=own))
+
+    def deliver(self, message: Deliver) -> None:
+        """Pass on the owner's requests. Each goes to a node once, for all of its workers there."""
+        by_node: dict[bytes, list[tuple[dict[int, str], bytes]]] = defaultdict(list)
+        for workers, data in message.requests:
+            shares: dict[bytes, dict[int, str]] = defaultdict(dict)
+            for rank, identity in workers.items():
+                if not (node := self.roster.node_of(rank)).gone:
+                    shares[node.identity][rank] = identity
+            for name, share in shares.items():
+                by_node[name].append((share, data))
+        for name, requests in by_node.items():
+            self._router.send(name, Deliver(requests))
 
     def admit(self, identity: bytes, join: Join) -> None:
         """Give a new node its ranks, or end the pool if it runs another release."""

@@ -27,6 +27,7 @@ class Roster:
     nodes: dict[bytes, Node] = field(default_factory=dict)
     workers: dict[int, WorkerInfo] = field(default_factory=dict)  # by rank
     size: int = 0
+    _homes: dict[int, Node] = field(default_factory=dict)  # by rank
 
     def add_node(self, identity: bytes, join: Join) -> Node:
         counts, index = join.workers_per_node, join.node
@@ -35,6 +36,7 @@ class Roster:
         self.nodes[identity] = node
         self.size = sum(counts)
         for rank in node.ranks:
+            self._homes[rank] = node
             self.reset(rank, node)
         return node
 
@@ -45,7 +47,7 @@ class Roster:
         self.workers[rank] = replace(self.workers[rank], **changes)
 
     def node_of(self, rank: int) -> Node:
-        return next(node for node in self.nodes.values() if rank in node.ranks)
+        return self._homes[rank]
 
     @property
     def living_nodes(self) -> list[Node]:

@@ -95,6 +95,9 @@ class _Head:
             return
         if isinstance(request, Join):
             self._nodes.admit(identity, request)
+        elif isinstance(request, control.Deliver):
+            if identity == self._owner:
+                self._nodes.deliver(request)
         elif isinstance(request, control.NodeRequest):
             self._nodes.send(replace(request, client=identity))
         elif (reply := self._answer(identity, request)).id:

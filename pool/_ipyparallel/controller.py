@@ -21,25 +21,11 @@ from jupyter_client.session import Session
 from zmq.devices import monitored_queue
 from zmq.eventloop.zmqstream import ZMQStream
 
-from pool._transport.sockets import (
-    LOOPBACK,
-    POOL_FRAME,
-    TICKET_PREFIX,
-    Keys,
-    Socket,
-    listen,
-    new_socket,
-)
-
-_TICKET = TICKET_PREFIX.encode()
+from pool._transport.sockets import LOOPBACK, Keys, Socket, listen, new_socket
 
 
 class _Hub(Hub):
-    """A hub that sees none of the pool's own messages, since it would note each one for ever."""
-
-    def dispatch_monitor_traffic(self, msg: list[bytes]) -> None:
-        if POOL_FRAME not in msg[:4] and not any(_TICKET in frame for frame in msg[:8]):
-            super().dispatch_monitor_traffic(msg)
+    """A hub that leaves a replacement's work alone."""
 
     def _handle_stranded_msgs(self, eid: int, uuid: str) -> None:
         """Do nothing.
@@ -49,19 +35,7 @@ class _Hub(Hub):
 
 
 class _TaskScheduler(TaskScheduler):
-    """A task scheduler that forgets each finished ticket, since nothing depends on one."""
-
-    def update_graph(self, dep_id: str | None = None, success: bool = True) -> None:
-        super().update_graph(dep_id, success)
-        if dep_id is not None and dep_id.startswith(TICKET_PREFIX):
-            self.loop.add_callback(self._forget, dep_id)  # the callers have yet to look it up
-
-    def _forget(self, ticket: str) -> None:
-        engine = self.destinations.pop(ticket, None)
-        self.retries.pop(ticket, None)
-        own = [table.get(engine, set()) for table in (self.completed, self.failed)]
-        for tasks in (self.all_ids, self.all_done, self.all_completed, self.all_failed, *own):
-            tasks.discard(ticket)
+    """A task scheduler that forgets dead engines."""
 
     def _register_engine(self, uid: bytes) -> None:
         for gone in self.pending.keys() - self.completed.keys():

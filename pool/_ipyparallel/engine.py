@@ -1,8 +1,7 @@
-"""An ipyparallel engine whose shell channel also carries the pool's own requests.
+"""An ipyparallel engine that serves its own clients while the pool has no work for it.
 
-Requests from an `ipyparallel.Client` go to the stock kernel. The pool's requests are handed to the
-caller of `next_request`, with no event loop running and none of the kernel's bookkeeping: no
-history, no `Out` cache, no aborted queue.
+The pool's work runs with no event loop and none of the kernel's bookkeeping: no history, no `Out`
+cache, no aborted queue.
 """
 
 import asyncio
@@ -10,20 +9,23 @@ import contextlib
 import json
 import logging
 import os
+import select
+import selectors
 import signal
 import sys
-from collections import deque
+import time
 from collections.abc import Callable, Iterator
 from typing import Any
 
-import zmq
 from ipykernel.iostream import OutStream
 from ipyparallel import util
 from ipyparallel.engine.app import IPEngine
 from IPython.core.displaypub import DisplayPublisher
 from traitlets.config import Config
 
-from pool._transport.sockets import POOL_FRAME, Keys
+from pool._transport.sockets import Keys
+
+_PAUSE_SECONDS = 0.1
 
 
 def preload() -> None:
@@ -89,10 +91,9 @@ class Engine:
     def __init__(
         self, rank: int, info: dict[str, Any], keys: Keys, folder: str, publisher: DisplayPublisher
     ) -> None:
-        self._loop = asyncio.SelectorEventLoop()
+        self._selector = selectors.DefaultSelector()
+        self._loop = asyncio.SelectorEventLoop(self._selector)
         asyncio.set_event_loop(self._loop)
-        self._requests: deque[tuple[list[bytes], bytes]] = deque()
-        self._route: list[bytes] = []
         self.after_client_request: Callable[[], object] = lambda: None
 
         config = Config()
@@ -121,22 +122,8 @@ class Engine:
         self._client_publisher, self.shell.display_pub = self.shell.display_pub, publisher
         publisher.set_parent = self._client_publisher.set_parent  # type: ignore[attr-defined]
         self.shell.showtraceback = self.shell.showsyntaxerror = _raise_again
-        self._stream = app.kernel.shell_stream
-        self._to_kernel = self._stream._recv_callback
-        self._stream.on_recv(self._sort, copy=False)
         app.kernel.pre_handler_hook = self._before_client_request
         app.kernel.post_handler_hook = self._after_client_request
-
-    def _sort(self, frames: list[zmq.Frame]) -> Any:
-        if (
-            len(frames) > 2
-            and len(frames[-2]) == len(POOL_FRAME)
-            and frames[-2].bytes == POOL_FRAME
-        ):
-            self._requests.append(([frame.bytes for frame in frames[:-1]], frames[-1].bytes))
-            self._loop.stop()
-            return None
-        return self._to_kernel(frames)
 
     def _before_client_request(self) -> None:
         handler = signal.signal(signal.SIGINT, signal.default_int_handler)
@@ -158,15 +145,31 @@ class Engine:
     def when_idle_and_readable(self, fd: int, callback: Callable[[], object]) -> None:
         self._loop.add_reader(fd, callback)
 
-    def next_request(self) -> bytes:
-        """Serve ipyparallel's own clients until the pool has a request."""
-        while not self._requests:
-            asyncio.set_event_loop(self._loop)
-            self._loop.run_forever()
-        self._route, request = self._requests.popleft()
-        return request
+    def serve_clients_until(self, line: int) -> Iterator[None]:
+        """Serve ipyparallel's own clients until `line` is readable, and yield whenever it is.
 
-    def reply(self, data: bytes) -> None:
-        self._stream.socket.send_multipart([*self._route, data])
-        # A send can swallow the edge that announces the next request.
-        self._stream._rebuild_io_state()
+        Starting the event loop costs as much as a small task. So it stays stopped for a moment,
+        unless one of its descriptors stirs.
+        """
+        asyncio.set_event_loop(self._loop)
+        is_readable = False
+
+        def stop() -> None:
+            nonlocal is_readable
+            is_readable = True
+            self._loop.stop()
+
+        self._loop.add_reader(line, stop)
+        while not is_readable:  # a client's code may stop the loop too
+            self._loop.run_forever()
+        self._loop.remove_reader(line)
+        yield
+        if hasattr(self._selector, "fileno") and hasattr(select, "poll"):
+            watch, deadline = select.poll(), time.monotonic() + _PAUSE_SECONDS
+            watch.register(line, select.POLLIN)
+            watch.register(self._selector.fileno(), select.POLLIN)
+            while (left := deadline - time.monotonic()) > 0:
+                ready = watch.poll(left * 1000)
+                if len(ready) != 1 or ready[0][0] != line:
+                    return
+                yield

@@ -100,8 +100,10 @@ class ForkedChild(WorkerProcess):
             os.set_blocking(fd, False)
 
     def fork_from(self, parent: ParentLink) -> None:
-        parent.fork(self.serial, WorkerEnds._make([*self._far_ends, self._dumps.fileno()]))
+        ends = [*self._far_ends, self._far_line.fileno(), self._dumps.fileno()]
+        parent.fork(self.serial, WorkerEnds._make(ends))
         self._parent = parent
+        self._far_line.close()
         while self._far_ends:
             os.close(self._far_ends.pop())
         write_settings(self._orders, self._settings)

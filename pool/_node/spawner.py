@@ -5,19 +5,20 @@ Each worker is a new Python. Threads copy its pipes into sockets, which the supe
 
 import contextlib
 import os
+import select
 import shutil
 import socket
 import subprocess
 import sys
 import threading
-from collections import deque
+from collections import Counter, deque
 from collections.abc import Callable, Iterator
 from typing import IO
 
 import psutil
 
 from pool._common.processes import kill_tree
-from pool._node.worker_process import Status, WorkerProcess
+from pool._node.worker_process import Event, Status, WorkerProcess
 from pool._worker import main
 from pool._worker.interrupts import SHOW_STACK
 from pool._worker.pipes import BLOCK_ID, EventReader, write_settings
@@ -46,14 +47,16 @@ class _SpawnedChild(WorkerProcess):
     def __init__(self, serial: int, settings: main.Settings) -> None:
         super().__init__(serial, settings)
         dumps = msvcrt.get_osfhandle(self._dumps.fileno())
-        os.set_handle_inheritable(dumps, True)
+        handles = [self._far_line.fileno(), dumps]
+        for handle in handles:
+            os.set_handle_inheritable(handle, True)
         self._popen = subprocess.Popen(
-            [sys.executable, "-P", "-m", main.__name__, str(dumps)],
+            [sys.executable, "-P", "-m", main.__name__, *map(str, handles)],
             bufsize=0,
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=subprocess.PIPE,
-            startupinfo=subprocess.STARTUPINFO(lpAttributeList={"handle_list": [dumps]}),
+            startupinfo=subprocess.STARTUPINFO(lpAttributeList={"handle_list": handles}),
             creationflags=subprocess.CREATE_NO_WINDOW,
         )
         self.process = psutil.Process(self._popen.pid)
@@ -61,6 +64,7 @@ class _SpawnedChild(WorkerProcess):
         self._orders = self._popen.stdin
         self._outlets: dict[int, socket.socket] = {}
         self._copiers = []
+        self._unseen: Counter[int] = Counter()  # by pipe: the marks that are yet to come
         self.readers = {}
         for name, pipe in (("stdout", self._popen.stdout), ("stderr", self._popen.stderr)):
             outlet, inlet = socket.socketpair()
@@ -79,6 +83,23 @@ class _SpawnedChild(WorkerProcess):
 
     def _receive(self, fd: int) -> bytes:
         return self._outlets[fd].recv(2**16)
+
+    def _read_pipe(self, fd: int) -> list[Event] | None:
+        if (events := super()._read_pipe(fd)) is None:
+            return None
+        self._unseen[fd] -= sum(kind == "mark" for _, kind, _ in events)
+        return [event for event in events if event[1] != "mark"]
+
+    def _catch_up(self, answers: int) -> list[Event]:
+        """The threads that copy the pipes may lag, so a worker marks each answer in both."""
+        events = []
+        for fd in self.readers:
+            self._unseen[fd] += answers
+            while self._unseen[fd] > 0 and select.select([fd], [], [], _GRACE_SECONDS)[0]:
+                if (read := self._read_pipe(fd)) is None:
+                    break
+                events += read
+        return events
 
     def _order(self, number: int) -> None:
         if self.is_ready:

@@ -4,6 +4,7 @@ import contextlib
 import itertools
 import logging
 import os
+import selectors
 import signal
 import sys
 import time
@@ -33,8 +34,9 @@ from pool._transport.sockets import (
     Keys,
     allow_many_files,
     connect,
+    is_readable,
     new_socket,
-    waiting,
+    waiting_frames,
     watch_disconnect,
 )
 from pool._worker.files import FileCopies
@@ -48,6 +50,7 @@ _STARTING_AT_ONCE = 16
 _STOP_GRACE_SECONDS = 0.75
 # Pausing after text batches small writes, and bounds a flood to what the notebook can swallow.
 _PAUSE_AFTER_TEXT_SECONDS = 0.004
+_TEXTS_WITHOUT_PAUSE = 32
 
 
 def _find_head(addresses: list[str], port: int) -> tuple[str, str]:
@@ -89,29 +92,32 @@ class Supervisor:
         self._socket = new_socket(zmq.DEALER)
         self._disconnected = watch_disconnect(self._socket)
         connect(self._socket, self._keys, self._head_address, ticket["port"])
-        self._poller = zmq.Poller()
+        self._selector = selectors.DefaultSelector()
         self._settings: dict[int, Settings] = {}
         self._children: dict[int, WorkerProcess] = {}  # by rank
         self._readers: dict[int, WorkerProcess] = {}  # by pipe
         self._unstarted: set[int] = set()
         self._serials = itertools.count()
         self._silent_ticks = 0
+        self._paused_until = 0.0
         self._kills_seen = [out_of_memory_kills()]
         self._running = True
 
     def run(self) -> None:
         allow_many_files()
         signal.signal(signal.SIGTERM, self._terminated)
-        for source in (self._socket, self._disconnected, self._starter.fileno()):
-            self._poller.register(source, zmq.POLLIN)
-        self._poller.register(self._queries.fileno(), zmq.POLLIN)
+        for source in (self._socket, self._disconnected, self._starter, self._queries):
+            self._selector.register(source.fileno(), selectors.EVENT_READ)
+        is_readable(self._disconnected)  # ZeroMQ signals only a socket that it has found empty
         own, place = own_release(with_source=False), self._placement
         counts = list(place.workers_per_node)
         self._send(node.Join(PROTOCOL, own.version, own.python, place.host, place.node, counts))
         next_tick = time.monotonic()
         try:
             while self._running:
-                self._step(dict(self._poller.poll(int(TICK_SECONDS * 500))))
+                # ZeroMQ's descriptor tells only of what has come since the socket was last asked.
+                seconds = 0 if is_readable(self._socket) else TICK_SECONDS / 2
+                self._step({key.fd: events for key, events in self._selector.select(seconds)})
                 if time.monotonic() >= next_tick:
                     next_tick = time.monotonic() + TICK_SECONDS
                     self._tick()
@@ -127,15 +133,23 @@ class Supervisor:
     def _send(self, message: Message) -> None:
         self._socket.send(encode(message))
 
-    def _step(self, ready: dict[Any, int]) -> None:
+    def _step(self, ready: dict[int, int]) -> None:
         printed = self._relay([fd for fd in ready if fd in self._readers])
-        for (data,) in waiting(self._socket):
+        for fd, events in ready.items():
+            child = self._readers.get(fd) if events & selectors.EVENT_WRITE else None
+            if child and child.line.flush():
+                self._selector.modify(fd, selectors.EVENT_READ)
+        for data in waiting_frames(self._socket):
             self._silent_ticks = 0
             try:
                 self._obey(_decode(data))
             except PoolError as error:
                 self._send(node.StartFailed(str(error)))
-        if self._disconnected in ready and self._running:
+        if (
+            self._disconnected.fileno() in ready
+            and is_readable(self._disconnected)
+            and self._running
+        ):
             sys.exit("The pool's head process is gone, so its workers end too.")
         if self._starter.fileno() in ready:
             for serial, status in self._starter.statuses():
@@ -146,7 +160,10 @@ class Supervisor:
                 self._send(reply)
         self._start_in_turn()
         if printed:
-            time.sleep(_PAUSE_AFTER_TEXT_SECONDS)
+            now = time.monotonic()
+            credit = now - _TEXTS_WITHOUT_PAUSE * _PAUSE_AFTER_TEXT_SECONDS
+            self._paused_until = max(self._paused_until, credit) + _PAUSE_AFTER_TEXT_SECONDS
+            time.sleep(max(0, self._paused_until - now))
 
     def _tick(self) -> None:
         self._send(Tick())
@@ -167,6 +184,10 @@ class Supervisor:
     def _obey(self, message: node.ToNode) -> None:
         children = [self._children[r] for r in getattr(message, "ranks", ()) if r in self._children]
         match message:
+            case control.Deliver(requests):
+                for workers, data in requests:
+                    for rank, identity in workers.items():
+                        self._deliver(rank, identity, data)
             case node.Assign(ranks, engine_info):
                 self._begin(ranks, engine_info)
             case node.Start(ranks, afresh):
@@ -184,14 +205,19 @@ class Supervisor:
                 self._send(control.Stacks(self._stacks(children), **message.reply_fields()))
             case control.GetUsage() | control.GetGpuFacts():
                 ready = [child for child in children if child.is_ready]
-                workers = {c.rank: QueriedWorker(c.pid, self._settings[c.rank].gpus) for c in ready}
-                self._queries.ask(message, workers)
+                asked = {c.rank: QueriedWorker(c.pid, self._settings[c.rank].gpus) for c in ready}
+                self._queries.ask(message, asked)
             case control.StoreFiles(cwd, files):
                 named = {os.fsdecode(name): file for name, file in files.items()}
                 error = self._files.update(os.fsdecode(cwd), named)
                 self._send(control.NodeReply(error=error, **message.reply_fields()))
             case node.Stop():
                 self._running = False
+
+    def _deliver(self, rank: int, identity: str, data: bytes) -> None:
+        child = self._children.get(rank)
+        if child and child.identity == identity and not child.line.send(data):
+            self._selector.modify(child.line.fileno(), selectors.EVENT_READ | selectors.EVENT_WRITE)
 
     def _begin(self, ranks: list[int], engine_info: dict[str, Any]) -> None:
         self._settle(ranks, engine_info)
@@ -233,9 +259,9 @@ class Supervisor:
         self._keep_folder()
         child = self._starter.start(next(self._serials), self._settings[rank])
         self._children[rank] = child
-        for fd in child.readers:
+        for fd in child.descriptors:
             self._readers[fd] = child
-            self._poller.register(fd, zmq.POLLIN)
+            self._selector.register(fd, selectors.EVENT_READ)
 
     def _keep_folder(self) -> None:
         """Make the node's folder again if it is gone.
@@ -249,16 +275,16 @@ class Supervisor:
 
     def _stop_reading(self, fd: int) -> None:
         if self._readers.pop(fd, None):
-            self._poller.unregister(fd)
+            self._selector.unregister(fd)
 
     def _forget(self, child: WorkerProcess) -> None:
-        for fd in child.readers:
+        for fd in child.descriptors:
             self._stop_reading(fd)
         del self._children[child.rank]
         child.close()
 
     def _relay(self, pipes: list[int]) -> bool:
-        """Pass on what the pipes hold. True if that included text."""
+        """Pass on what the pipes and lines hold. True if that included text."""
         events = []
         for fd in pipes:
             child = self._readers[fd]
@@ -272,7 +298,7 @@ class Supervisor:
     def _take_event(self, child: WorkerProcess, kind: str, content: Any) -> bool:
         """Act on a worker's event. True if it was meant for the supervisor alone."""
         if kind == "ready":
-            child.is_ready, child.pid = True, content["pid"]
+            child.is_ready, child.pid, child.identity = True, content["pid"], content["identity"]
             worker = WorkerInfo(
                 self._placement.host,
                 WorkerState.READY,
@@ -296,7 +322,7 @@ class Supervisor:
                 self._send(node.WorkerChanged(child.rank, state))
             child.stopped_at, child.reported_stopped = None, False
         else:
-            self._relay([fd for fd in child.readers if fd in self._readers])
+            self._relay([fd for fd in child.descriptors if fd in self._readers])
             dump = child.dump()
             if is_crash(dump):
                 self._send(control.Output([(child.rank, "log", dump.encode())]))

@@ -1,15 +1,18 @@
 """One worker process, as its supervisor sees it."""
 
+import socket
 import tempfile
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from typing import Any, Literal, Protocol, TypeAlias
 
+from pool._transport.line import Line
 from pool._worker.main import Settings
 from pool._worker.pipes import EventReader
 
 # An exit code, which is negative for a signal, or news of a process that still exists.
 Status: TypeAlias = int | Literal["stopped", "continued"]
+Event: TypeAlias = tuple[int, str, Any]  # the rank, the kind and the content
 
 
 class WorkerProcess(ABC):
@@ -24,14 +27,33 @@ class WorkerProcess(ABC):
         self.serial = serial
         self.rank = settings.rank
         self.is_ready = False
-        self.pid = 0  # known once it is ready
+        self.pid, self.identity = 0, ""  # known once it is ready
+        own_end, self._far_line = socket.socketpair()
+        own_end.setblocking(False)
+        self.line = Line(own_end)
         self.last_words = ""  # the end of what it printed while starting
         self.stopped_at: float | None = None
         self.reported_stopped = False
         self._dumps = tempfile.TemporaryFile("a+b", buffering=0, dir=settings.folder)  # noqa: SIM115
 
-    def read(self, fd: int) -> list[tuple[int, str, Any]] | None:
-        """The events waiting in one pipe, or None once nobody can write to it."""
+    @property
+    def descriptors(self) -> list[int]:
+        """All that there is to `read`."""
+        return [*self.readers, self.line.fileno()]
+
+    def read(self, fd: int) -> list[Event] | None:
+        """The events waiting in a pipe or the line, or None once nobody can write to it."""
+        if fd in self.readers:
+            return self._read_pipe(fd)
+        if not (answers := self.line.receive()):
+            return None if answers is None else []
+        return [*self._catch_up(len(answers)), *((self.rank, "answer", a) for a in answers)]
+
+    def _catch_up(self, answers: int) -> list[Event]:
+        """What it printed before those answers. One read empties a pipe."""
+        return [event for fd in self.readers for event in self._read_pipe(fd) or ()]
+
+    def _read_pipe(self, fd: int) -> list[Event] | None:
         try:
             data = self._receive(fd)
         except BlockingIOError:
@@ -48,14 +70,15 @@ class WorkerProcess(ABC):
         self._dumps.seek(0)
 
     def close(self) -> None:
-        self._dumps.close()
+        for own in (self._dumps, self.line.socket, self._far_line):
+            own.close()
 
     @abstractmethod
     def _receive(self, fd: int) -> bytes: ...
 
     @abstractmethod
     def abandon(self, block: int) -> None:
-        """Interrupt it, if it runs this block or an earlier one."""
+        """Interrupt it, if it runs this task, this block or an earlier block."""
 
     @abstractmethod
     def kill(self) -> None:

@@ -155,7 +155,7 @@ class NodeRequest(Request, frozen=True, kw_only=True):
 
 
 class Abort(NodeRequest, tag="abort", frozen=True):
-    """Interrupts that block and any earlier one. Not answered."""
+    """Interrupts that block and any earlier one, or that one task. Not answered."""
 
     block: int
 
@@ -177,6 +177,13 @@ class StoreFiles(NodeRequest, tag="files", frozen=True):
 
     cwd: bytes
     files: dict[bytes, tuple[bytes, int] | None]  # content and time, or None if it is gone
+
+
+class Deliver(Request, tag="deliver", frozen=True):
+    """The owner's requests to workers, which only they open. Their answers come in `Output`."""
+
+    # For each: its workers' identities by rank, so that no replacement gets it; and the request.
+    requests: list[tuple[dict[int, str], bytes]]
 
 
 # From each node, through the head
@@ -211,7 +218,7 @@ class GpuFacts(NodeReply, tag="gpu-facts", frozen=True):
 
 
 class Output(Message, tag="output", frozen=True):
-    """What workers printed and displayed, for the owner."""
+    """What workers printed, displayed and answered, in order, for the owner."""
 
     events: list[tuple[int, str, Any]]  # the rank, the kind and the content
 
@@ -262,6 +269,6 @@ ForHead = (
     | Leave
     | Close
 )
-FromClient = ForHead | ForNodes
+FromClient = ForHead | ForNodes | Deliver
 HeadReplies = Welcome | Activity | Acknowledged | Unsupported
 ToClient = PoolStatus | Output | Tick | HeadReplies | NodeReplies

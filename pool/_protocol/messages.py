@@ -1,5 +1,6 @@
 """What all steering messages share, and their encoding: msgpack, with the type under `kind`."""
 
+from collections.abc import Callable
 from typing import Any
 
 import msgspec
@@ -32,17 +33,19 @@ class Tick(Message, tag="tick", frozen=True):
     """Says that its sender is alive."""
 
 
-def encode(message: object) -> bytes:
-    try:
-        return msgspec.msgpack.encode(message, enc_hook=_plain)
-    except UnicodeEncodeError:  # an undecodable file name has found its way into some text
-        fields = msgspec.to_builtins(message, builtin_types=[bytes], enc_hook=_plain)
-        return msgspec.msgpack.encode(_escaped(fields))
-
-
-def _plain(value: Any) -> object:
+def plain(value: Any) -> object:
     """The built-in value of a NumPy scalar or of a subclass of str, which msgspec refuses."""
     return str(value) if isinstance(value, str) else value.item()
+
+
+def encode(message: object, hook: Callable[[Any], object] = plain) -> bytes:
+    """Encode a message. `hook` converts the values that msgspec does not know."""
+    try:
+        return msgspec.msgpack.encode(message, enc_hook=hook)
+    except UnicodeEncodeError:  # an undecodable file name has found its way into some text
+        binary = [bytes, bytearray]
+        fields = msgspec.to_builtins(message, builtin_types=binary, enc_hook=hook)
+        return msgspec.msgpack.encode(_escaped(fields))
 
 
 def _escaped(value: Any) -> Any:

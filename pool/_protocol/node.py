@@ -2,7 +2,7 @@
 
 from typing import Any, Literal
 
-from pool._protocol.control import ForNodes, NodeReplies, Output, WorkerInfo, WorkerState
+from pool._protocol.control import Deliver, ForNodes, NodeReplies, Output, WorkerInfo, WorkerState
 from pool._protocol.messages import Message, Tick
 
 # From a node
@@ -94,4 +94,4 @@ class Stop(Message, tag="stop", frozen=True):
 
 WorkerNews = WorkerReady | WorkerChanged | GpuFailed | Output
 FromNode = WorkerNews | StartFailed | Terminated | Launchable | DaemonStep | Tick | NodeReplies
-ToNode = Assign | Start | Stop | DaemonStep | Tick | ForNodes
+ToNode = Assign | Start | Stop | DaemonStep | Tick | ForNodes | Deliver

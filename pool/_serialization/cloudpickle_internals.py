@@ -28,14 +28,6 @@ def class_recipe(thing: object, recipe: Any) -> ClassRecipe | None:
     return ClassRecipe(*recipe) if is_by_value else None
 
 
-def taken_globals(recipe: Any) -> dict[str, Any]:
-    """The globals that a function's recipe takes along. What is added to them goes too."""
-    match recipe:
-        case (_, _, (_, {"__globals__": dict(taken)}), *_):
-            return taken
-    return {}
-
-
 _fill_class = cloudpickle.cloudpickle._class_setstate
 
 

@@ -7,6 +7,7 @@ strangers to each other. So here functions are bound to the namespace where they
 classes are known by a token that is the same in every process.
 """
 
+import builtins
 import dis
 import functools
 import importlib
@@ -23,6 +24,7 @@ from typing import Any
 
 from pool._common.errors import MissingEntryError
 from pool._serialization.cloudpickle_internals import ClassRecipe
+from pool._serialization.loans import fill_on_loan
 
 # A worker's variables. Unused in the notebook, where functions arrive with their own globals.
 worker_namespace: dict[str, Any] = {}
@@ -59,6 +61,13 @@ def own_entry(slots: dict[int, tuple[int, str]]) -> Any:
     if slots.get(worker_rank) not in worker_slots:
         raise MissingEntryError(f"A Composite in it has no entry on worker {worker_rank}.")
     return worker_slots[slots[worker_rank]]
+
+
+def own_definition(name: str) -> Any:
+    """An import, function or class that a block has defined on this worker."""
+    if name not in worker_namespace:
+        raise NameError(f"`{name}` was defined in a %%spmd cell, but has been replaced since")
+    return worker_namespace[name]
 
 
 @functools.lru_cache(maxsize=512)
@@ -101,11 +110,19 @@ def _load_code(data: bytes, source: str) -> types.CodeType:
     return code
 
 
-def reduce_function(function: types.FunctionType) -> tuple[Any, ...]:
-    """Pickle a function by value, without its globals."""
-    attributes = _attributes_of(function)
-    arguments = (function.__code__, function.__closure__)
-    return _new_function, arguments, attributes, None, None, _set_attributes
+def reduce_function(
+    function: types.FunctionType,
+    scope: dict[str, Any] | None = None,
+    taken: dict[str, Any] | None = None,
+) -> tuple[Any, ...]:
+    """Pickle a function by value.
+
+    Its globals will be the worker's variables, or else a copy of `scope` with `taken` added.
+    """
+    attributes, arguments = _attributes_of(function), (function.__code__, function.__closure__)
+    if scope is None:
+        return _new_function, arguments, attributes, None, None, _set_attributes
+    return _new_function, (*arguments, scope), (attributes, taken), None, None, _fill_function
 
 
 def _attributes_of(function: types.FunctionType) -> dict[str, Any]:
@@ -132,8 +149,18 @@ def with_plain_annotations(function: types.FunctionType) -> types.FunctionType:
     return copy
 
 
-def _new_function(code: types.CodeType, closure: Any) -> types.FunctionType:
-    return types.FunctionType(code, worker_namespace, closure=closure)
+def _new_function(
+    code: types.CodeType, closure: Any, scope: dict[str, Any] | None = None
+) -> types.FunctionType:
+    if scope is not None:
+        scope["__builtins__"] = vars(builtins)  # compiled code looks for them, to import
+    return types.FunctionType(code, worker_namespace if scope is None else scope, closure=closure)
+
+
+def _fill_function(function: types.FunctionType, state: Any) -> None:
+    attributes, taken = state
+    _set_attributes(function, attributes)
+    function.__globals__.update(taken)
 
 
 def _set_attributes(thing: object, attributes: dict[str, Any]) -> None:
@@ -186,8 +213,12 @@ def reduce_class(
     from_notebook: bool,
     overwrite: bool,
     home: str | None = None,
+    lends: bool = False,
 ) -> tuple[Any, ...]:
-    """Wrap cloudpickle's recipe. `home` is the token of a destination that keeps its classes."""
+    """Wrap cloudpickle's recipe. `home` is the token of a destination that keeps its classes.
+
+    If it `lends`, the class has these members for one task only.
+    """
     if cls not in _tokens:
         name_cell_classes()
     if cls not in _tokens:
@@ -207,6 +238,8 @@ def reduce_class(
     if members.get("__annotations__") == {}:
         del members["__annotations__"]
     setter = functools.partial(_fill_class, by_value.fill, overwrite and token.startswith(_PROCESS))
+    if lends:
+        setter = functools.partial(fill_on_loan, setter)
     arguments = (token, by_value.make, by_value.arguments)
     return _find_class, arguments, by_value.state, None, None, setter
 
@@ -240,3 +273,6 @@ def imported_submodules(module: str, mentions: frozenset[str] | set[str]) -> lis
     """
     found = [name for part in mentions if (name := f"{module}.{part}") in sys.modules]
     return [*found, *(deeper for name in found for deeper in imported_submodules(name, mentions))]
+
+
+LOADERS = (_load_code, _new_function, _fill_function, _set_attributes, _new_cell)

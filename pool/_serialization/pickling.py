@@ -1,5 +1,6 @@
 """Values to buffers and back: pickle protocol 5, with arrays outside the stream."""
 
+import functools
 import io
 import pickle
 import struct
@@ -11,12 +12,14 @@ from typing import Any, NamedTuple
 
 import cloudpickle
 import numpy as np
+import xxhash
 
 from pool._gpu.moving import is_gpu_array, to_device, to_host
 from pool._serialization import definitions, nans
 from pool._serialization.cloudpickle_internals import ClassRecipe, class_recipe
 from pool._serialization.recipes import Reduced, special_recipe
-from pool._transport.mailbox import Payload
+from pool._transport.mailbox import SMALL_BYTES, Payload
+from pool._transport.shared_memory import known_digest
 
 
 class Large(NamedTuple):
@@ -29,9 +32,16 @@ _NUMBERS = frozenset(np.dtype(code).type for code in np.typecodes["All"] if code
 # Most messages are these, or arrays of numbers, and a Packer would be most of their cost.
 _PLAIN = _NUMBERS | {type(None), bool, int, float, complex, str, bytes, Large}
 
+_by_name: dict[int, object] = {}
+
 # Set on a worker that has a GPU. Everywhere else, CuPy arrays arrive as NumPy arrays.
 to_gpu: Callable[[Any], Any] | None = None
 _wants_gpu = ContextVar("wants_gpu", default=False)
+
+
+def pickle_by_name(*things: object) -> None:
+    """Spare these importable functions and classes the questions that others are asked."""
+    _by_name.update({id(thing): thing for thing in things})
 
 
 class Packer(cloudpickle.Pickler):
@@ -63,12 +73,18 @@ class Packer(cloudpickle.Pickler):
         self.reads: set[str] = set()
         self.mentions: set[str] = set()
         self.composites: list[Any] = []
+        self.cuts: list[int] = []  # where in the stream each of `first` ends
+        self._first: Sequence[object] = ()
 
-    def pack(self, value: object, present: Sequence[object] = ()) -> Payload:
+    def pack(
+        self, value: object, present: Sequence[object] = (), first: Sequence[object] = ()
+    ) -> Payload:
         """Pickle a value.
 
-        `present` are objects that the receiver has already, and will pass to `Unpacker`.
+        `present` are objects that the receiver has already, and will pass to `Unpacker`. `first`
+        are parts of the value that each get a stretch of the stream to themselves.
         """
+        self._first = first
         fetches = [
             pickle.BININT + struct.pack("<i", index) + pickle.BINPERSID
             for index in range(len(present))
@@ -93,14 +109,26 @@ class Packer(cloudpickle.Pickler):
         if known:
             self.memo = {id(item): (index, item) for index, item in enumerate(known)}
             self._pieces += [fetch + pickle.MEMOIZE + pickle.POP for fetch in fetches]
+        for part in self._first:
+            self.dump(part)
+            self._pieces[-1] = self._pieces[-1][:-1] + pickle.POP  # in place of STOP
+            self.cuts.append(sum(map(len, self._pieces)))
         self.dump(value)
 
     def start_again(self) -> None:
         self._pieces.clear()
         self._buffers.clear()
         self.composites.clear()
+        self.cuts.clear()
 
     def reducer_override(self, obj: Any) -> Any:
+        # Most of what is met in a small call is the pool's own means of loading it.
+        if id(obj) in _by_name:
+            return NotImplemented
+        return self.reduce(obj)
+
+    def reduce(self, obj: Any) -> Any:
+        """How to pickle an object, or NotImplemented for pickle's own way."""
         kind = type(obj)
         if kind is np.ndarray and not obj.dtype.hasobject and obj.nbytes:
             return _reduce_array(obj)
@@ -108,7 +136,7 @@ class Packer(cloudpickle.Pickler):
             reads, mentions = definitions.names_in(obj.__code__)
             self.reads |= reads
             self.mentions |= mentions
-            return definitions.reduce_function(obj)
+            return self.reduce_function(obj)
         if kind is types.CodeType:
             return definitions.reduce_code(obj)
         if kind is types.CellType:
@@ -137,6 +165,10 @@ class Packer(cloudpickle.Pickler):
         if by_value := class_recipe(obj, recipe):
             return self.reduce_class(obj, by_value)
         return recipe
+
+    def reduce_function(self, function: types.FunctionType) -> tuple[Any, ...]:
+        """How to pickle a function whose globals are `namespace`."""
+        return definitions.reduce_function(function)
 
     def reduce_class(self, cls: type, by_value: ClassRecipe) -> tuple[Any, ...]:
         own = self._from_notebook
@@ -167,6 +199,16 @@ def pack(value: Any, namespace: dict[str, Any] | None, home: str | None = None) 
         stream = pickle.dumps(Reduced(_reduce_array(value)), 5, buffer_callback=buffers.append)
         return [memoryview(stream), buffers[0].raw()]
     return Packer(namespace, keeps_nan=True, home=home).pack(value)
+
+
+def digest_of(buffer: memoryview) -> bytes:
+    """A digest of a buffer. One in shared memory that is as it arrived need not be read."""
+    known = known_digest(buffer) if len(buffer) >= SMALL_BYTES else None
+    return known or xxhash.xxh3_128_digest(buffer)
+
+
+def fingerprint_of(payload: Payload) -> bytes:
+    return xxhash.xxh3_128_digest(b"".join(map(digest_of, payload)))
 
 
 def unpack(payload: Payload) -> Any:
@@ -204,3 +246,6 @@ def _reduce_array(array: Any) -> tuple[Any, ...]:
 def _build_array(buffer: Any, dtype: Any, shape: tuple[int, ...], order: Any) -> Any:
     array = np.ndarray(shape, dtype, buffer, order=order)
     return array if array.flags.writeable else array.copy(order)
+
+
+pickle_by_name(dict, functools.partial, _build_array, *definitions.LOADERS)

@@ -10,6 +10,8 @@ from typing import Any
 
 import numpy as np
 
+from pool._serialization.torch_internals import storage_recipe
+
 _CACHED = type(functools.cache(int))
 
 
@@ -28,6 +30,8 @@ def special_recipe(thing: Any, *, from_notebook: bool) -> Any:
         return _reduce_memmap(thing) if from_notebook else None
     if kind.__name__ in ("Random", "RandomState"):
         return global_generator(thing)
+    if kind.__name__ == "TypedStorage":
+        return storage_recipe(thing)
     return None
 
 

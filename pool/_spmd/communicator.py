@@ -11,7 +11,6 @@ import threading
 import zlib
 from collections import Counter, deque
 from collections.abc import Callable, Hashable, Sequence
-from dataclasses import dataclass, field
 from typing import Any, NamedTuple, Protocol, TypeAlias
 
 from pool._common.errors import DeadlockError, PoolError
@@ -36,17 +35,21 @@ class Collective(NamedTuple):
 Subject: TypeAlias = tuple[int, str]
 
 
-@dataclass
 class MessageCounts:
     """What one rank has done in one block."""
 
-    sent: Counter[int] = field(default_factory=Counter)
-    arrived: Counter[int] = field(default_factory=Counter)
-    # By (source, destination, tag): sends count up, and receives count down.
-    balance: Counter[tuple[int, int, Hashable]] = field(default_factory=Counter)
-    collectives: int = 0
-    checksum: int = 0
-    recent: deque[Collective] = field(default_factory=lambda: deque(maxlen=32))
+    def __init__(self) -> None:
+        self.sent: Counter[int] = Counter()
+        self.arrived: Counter[int] = Counter()
+        # By (source, destination, tag): sends count up, and receives count down.
+        self.balance: Counter[tuple[int, int, Hashable]] = Counter()
+        self.collectives = 0
+        self.checksum = 0
+        self.recent: deque[Collective] = deque(maxlen=32)
+
+    @property
+    def is_empty(self) -> bool:
+        return not (self.collectives or self.sent or self.arrived or self.balance)
 
 
 class BlockTransport(Protocol):

@@ -12,7 +12,7 @@ from typing import NamedTuple
 ACTIVITIES = LOADING, COMPUTE, COMMUNICATION, WAITING = range(4)
 
 _MOST_MARKS = 256
-_FIRST_STEP_SECONDS = 2**-13
+_FIRST_STEP_SECONDS = 2**-10
 
 
 class Trace(NamedTuple):

@@ -2,8 +2,6 @@
 
 The files here run on both sides. The rest is in `client`, `worker` and `parfor`.
 
-ipyparallel's task scheduler decides which worker runs each task, and the task runs on that engine's
-main thread, where a signal can stop it. What the scheduler carries is only a ticket. The worker
-that gets one claims a task from the notebook directly, so values bypass the controller, and the
-notebook knows what each worker is running: what to interrupt, and what to retry when it dies.
+A task travels as a block does, and the same signal stops it. It differs in that it waits in a queue
+for any free worker, so it takes along a snapshot of the variables that it reads.
 """

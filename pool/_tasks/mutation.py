@@ -7,10 +7,10 @@ from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
-import xxhash
 
-from pool._serialization.pickling import Packer
-from pool._tasks.loans import methods_of
+from pool._serialization import definitions
+from pool._serialization.loans import methods_of
+from pool._serialization.pickling import Packer, fingerprint_of
 from pool._tasks.packing import GENERATORS
 
 ATOMS = frozenset(
@@ -21,10 +21,12 @@ ATOMS = frozenset(
 class _Looker(Packer):
     """Pickles a value for its fingerprint."""
 
-    def reducer_override(self, obj: Any) -> Any:
+    def reduce(self, obj: Any) -> Any:
         if isinstance(obj, np.memmap) and obj.filename:  # its writes are not lost, and it is huge
             return tuple, ()
-        recipe = super().reducer_override(obj)
+        if type(obj) is types.FunctionType and obj.__globals__ is definitions.worker_namespace:
+            return tuple, ()  # a block's, whose variables are the worker's to change
+        recipe = super().reduce(obj)
         if not isinstance(obj, type) or recipe is NotImplemented:
             return recipe
         # A notebook's class has other methods between tasks, so only its data counts.
@@ -36,9 +38,9 @@ class _Looker(Packer):
 class _ItemLooker(_Looker):
     """Pickles a loop's item for its fingerprint."""
 
-    def reducer_override(self, obj: Any) -> Any:
+    def reduce(self, obj: Any) -> Any:
         # An item's own generator is there to be drawn from.
-        return (tuple, ()) if isinstance(obj, GENERATORS) else super().reducer_override(obj)
+        return (tuple, ()) if isinstance(obj, GENERATORS) else super().reduce(obj)
 
 
 def fingerprint(
@@ -48,13 +50,10 @@ def fingerprint(
 
     Functions leave out their globals in `namespace`, so that a change has one name.
     """
-    digest = xxhash.xxh3_128()
     try:
-        for buffer in (_ItemLooker if items else _Looker)(namespace).pack(value):
-            digest.update(buffer)
+        return fingerprint_of((_ItemLooker if items else _Looker)(namespace).pack(value))
     except Exception:
         return b"cannot be pickled"
-    return digest.digest()
 
 
 def can_change(items: Iterable[Any]) -> bool:

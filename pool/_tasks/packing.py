@@ -1,46 +1,57 @@
 """Pickling for tasks, whose functions take their globals along and leave a worker's alone."""
 
+import builtins
 import contextlib
 import functools
 import random
 import secrets
 import sys
 import types
-import weakref
-from collections.abc import Callable, Sequence
+from collections.abc import Container, Sequence
 from typing import Any
 
 import numpy as np
-import xxhash
 
 from pool._common.errors import ConfigError, PoolError, TransferError
 from pool._gpu.moving import is_array
-from pool._serialization.cloudpickle_internals import class_recipe, taken_globals
-from pool._serialization.definitions import names_in
+from pool._serialization import definitions
+from pool._serialization.cloudpickle_internals import ClassRecipe
 from pool._serialization.pickling import Packer
 from pool._serialization.recipes import Reduced, global_generator
-from pool._tasks.loans import fill_on_loan
-from pool._transport.mailbox import SMALL_BYTES, Payload
+from pool._transport.mailbox import Payload
 
 Namespace = dict[str, Any]
 
 GENERATORS = (np.random.Generator, np.random.RandomState, np.random.BitGenerator, random.Random)
 _FEW = 16  # values, which are not worth making compact
-_snapshots: "weakref.WeakValueDictionary[bytes, Any]" = weakref.WeakValueDictionary()
+_MODULE_FACTS = ("__name__", "__package__", "__path__", "__file__")
+_NEVER_LARGE = (type(None), bool, int, float, type, types.FunctionType, types.ModuleType)
+
+
+class _Scope:
+    """Arrives as the globals that a task's functions from the notebook share."""
+
+
+SCOPE: Any = _Scope()
 
 
 class TaskPacker(Packer):
     """Pickles a task.
 
-    Also notes the arrays that it meets, and the names in `namespace` that functions use.
+    Also notes the arrays that it meets, and the names in `namespace` that functions use. A name
+    that is missing there is taken from the worker, if it is among those that blocks have `defined`.
     """
 
-    def __init__(self, namespace: Namespace) -> None:
-        super().__init__(None, from_notebook=True)
-        self._notebook = namespace
+    def __init__(self, namespace: Namespace, defined: Container[str] = ()) -> None:
+        super().__init__(namespace, from_notebook=True)
+        self.namespace = namespace
         self.readers: dict[types.CodeType, frozenset[str]] = {}
+        self.from_blocks: set[str] = set()
         self.arrays: list[Any] = []
+        self.classes: list[type] = []
+        self.constants: list[Any] = []
         self.has_generator = False
+        self._defined = defined
         self._met: list[Any] = []
 
     def start_again(self) -> None:
@@ -50,9 +61,13 @@ class TaskPacker(Packer):
     def has_packed(self, value: object) -> bool:
         return id(value) in self.memo.copy()
 
-    def reducer_override(self, obj: Any) -> Any:
+    def reduce(self, obj: Any) -> Any:
         if isinstance(obj, np.generic):
             return NotImplemented
+        if type(obj) is types.CodeType:
+            return definitions.reduce_code(obj)
+        if obj is SCOPE:
+            return dict, ({n: self.namespace[n] for n in _MODULE_FACTS if n in self.namespace},)
         if type(obj) is IdentityTable:
             return obj.recipe(self._met.copy())
         if hashes_by_identity(type(obj)):
@@ -61,30 +76,67 @@ class TaskPacker(Packer):
             self.has_generator |= not global_generator(obj)
         elif _is_distributed(obj):
             raise TypeError("it is held by the pool's Dask workers; pass its .compute()")
-        if type(obj) is types.FunctionType and obj.__globals__ is self._notebook:
-            self.readers[obj.__code__] = names_in(obj.__code__)[0]
-            self.reads |= self.readers[obj.__code__]
-        elif is_array(obj):
+        if is_array(obj):
             self.arrays.append(obj)
         elif (ipython := sys.modules.get("IPython")) and obj is ipython.get_ipython():
             return ipython.get_ipython, ()
-        recipe = super().reducer_override(obj)
-        if self.composites:
-            raise TypeError(
-                "a Composite has a value for each worker, and a task may run on any of them; "
-                "pass its .gather() or one entry"
-            )
-        if type(obj) is types.FunctionType and obj.__code__ in self.readers:
-            _add_quoted_globals(obj, recipe)
-        if by_value := class_recipe(obj, recipe):
-            return tuple(by_value._replace(fill=functools.partial(fill_on_loan, by_value.fill)))
+        recipe = super().reduce(obj)
+        if self.composites and self.composites[-1] is obj:
+            raise _composite_error(obj, self.namespace)
         return recipe
 
+    def reduce_function(self, function: types.FunctionType) -> tuple[Any, ...]:
+        reads, mentions = definitions.names_in(function.__code__)
+        self.readers[function.__code__], taken = reads, {}
+        for name in sorted(reads):
+            if name in self.namespace:
+                taken[name] = self.namespace[name]
+            elif name in self._defined and not hasattr(builtins, name):
+                taken[name] = Reduced((definitions.own_definition, (name,)))
+                self.from_blocks.add(name)
+        if submodules := [
+            sys.modules[name]
+            for value in (*taken.values(), *_closure_of(function))
+            if type(value) is types.ModuleType
+            for name in definitions.imported_submodules(value.__name__, mentions)
+        ]:
+            taken["__submodules__"] = submodules
+        return definitions.reduce_function(function, SCOPE, taken)
 
-def _add_quoted_globals(function: types.FunctionType, recipe: Any) -> None:
-    """Add the globals that only strings name, as in df.query("x > @limit"), to the recipe."""
-    names = names_in(function.__code__)[0] & function.__globals__.keys()
-    taken_globals(recipe).update({name: function.__globals__[name] for name in sorted(names)})
+    def reduce_class(self, cls: type, by_value: ClassRecipe) -> tuple[Any, ...]:
+        self.classes.append(cls)
+        return definitions.reduce_class(
+            cls, by_value, from_notebook=True, overwrite=True, lends=True
+        )
+
+
+def _closure_of(function: types.FunctionType) -> list[Any]:
+    values = []
+    for cell in function.__closure__ or ():
+        with contextlib.suppress(ValueError):  # not yet assigned
+            values.append(cell.cell_contents)
+    return values
+
+
+def parts_of(call: functools.partial[Any], namespace: Namespace) -> list[Any]:
+    """The values in a call that may be large, and that the next call may have too."""
+    parts = [*call.args, *call.keywords.values()]
+    if type(call.func) is types.FunctionType and call.func.__globals__ is namespace:
+        names = sorted(definitions.names_in(call.func.__code__)[0] & namespace.keys())
+        parts[:0] = [*map(namespace.__getitem__, names), *_closure_of(call.func)]
+    elif type(call.func) is types.MethodType:
+        parts.insert(0, call.func.__self__)
+    return [part for part in parts if type(part) not in _NEVER_LARGE]
+
+
+def _composite_error(composite: Any, namespace: Namespace) -> TransferError:
+    names = (name for name, value in namespace.items() if value is composite and name[0] != "_")
+    name = next(names, composite._name or "x")
+    return TransferError(
+        f"`{name}` cannot be sent with a task: it is a Composite, with a value on each worker, "
+        f"and a task may run on any of them. For each worker's own, write "
+        f"`own = p.constant({name})`, and use `own.value`. Or pass its .gather() or one entry."
+    )
 
 
 def holds_generator(value: object) -> bool:
@@ -100,10 +152,16 @@ def _is_distributed(value: object) -> bool:
     return bool(distributed and is_collection and distributed.futures_of(value))
 
 
-def pack_for_task(value: object, namespace: Namespace, what: str) -> tuple[Payload, TaskPacker]:
-    packer = TaskPacker(namespace)
+def pack_for_task(
+    value: object,
+    namespace: Namespace,
+    defined: Container[str],
+    what: str,
+    first: Sequence[object] = (),
+) -> tuple[Payload, TaskPacker]:
+    packer = TaskPacker(namespace, defined)
     try:
-        payload = packer.pack(value)
+        payload = packer.pack(value, first=first)
     except PoolError:
         raise
     except Exception as error:
@@ -130,28 +188,6 @@ def _culprit(names: set[str], namespace: Namespace) -> str | None:
         except Exception:
             return f"`{name}`"
     return None
-
-
-def snapshot(payload: Payload) -> Payload:
-    """A copy that later writes cannot reach. Tasks with the same large array share one copy."""
-
-    def copy(buffer: memoryview) -> memoryview:
-        if len(buffer) < SMALL_BYTES:
-            return memoryview(bytes(buffer))
-        key = xxhash.xxh3_128_digest(buffer)
-        if (kept := _snapshots.get(key)) is None:
-            kept = _snapshots[key] = np.array(buffer)
-        return memoryview(kept.data)
-
-    return [copy(buffer) for buffer in payload]
-
-
-def anchor(namespace: Namespace) -> Callable[[], None]:
-    """A function that stands for `namespace`.
-
-    Pickled along with functions from `namespace`, it has their globals on the other side.
-    """
-    return types.FunctionType((lambda: None).__code__, namespace)
 
 
 def hashes_by_identity(kind: Any) -> bool:

@@ -38,20 +38,29 @@ def in_one_piece(label: object, payload: Payload) -> bytes:
     return pickle.dumps((label, [bytearray(buffer) for buffer in payload]), 5)
 
 
-def in_place_of_lost(error: MemoryError | OSError, host: str) -> Payload:
-    """Make a stand-in for a message that could not be taken in.
-
-    Loading it raises, so whoever awaits it is told.
-    """
-    told: Exception = error
+def explain_loss(error: MemoryError | OSError, host: str) -> Exception:
+    """The error to show for a message that could not be taken in."""
     if isinstance(error, MemoryError):
-        told = MemoryError(
+        return MemoryError(
             f"No room on {host} for a value that was sent there ({error}). Delete arrays that "
             "are no longer needed, or move less at a time."
         )
-    elif error.errno == errno.EMFILE:
-        told = _too_many_files(host)
-    return [memoryview(pickle.dumps(_Raising(told), 5))]
+    return _too_many_files(host) if error.errno == errno.EMFILE else error
+
+
+def in_place_of_lost(error: MemoryError | OSError, host: str) -> Payload:
+    """Make a stand-in for such a message. Loading it raises, so whoever awaits it is told."""
+    return _Lost([memoryview(pickle.dumps(_Raising(explain_loss(error, host)), 5))])
+
+
+class _Lost(list[memoryview]):
+    """A payload that stands in for a lost one."""
+
+
+def raise_if_lost(payload: Payload) -> None:
+    """For a payload that is not simply loaded: raise what loading it would, if it was lost."""
+    if isinstance(payload, _Lost):
+        pickle.loads(payload[0])
 
 
 def _too_many_files(host: str) -> TransferError:
@@ -91,8 +100,8 @@ class Mailbox:
         self.socket = new_socket(zmq.PULL, self._context)
         self.peer = own._replace(port=listen(self.socket, keys, listen_on))
         self._outlets: dict[Peer, Socket] = {}
-        # By inode: the segment, and how many receivers have yet to attach it.
-        self._lent: dict[int, tuple[Segment, int]] = {}
+        # By inode: the segment, how many receivers have yet to attach it, and its label.
+        self._lent: dict[int, tuple[Segment, int, Any]] = {}
         self._mid_message = False
 
     def shares_memory(self, peer: Peer) -> bool:
@@ -116,7 +125,7 @@ class Mailbox:
                 on_sent(peer)
             return
         near = [peer for peer in peers if self.shares_memory(peer)]
-        if near and (handle := self._lend(payload, len(near))):
+        if near and (handle := self._lend(payload, len(near), label)):
             data = pickle.dumps((label, (handle, self.peer)), 5)
             for peer in near:
                 self._outlet(peer).send(data)
@@ -125,14 +134,14 @@ class Mailbox:
         if peers:
             self._send_in_chunks(peers, label, payload, on_sent)
 
-    def _lend(self, payload: Payload, receivers: int) -> Handle | None:
+    def _lend(self, payload: Payload, receivers: int, label: object) -> Handle | None:
         if len(self._lent) >= _MOST_SEGMENTS:
             return None
         try:
             segment = Segment(payload)
         except OSError:
             return None
-        self._lent[segment.handle.inode] = (segment, receivers)
+        self._lent[segment.handle.inode] = (segment, receivers, label)
         return segment.handle
 
     def _send_in_chunks(
@@ -216,9 +225,9 @@ class Mailbox:
         if isinstance(body, dict):
             return [self._read_chunks(size) for size in body["sizes"]]
         if isinstance(body, int):
-            segment, receivers = self._lent.pop(body, (None, 0))
+            segment, receivers, label = self._lent.pop(body, (None, 0, None))
             if segment is not None and receivers > 1:
-                self._lent[body] = (segment, receivers - 1)
+                self._lent[body] = (segment, receivers - 1, label)
             return None
         handle, lender = body
         try:
@@ -237,9 +246,10 @@ class Mailbox:
             buffer[start : start + _CHUNK_BYTES] = self.socket.recv(copy=False).buffer
         return buffer
 
-    def recall_segments(self) -> None:
-        """Free what receivers never collected."""
-        self._lent.clear()
+    def recall_segments(self, is_over: Callable[[Any], bool]) -> None:
+        """Free what receivers never collected, of the messages whose label `is_over`."""
+        if self._lent:
+            self._lent = {key: lent for key, lent in self._lent.items() if not is_over(lent[2])}
 
     def keep_only(self, peers: Sequence[Peer]) -> None:
         for gone in self._outlets.keys() - set(peers):

@@ -7,6 +7,7 @@ does not count against /dev/shm: it cannot be left behind, whoever is killed.
 
 import contextlib
 import ctypes
+import errno
 import functools
 import mmap
 import os
@@ -15,13 +16,17 @@ import weakref
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
+
+import numpy as np
 
 _ALIGNMENT = 64
 _STRIPE_BYTES = 24 * 2**20  # at least
 _MOST_STRIPES = 4
 _MAP_FIXED = 0x10  # which Python's mmap module lacks
 _MFD_CLOEXEC = 1
+# The top byte of a page's entry in /proc/self/pagemap, unless this process has its own copy of it.
+_UNCOPIED = bytes(top for top in range(256) if top & 0x20 or not top & 0xC0)
 if sys.platform == "linux":
     _libc = ctypes.CDLL(None, use_errno=True)
     _libc.mmap.restype = ctypes.c_void_p
@@ -132,6 +137,8 @@ class Segment:
     """
 
     def __init__(self, buffers: Sequence[memoryview]) -> None:
+        if not _HAS_MEMFD:
+            raise OSError(errno.ENOSYS, "This system has no memfd")
         sizes = tuple(len(buffer) for buffer in buffers)
         *offsets, total = _offsets(sizes)
         count = max(1, min(total // _STRIPE_BYTES, _MOST_STRIPES, len(os.sched_getaffinity(0))))
@@ -158,3 +165,41 @@ def _fill(placed: Sequence[tuple[int, memoryview]], stripe: Stripe) -> None:
         at, end = max(offset, stripe.start), min(offset + len(buffer), stripe.start + stripe.size)
         while at < end:  # one write takes 2 GB at most
             at += os.pwrite(stripe.fd, buffer[at - offset : end - offset], at - stripe.start)
+
+
+def owner_of(buffer: Any) -> Any:
+    """The object that a buffer's memory belongs to, behind any views."""
+    while True:
+        inner = buffer.obj if isinstance(buffer, memoryview) else getattr(buffer, "base", None)
+        if inner is None:
+            return buffer
+        buffer = inner
+
+
+def place_of(buffer: memoryview) -> tuple[int, int]:
+    """A buffer's address and length."""
+    return np.frombuffer(buffer, np.uint8).__array_interface__["data"][0], len(buffer)
+
+
+def remember_digest(buffer: memoryview, digest: bytes) -> None:
+    """Note the digest of a buffer that has just been attached, so that it need not be read."""
+    if isinstance(owner := owner_of(buffer), ctypes.Array):
+        vars(owner).setdefault("digests", {})[place_of(buffer)] = digest
+
+
+def known_digest(buffer: memoryview) -> bytes | None:
+    """The remembered digest of a buffer, if nothing has written to it since."""
+    if not isinstance(owner := owner_of(buffer), ctypes.Array):
+        return None
+    address, size = place = place_of(buffer)
+    digest: bytes | None = vars(owner).get("digests", {}).get(place)
+    if digest is None:
+        return None
+    first, end = address // mmap.PAGESIZE, -(-(address + size) // mmap.PAGESIZE)
+    try:
+        with open("/proc/self/pagemap", "rb", buffering=0) as pages:
+            entries = os.pread(pages.fileno(), 8 * (end - first), 8 * first)
+    except OSError:
+        return None
+    tops = entries[7 if sys.byteorder == "little" else 0 :: 8]
+    return digest if len(tops) == end - first and not tops.translate(None, _UNCOPIED) else None

@@ -14,10 +14,6 @@ import zmq
 Socket: TypeAlias = "zmq.Socket[bytes]"
 
 LOOPBACK = "127.0.0.1"
-# The first frame of the pool's own messages on an engine's shell channel.
-POOL_FRAME = b"<POOL>"
-# How the ids begin of the pool's own messages to ipyparallel's task scheduler.
-TICKET_PREFIX = "jupyter_pool_ticket_"  # engines make Python names of them
 # Plain numbers: arithmetic on pyzmq's enums costs more than the call that they describe.
 _EVENTS, _POLLIN = int(zmq.EVENTS), int(zmq.POLLIN)
 
@@ -72,6 +68,12 @@ def waiting(socket: Socket) -> Iterator[list[bytes]]:
     """The messages that have arrived, without blocking."""
     while is_readable(socket):
         yield socket.recv_multipart()
+
+
+def waiting_frames(socket: Socket) -> Iterator[bytes]:
+    """As `waiting`, but quicker, where each message is one frame."""
+    while is_readable(socket):
+        yield socket.recv()
 
 
 def allow_many_files() -> None:

@@ -13,8 +13,19 @@ from pathlib import Path
 from types import ModuleType
 
 from pool._common.ipython_internals import reload_in_place
-from pool._protocol.blocks import ClientEnvironment
+from pool._protocol.work import ClientEnvironment
 from pool._worker.files import copies_folder
+
+
+class _FreshListings:
+    """An import hook that has Python list folders anew, once in each block or task that imports."""
+
+    is_due = False
+
+    def find_spec(self, name: str, path: object, target: object = None) -> None:
+        if self.is_due:
+            self.is_due = False
+            importlib.invalidate_caches()
 
 
 class EnvironmentSync:
@@ -24,6 +35,7 @@ class EnvironmentSync:
         self._copies = copies_folder(node_folder)
         self._own_path = list(sys.path)
         self._added: list[str] = []
+        self._followed: ClientEnvironment | None = None
         self._cwd = ""
         self._env: dict[str, str | None] = {}
         libraries = [
@@ -35,12 +47,17 @@ class EnvironmentSync:
         self._seen = set(sys.modules)
         self._loaded: dict[str, tuple[str, tuple[int, int] | None]] = {}
         self._block_began = time.time_ns()
+        self._finder = _FreshListings()
+        sys.meta_path.insert(0, self._finder)
 
     def follow(self, context: ClientEnvironment) -> list[str]:
         """Apply the notebook's changes.
 
         Returns notes for the user. What has not changed in the notebook is left alone.
         """
+        if context is self._followed:
+            return []
+        self._followed = context
         if self._copies.exists():
             here = str(self._copies)
             inside = [Path(e) for e in context.path if Path(e).is_relative_to(context.cwd)]
@@ -92,7 +109,7 @@ class EnvironmentSync:
 
     def reload_edited(self) -> None:
         self._block_began = time.time_ns()
-        importlib.invalidate_caches()
+        self._finder.is_due = True
         # A module finishes loading after those it imports, so this order reloads them first.
         reloaded: set[str] = set()
         for name, (file, loaded) in self._loaded.items():

@@ -4,7 +4,7 @@ import contextlib
 import traceback
 
 from pool._common.frames import Frame
-from pool._protocol.blocks import Failure, inline
+from pool._protocol.work import Failure, inline
 from pool._serialization.pickling import pack
 from pool._spmd.api import spmd
 from pool._worker import gpu

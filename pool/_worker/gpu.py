@@ -88,7 +88,9 @@ def check() -> str:
 
 def in_use() -> str | None:
     """The UUID of the GPU that this worker computes on, if it has started CUDA."""
-    gpus, active = remembered_gpus() or (), context.active_devices() if _has_gpus else []
+    if not _has_gpus:
+        return None
+    gpus, active = remembered_gpus() or (), context.active_devices()
     # With one context, code that names a device in each call has used no other.
     device = active[0] if len(active) == 1 else context.current_device() if active else None
     return gpus[device].uuid if device is not None and device < len(gpus) else None

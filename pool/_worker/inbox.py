@@ -12,7 +12,7 @@ from typing import Any
 import zmq
 
 from pool._common.frames import Frame
-from pool._protocol.blocks import NOTEBOOK, Block, Done, Waiting
+from pool._protocol.work import FROM_NOTEBOOK, TO_NOTEBOOK, Block, ClientEnvironment, Done, Waiting
 from pool._spmd.communicator import MessageCounts
 from pool._transport.addresses import Peer
 from pool._transport.local_pipe import MOST_BYTES, Pipe
@@ -38,46 +38,59 @@ class WorkerTransport:
             self._poller.register(interrupts.orders.fileno(), zmq.POLLIN)
         self._block = 0
         self._finished = 0
+        self._ended_tasks: deque[int] = deque(maxlen=16)
         # A quicker rank's messages can arrive before their block does.
         self._messages: dict[int, list[tuple[Any, Payload]]] = {}
-        self._parcels: dict[tuple[int, str], Payload] = {}
+        self._parcels: dict[tuple[int, Any], Payload] = {}
+        self._context: ClientEnvironment | None = None
 
-    def begin(self, block: Block, peers: Sequence[Peer] | None) -> None:
+    def begin(self, block: Block, context: ClientEnvironment) -> None:
         self._block = block.id
         self._drop_up_to(block.id - 1)
-        self.mailbox.recall_segments()
-        if peers is not None:
-            self.mailbox.keep_only(peers)
+        # The notebook collects all that is sent to it, perhaps after the next work has begun.
+        self.mailbox.recall_segments(lambda label: label[1] != TO_NOTEBOOK)
+        if context is not self._context:
+            self._context = context
+            self._meet(context)
+
+    def _meet(self, context: ClientEnvironment) -> None:
+        """Take note of who is in the pool now."""
+        self.mailbox.keep_only([context.notebook, *context.peers.values()])
 
     def finish(self, done: Done) -> None:
-        self._drop_up_to(done.block)
+        self._drop_up_to(done.id)
 
     def _drop_up_to(self, block: int) -> None:
         self._finished = block
         self._messages = {key: kept for key, kept in self._messages.items() if key > block}
         self._parcels = {key: kept for key, kept in self._parcels.items() if key[0] > block}
-        self.pump()
+
+    def finish_task(self, task: int) -> None:
+        """Drop what a task that was cut short has not collected, now or when it comes."""
+        self._ended_tasks.append(task)
+        if self._parcels:
+            self._parcels = {key: kept for key, kept in self._parcels.items() if key[0] != task}
 
     def pump(self) -> None:
         for label, payload in self.mailbox.receive():
-            block, source, subject = label
-            if block <= self._finished:
+            work, source, subject = label
+            if work <= self._finished or work in self._ended_tasks:
                 continue
-            if source == NOTEBOOK:
-                self._parcels[block, subject] = payload
+            if source == FROM_NOTEBOOK:
+                self._parcels[work, subject] = payload
             else:
                 self._file(label, payload)
 
     def _file(self, label: Any, payload: Payload) -> None:
         self._messages.setdefault(label[0], []).append((label, payload))
 
-    def await_parcel(self, name: str) -> Payload:
-        while (self._block, name) not in self._parcels:
+    def await_parcel(self, work: int, name: str | int) -> Payload:
+        while (work, name) not in self._parcels:
             if not self._poller.poll(_LOOK_MILLISECONDS):
                 self.mailbox.require_spare_files()
             with self._interrupts:
                 self.pump()
-        return self._parcels.pop((self._block, name))
+        return self._parcels.pop((work, name))
 
     def shielded(self) -> Interrupts:
         return self._interrupts
@@ -99,8 +112,7 @@ class WorkerTransport:
         self.mailbox.require_spare_files()
         stack = traceback.extract_stack()
         frames = [Frame(f.filename, f.lineno or 0, f.name, f.line or "") for f in stack]
-        with self._interrupts:
-            self._report(Waiting(self._block, source, call, counts, frames))
+        self._report(Waiting(self._block, source, call, counts, frames))
 
 
 class NearbyTransport(WorkerTransport):
@@ -130,11 +142,13 @@ class NearbyTransport(WorkerTransport):
         self._came_by_mail: Counter[tuple[int, int]] = Counter()
         self._held: dict[tuple[int, int], deque[tuple[int, Any, Payload]]] = defaultdict(deque)
 
-    def begin(self, block: Block, peers: Sequence[Peer] | None) -> None:
-        super().begin(block, peers)
+    def begin(self, block: Block, context: ClientEnvironment) -> None:
+        super().begin(block, context)
         self._mailed.clear()
-        if peers is not None:
-            self._pipe.keep_only({peer.pipe for peer in peers})
+
+    def _meet(self, context: ClientEnvironment) -> None:
+        super()._meet(context)
+        self._pipe.keep_only({peer.pipe for peer in context.peers.values()})
 
     def _drop_up_to(self, block: int) -> None:
         for by_sender in (self._came_by_mail, self._held):
@@ -165,9 +179,9 @@ class NearbyTransport(WorkerTransport):
             and self._pipe.send(peer.pipe, self._mailed.get(peer, 0), data)
         )
 
-    def await_parcel(self, name: str) -> Payload:
+    def await_parcel(self, work: int, name: str | int) -> Payload:
         self._mailbox_is_empty = False
-        return super().await_parcel(name)
+        return super().await_parcel(work, name)
 
     def wait(self, seconds: float | None) -> bool:
         if self._block in self._messages or not self._mailbox_is_empty:

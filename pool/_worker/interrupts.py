@@ -1,7 +1,7 @@
-"""Interrupts that hit the block they were meant for, and nothing else.
+"""Interrupts that hit the block or task they were meant for, and nothing else.
 
-SIGINT only says "look at your orders", which name the block to abandon. So a late signal cannot
-stop the next block, and one that comes early still stops its own.
+SIGINT only says "look at your orders", which name the work to abandon. So a late signal cannot
+stop the next piece of work, and one that comes early still stops its own.
 """
 
 import faulthandler
@@ -11,6 +11,7 @@ import socket
 import sys
 import threading
 import time
+from collections import deque
 from collections.abc import Callable
 from types import FrameType
 from typing import Any, TypeVar
@@ -18,6 +19,8 @@ from typing import Any, TypeVar
 import psutil
 
 from pool._common.processes import kill_tree
+from pool._common.python_internals import set_signal_handler
+from pool._protocol.work import FIRST_TASK_ID
 from pool._worker.pipes import BLOCK_ID, WorkerEnds
 
 # No block has this id.
@@ -69,14 +72,15 @@ T = TypeVar("T")
 
 
 class Interrupts:
-    """Raises KeyboardInterrupt in a block that has been abandoned.
+    """Raises KeyboardInterrupt in work that has been abandoned.
 
     As a context manager, it holds back an interrupt and raises it on leaving.
     """
 
     def __init__(self, orders: Orders) -> None:
         self.orders = orders
-        self._abandoned = 0
+        self._abandoned = 0  # this block, and all before it
+        self._cancelled: deque[int] = deque(maxlen=64)  # other work
         self._block: int | None = None
         self._shields = 0
         self.orders_ended = False
@@ -86,21 +90,25 @@ class Interrupts:
     def read_orders(self) -> None:
         try:
             while data := self.orders.read():
-                self._abandoned = max(self._abandoned, *(i for (i,) in BLOCK_ID.iter_unpack(data)))
+                for (work,) in BLOCK_ID.iter_unpack(data):
+                    if work >= FIRST_TASK_ID:
+                        self._cancelled.append(work)
+                    else:
+                        self._abandoned = max(self._abandoned, work)
             self.orders_ended = True
         except BlockingIOError:
             pass
 
-    def abandoned(self, block: int) -> bool:
-        return block <= self._abandoned or self.orders_ended
+    def abandoned(self, work: int) -> bool:
+        return work <= self._abandoned or work in self._cancelled or self.orders_ended
 
     @property
     def due(self) -> bool:
         return self._block is not None and self.abandoned(self._block)
 
     def run(self, block: int, work: Callable[[], T]) -> T:
-        """Run `work` as that block. Interrupts are raised beneath this call only."""
-        signal.signal(signal.SIGINT, self._signalled)  # the last block may have replaced it
+        """Run `work` under that id. Interrupts are raised beneath this call only."""
+        set_signal_handler(signal.SIGINT, self._signalled)  # the last block may have replaced it
         self._block, self._shields = block, 0
         try:
             return self._exposed(work)

@@ -5,7 +5,6 @@ import contextlib
 import faulthandler
 import gc
 import os
-import pickle
 import random
 import signal
 import sys
@@ -19,7 +18,18 @@ import numpy as np
 from pool._common.errors import StartError
 from pool._gpu import Assignment, cupy_internals
 from pool._ipyparallel import engine as ipp
-from pool._protocol.blocks import REQUEST_HEADER, Block, Done, Forget, Ping, Slot
+from pool._protocol.work import (
+    REQUEST_HEADER,
+    Block,
+    CheckLoop,
+    Done,
+    Fetch,
+    Forget,
+    RunTask,
+    Slot,
+    Work,
+    decode_request,
+)
 from pool._serialization import definitions, pickling
 from pool._spmd.api import spmd
 from pool._spmd.current import become_worker
@@ -28,14 +38,18 @@ from pool._transport.addresses import Peer
 from pool._transport.mailbox import Mailbox, Payload
 from pool._transport.shared_memory import memory_domain
 from pool._transport.sockets import Keys, allow_many_files
-from pool._worker import gpu, state
+from pool._worker import generators, gpu, state
 from pool._worker.blocks import BlockRunner
 from pool._worker.environment import EnvironmentSync, leave_deleted_folder
 from pool._worker.errors import describe_error
 from pool._worker.inbox import NearbyTransport, WorkerTransport
+from pool._worker.inputs import InputLoader
 from pool._worker.interrupts import Interrupts, Orders
+from pool._worker.notebook import Notebook
 from pool._worker.output import Publisher, WorkerOutput
 from pool._worker.pipes import WorkerEnds, read_settings
+from pool._worker.tasks import TaskRunner
+from pool._worker.variables import VariableStore
 
 if TYPE_CHECKING:
     from pool._worker.mpi.world import Launch
@@ -67,7 +81,7 @@ class Settings:
 
 def main(ends: WorkerEnds) -> NoReturn:
     try:
-        for fd in ends:
+        for fd in (ends.stdout, ends.stderr, ends.orders, ends.dumps):
             os.set_inheritable(fd, False)
         _Worker(ends, read_settings(ends.orders)).serve()
     except BaseException:
@@ -122,18 +136,19 @@ class _Worker:
         definitions.worker_namespace, definitions.worker_rank = engine.shell.user_ns, settings.rank
         own = Peer(settings.host, settings.address, 0, domain)
         mailbox = Mailbox(settings.keys, own, settings.address)
-        transport = kind(mailbox, self._interrupts, self._answer)
-        self._runner = BlockRunner(
-            settings.rank,
-            EnvironmentSync(settings.folder),
-            engine.shell,
-            transport,
-            self._output,
-            settings.gpu_order,
+        rank, shell, output = settings.rank, engine.shell, self._output
+        self._notebook = notebook = Notebook(
+            rank, ends.line, mailbox, output, settings.head_address
         )
-        state.worker = state.WorkerParts(
-            settings, engine.identity, self._output, self._runner.environment
+        self._transport = transport = kind(mailbox, self._interrupts, notebook.answer)
+        self._environment = EnvironmentSync(settings.folder)
+        store = VariableStore(shell.user_ns)
+        self._loader = loader = InputLoader(rank, store, transport, notebook, self._environment)
+        self._blocks = BlockRunner(
+            rank, shell, store, loader, notebook, transport, output, settings.gpu_order
         )
+        self._tasks = TaskRunner(shell, store, loader, notebook, output)
+        state.worker = state.WorkerParts(settings, notebook, output, self._environment)
         engine.when_idle_and_readable(mailbox.socket.fileno(), transport.pump)
         engine.when_idle_and_readable(self._interrupts.orders.fileno(), self._check_orders)
         self._output.announce(
@@ -153,40 +168,71 @@ class _Worker:
 
         return facts, MpiTransport
 
-    def _answer(self, answer: object) -> None:
-        self._engine.reply(pickle.dumps(answer, 5))
+    def _receive(self) -> None:
+        if not self._notebook.receive():
+            self._leave()
 
     def serve(self) -> NoReturn:
+        notebook = self._notebook
         while True:
-            self._obey(self._engine.next_request())
+            generators.bring_back()
+            self._transport.pump()  # which also has ZeroMQ signal the next message
+            for _ in self._engine.serve_clients_until(notebook.line.fileno()):
+                self._receive()
+                while notebook.requests:
+                    self._obey(notebook.requests.popleft())
 
     def _obey(self, data: bytes) -> None:
-        block = 0
+        done = Done(0)
         try:
-            (block,) = REQUEST_HEADER.unpack_from(data)
-            request = pickle.loads(memoryview(data)[REQUEST_HEADER.size :])
-            if not isinstance(request, Ping | Forget | Block):
-                raise TypeError(f"{type(request).__name__} is no request")
+            (done.id,) = REQUEST_HEADER.unpack_from(data)
+            request = decode_request(memoryview(data)[REQUEST_HEADER.size :])
         except Exception as error:
-            self._refuse(block, error)
-            return
-        match request:
-            case Ping():
-                self._answer(request)
-            case Forget():
-                self._runner.store.forget(request)
+            done.was_read = False
+            done.failure = describe_error(error, "block", "reading the notebook's request", "")
+            if not done.id:  # so no cell will show the answer
+                text = f"This worker failed {done.failure.doing}: {done.failure.summary}"
+                print(text, file=sys.stderr)
+        else:
+            if isinstance(request, Forget):
+                if request.all_else:
+                    self._tasks.shares.clear()
+                self._loader.forget(request)
+                return
+            self._work(request, done)
+        self._output.flush()
+        self._notebook.answer(done)
+
+    def _work(self, work: Work, done: Done) -> None:
+        self._notebook.learn(work)
+        self._loader.doing = ""
+        match work:
             case Block():
-                self._finish(self._runner.run(request))
+                generators.bring_back()
+                done.notes = self._environment.follow(self._notebook.context)
+                self._blocks.run(work, done)
+            case RunTask():
+                for note in self._environment.follow(self._notebook.context):
+                    print(f"This worker {note}.", file=sys.stderr)
+                self._tasks.run(work, done)
+            case CheckLoop():
+                self._tasks.check(work, done)
+            case Fetch():
+                self._fetch(work, done)
+        if done.failure is not None and not isinstance(work, Block):
+            self._transport.finish_task(work.id)
+        self._environment.note_imports()
 
-    def _refuse(self, block: int, error: Exception) -> None:
-        failure = describe_error(error, "block", "reading the notebook's request", "")
-        if not block:  # so no cell will show the answer
-            print(f"This worker failed {failure.doing}: {failure.summary}", file=sys.stderr)
-        self._finish(Done(block, failure=failure, was_read=False))
+    def _fetch(self, request: Fetch, done: Done) -> None:
+        def send() -> None:
+            entry = definitions.own_entry({definitions.worker_rank: request.slot})
+            self._notebook.add_result(done, entry)
 
-    def _finish(self, done: Done) -> None:
-        self._output.end_block(done.block)
-        self._answer(done)
+        try:
+            self._interrupts.run(request.id, send)
+        except BaseException as error:
+            doing = "sending the value to the notebook"
+            done.failure = describe_error(error, "block", doing, self._notebook.token)
 
     def _check_orders(self) -> None:
         self._interrupts.read_orders()
@@ -208,7 +254,8 @@ def _inherited_ends(numbers: list[int]) -> WorkerEnds:
     if sys.platform == "win32":
         import msvcrt
 
-        return WorkerEnds(*map(os.dup, (1, 2, 0)), msvcrt.open_osfhandle(numbers[0], os.O_APPEND))
+        line, dumps = numbers
+        return WorkerEnds(*map(os.dup, (1, 2, 0)), line, msvcrt.open_osfhandle(dumps, os.O_APPEND))
     return WorkerEnds(*numbers)
 
 

@@ -78,10 +78,10 @@ class WorkerOutput:
         with self.interrupts if on_main else contextlib.nullcontext():
             write_event(self._ends.stdout, kind, content)
 
-    def end_block(self, block: int) -> None:
-        """Tell the notebook that it has all of this block's output."""
-        self.announce("end", block)
-        write_event(self._ends.stderr, "end", block)
+    def mark(self) -> None:
+        """Show in both pipes how far the output had come when an answer was sent."""
+        for fd in (self._ends.stdout, self._ends.stderr):
+            write_event(fd, "mark", None)
 
 
 class Publisher(DisplayPublisher):

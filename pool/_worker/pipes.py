@@ -1,8 +1,8 @@
 """The pipes between a worker and its supervisor, and the events that travel in them.
 
 A worker's stdout and stderr are pipes that another process reads. So output from C code is caught,
-it stays live while the worker holds the GIL, and a crash loses none of it. Events (a plot, the end
-of a block) are written into the same pipes as escape sequences, which keeps them in order with the
+it stays live while the worker holds the GIL, and a crash loses none of it. Events, such as a
+plot, are written into the same pipes as escape sequences, which keeps them in order with the
 text. Each piece is short enough to be written atomically.
 """
 
@@ -27,7 +27,7 @@ _PIECE_BYTES = _ATOMIC_BYTES - len(_OPEN) - 3
 _decode_event = msgspec.msgpack.Decoder(tuple[str, Any]).decode
 _writing = threading.RLock()
 
-# After the worker's settings, its orders pipe carries only the ids of blocks to abandon.
+# After the worker's settings, its orders pipe carries only the ids of work to abandon.
 BLOCK_ID = struct.Struct("Q")
 
 
@@ -37,6 +37,7 @@ class WorkerEnds(NamedTuple):
     stdout: int
     stderr: int
     orders: int
+    line: int  # a socket, for the owner's requests and their answers
     dumps: int  # a file for faulthandler's stack dumps
 
 

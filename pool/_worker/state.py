@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, NamedTuple
 if TYPE_CHECKING:
     from pool._worker.environment import EnvironmentSync
     from pool._worker.main import Settings
+    from pool._worker.notebook import Notebook
     from pool._worker.output import WorkerOutput
 
 
@@ -12,7 +13,7 @@ class WorkerParts(NamedTuple):
     """Set once, when the worker has started."""
 
     settings: "Settings"
-    identity: str  # its engine's
+    notebook: "Notebook"
     output: "WorkerOutput"
     environment: "EnvironmentSync"
 

@@ -3,6 +3,7 @@
 import contextlib
 import numbers
 import pickle
+import sys
 import types
 from collections.abc import Sized
 from typing import Any
@@ -11,7 +12,7 @@ import numpy as np
 
 from pool._common.errors import MissingEntryError
 from pool._gpu.moving import is_gpu_array
-from pool._protocol.blocks import Cell, Done, Forget, Parcel, Slot, Summary
+from pool._protocol.work import Cell, Done, Forget, Parcel, Slot, Summary
 from pool._serialization import definitions
 from pool._serialization.pickling import Unpacker
 from pool._transport.mailbox import Payload
@@ -19,6 +20,8 @@ from pool._transport.mailbox import Payload
 _SHORT = 1000
 _DEFINITIONS = (types.ModuleType, type, types.FunctionType)
 _ABSENT = object()
+
+Bindings = dict[str, list[object] | None]
 
 
 def _is_definition(value: object) -> bool:
@@ -41,7 +44,7 @@ def summarize(value: Any) -> Summary:
         if hasattr(kind, "shape"):
             device = getattr(value, "device", "") if hasattr(kind, "device") else ""
             return summary._replace(
-                shape=tuple(int(length) for length in value.shape),
+                shape=tuple(min(int(length), sys.maxsize) for length in value.shape),
                 dtype=str(value.dtype) if hasattr(kind, "dtype") else "",
                 device=f"gpu:{device.id}" if is_gpu_array(value) else str(device),  # type: ignore[union-attr]
             )
@@ -59,6 +62,14 @@ class VariableStore:
         self._slot_of: dict[str, Slot] = {}
         self._classes: dict[str, object] = {}
         self._parts: dict[str, dict[int, object]] = {}
+        self._fingerprints: dict[str, bytes] = {}  # of the notebook's variables, as they were sent
+        self._tables: tuple[dict[str, Any], ...] = (
+            namespace,
+            self._slot_of,
+            self._parts,
+            self._classes,
+            self._fingerprints,
+        )
 
     def load(self, parcel: Parcel, payload: Payload) -> Any:
         unpacker = Unpacker(payload, [self._parts[name][part] for name, part in parcel.present])
@@ -69,8 +80,28 @@ class VariableStore:
         self._slot_of.pop(parcel.name, None)
         return value
 
-    def assign(self, name: str, value: object) -> None:
-        (self.namespace if name.isidentifier() else self._classes)[name] = value
+    def assign(self, parcel: Parcel, value: object) -> None:
+        (self.namespace if parcel.name.isidentifier() else self._classes)[parcel.name] = value
+        self._fingerprints[parcel.name] = parcel.fingerprint
+
+    def has(self, parcel: Parcel) -> bool:
+        """Whether that version of the notebook's variable is here already."""
+        has_parts = parcel.parts.keys() <= self._parts.get(parcel.name, {}).keys()
+        return has_parts and self._fingerprints.get(parcel.name) == parcel.fingerprint
+
+    def unbound(self, composites: dict[str, Slot | None]) -> dict[str, Slot | None]:
+        """Those whose names do not stand for their entries yet."""
+        return {n: slot for n, slot in composites.items() if self._slot_of.get(n, ()) != slot}
+
+    def swap(self, bindings: Bindings) -> Bindings:
+        """Set aside all that is known by those names, and put in what an earlier call set aside."""
+        before: Bindings = {}
+        for name, values in bindings.items():
+            before[name] = [table.pop(name, _ABSENT) for table in self._tables]
+            for table, value in zip(self._tables, values or (), strict=False):
+                if value is not _ABSENT:
+                    table[name] = value
+        return before
 
     def bind(self, composites: dict[str, Slot | None]) -> None:
         for name, slot in composites.items():
@@ -112,13 +143,14 @@ class VariableStore:
         for name in done.deleted | changed:
             self._slot_of.pop(name, None)
             self._parts.pop(name, None)
+            self._fingerprints.pop(name, None)
         for name in rebound | stored_into:
-            done.kept[name] = self.keep((done.block, name), now[name])
-        self._slot_of |= {name: (done.block, name) for name in done.assigned}
+            done.kept[name] = self.keep((done.id, name), now[name])
+        self._slot_of |= {name: (done.id, name) for name in done.assigned}
 
     def forget(self, order: Forget) -> None:
         slots = set(order.slots)
-        if order.all_other_slots:
+        if order.all_else:
             slots = self._slots.keys() - slots
         for name in [*order.names, *(n for n, slot in self._slot_of.items() if slot in slots)]:
             self.drop(name)
@@ -126,5 +158,5 @@ class VariableStore:
             self._slots.pop(slot, None)
 
     def drop(self, name: str) -> None:
-        for table in (self.namespace, self._slot_of, self._parts, self._classes):
+        for table in self._tables:
             table.pop(name, None)

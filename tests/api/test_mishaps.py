@@ -144,7 +144,7 @@ def test_a_notebook_that_can_open_no_more_files_says_so(kernel):
     kernel.run("%pool open 1\nimport pool\np = pool.current()\np.submit(int).result(); p.restart()")
     kernel.run("%%spmd\nlarge = bytes(10**6)")
     kernel.run(USE_ALL_FILES)
-    for call in ("large[0]", "p.submit(int).result()"):
+    for call in ("large[0]", "p.submit(bytes, 10**6).result()"):
         caught = f"try:\n    {call}\nexcept pool.TransferError as error:\n    print(error)"
         assert "too many open files" in kernel.run(caught).text
     kernel.run("leaked.clear()")

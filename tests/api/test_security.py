@@ -12,7 +12,6 @@ from zmq.utils.monitor import recv_monitor_message
 
 import pool
 from pool._state.pools import pools_folder
-from pool._transport.sockets import POOL_FRAME
 from tests.support import descendants
 
 KINDS = (zmq.DEALER, zmq.PUSH, zmq.PUB, zmq.SUB)
@@ -49,7 +48,7 @@ def knock(context, port, kind, server_key, data):
     monitor = stranger.get_monitor_socket(events)
     stranger.connect(f"tcp://127.0.0.1:{port}")
     if data and kind != zmq.SUB:
-        for frames in ([data], [b"engine", POOL_FRAME, data]):
+        for frames in ([data], [b"engine", data]):
             with contextlib.suppress(zmq.Again):  # it has been turned away already
                 stranger.send_multipart(frames, zmq.NOBLOCK)
     assert monitor.poll(10_000)

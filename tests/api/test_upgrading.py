@@ -12,7 +12,7 @@ import pytest
 
 import pool
 from pool._client import workers
-from pool._protocol.blocks import REQUEST_HEADER, Block, Forget, encode_request
+from pool._protocol.work import REQUEST_HEADER, Block, Forget, encode_request
 from tests.support import until
 
 pytestmark = pytest.mark.slow

@@ -1,5 +1,6 @@
 """What comes out of a cell."""
 
+import concurrent.futures
 import pickle
 
 import numpy as np
@@ -166,3 +167,19 @@ def test_the_display_shows_numpys_numbers_plainly(cells):
     cells("import numpy as np\nloss = np.float32(0.1)\nword = '0.1'")
     assert repr(cells["loss"]).split()[-2:] == ["float32", "0.1"]
     assert repr(cells["word"]).split()[-2:] == ["str", "'0.1'"]
+
+
+def test_an_entry_is_read_while_a_cell_runs_on_other_ranks(cells, tmp_path):
+    cells("entry = list(range(spmd.rank + 1))")
+    began, gate = tmp_path / "began", tmp_path / "gate"
+
+    def wait():
+        began.touch()
+        return until(gate.exists, "the gate")
+
+    with concurrent.futures.ThreadPoolExecutor() as threads:
+        running = threads.submit(cells.pool.spmd, wait, ranks=[0])
+        until(began.exists, "the block to begin")
+        assert cells["entry"][2] == [0, 1, 2] and not running.done()
+        gate.touch()
+        assert running.result() == [True]

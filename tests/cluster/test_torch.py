@@ -153,3 +153,31 @@ def test_an_error_that_stops_nobody_keeps_the_group(cells):
                 1 / 0
         """)
     assert cells.values("count()") == [3] * 3
+
+
+def test_tensors_travel_outside_the_pickle_and_keep_their_ways(cells):
+    cells(
+        """
+        from pool._serialization.pickling import pack, unpack
+        whole = torch.arange(100_000.0).to(torch.bfloat16)
+        payload = pack([whole, whole[5:9], torch.nn.Linear(2, 2), torch.zeros(0)], None)
+        copy, view, layer, empty = unpack(payload)
+        same = torch.equal(copy, whole) and layer.weight.requires_grad and not len(empty)
+        view += 1
+        facts = same, len(payload[0]) < 5000, float(copy[5]), float(whole[5])
+        copy.resize_(200_000), whole.resize_(200_000)
+        del payload
+    """,
+        workers=1,
+    )
+    assert cells["facts"][0] == (True, True, 6, 5)
+
+
+def test_tasks_draw_their_own_numbers_whatever_a_block_has_seeded(cells):
+    expected = cells.values("torch.manual_seed(0) and torch.rand(1).item()")
+    cells("torch.manual_seed(0);")
+    cells.here("def draw(_): return torch.rand(1).item()")
+    assert len(set(cells.pool.map(cells["draw"], range(12)))) == 12
+    seeded = [cells.pool.map(cells["draw"], range(12), seed=1, workers=n) for n in (1, 3)]
+    assert seeded[0] == seeded[1]
+    assert cells.values("torch.rand(1).item()") == expected

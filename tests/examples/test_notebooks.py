@@ -18,9 +18,9 @@ def numbers(text):
 
 
 def test_every_notebook_is_run_by_a_test():
-    """The last two have theirs in tests/api/test_papermill.py and in test_pytorch.py."""
+    """The other three have theirs in tests/api/test_papermill.py and in test_pytorch.py."""
     tested = {name.split("_", 1)[1].replace("_", "-") for name in globals() if name[:5] == "test_"}
-    assert {path.stem for path in NOTEBOOKS} - tested == {"quickstart", "pytorch"}
+    assert {path.stem for path in NOTEBOOKS} - tested == {"quickstart", "pytorch", "embeddings"}
 
 
 @pytest.mark.parametrize("path", NOTEBOOKS, ids=lambda path: path.stem)

@@ -12,7 +12,6 @@ import pytest
 import zmq
 from jupyter_client.session import Session
 
-from pool._ipyparallel.client import Tickets
 from pool._ipyparallel.controller import Controller
 from pool._transport.sockets import LOOPBACK, Keys, connect, is_readable, new_socket
 
@@ -41,20 +40,6 @@ async def join(controller, identity):
     return tasks
 
 
-async def a_finished_ticket_is_forgotten(controller):
-    scheduler, tasks = controller._schedulers[0], await join(controller, "first")
-    tickets = Tickets(KEYS, controller.client_info["task"], print, print)
-    tickets.post([])
-    await until(lambda: is_readable(tasks))
-    assert scheduler.all_ids and not controller.is_busy
-    route, request = SESSION.recv(tasks)
-    done = {"status": "ok"}
-    SESSION.send(tasks, "apply_reply", done, parent=request, ident=route, metadata=done)
-    await until(lambda: is_readable(tickets.socket) and not scheduler.all_ids)
-    assert not (scheduler.all_done or scheduler.destinations or scheduler.completed[b"first"])
-    assert not controller._hub.all_completed
-
-
 async def a_dead_engine_is_forgotten(controller):
     await join(controller, "first")
     controller.dismiss(0)
@@ -78,7 +63,6 @@ async def a_death_does_not_fail_the_replacements_work(controller):
 CASES = {
     case.__name__: case
     for case in (
-        a_finished_ticket_is_forgotten,
         a_dead_engine_is_forgotten,
         a_death_does_not_fail_the_replacements_work,
     )

@@ -9,7 +9,6 @@ from ipyparallel import util
 from ipyparallel.controller.hub import Hub
 from ipyparallel.engine.app import IPEngine
 from IPython.extensions.autoreload import superreload
-from zmq.eventloop.zmqstream import ZMQStream
 
 
 @pytest.mark.parametrize(
@@ -17,13 +16,11 @@ from zmq.eventloop.zmqstream import ZMQStream
     [
         (Hub.finish_registration, "self heart"),
         (Hub.unregister_engine, "self ident msg"),
-        (Hub.dispatch_monitor_traffic, "self msg"),
         (IPEngine.redirect_output, "self iopub_socket"),
         (IPEngine.init_signal, "self"),
         (IPEngine.register, "self"),
         (Kernel.pre_handler_hook, "self"),
         (Kernel.post_handler_hook, "self"),
-        (ZMQStream._rebuild_io_state, "self"),
         (util._disable_session_extract_dates, ""),
     ],
 )
@@ -35,6 +32,5 @@ def test_what_is_overridden_is_still_called():
     source = inspect.getsource(IPEngine)
     assert "self.start_heartbeat(" in source
     assert "self.redirect_output(" in source
-    assert "self._recv_callback" in inspect.getsource(ZMQStream.on_recv)
     assert "old_objects" in inspect.signature(superreload).parameters
     assert callable(atexit._clear) and callable(atexit._run_exitfuncs)

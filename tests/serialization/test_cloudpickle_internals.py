@@ -5,7 +5,7 @@ import pickle
 
 import cloudpickle
 
-from pool._serialization.cloudpickle_internals import class_recipe, spare_classes, taken_globals
+from pool._serialization.cloudpickle_internals import class_recipe, spare_classes
 
 
 def define(source):
@@ -26,15 +26,6 @@ def test_a_recipe_rebuilds_its_class_with_the_members_that_it_lists():
     recipe.fill(made, recipe.state)
     assert (made.__name__, made.sides) == ("Shape", 4)
     assert class_recipe(dict, recipe_of(dict)) is None
-
-
-def test_a_global_that_is_added_to_a_recipe_goes_along():
-    function = define("a = 1\ndef f(): return a + eval('b')")["f"]
-    make, arguments, state, _, _, fill = recipe = recipe_of(function)
-    assert taken_globals(recipe) == {"a": 1}
-    taken_globals(recipe)["b"] = 2
-    fill(made := make(*arguments), state)
-    assert made() == 3
 
 
 def test_a_spared_class_keeps_its_methods_when_it_comes_home(monkeypatch):

@@ -13,7 +13,7 @@ from collections.abc import Mapping, Sequence
 
 from pool._common.frames import describe_place
 from pool._common.ranks import name_ranks, plural
-from pool._protocol.blocks import Waiting
+from pool._protocol.work import Waiting
 from pool._spmd.communicator import Collective, MessageCounts
 
 _MOST_LINES = 12
@@ -115,7 +115,8 @@ def explain_unreceived(left: Mapping[int, MessageCounts]) -> str | None:
     """Say which messages were sent and never received, if any."""
     balance: Counter[tuple[int, int, object]] = Counter()
     for counts in left.values():
-        balance.update(counts.balance)
+        if counts.balance:
+            balance.update(counts.balance)
     unread = [(key, count) for key, count in balance.items() if count > 0]
     if not unread:
         return None

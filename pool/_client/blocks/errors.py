@@ -23,7 +23,7 @@ from pool._common.errors import (
     warn,
 )
 from pool._common.ranks import group_ranks, name_ranks, sentence
-from pool._protocol.blocks import Failure
+from pool._protocol.work import Failure
 from pool._serialization.pickling import unpack
 
 _MOST_GROUPS = 4

@@ -1,8 +1,7 @@
 """Sending one block to its workers, and waiting until it has ended or cannot."""
 
 import time
-from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -10,10 +9,13 @@ from pool._client.blocks.deadlock import explain_deadlock, find_stuck
 from pool._client.io_thread import Wakeup
 from pool._client.output import ConsoleOutput
 from pool._client.workers import Workers
-from pool._protocol.blocks import NOTEBOOK, Block, Done, Waiting
 from pool._protocol.control import Abort
+from pool._protocol.work import FROM_NOTEBOOK, Block, Done, Reached, Waiting
 from pool._spmd.meter import Trace
 from pool._transport.mailbox import Payload
+
+Requests = Sequence[tuple[list[int], Block]]  # each with the ranks that get it
+Parcels = Sequence[tuple[list[int], str, Payload]]  # those that go by mailbox, likewise
 
 
 class RankOutcome(NamedTuple):
@@ -72,9 +74,7 @@ class BlockExecution:
         self.error: Exception | None = None
         self._workers = workers
         self._output = output
-        self._fetches = False
         self._waits: dict[int, Waiting] = {}
-        self._ends: Counter[int] = Counter()
         self._open = set(ranks)
         self._has_news = False
         self._trouble_at: float | None = None
@@ -88,13 +88,10 @@ class BlockExecution:
             return []
         return [rank for rank in self.ranks if rank not in self.done and rank not in self.lost]
 
-    def run(
-        self, requests: Mapping[int, Block], parcels: Sequence[tuple[list[int], str, Payload]]
-    ) -> None:
+    def run(self, requests: Requests, parcels: Parcels, context: bytes) -> None:
         head = self._workers.head
-        self._fetches = any(request.fetch for request in requests.values())
         try:
-            head.call_soon(lambda: self._begin(requests, parcels))
+            head.call_soon(lambda: self._begin(requests, parcels, context))
             self._wait()
         except KeyboardInterrupt:
             head.call(lambda: None)  # if the requests were queued, they have now gone out
@@ -129,8 +126,6 @@ class BlockExecution:
         if self.lost:
             self._abort()
             return
-        if self._fetches and done.keys() - self.payloads.keys():
-            self._workers.mailbox.require_spare_files()
         failed = any(answer.failure or answer.interrupted for answer in done.values())
         if not failed and (self._has_news or self.deadlock):
             self._has_news = False
@@ -153,60 +148,54 @@ class BlockExecution:
 
     # For the I/O thread
 
-    def _begin(
-        self, requests: Mapping[int, Block], parcels: Sequence[tuple[list[int], str, Payload]]
-    ) -> None:
+    def _begin(self, requests: Requests, parcels: Parcels, context: bytes) -> None:
         self.has_begun = True
         workers = self._workers
-        workers.listener = workers.awaited[self.block] = self
+        workers.printer = workers.awaited[self.block] = self
+        workers.head.on_status.append(self.state_changed)
         workers.send_releases()
         try:
             peers = workers.peers() if parcels else {}
             for ranks, name, payload in parcels:
-                label = (self.block, NOTEBOOK, name)
+                label = (self.block, FROM_NOTEBOOK, name)
                 workers.mailbox.send([peers[rank] for rank in ranks], label, payload)
         except Exception as error:
             self.error = error
             del workers.awaited[self.block]
             self._end()
             return
-        for rank, request in requests.items():
-            self.history.asked[rank] = time.perf_counter()
-            workers.send(self.identities[rank], request)
+        self.history.asked = dict.fromkeys(self.ranks, time.perf_counter())
+        for ranks, request in requests:
+            workers.start([self.identities[rank] for rank in ranks], request, context)
         self.state_changed()
 
     def _end(self) -> None:
-        if self._workers.listener is self:
-            self._workers.listener = self._workers.between_blocks
-            self._workers.mailbox.recall_segments()
+        workers = self._workers
+        if self.has_begun and not self._is_over:
+            workers.head.on_status.remove(self.state_changed)
+            workers.mailbox.recall_segments(lambda label: label[0] == self.block)
+        if workers.printer is self:
+            workers.printer = workers.between_blocks
+        workers.reserved = frozenset()
+        workers.on_free()
         self.history.ended = time.perf_counter()
         self._is_over = True
         self._wakeup.set()
 
-    def answered(self, rank: int, answer: Done | Waiting) -> None:
+    def answered(self, rank: int, answer: Done | Waiting | Reached, result: Payload) -> None:
         if isinstance(answer, Waiting):
             self._waits[rank] = answer
-        else:
+        elif isinstance(answer, Done):
             if answer.trace is not None:
                 stopped = "stopped" if answer.interrupted else "finished"
                 outcome = "failed" if answer.failure else stopped
                 self.history.answers[rank] = RankOutcome(time.perf_counter(), outcome, answer.trace)
-            self.done[rank] = answer
-            if answer.result is not None:
-                self.payloads[rank] = [memoryview(buffer) for buffer in answer.result]
-            self._check(rank)
+            self.done[rank], self.payloads[rank] = answer, result
+            self._close(rank)
         self._has_news = bool(self._waits)
 
-    def delivered(self, rank: int, payload: Payload) -> None:
-        self.payloads[rank] = payload
-        self._check(rank)
-
     def printed(self, rank: int, kind: str, content: Any) -> None:
-        if kind != "end":
-            self._output.feed(rank, kind, content)
-        elif content == self.block:
-            self._ends[rank] += 1
-            self._check(rank)
+        self._output.feed(rank, kind, content)
 
     def state_changed(self) -> None:
         ending = self._workers.head.status.ending
@@ -215,13 +204,6 @@ class BlockExecution:
             if ending or not info.is_ready:
                 self.lost[rank] = info.reason or (ending.reason if ending else "it was replaced")
                 self._close(rank)
-
-    def _check(self, rank: int) -> None:
-        done = self.done.get(rank)
-        if done is None or self._ends[rank] < 2:  # stdout and stderr
-            return
-        if rank in self.payloads or not (self._fetches and done.succeeded):
-            self._close(rank)
 
     def _close(self, rank: int) -> None:
         self._open.discard(rank)

@@ -6,8 +6,9 @@ import linecache
 import marshal
 import sys
 import threading
+import time
 from collections import defaultdict
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
@@ -17,18 +18,19 @@ from pool._client.blocks.analysis import CellNames, analyse, compile_cell, to_py
 from pool._client.blocks.crowding import explain_crowding
 from pool._client.blocks.execution import BlockExecution, History
 from pool._client.connection import HeadConnection
-from pool._client.output import BetweenBlocks, new_output
+from pool._client.output import BetweenBlocks, LiveLine, new_output
 from pool._client.variables.cache import Namespace, VariableCache
 from pool._client.variables.composite import Composite, DaskArrays, Entry
 from pool._client.variables.environment import EnvironmentTracker
+from pool._client.variables.reading import Reading, load_result
 from pool._client.variables.results import BlockResults
 from pool._client.variables.upload import Upload
 from pool._client.workers import Workers
-from pool._common.errors import TransferError, WorkerLostError, warn
+from pool._common.errors import WorkerLostError, warn
 from pool._common.frames import CELL_PREFIX
-from pool._protocol.blocks import Block, Cell
+from pool._common.ranks import name_ranks
 from pool._protocol.control import Abort
-from pool._serialization.pickling import unpack
+from pool._protocol.work import Block, Cell, inline
 from pool._transport.mailbox import Payload
 
 # A worker left behind by the last block gets this long before the next one gives up on it.
@@ -54,12 +56,18 @@ class Runner:
     """Runs one block at a time, after calling `before_block`. Ranks here are the pool's."""
 
     def __init__(
-        self, head: HeadConnection, before_block: Callable[[list[int]], None], arrays: DaskArrays
+        self,
+        head: HeadConnection,
+        before_block: Callable[[list[int]], None],
+        stuck: Callable[[], list[int]],
+        arrays: DaskArrays,
     ) -> None:
-        self._between_blocks = BetweenBlocks(head.record.folder)
+        self._folder = head.record.folder
+        self._between_blocks = BetweenBlocks(self._folder)
         self.workers = Workers(head, self._between_blocks)
         self.variable_cache = VariableCache(self)
         self._before_block = before_block
+        self._stuck = stuck
         self.arrays = arrays
         self.history: History | None = None  # of the user's last block
         self._was_used = False
@@ -105,6 +113,11 @@ class Runner:
             if acquired == [True]:
                 self._lock.release()
 
+    def settle(self) -> None:
+        """Take in late answers, if any can have come."""
+        if self._unsettled:
+            self.tidy()
+
     def _settle(self) -> None:
         for block, results in list(self._unsettled.items()):
             results.take_answers()
@@ -143,21 +156,38 @@ class Runner:
             upload = self._prepare(main_namespace(), ranks)
             upload.add_call(call, "The value", follow=False)
             payloads = self._run(upload, ranks, CellNames(), {}, fetch=True)[0].payloads
-        try:
-            return [unpack(payloads.pop(rank)) for rank in ranks]
-        except Exception as error:
-            raise TransferError(
-                f"The workers' value cannot be loaded in the notebook ({type(error).__name__}: "
-                f"{error}). Use it in a %%spmd cell, and fetch only the data that you need."
-            ) from None
+        return [load_result(payloads.pop(rank)) for rank in ranks]
 
     def fetch(self, composite: Composite, ranks: list[int]) -> list[Any]:
-        return self.gather(partial(_same, composite), ranks)
+        """Read entries. Each worker answers as soon as the work that it runs is over."""
+        self._head.refuse_if_inherited()
+        self._was_used, began = True, time.monotonic()
+        entries = {rank: composite._entries[rank] for rank in ranks}
+        reading = Reading(self.workers, {rank: entry.slot for rank, entry in entries.items()})
+        line = LiveLine()
+
+        def check(awaited: list[int]) -> None:
+            self._require_living(awaited)
+            composite._require(awaited, on_workers=True)
+            if (waited := time.monotonic() - began) > STRAGGLER_SECONDS:
+                self._refuse_stuck([rank for rank in self._stuck() if rank in awaited])
+                clock = f"{waited:.0f} s; interrupt to stop waiting"
+                line.show(f"Waiting for the work that is running on {name_ranks(awaited)}", clock)
+
+        self._abort_stragglers(ranks)
+        try:
+            reading.run(self.context.pickled(), check)
+        finally:
+            line.erase()
+        if reading.failures:
+            raise errors.failure_error(reading.failures, ranks, {}, [])
+        return [load_result(reading.payloads.pop(rank)) for rank in ranks]
 
     def store(self, value: object, rank: int) -> Entry:
         return self.call(partial(_same, value), [rank], is_users=False)._entries[rank]
 
     def _prepare(self, namespace: Namespace, ranks: list[int]) -> Upload:
+        self.workers.reserved = frozenset(ranks)
         self._before_block(ranks)
         self.require_free(ranks)
         self.tidy()
@@ -165,23 +195,36 @@ class Runner:
         return Upload(self.variable_cache, namespace, identities)
 
     def require_free(self, ranks: Sequence[int]) -> None:
-        head, workers = self._head, self.workers
+        workers = self.workers
 
-        def lost() -> dict[int, str]:
-            return {r: workers.info(r).reason for r in ranks if workers.info(r).is_down}
+        def is_decided() -> bool:
+            return all(map(workers.is_free, ranks)) or any(workers.info(r).is_down for r in ranks)
 
-        if workers.listener is workers.between_blocks and (
-            stuck := [r for r in ranks if workers.identity(r) in workers.busy]
+        if self._head.status.ending or not all(map(workers.is_free, ranks)):
+            self._abort_stragglers(ranks)
+            self._head.wait_until(is_decided, STRAGGLER_SECONDS)
+            self._require_living(ranks)
+            self._refuse_stuck([rank for rank in ranks if not workers.is_free(rank)])
+
+    def _abort_stragglers(self, ranks: Sequence[int]) -> None:
+        """Interrupt again those that an earlier block left behind, in case they caught it."""
+        workers = self.workers
+        if workers.printer is workers.between_blocks and (
+            stuck := [rank for rank in ranks if workers.identity(rank) in workers.busy]
         ):
-            head.send(Abort(self._last_block, ranks=stuck))  # it may have caught the first
-        head.wait_until(lambda: lost() or all(map(workers.is_free, ranks)), STRAGGLER_SECONDS)
-        if head.status.ending:
-            raise reports.ended_error(head)
-        if reasons := lost():
-            raise reports.lost_error(reasons, head.status.workers)
-        if stuck := [rank for rank in ranks if not workers.is_free(rank)]:
+            self._head.send(Abort(self._last_block, ranks=stuck))
+
+    def _require_living(self, ranks: Sequence[int]) -> None:
+        status, info = self._head.status, self.workers.info
+        if status.ending:
+            raise reports.ended_error(self._head)
+        if reasons := {rank: info(rank).reason for rank in ranks if info(rank).is_down}:
+            raise reports.lost_error(reasons, status.workers)
+
+    def _refuse_stuck(self, stuck: list[int]) -> None:
+        if stuck:
             reasons = dict.fromkeys(stuck, "it is still running an earlier block")
-            note = errors.left_behind_note(stuck, mpi=head.record.options.get("mpi", False))
+            note = errors.left_behind_note(stuck, mpi=self._head.record.options.get("mpi", False))
             raise WorkerLostError(f"Nothing was run. {note}", reasons)
 
     def _run(
@@ -202,30 +245,13 @@ class Runner:
         assert self._head.welcome is not None
         # The epoch keeps the ids of an owner that attaches above those of the last one.
         block = self._last_block = max(self._last_block, self._head.welcome.epoch << 32) + 1
-        imports = upload.imports()
-        requests = {
-            rank: Block(
-                block,
-                ranks,
-                cell,
-                fetch,
-                imports=imports,
-                is_users=bool(name),
-                last_stopped=self._last_stopped,
-            )
-            for rank in ranks
-        }
-        for variable, composite in upload.composites.items():
-            slots, definition = composite._slots(), self.variable_cache.definitions.get(variable)
-            for rank in ranks:
-                if definition is None or self.workers.identity(rank) not in definition.workers:
-                    requests[rank].composites[variable] = slots.get(rank)
-        for rank, statements in upload.replays.items():
-            requests[rank].replays = statements
-        large = self._route(upload, requests)
-        self.context.attach(requests)
-
-        output = new_output(self._head.record.folder, len(ranks))
+        large = self._route(upload)
+        kind = partial(Block, id=block, cell=cell, fetch=fetch, is_users=bool(name))
+        requests = [
+            (group, kind(ranks, inputs, last_stopped=self._last_stopped))
+            for group, inputs in upload.inputs()
+        ]
+        output = new_output(self._folder, len(ranks))
         execution = BlockExecution(self.workers, block, ranks, output, name)
         if name:
             self.history = execution.history
@@ -233,15 +259,12 @@ class Runner:
         # Noted first, so that however this call is cut short, `tidy` takes the answers in.
         self._unsettled[block] = results
         try:
-            execution.run(requests, large)
+            execution.run(requests, large, self.context.pickled())
         finally:
             if name and execution.has_begun and execution.was_cut_short:
                 self._last_stopped = block
             large.clear()
             upload.parcels.clear()
-            for rank, done in list(execution.done.items()):
-                if done.was_read:
-                    self.context.confirm(execution.identities[rank], requests[rank])
             if execution.error is not None or not execution.has_begun:
                 del self._unsettled[block]
             self._settle()
@@ -261,23 +284,20 @@ class Runner:
                     self._warned_of.add(text)
                     warn(text, "spmd")
 
-    def _route(
-        self, upload: Upload, requests: Mapping[int, Block]
-    ) -> list[tuple[list[int], str, Payload]]:
-        """Add the values to the requests, and return those that go by mailbox.
+    def _route(self, upload: Upload) -> list[tuple[list[int], str, Payload]]:
+        """Put the small values in their parcels, and return those that go by mailbox.
 
         A large value goes to each other host once, where one worker shares it with the rest.
         """
         large = []
         for ranks, parcel, payload in upload.parcels:
-            forwards: dict[int, list[int]] = {}
-            if parcel.content is None:
-                peers, hosts = self.workers.peers(), defaultdict(list)
-                for rank in ranks:
-                    near = self.workers.mailbox.shares_memory(peers[rank])
-                    hosts[rank if near else peers[rank].domain or rank].append(rank)
-                forwards = {first: rest for first, *rest in hosts.values()}
-                large.append((list(forwards), parcel.name, payload))
+            if (content := inline(payload)) is not None:
+                parcel.content = list(content)
+                continue
+            peers, hosts = self.workers.peers(), defaultdict(list)
             for rank in ranks:
-                requests[rank].parcels.append(parcel._replace(forward=forwards.get(rank, [])))
+                near = self.workers.mailbox.shares_memory(peers[rank])
+                hosts[rank if near else peers[rank].domain or rank].append(rank)
+            parcel.forward = {first: rest for first, *rest in hosts.values() if rest}
+            large.append(([first for first, *_ in hosts.values()], parcel.name, payload))
         return large

@@ -173,23 +173,8 @@ def new_output(folder: Path, size: int) -> ConsoleOutput:
     return (NotebookOutput if in_notebook() else ConsoleOutput)(folder, size)
 
 
-class OutputListener:
-    """The base of a `Listener` that hears only what is printed."""
-
-    def answered(self, rank: int, answer: object) -> None:
-        pass
-
-    def delivered(self, rank: int, payload: object) -> None:
-        pass
-
-    def state_changed(self) -> None:
-        pass
-
-
-class BetweenBlocks(OutputListener):
+class BetweenBlocks:
     """Prints what workers say while no block runs: from their threads, or from Dask tasks."""
-
-    block = 0
 
     def __init__(self, folder: Path) -> None:
         self._folder = folder

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from pool._client.variables.composite import Composite, CompositeOwner
-from pool._protocol.blocks import Forget
+from pool._protocol.work import Forget
 
 Namespace = dict[str, Any]
 ABSENT = object()
@@ -52,7 +52,7 @@ class VariableCache:
                 for table in (self.held, self.definitions, self._composites):
                     table.pop(name, None)
             workers = self.owner.workers
-            workers.forget(map(workers.identity, workers.peers()), Forget(names, []))
+            workers.forget(map(workers.identity, workers.peers()), Forget(names))
 
     def drop_stale(self) -> None:
         """Have the workers forget each name that the notebook has rebound or deleted."""
@@ -92,7 +92,7 @@ class VariableCache:
         """Make `name` a Composite. Workers without an entry lose what they had by that name."""
         workers = self.owner.workers
         others = [workers.identity(r) for r in workers.peers() if r not in composite._entries]
-        workers.forget(others, Forget([name], []))
+        workers.forget(others, Forget([name]))
         self.held.pop(name, None)
         self.definitions.pop(name, None)
         self.note_composite(name, namespace, composite)

@@ -11,7 +11,7 @@ from pool._client.workers import Workers
 from pool._common.errors import MissingEntryError, PoolClosedError, WorkerLostError
 from pool._common.ranks import format_ranks, name_ranks, plural
 from pool._common.tables import Table
-from pool._protocol.blocks import Slot, Summary
+from pool._protocol.work import Slot, Summary
 from pool._serialization import definitions
 from pool._serialization.pickling import Packer
 
@@ -46,7 +46,7 @@ class CompositeOwner(Protocol):
     workers: Workers
     arrays: DaskArrays
 
-    def tidy(self) -> None: ...
+    def settle(self) -> None: ...
     def fetch(self, composite: "Composite", ranks: list[int]) -> list[Any]: ...
     def store(self, value: object, rank: int) -> Entry: ...
 
@@ -156,8 +156,7 @@ class Composite:
             )
 
     def _read(self, ranks: list[int]) -> list[Any]:
-        if self._owner.workers.awaited:
-            self._owner.tidy()  # a worker that was left behind may have answered since
+        self._owner.settle()  # a worker that was left behind may have answered since
         self._require(ranks, on_workers=False)
         literals = {rank: self._entries[rank].summary.literal for rank in ranks}
         remote = sorted(rank for rank, literal in literals.items() if literal is None)

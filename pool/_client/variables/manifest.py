@@ -7,8 +7,8 @@ from typing import Any
 from pool._client.blocks.runner import Runner
 from pool._client.variables.cache import Namespace
 from pool._client.variables.composite import Composite, CompositeOwner, Entry
-from pool._protocol.blocks import Forget, Summary
 from pool._protocol.control import SavedComposite
+from pool._protocol.work import Forget, Summary
 
 
 def describe(runner: Runner, namespace: Namespace) -> dict[str, SavedComposite]:
@@ -57,7 +57,7 @@ def restore(
         for entry in namespace[name]._entries.values():
             slots[entry.identity].append(entry.slot)
     for identity in map(workers.identity, workers.peers()):
-        workers.forget([identity], Forget([], slots[identity], all_other_slots=True))
+        workers.forget([identity], Forget(slots=slots[identity], all_else=True))
     return names
 
 

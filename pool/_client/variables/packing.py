@@ -13,11 +13,10 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import numpy as np
-import xxhash
 
 from pool._serialization import definitions
 from pool._serialization.cloudpickle_internals import ClassRecipe
-from pool._serialization.pickling import Packer
+from pool._serialization.pickling import Packer, fingerprint_of
 from pool._transport.mailbox import Payload
 
 # Past this many objects, only the value itself can be shared with another variable.
@@ -48,11 +47,11 @@ class _BlockPacker(Packer):
         self._whole_class = whole_class
         self._brief = brief
 
-    def reducer_override(self, obj: Any) -> Any:
+    def reduce(self, obj: Any) -> Any:
         is_table = str(type(obj).__module__).startswith(("dask.dataframe", "dask.bag"))
         if is_table and hasattr(type(obj), "__dask_graph__") and _has_futures(obj):
             raise TypeError("of Dask's collections, only arrays can be split; use its .compute()")
-        return super().reducer_override(obj)
+        return super().reduce(obj)
 
     def reduce_class(self, cls: type, by_value: ClassRecipe) -> tuple[Any, ...]:
         is_whole = cls is self._whole_class
@@ -85,10 +84,7 @@ class Packed:
         self.classes = self._packer.classes
 
     def fingerprint(self) -> bytes:
-        digest = xxhash.xxh3_128()
-        for buffer in self._payload:
-            digest.update(buffer)
-        return digest.digest()
+        return fingerprint_of(self._payload)
 
     def objects(self) -> dict[int, Any]:
         """All that pickling met, by id."""

@@ -14,7 +14,7 @@ from pool._client.blocks.execution import BlockExecution
 from pool._client.variables.cache import ABSENT, Namespace, VariableCache
 from pool._client.variables.composite import Composite, Entry
 from pool._client.variables.upload import Upload
-from pool._protocol.blocks import RESULT, Done, Forget
+from pool._protocol.work import RESULT, Done, Forget
 
 
 def _may_hold_functions(entries: Mapping[int, Entry]) -> bool:
@@ -82,7 +82,7 @@ class BlockResults:
             if variable_cache.held.get(name) is (held := self._upload.variables[name]):
                 held.workers.add(identity)
             else:  # the notebook has moved on while this worker was still loading
-                variable_cache.owner.workers.forget([identity], Forget([name], []))
+                variable_cache.owner.workers.forget([identity], Forget([name]))
         for name in done.deleted:
             variable_cache.release(name, identity)
         for name in done.defined:
@@ -94,7 +94,7 @@ class BlockResults:
         for name, summary in done.kept.items():
             if rank not in self.entries[name]:
                 workers = variable_cache.owner.workers
-                self.entries[name][rank] = Entry(workers, identity, (done.block, name), summary)
+                self.entries[name][rank] = Entry(workers, identity, (done.id, name), summary)
 
     def _bind(self, name: str, answered: set[int], *, was_deleted: bool) -> None:
         ranks, entries = self._execution.ranks, self.entries[name]
@@ -118,7 +118,7 @@ class BlockResults:
         identities = [self._execution.identities[rank] for rank in answers]
         for identity in identities:
             self._variable_cache.release(name, identity)
-        self._variable_cache.owner.workers.forget(identities, Forget([name], []))
+        self._variable_cache.owner.workers.forget(identities, Forget([name]))
 
     def _spread_reads(self) -> None:
         """Note the names that the cell's functions read.

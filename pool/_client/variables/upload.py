@@ -18,7 +18,7 @@ from pool._client.variables.packing import Packed
 from pool._common.errors import PoolClosedError, PoolError, TransferError, WorkerLostError
 from pool._common.ipython_internals import is_shells_own
 from pool._common.ranks import name_ranks
-from pool._protocol.blocks import RESULT, Forget, Parcel, inline
+from pool._protocol.work import RESULT, Forget, Inputs, Parcel
 from pool._serialization.definitions import class_token, imported_submodules
 from pool._transport.mailbox import Payload
 
@@ -72,8 +72,26 @@ class Upload:
             self._add_wanted()
         self._ship(RESULT, packed, list(self._identities), borrow=follow)
 
-    def imports(self) -> list[str]:
-        return [sub for name in self._modules for sub in imported_submodules(name, self._mentions)]
+    def inputs(self) -> list[tuple[list[int], Inputs]]:
+        """What the workers must take in, for each group of ranks that gets the same."""
+        slots = {name: composite._slots() for name, composite in self.composites.items()}
+        defined = {n: d.workers for n, d in self._variable_cache.definitions.items() if n in slots}
+        parcels = defaultdict(list)
+        for place, (ranks, _, _) in enumerate(self.parcels):
+            for rank in ranks:
+                parcels[rank].append(place)
+        groups = defaultdict(list)
+        for rank, identity in self._identities.items():
+            own = [(n, s.get(rank)) for n, s in slots.items() if identity not in defined.get(n, ())]
+            groups[tuple(self.replays.get(rank, ())), tuple(parcels[rank]), tuple(own)].append(rank)
+        imports = [s for name in self._modules for s in imported_submodules(name, self._mentions)]
+        return [
+            (
+                ranks,
+                Inputs(imports, [*replays], [self.parcels[p][1] for p in places], dict(entries)),
+            )
+            for (replays, places, entries), ranks in groups.items()
+        ]
 
     def _want(self, names: Iterable[str]) -> None:
         self.reads.update(names)
@@ -138,7 +156,7 @@ class Upload:
         fingerprint, held = packed.fingerprint(), self._variable_cache.held.get(name)
         if held is None or held.value is not packed.value or held.fingerprint != fingerprint:
             if held is not None:
-                self._variable_cache.owner.workers.forget(held.workers, Forget([name], []))
+                self._variable_cache.owner.workers.forget(held.workers, Forget([name]))
             held = self._variable_cache.held[name] = CachedVariable(home, packed.value, fingerprint)
         self.variables[name] = held
         self._want(held.reads)
@@ -228,7 +246,8 @@ class Upload:
             if held is not None:
                 held.parts |= {part: met[part] for part in places}
             present = [(other, part) for part, other in borrowed.items()]
-            parcel = Parcel(name, inline(payload), present, places, [], optional)
+            parcel = Parcel(name, None, present, places, optional=optional)
+            parcel.fingerprint = b"" if held is None else held.fingerprint
             self.parcels.append((members, parcel, payload))
             self._sending[name].update(self._identities[rank] for rank in members)
 

@@ -87,7 +87,7 @@ class MpiSupervisor(Supervisor):
         command = self._launcher.command(nodes, program, {})
         self._launched = LauncherProcess(command, environment, self._folder)
 
-    def _step(self, ready: dict[Any, int]) -> None:
+    def _step(self, ready: dict[int, int]) -> None:
         super()._step(ready)
         self._relay_daemons.look()
         starting = not all(child.is_ready for child in self._children.values())

@@ -1,67 +1,46 @@
 """The notebook's account of its tasks: which wait, which run where, and which were lost."""
 
-import contextlib
 import itertools
-import socket
 import time
-from collections import OrderedDict
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Protocol
 
+from msgspec.structs import replace
+
 from pool._client import reports
 from pool._client.blocks.runner import Runner
 from pool._common.errors import PoolError, TransferError
-from pool._ipyparallel.client import Tickets
-from pool._protocol.blocks import ClientEnvironment
-from pool._serialization.definitions import process_token
+from pool._protocol.control import Abort
+from pool._protocol.work import SHARE, CheckLoop, Done, Reached, RunTask, Waiting
 from pool._tasks.client import errors
-from pool._tasks.protocol import (
-    Cancel,
-    Claim,
-    ClientAddress,
-    Ended,
-    EndLoop,
-    LoopEnded,
-    Proceed,
-    Put,
-    Reached,
-    RunTask,
-    Share,
-    TicketUsed,
-)
-from pool._transport.addresses import Peer
-from pool._transport.mailbox import SMALL_BYTES, Mailbox, Payload, size_of
-from pool._transport.shared_memory import Segment, memory_domain
+from pool._tasks.client.holdings import Holdings
+from pool._tasks.client.snapshots import Shipment, Snapshot, Snapshots
+from pool._tasks.task_queue import TaskQueue
+from pool._transport.mailbox import Payload
 
 # A cancelled task that has not stopped by then makes its worker count as stuck.
 STOP_SECONDS = 1.1
-_numbers = itertools.count(1)
+# Code that was only slow to stop gets this many ticks more, before waiting tasks give up on it.
+_PATIENT_TICKS = 12
 
 
-def _serve(home: ClientAddress) -> None:
-    from pool._tasks.worker.serving import serve  # which only a worker has a use for
-
-    serve(home)
-
-
+@dataclass(eq=False)
 class Shared:
     """What a loop's tasks have in common. Each worker gets it with its first task."""
 
-    def __init__(self, payload: Payload) -> None:
-        self.loop = next(_numbers)
-        self.holders: dict[int, Claim] = {}
-        self.changed: set[str] = set()
-        self.segment: Segment | None = None
-        self.payload = payload
-        self.is_large = size_of(payload) >= SMALL_BYTES
+    loop: int
+    shipment: Shipment | None
+    holdings: Holdings
+    holders: set[str] = field(default_factory=set)
+    changed: set[str] = field(default_factory=set)
 
 
 class TaskOwner(Protocol):
     """Hears, on the I/O thread, how a task has ended."""
 
-    def ended(self, task: "Task", ended: Ended, payload: Payload) -> None: ...
+    def ended(self, task: "Task", done: Done, result: Payload) -> None: ...
     def lost(self, task: "Task", reason: str) -> None: ...
     def failed(self, task: "Task", error: PoolError) -> None: ...
 
@@ -70,80 +49,68 @@ class TaskOwner(Protocol):
 class Task:
     """One call or chunk, from its submission to its end."""
 
+    id: int
     owner: TaskOwner
-    payload: Payload
-    context: ClientEnvironment
+    call: Shipment | None
+    holdings: Holdings
+    context: bytes
     shared: Shared | None = None
-    id: int = field(default_factory=_numbers.__next__)
-    worker: Claim | None = None
+    rank: int = -1
+    identity: str = ""  # of its worker, once it has one
+    mailed: dict[int, Snapshot] = field(default_factory=dict)
     reached: int | None = None
     cancelled_at: float | None = None
 
 
 class Dispatcher:
-    """Gives waiting tasks to the workers that claim them.
+    """Gives each free worker the next task that it may run.
 
-    Its tables change on the I/O thread only, apart from additions to `open`.
+    Its tables change on the I/O thread only, apart from `open`.
     """
 
     def __init__(self, runner: Runner) -> None:
         self.runner = runner
         self.head = head = runner.workers.head
+        self.snapshots = Snapshots(runner.workers)
         self.open: dict[int, Task] = {}
         self.running: dict[int, Task] = {}  # by rank
-        self.releasing: dict[int, Shared] = {}
-        self.on_put: Callable[[int, Payload], None] = lambda queue, payload: None
-        self._waiting: OrderedDict[int, Task] = OrderedDict()
-        self._claimants: set[Claim] = set()
-        self._held: set[int] = set()
-        self._unclaimed = 0
+        self._workers = runner.workers
+        self._queue = TaskQueue()
+        # By identity: the loop that the worker has worked on since it last said what had changed.
+        self._unchecked: dict[str, Shared] = {}
+        self._checks: dict[int, tuple[int, str, Shared]] = {}  # by id, with the rank and identity
         self._quiet_ticks = 0
         self._was_used = False
-        own = Peer("the notebook", head.address, 0, memory_domain(socket.gethostname()))
-        self._mailbox = Mailbox(head.keys, own, head.record.listen)
-        self.home = ClientAddress(self._mailbox.peer, process_token())
         head.call(self._start)
 
     # For any thread
 
-    def context(self) -> ClientEnvironment:
-        return self.runner.context.now()._replace(peers={})
-
     def add(self, task: Task, *, first: bool = False) -> None:
         try:
             self.open[task.id] = task
-            self.head.call_soon(lambda: self._enqueue(task, first))
+            self.head.call_soon(partial(self._enqueue, task, first))
         except KeyboardInterrupt:
             self.cancel([task])
             raise
         if self.head.status.ending:
             self.fail_all(self.ended_error())
 
-    def cancel(self, tasks: Iterable[Task]) -> None:
-        """Drop or stop those tasks. Their owners hear no more of them."""
+    def cancel(self, tasks: Iterable[Task]) -> list[Task]:
+        """Drop or stop those tasks, and return the ones that were open. Owners hear no more."""
         cancelled = [task for task in tasks if self.open.pop(task.id, None)]
-        self.head.call_soon(lambda: self._stop(cancelled))
+        self.head.call_soon(partial(self._stop, cancelled))
+        return cancelled
 
     def fail_all(self, error: PoolError) -> None:
-        tasks = [task for key in list(self.open) if (task := self.open.pop(key, None))]
-        self.head.call_soon(lambda: self._stop(tasks))
-        for task in tasks:
+        for task in self.cancel(list(self.open.values())):
             task.owner.failed(task, error)
 
     def release(self, shared: Shared) -> None:
-        """End a loop on the workers.
+        """End a loop on the workers, which say what they have changed. See `is_checking`."""
+        self.head.call(partial(self._release, shared))
 
-        Each worker leaves `shared.holders` once it has reported what it changed.
-        """
-        self.head.call_soon(lambda: self._release(shared))
-
-    def hold(self, ranks: Iterable[int]) -> None:
-        """Start no task on these workers until the block that wants them is over."""
-        if self._waiting and not self.running:  # or block after block would starve the tasks
-            self.head.call(self._held.clear)
-            self.head.call_soon(self._post)
-            self.head.wait_until(lambda: self.running or not self._waiting, 0.25)
-        self.head.call(lambda: self._held.update(ranks))
+    def is_checking(self, shared: Shared) -> bool:
+        return any(loop is shared for _, _, loop in list(self._checks.values()))
 
     def stuck(self) -> list[int]:
         limit = time.monotonic() - STOP_SECONDS
@@ -159,198 +126,170 @@ class Dispatcher:
     # For the I/O thread
 
     def _start(self) -> None:
-        assert self.head.welcome is not None
-        port, serve = self.head.welcome.client_info["task"], partial(_serve, self.home)
-        self._tickets = Tickets(self.head.keys, port, serve, self._ticket_failed)
-        self.head.read(self._tickets.socket, self._tickets.read_replies)
-        self.head.read(self._mailbox.socket, self._receive)
+        self._workers.on_free = self._dispatch
         self.head.on_status.append(self._state_changed)
         self.head.on_tick.append(self._tick)
 
     def _enqueue(self, task: Task, first: bool) -> None:
         if task.id in self.open:
             self._was_used = True
-            self._waiting[task.id] = task
-            self._waiting.move_to_end(task.id, last=not first)
-            self._post()
+            self._queue.add(task.id, task.holdings.eligible, first=first)
+            self._dispatch()
 
     def _stop(self, tasks: list[Task]) -> None:
         for task in tasks:
-            self._waiting.pop(task.id, None)
-            task.payload = []
-            if task.worker is not None and self.running.get(task.worker.rank) is task:
+            self._queue.remove(task.id)
+            if self.running.get(task.rank) is task:
                 task.cancelled_at = time.monotonic()
-                self._send(task.worker, Cancel(task.id))
+                self.head.send(Abort(task.id, ranks=[task.rank]))
+            else:
+                task.call = None
 
-    def _end_hold(self) -> None:
-        if not self.runner.is_running:
-            self._held.clear()
+    def _dispatch(self) -> None:
+        workers, ranks = self._workers, self.head.status.workers
+        if not self._queue or len(self.running) >= len(ranks):
+            return
+        reserved = workers.reserved if workers.reserved and self.runner.is_running else ()
+        for rank in itertools.filterfalse(self.running.__contains__, ranks):
+            if rank in reserved or not workers.is_free(rank):
+                continue
+            identity = ranks[rank].identity
+            while (key := self._queue.take(identity)) is not None:
+                if (task := self.open.get(key)) is not None and self._begin(task, rank, identity):
+                    break
+            if not self._queue:
+                return
 
-    def _post(self) -> None:
-        """Keep a ticket for each worker in the scheduler, whose own queue cannot be recalled."""
-        self._end_hold()
-        if len(self._waiting) <= self._unclaimed:
+    def _begin(self, task: Task, rank: int, identity: str) -> bool:
+        try:
+            request = self._request(task, rank, identity)
+        except (TransferError, MemoryError, OSError) as error:
+            self._recall(task)
+            for failed in self.cancel([task]):
+                task.owner.failed(
+                    failed, TransferError(str(error) or "The notebook is out of memory.")
+                )
+            return False
+        # Asked now, so that the loop's end does not have to wait for this task.
+        if (earlier := self._unchecked.get(identity)) is not None and earlier is not task.shared:
+            self._check(rank, identity, earlier, ends=False)
+        if task.shared is not None:
+            self._unchecked[identity] = task.shared
+        task.rank, task.identity, self.running[rank] = rank, identity, task
+        self._quiet_ticks = 0
+        self._workers.awaited[task.id] = self
+        self._workers.start([identity], request, task.context)
+        return True
+
+    def _request(self, task: Task, rank: int, identity: str) -> RunTask:
+        """Make the request for that worker, and mail what does not fit into it."""
+        assert task.call is not None
+        send = partial(self.snapshots.send, task=task.id, rank=rank, mailed=task.mailed)
+        request, shared = RunTask(send(task.call), id=task.id), task.shared
+        if shared is not None:
+            request.loop = shared.loop
+            if shared.shipment is not None and identity not in shared.holders:
+                request.share = send(shared.shipment)
+            elif task.holdings is shared.holdings:
+                return request
+        if rank in task.holdings.inputs:
+            inputs, shipments = task.holdings.inputs[rank]
+            request.inputs = replace(inputs, parcels=list(map(send, shipments)))
+        return request
+
+    def answered(self, rank: int, answer: Done | Waiting | Reached, result: Payload) -> None:
+        task = self.running.get(rank)
+        if isinstance(answer, Done) and answer.id in self._checks:
+            self._checks[answer.id][2].changed.update(answer.changed)
+            del self._checks[answer.id], self._workers.awaited[answer.id]
+        elif task is None or task.id != answer.id:
             return
-        workers, size = self.runner.workers, len(self.head.status.workers)
-        if self._unclaimed >= size:
-            return
-        unfit = {*self._held, *self.stuck()}
-        takers = [workers.identity(r) for r in range(size) if workers.is_free(r) and r not in unfit]
-        while takers and self._unclaimed < min(len(self._waiting), size):
-            self._tickets.post(takers if len(takers) < size else [])
-            self._unclaimed += 1
+        elif isinstance(answer, Reached):
+            task.reached = answer.position
+        elif isinstance(answer, Done):
+            for number in answer.stored:
+                task.mailed[number].holders.add(task.identity)
+            if task.shared is not None and SHARE in answer.loaded:
+                task.shared.holders.add(task.identity)
+                if task.shared.shipment is None:  # the loop has ended meanwhile
+                    self._release(task.shared)
+            self._end(task)
+            if self.open.pop(task.id, None):
+                task.owner.ended(task, answer, result)
+            self._dispatch()
+        self.head.notify()
+
+    def _end(self, task: Task) -> None:
+        del self.running[task.rank], self._workers.awaited[task.id]
+        task.call = None
+        self._recall(task)
+
+    def _recall(self, task: Task) -> None:
+        task.mailed.clear()
+        self._workers.mailbox.recall_segments(lambda label: label[0] == task.id)
+
+    def _check(self, rank: int, identity: str, shared: Shared, *, ends: bool) -> None:
+        key = self._workers.new_task_id()
+        self._checks[key], self._workers.awaited[key] = (rank, identity, shared), self
+        self._workers.send([identity], CheckLoop(shared.loop, ends, id=key))
+        del self._unchecked[identity]
+
+    def _release(self, shared: Shared) -> None:
+        shared.shipment, holders, shared.holders = None, shared.holders, set()
+        for rank, info in self.head.status.workers.items():
+            if self._unchecked.get(info.identity) is shared:
+                if info.is_ready and rank not in self.running:
+                    self._check(rank, info.identity, shared, ends=True)
+                    holders.discard(info.identity)
+                else:
+                    del self._unchecked[info.identity]
+        self._workers.send(holders, CheckLoop(shared.loop, True, id=self._workers.new_task_id()))
 
     def _tick(self) -> None:
-        self._quiet_ticks = self._quiet_ticks + 1 if self._waiting else 0
-        # Tickets are lost with an engine, or wait behind other work there. Spare ones pile up in
-        # the scheduler, so they come only while no worker claims, and ever more slowly.
-        if self._quiet_ticks > 1 and self._quiet_ticks.bit_count() == 1:
-            workers = self.head.status.workers
-            idle = sum(self.runner.workers.is_free(r) for r in workers if r not in self.running)
-            self._unclaimed = max(0, min(self._unclaimed, len(self._waiting)) - idle)
-            if not self.running:
-                try:
-                    self._mailbox.require_spare_files()
-                except TransferError as error:
-                    self.fail_all(error)
-        if self._waiting and not self.runner.is_running:  # a repair is over before this holds
-            self.fail_if_stranded()
-        self._post()
+        self._quiet_ticks = self._quiet_ticks + 1 if self._queue else 0
+        if self._queue and not self.runner.is_running:  # a repair is over before this holds
+            self._fail_stranded()
+        self._dispatch()
+        self.snapshots.tidy()
 
-    def fail_if_stranded(self) -> None:
+    def _fail_stranded(self) -> None:
         """Fail the tasks that wait for workers which will never take them."""
         workers, stuck = self.head.status.workers, self.stuck()
-        reasons = {}
+        reasons, has_waited = {}, self._quiet_ticks >= _PATIENT_TICKS
         for rank, info in workers.items():
             if info.is_down:
                 reasons[rank] = info.reason
-            elif rank in stuck or info.identity in self.runner.workers.busy:
+            elif has_waited and (rank in stuck or info.identity in self._workers.busy):
                 reasons[rank] = "it is still running code that could not be interrupted"
-        # Code that was only slow to stop gets a few seconds more.
-        patient = any(info.is_ready for info in workers.values())
-        if len(reasons) == len(workers) and not (patient and self._quiet_ticks < 12):
+        able = {info.identity for rank, info in workers.items() if rank not in reasons}
+        if not able:
             self.fail_all(errors.stranded_error(reasons, workers))
+        elif stranded := self._queue.stranded(able):
+            for task in self.cancel(filter(None, map(self.open.get, stranded))):
+                task.owner.failed(task, task.holdings.lost_error())
 
     def _state_changed(self) -> None:
-        workers = self.runner.workers
+        workers = self._workers
         if self.head.status.ending:
             self.fail_all(self.ended_error())
             self.running.clear()
-            if self.head.is_closed:
-                self._mailbox.close()
+            self.snapshots.tidy()
             return
 
-        def is_gone(claim: Claim) -> bool:
-            info = workers.info(claim.rank)
-            return info.identity != claim.identity or not info.is_ready
+        def is_gone(rank: int, identity: str) -> bool:
+            return workers.identity(rank) != identity or not workers.info(rank).is_ready
 
         for rank, task in list(self.running.items()):
-            if task.worker is not None and is_gone(task.worker):
-                if not workers.holds(rank, task.worker.identity):
-                    del self.running[rank]
-                else:  # it is only suspended, and must not finish what another will redo
-                    self._stop([task])
+            if is_gone(rank, task.identity):
+                if not workers.holds(rank, task.identity):
+                    self._end(task)
+                    self._unchecked.pop(task.identity, None)
+                elif task.cancelled_at is None:
+                    self._stop([task])  # it is only suspended, and another will redo its work
                 if self.open.pop(task.id, None):
                     task.owner.lost(task, workers.info(rank).reason or "it was replaced")
-        for shared in self.releasing.values():
-            shared.holders = {r: c for r, c in shared.holders.items() if not is_gone(c)}
-        self._claimants = {c for c in self._claimants if workers.holds(c.rank, c.identity)}
-        self._mailbox.keep_only([claim.peer for claim in self._claimants])
-        if not self.running:
-            self._mailbox.recall_segments()
-        self._unclaimed = self._quiet_ticks = 0
-        self._post()
-
-    def _ticket_failed(self, text: str) -> None:
-        self.fail_all(
-            PoolError(f"A worker could not start a task ({text}). %pool logs may say more.")
-        )
-
-    def _send(self, worker: Claim, label: object, payload: Payload | None = None) -> bool:
-        try:
-            self._mailbox.send([worker.peer], label, payload or [])
-        except (TransferError, MemoryError) as error:
-            self.fail_all(TransferError(str(error) or "The notebook is out of memory."))
-            return False
-        return True
-
-    def _receive(self) -> None:
-        for label, payload in itertools.islice(self._mailbox.receive(), 100):
-            match label:
-                case TicketUsed(claim):
-                    self._unclaimed = max(0, self._unclaimed - 1)
-                    self._answer(claim)
-                case Claim():
-                    self._answer(label)
-                case Ended():
-                    self._ended(label, payload)
-                case Reached(key, position):
-                    for task in self.running.values():
-                        if task.id == key and task.worker is not None:
-                            task.reached = position
-                            self._send(task.worker, Proceed())
-                case LoopEnded(loop, rank, changed) if loop in self.releasing:
-                    self.releasing[loop].changed.update(changed)
-                    self.releasing[loop].holders.pop(rank, None)
-                    self.head.notify()
-                case Put(queue):
-                    self.on_put(queue, payload)
-
-    def _answer(self, claim: Claim) -> None:
-        self._claimants.add(claim)
+        for key, (rank, identity, _) in list(self._checks.items()):
+            if is_gone(rank, identity):
+                del self._checks[key], workers.awaited[key]
         self._quiet_ticks = 0
-        self._end_hold()
-        while self._waiting and next(iter(self._waiting)) not in self.open:
-            self._waiting.popitem(last=False)
-        is_there = self.runner.workers.holds(claim.rank, claim.identity)
-        if self._waiting and is_there and claim.rank not in self._held:
-            self._grant(self._waiting.popitem(last=False)[1], claim)
-        else:
-            self._send(claim, Proceed())
-        self._post()
-
-    def _grant(self, task: Task, claim: Claim) -> None:
-        task.worker, self.running[claim.rank] = claim, task
-        # The task takes the worker into its own folder, so the next block must bring it back.
-        known = self.runner.context.known
-        if claim.identity in known and known[claim.identity]._replace(peers={}) != task.context:
-            del known[claim.identity]
-        shared = task.shared
-        if shared is not None and shared.holders.get(claim.rank) != claim:
-            shared.holders[claim.rank] = claim
-            self._share(shared, claim)
-        loop = None if shared is None else shared.loop
-        self._send(claim, RunTask(task.id, loop, task.context), task.payload)
-        self.head.notify()
-
-    def _share(self, shared: Shared, claim: Claim) -> None:
-        """Send what a loop's tasks have in common.
-
-        The workers on this host all map one copy, whenever they join the loop.
-        """
-        if shared.is_large and self._mailbox.shares_memory(claim.peer):
-            with contextlib.suppress(OSError):
-                shared.segment = shared.segment or Segment(shared.payload)
-                self._send(claim, Share(shared.loop, shared.segment.handle))
-                return
-        self._send(claim, Share(shared.loop, None), shared.payload)
-
-    def _ended(self, ended: Ended, payload: Payload) -> None:
-        for rank, task in self.running.items():
-            if task.id == ended.task:
-                del self.running[rank]
-                task.payload = []
-                if self.open.pop(task.id, None):
-                    task.owner.ended(task, ended, payload)
-                self.head.notify()
-                break
-        if not self.running:
-            self._mailbox.recall_segments()
-
-    def _release(self, shared: Shared) -> None:
-        self.releasing = {loop: s for loop, s in self.releasing.items() if s.holders}
-        self.releasing[shared.loop] = shared
-        shared.payload, shared.segment = [], None
-        for claim in list(shared.holders.values()):
-            self._send(claim, EndLoop(shared.loop))
-        self._state_changed()
+        self._dispatch()

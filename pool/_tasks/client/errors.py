@@ -14,8 +14,8 @@ from pool._client import reports
 from pool._client.blocks.errors import left_behind_note, revive
 from pool._common.errors import PoolError, TransferError, WorkerLostError
 from pool._common.ranks import name_ranks, plural, sentence
-from pool._protocol.blocks import Failure
 from pool._protocol.control import WorkerInfo
+from pool._protocol.work import Failure
 
 
 class LoopError(PoolError):

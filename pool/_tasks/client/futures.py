@@ -12,11 +12,13 @@ from typing import TYPE_CHECKING, Any, ParamSpec, TypeVar
 
 from pool._client.output import say
 from pool._common.errors import DeadlockError, PoolError
+from pool._protocol.work import Done
 from pool._serialization.pickling import unpack
 from pool._tasks.client import errors
 from pool._tasks.client.dispatcher import Task
+from pool._tasks.client.holdings import NO_HOLDINGS, Holdings
 from pool._tasks.client.items import listed
-from pool._tasks.protocol import Ended
+from pool._tasks.client.snapshots import Shipment
 from pool._transport.mailbox import Payload
 
 if TYPE_CHECKING:
@@ -42,11 +44,13 @@ class Future(concurrent.futures.Future[T]):
     `cancel` stops it even while it runs. So its base stays pending to the end.
     """
 
-    def __init__(self, service: "Service", subject: str, payload: Payload) -> None:
+    def __init__(
+        self, service: "Service", subject: str, call: Shipment, holdings: Holdings
+    ) -> None:
         super().__init__()
         self._condition = _Condition()
         self._service = service
-        self._task = _FutureTask(self, service, subject, payload)
+        self._task = _FutureTask(self, service, subject, call, holdings)
         self.add_done_callback(self._wind_up)
 
     def _wind_up(self, _: object) -> None:
@@ -56,7 +60,7 @@ class Future(concurrent.futures.Future[T]):
         self._task.forget()
 
     def running(self) -> bool:
-        return not self.done() and self._task.task.worker is not None
+        return not self.done() and bool(self._task.task.identity)
 
     def result(self, timeout: float | None = None) -> T:
         self._refuse_to_block(timeout)
@@ -86,30 +90,40 @@ class Future(concurrent.futures.Future[T]):
 class _FutureTask:
     """Sees one future's task through, retries included."""
 
-    def __init__(self, future: Future[Any], service: "Service", subject: str, payload: Payload):
+    def __init__(
+        self,
+        future: Future[Any],
+        service: "Service",
+        subject: str,
+        call: Shipment,
+        holdings: Holdings,
+    ) -> None:
+        runner = service.runner
         self.subject = subject
-        self.task = Task(self, payload, service.dispatcher.context())
+        self.task = Task(
+            runner.workers.new_task_id(), self, call, holdings, runner.context.pickled()
+        )
         self._future: Future[Any] | None = future
         self._service = service
-        self._payload = payload
+        self._call: Shipment | None = call
         self._deaths: list[errors.Death] = []
 
     def forget(self) -> None:
         """Drop the future, so that its result is freed with it and not at the next collection."""
-        self._future, self._payload = None, []
+        self._future = self._call = None
+        self.task.holdings = NO_HOLDINGS
 
-    def ended(self, task: Task, ended: Ended, payload: Payload) -> None:
-        assert task.worker is not None
-        self._service.callback_thread.do(partial(self._finish, task.worker.rank, ended, payload))
+    def ended(self, task: Task, done: Done, result: Payload) -> None:
+        self._service.callback_thread.do(partial(self._finish, task.rank, done, result))
 
     def lost(self, task: Task, reason: str) -> None:
-        assert task.worker is not None
-        self._deaths.append(death := errors.Death(task.worker.rank, reason))
+        self._deaths.append(death := errors.Death(task.rank, reason))
         if len(self._deaths) >= errors.MOST_TRIES or not self._service.has_workers():
             self.failed(task, errors.killer_error(self.subject, self._deaths))
             return
         self._service.callback_thread.do(partial(say, errors.retry_note(death), error=True))
-        self.task = Task(self, self._payload, task.context)
+        key = self._service.runner.workers.new_task_id()
+        self.task = Task(key, self, self._call, task.holdings, task.context)
         self._service.dispatcher.add(self.task, first=True)
         if self._future is None:  # cancelled meanwhile
             self._service.dispatcher.cancel([self.task])
@@ -117,15 +131,15 @@ class _FutureTask:
     def failed(self, task: Task, error: PoolError) -> None:
         self._service.callback_thread.do(partial(self._settle, None, error))
 
-    def _finish(self, rank: int, ended: Ended, payload: Payload) -> None:
-        if (failure := ended.failure) is None:
+    def _finish(self, rank: int, done: Done, payload: Payload) -> None:
+        if (failure := done.failure) is None:
             try:
                 result = unpack(payload)
             except BaseException as error:  # a module that it imports may even exit
                 self._settle(None, errors.unreadable_error(error, f"the result of {self.subject}"))
                 return
-            self._service.report_changes(result.changed, self.subject)
-            self._settle(result.results, None)
+            self._service.report_changes(done.changed, self.subject)
+            self._settle(result, None)
         elif failure.doing:
             self._settle(None, errors.transfer_error(failure, rank, self.subject))
         else:

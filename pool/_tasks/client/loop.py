@@ -11,7 +11,7 @@ from pool._client.blocks.errors import left_behind_note, revive
 from pool._client.output import say
 from pool._common.errors import PoolError, WorkerLostError, warn
 from pool._common.ranks import sentence
-from pool._protocol.blocks import Failure
+from pool._protocol.work import RESULT, SHARE, Done, Failure, Parcel
 from pool._serialization.pickling import unpack, unpack_to_gpu
 from pool._tasks.client import errors
 from pool._tasks.client.chunking import Chunking, Span
@@ -19,8 +19,8 @@ from pool._tasks.client.dispatcher import STOP_SECONDS, Shared, Task
 from pool._tasks.client.errors import LoopError, loop_error
 from pool._tasks.client.loop_output import LoopOutput, ProgressBar
 from pool._tasks.client.service import Service
-from pool._tasks.packing import Namespace, compact, holds_generator, pack_for_task
-from pool._tasks.protocol import Ended
+from pool._tasks.client.snapshots import unfrozen
+from pool._tasks.packing import Namespace, TaskPacker, compact, holds_generator
 from pool._tasks.worker.work import CHUNK_SECONDS, Chunk, OnError
 from pool._transport.mailbox import Payload, size_of
 
@@ -58,7 +58,7 @@ class LoopPlan(Protocol):
 def _reports_steps(span: Span) -> bool:
     """Whether a retried chunk reports each iteration.
 
-    That takes a round trip each, so a long chunk is first given the benefit of the doubt.
+    That takes a message each, so a long chunk is first given the benefit of the doubt.
     """
     return len(span.deaths) >= (1 if span.stop - span.start <= 2000 else 2)
 
@@ -70,16 +70,25 @@ class Loop:
     """
 
     def __init__(
-        self, service: Service, plan: LoopPlan, common: Payload, *, workers: int, progress: bool
+        self,
+        service: Service,
+        plan: LoopPlan,
+        common: tuple[Payload, TaskPacker],
+        *,
+        workers: int,
+        progress: bool,
     ) -> None:
         self._service = service
         self._dispatcher = dispatcher = service.dispatcher
         self._plan = plan
         self._workers = workers
-        self._shared = Shared(common)
-        self._context = dispatcher.context()
+        self._new_id = service.runner.workers.new_task_id
+        payload, self._packer = common
+        shipment = dispatcher.snapshots.freeze(Parcel(SHARE, None), payload)
+        self._shared = Shared(self._new_id(), shipment, service.holdings(self._packer))
+        self._context = service.runner.context.pickled()
         self._chunking = Chunking(len(plan.items), workers)
-        self._loop_output = LoopOutput(dispatcher.runner, self._shared.loop)
+        self._loop_output = LoopOutput(service.runner.workers)
         self._progress = ProgressBar(len(plan.items), shown=progress)
         self._events: queue.SimpleQueue[partial[None]] = queue.SimpleQueue()
         self._out: dict[Task, tuple[Span, int]] = {}  # with the size of what was sent
@@ -155,8 +164,13 @@ class Loop:
                 self._plan.slices(span.start, span.stop),
                 reports_steps=_reports_steps(span),
             )
-            payload, _ = pack_for_task(chunk, self._plan.namespace, "One of the loop's items")
-            task = Task(self, payload, self._context, self._shared)
+            payload, packer = self._service.pack(
+                chunk, self._plan.namespace, "One of the loop's items"
+            )
+            holdings, call = self._shared.holdings, unfrozen(RESULT, payload)
+            if packer.from_blocks or packer.composites:
+                holdings = self._service.holdings(self._packer, packer)
+            task = Task(self._new_id(), self, call, holdings, self._context, self._shared)
             self._out[task] = span, size_of(payload)
             self._dispatcher.add(task, first=bool(span.deaths))
 
@@ -184,12 +198,6 @@ class Loop:
         dispatcher, shared, head = self._dispatcher, self._shared, self._dispatcher.head
         dispatcher.cancel(self._out)
         head.call(lambda: None)
-        ranks = {rank: claim.identity for rank, claim in shared.holders.items()}
-
-        def have_reported() -> bool:
-            there = [r for r, name in ranks.items() if dispatcher.runner.workers.holds(r, name)]
-            return not shared.holders and self._loop_output.has_heard_all(there)
-
         is_whole = self._used == len(self._plan.items)
         deadline = time.monotonic() + STOP_SECONDS + 0.05
         try:
@@ -197,8 +205,7 @@ class Loop:
         finally:
             dispatcher.release(shared)
         if is_whole:
-            head.wait_until(lambda: not shared.holders)
-        head.wait_until(have_reported, 5 if is_whole else 0.5)
+            head.wait_until(lambda: not dispatcher.is_checking(shared))
 
     def _aftermath(self) -> list[str]:
         stuck = self._dispatcher.stuck()
@@ -214,8 +221,8 @@ class Loop:
 
     # Called on the I/O thread
 
-    def ended(self, task: Task, ended: Ended, payload: Payload) -> None:
-        self._events.put(partial(self._ended, task, ended, payload))
+    def ended(self, task: Task, done: Done, payload: Payload) -> None:
+        self._events.put(partial(self._ended, task, done, payload))
 
     def lost(self, task: Task, reason: str) -> None:
         self._events.put(partial(self._lost, task, reason))
@@ -225,11 +232,10 @@ class Loop:
 
     # The same events, on the caller's thread
 
-    def _ended(self, task: Task, ended: Ended, payload: Payload) -> None:
-        assert task.worker is not None
-        rank, (span, sent) = task.worker.rank, self._out.pop(task)
-        if ended.failure is not None:
-            raise self._error(ended.failure, rank, span, ended.position)
+    def _ended(self, task: Task, done: Done, payload: Payload) -> None:
+        rank, (span, sent) = task.rank, self._out.pop(task)
+        if done.failure is not None:
+            raise self._error(done.failure, rank, span, done.position)
         try:
             result = (unpack_to_gpu if self._plan.has_gpu_outputs else unpack)(payload)
         except Exception as error:
@@ -247,7 +253,7 @@ class Loop:
         moved = size + sent * result.done // (span.stop - span.start)
         self._chunking.learn(result.done, result.seconds, moved)
         self._chunking.put_back(Span(span.start + result.done, span.stop, span.deaths))
-        self._report(result.changed)
+        self._report(done.changed)
 
     def _error(self, failure: Failure, rank: int, span: Span, position: int | None) -> PoolError:
         if failure.doing or position is None:
@@ -263,9 +269,8 @@ class Loop:
         return loop_error(text, index, self._plan.items[index], revive(failure))
 
     def _lost(self, task: Task, reason: str) -> None:
-        assert task.worker is not None
         span, _ = self._out.pop(task)
-        deaths = (*span.deaths, errors.Death(task.worker.rank, reason))
+        deaths = (*span.deaths, errors.Death(task.rank, reason))
         suspect = span
         if task.reached is not None:
             suspect = Span(span.start + task.reached, span.start + task.reached + 1)

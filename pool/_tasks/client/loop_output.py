@@ -4,14 +4,13 @@ import contextlib
 import sys
 import threading
 import time
-from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from datetime import timedelta
 from typing import Any
 
-from pool._client.blocks.runner import Runner
 from pool._client.output.notices import LiveDisplay, in_notebook
-from pool._client.output.presenters import OutputListener, new_output
+from pool._client.output.presenters import new_output
+from pool._client.workers import Printer, Workers
 
 # Of the progress bar.
 _AFTER_SECONDS = 0.5
@@ -19,33 +18,28 @@ _EVERY_SECONDS = 0.2
 _WIDTH = 20
 
 
-class LoopOutput(OutputListener):
-    """Shows a loop's output.
+class LoopOutput:
+    """Shows a loop's output, if it is the main thread's: only that has a cell to write in."""
 
-    A `Listener`. Only the main thread's loop has one, as only it has a cell to write in.
-    """
-
-    def __init__(self, runner: Runner, loop: int) -> None:
-        self.block = -loop
-        self._runner = runner
-        self._head = head = runner.workers.head
+    def __init__(self, workers: Workers) -> None:
+        self._workers = workers
+        self._head = head = workers.head
         self._output = new_output(head.record.folder, len(head.status.workers))
-        self._ends: Counter[int] = Counter()
         self._is_on = threading.current_thread() is threading.main_thread()
 
     @contextlib.contextmanager
     def listening(self) -> Iterator[None]:
-        workers = self._runner.workers
+        workers = self._workers
         if not self._is_on:
             yield
             return
-        # A block takes the listener's place too, and gives it back to `between_blocks`.
+        # A block takes the printer's place too, and gives it back to `between_blocks`.
         before = workers.between_blocks
 
-        def become(listener: Any) -> None:
-            if workers.listener is workers.between_blocks:
-                workers.listener = listener
-            workers.between_blocks = listener
+        def become(printer: Printer) -> None:
+            if workers.printer is workers.between_blocks:
+                workers.printer = printer
+            workers.between_blocks = printer
 
         try:
             self._head.call_soon(lambda: become(self))
@@ -57,16 +51,8 @@ class LoopOutput(OutputListener):
     def refresh(self) -> None:
         self._output.refresh()
 
-    def has_heard_all(self, ranks: Iterable[int]) -> bool:
-        is_listening = self._is_on and self._runner.workers.listener is self
-        return not is_listening or all(self._ends[rank] >= 2 for rank in ranks)  # both streams
-
     def printed(self, rank: int, kind: str, content: Any) -> None:
-        if kind != "end":
-            self._output.feed(rank, kind, content)
-        elif content == self.block:
-            self._ends[rank] += 1
-            self._head.notify()
+        self._output.feed(rank, kind, content)
 
 
 class ProgressBar:

@@ -6,13 +6,13 @@ from itertools import chain
 from typing import Any
 
 from pool._common.errors import ConfigError, warn
-from pool._protocol.blocks import Failure
+from pool._protocol.work import Failure
 from pool._tasks.client.errors import brief, name_of
 from pool._tasks.client.items import listed
 from pool._tasks.client.loop import REPEATED_NUMBERS, Loop
 from pool._tasks.client.service import Service, namespace_of
 from pool._tasks.identities import missed_lookups
-from pool._tasks.packing import anchor, compact, holds_generator, pack_for_task
+from pool._tasks.packing import SCOPE, compact, holds_generator
 from pool._tasks.protocol import Seed
 from pool._tasks.worker.work import Common, OnError
 
@@ -96,18 +96,18 @@ def run_map(
     plan = _MapPlan(function, items, errors)
     common = Common(
         partial(_MapBody, function, spreads),
-        anchor(plan.namespace),
+        SCOPE,
         seed,
         watches_items=True,
         watched={_CARRIED: function},
         errors=errors,
     )
-    payload, packer = pack_for_task(common, plan.namespace, "The function")
+    payload, packer = service.pack(common, plan.namespace, "The function")
     # Not refused, since the function may only list them.
     if problem := missed_lookups(plan.items, {n: plan.namespace.get(n) for n in packer.reads}):
         warn(problem, "map")
     try:
-        Loop(service, plan, payload, workers=workers, progress=progress).run()
+        Loop(service, plan, (payload, packer), workers=workers, progress=progress).run()
     except BaseException as error:
         chunks = sorted(plan.chunks.items())
         vars(error)["results"] = {i: r for start, own in chunks for i, r in enumerate(own, start)}

@@ -8,13 +8,16 @@ import weakref
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
+
 from pool._client.output import LiveLine
 from pool._common.errors import PoolClosedError, PoolError, TransferError
+from pool._protocol.work import Put
 from pool._serialization.definitions import process_token
 from pool._serialization.pickling import pack, unpack
 from pool._tasks.client import errors
-from pool._tasks.protocol import ClientAddress, Put
-from pool._transport.mailbox import Payload
+from pool._transport.mailbox import Payload, in_place_of_lost
+from pool._worker import state
 
 if TYPE_CHECKING:
     from pool._tasks.client.service import Service
@@ -87,14 +90,36 @@ class Queue:
     def __reduce__(self) -> tuple[Any, ...]:
         if self._service.dispatcher.head.status.ending:
             raise PoolClosedError("This queue belongs to a pool that is closed. Make a new one.")
-        return _find, (self._service.dispatcher.home, self._number)
+        return _find, (process_token(), self._number)
 
     def __repr__(self) -> str:
-        state = f"{self.qsize()} waiting" if self._callback is None else "with a callback"
-        return f"<Queue from the workers: {state}>"
+        about = f"{self.qsize()} waiting" if self._callback is None else "with a callback"
+        return f"<Queue from the workers: {about}>"
 
 
-def deliver(number: int, payload: Payload) -> None:
+class Arrivals:
+    """Joins the pieces of the values that workers put. For the I/O thread."""
+
+    def __init__(self) -> None:
+        self._unfinished: dict[int, Payload] = {}  # by rank
+
+    def add(self, rank: int, put: Put) -> None:
+        if put.token != process_token():
+            return
+        index, start = put.place
+        if put.place == (0, 0):
+            try:
+                self._unfinished[rank] = [np.empty(size, np.uint8).data for size in put.sizes]
+            except MemoryError as error:
+                self._unfinished.pop(rank, None)
+                _deliver(put.queue, in_place_of_lost(error, "the notebook"))
+        if (payload := self._unfinished.get(rank)) is not None:
+            payload[index][start : (end := start + len(put.piece))] = put.piece
+            if (index, end) == (len(payload) - 1, put.sizes[-1]):
+                _deliver(put.queue, self._unfinished.pop(rank))
+
+
+def _deliver(number: int, payload: Payload) -> None:
     def load() -> Any:
         try:
             return unpack(payload)
@@ -105,30 +130,26 @@ def deliver(number: int, payload: Payload) -> None:
         found._accept(load)
 
 
-def _find(home: ClientAddress, number: int) -> Queue:
-    return _queues[number] if home.token == process_token() else _WorkersEnd(home, number)
+def _find(home: str, number: int) -> Queue:
+    return _queues[number] if home == process_token() else _WorkersEnd(home, number)
 
 
 class _WorkersEnd(Queue):
     """What a `Queue` becomes on a worker."""
 
-    def __init__(self, home: ClientAddress, number: int) -> None:
+    def __init__(self, home: str, number: int) -> None:
         self._home = home
         self._number = number
 
     def _put(self, value: Any) -> None:
-        from pool._tasks.worker.channel import channel_to
-
         try:
-            payload = pack(value, None, self._home.token)
+            payload = pack(value, None, self._home)
         except Exception as error:
             raise TransferError(
                 f"This value cannot be put in a queue ({type(error).__name__}: {error}). "
                 "Put only the data that you need."
             ) from None
-        line = channel_to(self._home)
-        line.send(Put(self._number), payload)
-        line.raise_if_cancelled()
+        state.worker.notebook.put(self._home, self._number, payload)
 
     def __getattr__(self, name: str) -> Any:
         if name not in ("_callback", "_values"):

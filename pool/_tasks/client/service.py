@@ -4,20 +4,24 @@ import functools
 import inspect
 import itertools
 import time
+from collections.abc import Sequence
 from typing import Any
 
 from pool._client.blocks.runner import Runner, main_namespace
 from pool._client.output import LiveLine, running_shell
 from pool._common.errors import PoolClosedError, PoolError, warn
+from pool._protocol.work import RESULT, Parcel
 from pool._tasks.client import errors, queues
 from pool._tasks.client.dispatcher import Dispatcher
 from pool._tasks.client.errors import describe_call, name_of
 from pool._tasks.client.futures import CallbackThread, Future
+from pool._tasks.client.holdings import Holdings, find_holdings
 from pool._tasks.client.items import generators_in
 from pool._tasks.mutation import fingerprint
-from pool._tasks.packing import Namespace, anchor, pack_for_task, snapshot
+from pool._tasks.packing import SCOPE, Namespace, TaskPacker, pack_for_task, parts_of
 from pool._tasks.protocol import Seed
 from pool._tasks.worker.work import Call
+from pool._transport.mailbox import Payload
 
 _QUIET_SECONDS = 1.0
 
@@ -26,8 +30,9 @@ class Service:
     """Joins the dispatcher, the callback thread and the queues of one pool."""
 
     def __init__(self, runner: Runner, seed: int | None) -> None:
+        self.runner = runner
         self.dispatcher = Dispatcher(runner)
-        self.dispatcher.on_put = queues.deliver
+        runner.workers.on_put = queues.Arrivals().add
         self.callback_thread = CallbackThread()
         # A callback must go on being called when nothing else refers to its queue.
         self.callback_queues: list[queues.Queue] = []
@@ -47,12 +52,26 @@ class Service:
         workers = self.dispatcher.head.status.workers.values()
         return any(not info.is_down for info in workers)
 
+    def pack(
+        self, value: object, namespace: Namespace, what: str, first: Sequence[object] = ()
+    ) -> tuple[Payload, TaskPacker]:
+        """Pickle part of a task. An error calls it `what`."""
+        return pack_for_task(value, namespace, self.runner.variable_cache.definitions, what, first)
+
+    def holdings(self, *packers: TaskPacker) -> Holdings:
+        return find_holdings(self.runner, self.dispatcher.snapshots, *packers)
+
     def submit(self, call: functools.partial[Any], subject: str | None = None) -> Future[Any]:
         self._check_generators(call)
         namespace = namespace_of(call.func)
-        work = Call(call, anchor(namespace), self.next_seed("future"))
-        payload, _ = pack_for_task(work, namespace, "The function or one of its arguments")
-        future: Future[Any] = Future(self, subject or describe_call(call), snapshot(payload))
+        work, what = (
+            Call(call, SCOPE, self.next_seed("future")),
+            "The function or one of its arguments",
+        )
+        payload, packer = self.pack(work, namespace, what, parts_of(call, namespace))
+        shipment = self.dispatcher.snapshots.freeze(Parcel(RESULT, None), payload, packer.cuts)
+        subject = subject or describe_call(call)
+        future: Future[Any] = Future(self, subject, shipment, self.holdings(packer))
         self.dispatcher.add(future._task.task)
         return future
 
@@ -108,7 +127,7 @@ class Service:
             stuck = dispatcher.stuck()
             return [rank for rank in ranks if rank in dispatcher.running and rank not in stuck]
 
-        dispatcher.hold(ranks)
+        dispatcher.head.call(lambda: None)  # from now on, it sees that they are reserved
         line, began = LiveLine(), time.monotonic()
         try:
             while not dispatcher.head.wait_until(lambda: not busy(), 0.2):

@@ -15,14 +15,14 @@ from pool._common.errors import ConfigError, warn
 from pool._common.frames import Frame, format_frames
 from pool._common.ranks import plural, sentence
 from pool._gpu.moving import holds_gpu_array
-from pool._protocol.blocks import Failure
+from pool._protocol.work import Failure
 from pool._tasks.client import errors
 from pool._tasks.client.errors import brief, loop_error
 from pool._tasks.client.items import listed
 from pool._tasks.client.loop import Loop
 from pool._tasks.client.service import Service
 from pool._tasks.identities import missed_lookups
-from pool._tasks.packing import IdentityTable, Namespace, anchor, pack_for_task
+from pool._tasks.packing import SCOPE, IdentityTable, Namespace
 from pool._tasks.parfor import aliases, keys
 from pool._tasks.parfor.body import ChunkUpdates
 from pool._tasks.parfor.classes import Classes, carried_over
@@ -61,7 +61,7 @@ def run_parfor(
             "keep a result, put it in a list or use a reduction, as in `found |= x > 0`.",
             "parfor",
         )
-    plan = _ParforPlan(source, classes, namespace, filename, items, seed)
+    plan = _ParforPlan(service, source, classes, namespace, filename, items, seed)
     began = time.perf_counter()
     Loop(service, plan, plan.common, workers=workers, progress=progress).run()
     if plan.replay_seconds > max(2, 0.7 * (time.perf_counter() - began)):
@@ -79,6 +79,7 @@ class _ParforPlan:
 
     def __init__(
         self,
+        service: Service,
         source: Source,
         classes: Classes,
         namespace: Namespace,
@@ -103,8 +104,9 @@ class _ParforPlan:
         self._roll = IdentityTable()
         self._chunk_rolls: dict[int, IdentityTable] = {}
         body = functools.partial(keys.make_body, recipe, self._roll) if self._roles else recipe
-        common = Common(body, anchor(namespace), seed, not stores_items, {})
-        self.common, packer = pack_for_task(common, namespace, "Something that the loop uses")
+        common = Common(body, SCOPE, seed, not stores_items, {})
+        self.common = service.pack(common, namespace, "Something that the loop uses")
+        packer = self.common[1]
         aliases.refuse_hidden_reads(packer, classes.own, classes.outputs, filename)
         self._also_read = {
             name: aliases.is_also_read(name, namespace, self._sliced, packer)

@@ -2,6 +2,7 @@
 
 import ast
 import collections
+import functools
 import re
 import types
 from collections.abc import Callable
@@ -9,7 +10,7 @@ from typing import Any, NamedTuple
 
 from pool._gpu.moving import is_array
 from pool._tasks.packing import Namespace
-from pool._tasks.parfor import keys
+from pool._tasks.parfor import joining, keys
 from pool._tasks.parfor.body import Recipe
 from pool._tasks.parfor.classes import Classes
 from pool._tasks.parfor.slices import POSITION
@@ -78,7 +79,8 @@ def split_loop(
     ]
     make_step = _define(_step_maker(source.loop, parameters, namespace), namespace, filename)
     written = frozenset(sliced.name for sliced in classes.sliced if sliced.is_written)
-    replay = _define(_replayer(updates, counts), namespace, filename)
+    replayer = _define(_replayer(updates, counts, namespace), namespace, filename)
+    replay = functools.partial(replayer, joining.Join())
     return Split(Recipe(make_step, widths, once_each, facts, written), replay, roles)
 
 
@@ -128,30 +130,53 @@ def _step_maker(loop: ast.For, parameters: list[str], namespace: Namespace) -> a
     return maker
 
 
-def _replayer(updates: list[Update], widths: list[int]) -> ast.FunctionDef:
+def _replayer(updates: list[Update], widths: list[int], namespace: Namespace) -> ast.FunctionDef:
     line = updates[0].statement.lineno if updates else 1
     replay: ast.FunctionDef = _template(
-        "def replay(_pool_order, _pool_columns, _pool_items):\n"
+        "def replay(_pool_join, _pool_order, _pool_columns, _pool_items):\n"
         " _pool_rows = [zip(*columns) for columns in _pool_columns]",
         line,
     )
     if names := sorted({update.root.id for update in updates}):
         replay.body.insert(0, ast.Global(names))
+    joined = joining.joined_names(updates, namespace)
+    statements = [_deferred(u) if u.root.id in joined else u.statement for u in updates]
     rows = [", ".join([POSITION, *(f"_pool_{n}" for n in range(width))]) for width in widths]
     if len(updates) == 1:
         loop = _template(f"for {rows[0]}, in _pool_rows[0]: pass", line)
-        loop.body = [updates[0].statement]
+        loop.body = statements
     else:
         loop = _template("for _pool_number in _pool_order: pass", line)
-        for number, update in enumerate(updates):
+        for number, statement in enumerate(statements):
             branch = _template(
                 f"if _pool_number == {number}: {rows[number]}, = _pool_rows[{number}].__next__()",
                 line,
             )
-            branch.body += [update.statement, ast.Continue()]
+            branch.body += [statement, ast.Continue()]
             loop.body.append(branch)
+    for name in joined:
+        replay.body.append(_template(f"_pool_parts_{name} = []", line))
+        inner, loop = loop, _template(f"try: pass\nfinally: {_flush(name)}", line)
+        loop.body = [inner]
     replay.body.append(loop)
     return replay
+
+
+def _flush(name: str) -> str:
+    return f"{name} = _pool_join({name}, _pool_parts_{name})"
+
+
+def _deferred(update: Update) -> ast.stmt:
+    """The update, but what it appends is only collected for as long as the types agree."""
+    name, parts = update.root.id, [f"({ast.unparse(part)})" for part in joining.appended(update)]
+    kinds = " is ".join(f"{value}.__class__" for value in (name, *parts))
+    choice: ast.If = _template(
+        f"if {kinds} in _pool_join.kinds: _pool_parts_{name} += {', '.join(parts)},\n"
+        f"else: {_flush(name)}",
+        update.statement.lineno,
+    )
+    choice.orelse.append(update.statement)
+    return choice
 
 
 def _define(definition: ast.FunctionDef, namespace: Namespace, filename: str) -> Any:

@@ -1,1 +1,1 @@
-"""Claiming and running tasks. Runs in a worker. Start with `serving`."""
+"""What a task does on a worker. `pool._worker.tasks` loads and runs it."""

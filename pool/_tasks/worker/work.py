@@ -1,26 +1,18 @@
 """The two kinds of task, as they run on a worker: one call, and a chunk of a loop."""
 
-import contextlib
-import hashlib
 import os
-import random
 import time
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, Literal, Protocol
+from typing import Any, Literal, Protocol
 
-import numpy as np
-
-from pool._gpu import cupy_internals
-from pool._protocol.blocks import Failure
-from pool._spmd.current import use_rng
+from pool._protocol.work import Done, Failure, Reached
+from pool._serialization.pickling import pickle_by_name
 from pool._tasks.mutation import MutationWatch, can_change, fingerprint
-from pool._tasks.protocol import ChunkResult, Reached, Seed
-from pool._worker import gpu
+from pool._tasks.protocol import ChunkResult, Seed
+from pool._tasks.worker.seeding import seeded
+from pool._worker import gpu, state
 from pool._worker.errors import describe_error
-
-if TYPE_CHECKING:
-    from pool._tasks.worker.channel import TaskChannel
 
 ITEMS = "the loop's items"
 # A chunk that has run this long hands back its other iterations, so a bad guess costs little.
@@ -39,68 +31,21 @@ class Body(Protocol):
         """What goes back to the notebook, and the names of what was changed and does not."""
 
 
-def _seed_globals(entropy: bytes) -> None:
-    np.random.seed(np.frombuffer(entropy, "<u4", 4))
-    random.seed(int.from_bytes(entropy[16:32]))
-    cupy_internals.seed(entropy)
-
-
-@contextlib.contextmanager
-def _globals_restored() -> Iterator[None]:
-    """Put the global random generators back afterwards.
-
-    Blocks must go on drawing what they would have, whichever tasks came this way.
-    """
-    legacy, plain = np.random.get_state(legacy=False), random.getstate()
-    try:
-        with cupy_internals.seed_restored():
-            yield
-    finally:
-        np.random.set_state(legacy)
-        random.setstate(plain)
-
-
-@contextlib.contextmanager
-def _seeded(seed: Seed | None) -> Iterator[Callable[[int], None]]:
-    """Yields a function that gives every generator the state that belongs to an index."""
-    if seed is None:
-        # After np.random.seed(42) in a block, every worker would draw the same numbers.
-        with _globals_restored():
-            _seed_globals(os.urandom(32))
-            yield lambda index: None
-        return
-    entropy, generator = b"", None
-
-    def reseed(index: int) -> None:
-        nonlocal entropy, generator
-        # A third of the time that a SeedSequence would take, in every iteration.
-        entropy = hashlib.blake2b(f"{seed.value} {seed.stream} {index}".encode()).digest()
-        generator = None
-        _seed_globals(entropy)
-
-    def own_generator() -> np.random.Generator:
-        nonlocal generator
-        generator = generator or np.random.default_rng(int.from_bytes(entropy[32:]))
-        return generator
-
-    with _globals_restored(), use_rng(own_generator):
-        yield reseed
-
-
 @dataclass
 class Call:
     """One call of a function, for a future."""
 
     function: Callable[[], Any]
-    anchor: Callable[[], None]
+    scope: dict[str, Any]
     seed: Seed | None
 
-    def __call__(self, channel: "TaskChannel", _: None) -> ChunkResult:
-        watch = MutationWatch(self.anchor.__globals__, {})
-        with _seeded(self.seed) as reseed:
+    def __call__(self, answer: Done, _: None) -> Any:
+        watch = MutationWatch(self.scope, {})
+        with seeded(self.seed) as reseed:
             reseed(0)
             result = self.run_users_code()
-        return ChunkResult(1, 0, result, watch.changed())
+        answer.changed = watch.changed()
+        return result
 
     def run_users_code(self) -> Any:
         """Make the call. Tracebacks are cut at this function's name."""
@@ -112,7 +57,7 @@ class Common:
     """What every chunk of a loop needs."""
 
     make_body: Callable[[Any], Body]
-    anchor: Callable[[], None]
+    scope: dict[str, Any]
     seed: Seed | None
     watches_items: bool
     watched: dict[str, Any]
@@ -133,17 +78,17 @@ class Chunk:
     slices: Any
     reports_steps: bool
 
-    def __call__(self, channel: "TaskChannel", common: Common) -> ChunkResult:
-        common.watch = common.watch or MutationWatch(common.anchor.__globals__, common.watched)
+    def __call__(self, answer: Done, common: Common) -> ChunkResult:
+        common.watch = common.watch or MutationWatch(common.scope, common.watched)
         watches_items = common.watches_items and can_change(self.items)
         before = fingerprint(self.items, items=True) if watches_items else None
         body = common.make_body(self.slices)
-        with _seeded(common.seed) as reseed:
+        with seeded(common.seed) as reseed:
             steps: Steps = enumerate(self.items)
             if common.seed is not None or self.reports_steps:
-                steps = self._prepared(steps, channel, reseed)
+                steps = self._prepared(steps, answer, reseed)
             began = time.perf_counter()
-            done, failures = self.run_users_code(channel, body.step, steps, common.errors)
+            done, failures = self.run_users_code(answer, body.step, steps, common.errors)
             seconds = time.perf_counter() - began
         results, changed = body.results(done)
         if watches_items and fingerprint(self.items, items=True) != before:
@@ -151,21 +96,19 @@ class Chunk:
         # The loop's end always looks. This is to tell the user early, where it costs little.
         if common.watch.seconds < seconds / 100:
             changed += common.changed()
-        return ChunkResult(done, seconds, results, changed, failures)
+        answer.changed = changed
+        return ChunkResult(done, seconds, results, failures)
 
-    def _prepared(
-        self, steps: Steps, channel: "TaskChannel", reseed: Callable[[int], None]
-    ) -> Steps:
+    def _prepared(self, steps: Steps, answer: Done, reseed: Callable[[int], None]) -> Steps:
         for position, item in steps:
             if self.reports_steps:
-                channel.ask(Reached(channel.task, position))
-                channel.raise_if_cancelled()
+                state.worker.notebook.answer(Reached(answer.id, position))
             reseed(self.start + position)
             yield position, item
 
     def run_users_code(
         self,
-        channel: "TaskChannel",
+        answer: Done,
         step: Callable[[int, Any], object],
         steps: Steps,
         errors: OnError | None,
@@ -181,13 +124,16 @@ class Chunk:
                     # A forked child must end here, and a failed GPU would fail every later item.
                     if errors is None or os.getpid() != pid or gpu.check():
                         raise
-                    failure = describe_error(error, "task", "", channel.home.token)
+                    failure = describe_error(error, "task", "", state.worker.notebook.token)
                     failures.append((position, failure))
                     if errors == "raise":
                         break
                 if clock() > deadline:
                     break
         except BaseException:
-            channel.position = position
+            answer.position = position
             raise
         return position + 1, failures
+
+
+pickle_by_name(Call, Chunk, ChunkResult)

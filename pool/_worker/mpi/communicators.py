@@ -13,7 +13,7 @@ from typing import Any
 
 from mpi4py import MPI
 
-from pool._protocol.blocks import Block
+from pool._protocol.work import Block
 from pool._worker.mpi.channel import TAGS
 from pool._worker.mpi.outbox import Outbox
 

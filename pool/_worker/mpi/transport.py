@@ -11,7 +11,7 @@ from typing import Any, TypeAlias
 import numpy as np
 from mpi4py import MPI
 
-from pool._protocol.blocks import Block, Done, Waiting
+from pool._protocol.work import Block, ClientEnvironment, Done, Waiting
 from pool._spmd.communicator import Communicator
 from pool._transport.addresses import Peer
 from pool._transport.mailbox import Mailbox, Payload
@@ -56,12 +56,10 @@ class MpiTransport(WorkerTransport):
         self._world_ranks: dict[Peer, int] = {}
         self._members: list[int] = []
 
-    def begin(self, block: Block, peers: Sequence[Peer] | None) -> None:
+    def begin(self, block: Block, context: ClientEnvironment) -> None:
         self._communicator = self._communicators.for_block(block)
         self._members, self._used_comm = block.ranks, False
-        if block.context is not None:
-            self._world_ranks = {peer: rank for rank, peer in block.context.peers.items()}
-        super().begin(block, peers)
+        super().begin(block, context)
         # No rank can swap in this block before this one has agreed to, so these are abandoned.
         self._outbox.discard_messages(self._direct)
         # Open MPI can hang if the block makes a communicator of its own meanwhile.
@@ -69,6 +67,10 @@ class MpiTransport(WorkerTransport):
             self._interrupts.read_orders()
             if self._interrupts.abandoned(block.id):
                 break
+
+    def _meet(self, context: ClientEnvironment) -> None:
+        super()._meet(context)
+        self._world_ranks = {peer: rank for rank, peer in context.peers.items()}
 
     def finish(self, done: Done) -> None:
         done.used_comm = self._used_comm

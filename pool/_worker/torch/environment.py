@@ -10,6 +10,7 @@ from functools import cache
 
 import psutil
 
+from pool._common.python_internals import variables_among
 from pool._gpu import visible_gpus
 from pool._transport.addresses import Peer
 
@@ -55,8 +56,9 @@ class TorchVariables:
         self._set_in_blocks: dict[str, str] = {}
 
     def provide(self, values: dict[str, str]) -> None:
+        found = variables_among(tuple(values))
         for name, value in values.items():
-            if (present := os.environ.get(name)) is not None:
+            if (present := found.get(name)) is not None:
                 if name not in _PLACE or present == self._set_in_blocks.get(name):
                     continue
                 self._hidden[name] = present

@@ -17,7 +17,7 @@ from typing import TYPE_CHECKING, Any
 import zmq
 
 from pool._common.importing import AfterImport
-from pool._protocol.blocks import Block, Done
+from pool._protocol.work import Block, Done
 from pool._spmd.communicator import Communicator
 from pool._transport.addresses import Peer
 from pool._worker.torch.connections import Connections

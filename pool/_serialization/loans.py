@@ -10,9 +10,6 @@ import types
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from pool._serialization.pickling import unpack
-from pool._transport.mailbox import Payload
-
 # A class, its methods in blocks, and its methods in one task or loop.
 Loan = tuple[type, dict[str, Any], dict[str, Any]]
 
@@ -35,10 +32,10 @@ def _set_methods(cls: type, methods: dict[str, Any]) -> None:
         setattr(cls, name, method)
 
 
-def unpack_on_loan(payload: Payload) -> tuple[Any, list[Loan]]:
+def load_on_loan(load: Callable[[], Any]) -> tuple[Any, list[Loan]]:
     """The value, and what `lent` needs to make its classes behave as they do in the notebook."""
     try:
-        return unpack(payload), list(_loans)
+        return load(), list(_loans)
     finally:
         while _loans:
             cls, before, _ = _loans.pop()

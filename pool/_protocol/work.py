@@ -1,0 +1,274 @@
+"""What the owner asks of a worker, and what the worker answers.
+
+These travel by way of the head and the worker's supervisor, which do not open them. A payload too
+large for that goes from mailbox to mailbox instead, and is `None` here.
+"""
+
+import pickle
+import struct
+from typing import Any, NamedTuple, TypeAlias
+
+import msgspec
+from msgspec import Struct, field
+
+from pool._common.frames import Frame, format_frames
+from pool._protocol.messages import encode, plain
+from pool._spmd.communicator import MessageCounts
+from pool._spmd.meter import Trace
+from pool._transport.addresses import Peer
+from pool._transport.mailbox import SMALL_BYTES, Payload, size_of
+from pool._transport.shared_memory import Handle
+
+# A value kept on a worker for a Composite: the block that made it, and its name there.
+Slot: TypeAlias = tuple[int, str]
+Inline: TypeAlias = list[bytearray] | None
+
+# A mailbox label is the work's id, one of these or the sender's rank in a block, and a subject.
+FROM_NOTEBOOK, TO_NOTEBOOK = -1, -2
+# The name under which a function and its arguments arrive, and its result is kept.
+RESULT = "<call>"
+# The name under which a task gets what all of its loop's tasks need.
+SHARE = "<share>"
+# Blocks run in the order of their ids. All other work has ids from here on, and no order.
+FIRST_TASK_ID = 2**62
+# Before a request: its work's id, or 0. So even one that cannot be read can be answered.
+REQUEST_HEADER = struct.Struct("<Q")
+NO_MESSAGES = MessageCounts()
+
+
+def inline(payload: Payload) -> Inline:
+    return [bytearray(buffer) for buffer in payload] if size_of(payload) < SMALL_BYTES else None
+
+
+class _Message(Struct, tag=True, omit_defaults=True):
+    """Only the owner's own release reads these, so their fields may change."""
+
+
+class ClientEnvironment(NamedTuple):
+    """The notebook's surroundings. Sent when they change, as a pickle: not all paths are text."""
+
+    cwd: str
+    path: list[str]
+    env: dict[str, str | None]
+    peers: dict[int, Peer]
+    notebook: Peer
+    notebook_token: str
+
+
+class Stored(Struct, array_like=True):
+    """Stands for large buffers that several tasks may use.
+
+    Without a handle, a worker gets them once by mailbox, and keeps them until it is told to forget.
+    """
+
+    number: int
+    digests: list[bytes]
+    handle: Handle | None
+
+
+class Parcel(Struct, omit_defaults=True):
+    """One value on its way in."""
+
+    name: str
+    content: list[bytearray | Stored] | None
+    # Objects in it that the worker has already, as parts of other variables.
+    present: list[tuple[str, int]] = field(default_factory=list)
+    # Its own mutable parts: their ids in the notebook, and their places in the pickle's memo.
+    parts: dict[int, int] = field(default_factory=dict)
+    # By the rank that gets it from the notebook: the workers on its host that it passes it on to.
+    forward: dict[int, list[int]] = field(default_factory=dict)
+    optional: bool = False  # the block may not need it, so a failure to load it is no error
+    fingerprint: bytes = b""  # of a variable
+    pieces: int = 1  # how many of its first buffers make up the pickle's stream
+
+
+class Inputs(Struct, omit_defaults=True):
+    """What a worker must take into its namespace before some work."""
+
+    imports: list[str] = field(default_factory=list)
+    replays: list[str] = field(default_factory=list)  # earlier cells' import statements
+    parcels: list[Parcel] = field(default_factory=list)
+    composites: dict[str, Slot | None] = field(default_factory=dict)
+
+
+class Cell(NamedTuple):
+    """A cell's code, and the names that it binds."""
+
+    filename: str
+    lines: list[str]
+    code: bytes  # marshalled: the body, and the last expression or None
+    assigns: frozenset[str] = frozenset()
+    defines: frozenset[str] = frozenset()
+    imports_all: bool = False
+
+
+# To a worker
+
+
+class Forget(_Message):
+    """Frees variables, entries and stored buffers. Not answered."""
+
+    names: list[str] = field(default_factory=list)
+    slots: list[Slot] = field(default_factory=list)
+    stored: list[int] = field(default_factory=list)
+    all_else: bool = False  # keep `slots`, and free all other entries and buffers
+
+
+class Work(_Message, kw_only=True):
+    """A request that is answered with `Done`. A worker does one at a time, in order of arrival."""
+
+    id: int
+    context: bytes | None = None  # a `ClientEnvironment`, if the worker lacks the latest
+
+
+class Ping(Work):
+    """Asks whether a worker is free of an earlier owner's work."""
+
+
+class Fetch(Work):
+    """Asks for a Composite's entry."""
+
+    slot: Slot
+
+
+class Block(Work):
+    """Asks a worker to run its part of a block."""
+
+    ranks: list[int]
+    inputs: Inputs
+    cell: Cell | None = None  # without one, the parcel named RESULT is called
+    fetch: bool = False  # send the result back, and do not keep it
+    is_users: bool = False  # and not one of the pool's own, such as a doctor's
+    last_stopped: int = 0  # the last of the user's blocks that was stopped part-way
+    comm_used_in: int = 0  # the last block that used `spmd.comm`, which is then made anew
+
+
+class RunTask(Work):
+    """Asks a worker to run a future's call, or a chunk of a loop."""
+
+    call: Parcel
+    loop: int = 0
+    # These two come with a loop's tasks only until the worker has loaded them.
+    share: Parcel | None = None
+    inputs: Inputs | None = None  # for code that blocks defined, and for the task's time only
+
+
+class CheckLoop(Work):
+    """Asks which of a loop's variables have changed on the worker."""
+
+    loop: int
+    ends: bool  # and then frees them
+
+
+# From a worker
+
+
+class Summary(NamedTuple):
+    """What a Composite shows of an entry without fetching it."""
+
+    type: str
+    shape: tuple[int, ...] | None = None
+    dtype: str = ""
+    device: str = ""
+    literal: bytes | None = None  # the pickled value of a number or a short string
+
+
+class Failure(NamedTuple):
+    """An error on a worker, in a form that always unpickles."""
+
+    doing: str  # empty while running the user's code
+    type: str
+    message: str
+    frames: list[Frame]
+    cause: str
+    pickled: Inline
+
+    @property
+    def summary(self) -> str:
+        return f"{self.type}: {self.message}" if self.message else self.type
+
+    def details(self) -> list[str]:
+        """The lines that go beneath the summary."""
+        lines = format_frames(self.frames)
+        return [*lines, f"  after {self.cause}"] if self.cause else lines
+
+
+class Waiting(_Message):
+    """Says what a rank waits for, so that a deadlock can be proved."""
+
+    id: int
+    source: int | None
+    call: str
+    counts: MessageCounts
+    frames: list[Frame]
+
+
+class Reached(_Message):
+    """A task that was lost once says which iteration is next, in case that is the killer."""
+
+    id: int
+    position: int
+
+
+class Put(_Message):
+    """A piece of a value for a queue of the process with that token.
+
+    Any thread may put, so it cannot use the mailbox. Cut up, it holds up no other answer.
+    """
+
+    token: str
+    queue: int
+    sizes: list[int]  # of the value's buffers
+    place: tuple[int, int]  # which buffer the piece belongs to, and where in it
+    piece: bytes
+
+
+class Done(_Message):
+    """One worker's answer to some `Work`."""
+
+    id: int
+    result: Inline = None
+    is_mailed: bool = False  # the result comes by mailbox
+    failure: Failure | None = None
+    interrupted: bool = False
+    was_read: bool = True  # False if the request itself could not be read
+    loaded: list[str] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+    # Of a block
+    counts: MessageCounts = NO_MESSAGES
+    kept: dict[str, Summary] = field(default_factory=dict)
+    assigned: set[str] = field(default_factory=set)  # the rest of `kept` is as it was before
+    defined: set[str] = field(default_factory=set)
+    deleted: set[str] = field(default_factory=set)
+    used_comm: bool = False
+    trace: Trace | None = None  # of a user's block
+    gpu: str | None = None  # the UUID of the one that the worker computes on
+    # Of a task
+    position: int | None = None  # of the iteration that failed, within its chunk
+    changed: list[str] = field(default_factory=list)  # on the worker only
+    stored: list[int] = field(default_factory=list)  # the buffers that it has begun to keep
+
+    @property
+    def succeeded(self) -> bool:
+        return self.failure is None and not self.interrupted
+
+
+Request = Forget | Ping | Fetch | Block | RunTask | CheckLoop
+Answer = Waiting | Reached | Put | Done
+
+
+def _pickle_counts(value: Any) -> object:
+    """Message counts hold the user's tags, which may be any hashable value."""
+    return pickle.dumps(value, 5) if isinstance(value, MessageCounts) else plain(value)
+
+
+def encode_request(request: Forget | Work) -> bytes:
+    return REQUEST_HEADER.pack(request.id if isinstance(request, Work) else 0) + encode(request)
+
+
+def encode_answer(answer: Answer) -> bytes:
+    return encode(answer, _pickle_counts)
+
+
+decode_request = msgspec.msgpack.Decoder(Request).decode
+decode_answer = msgspec.msgpack.Decoder(Answer, dec_hook=lambda _, data: pickle.loads(data)).decode

@@ -1,0 +1,121 @@
+"""Running a future's call or a loop's chunk on a worker. `pool._tasks` says what they do."""
+
+import contextlib
+import sys
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Any
+
+from IPython.core.interactiveshell import InteractiveShell
+from msgspec.structs import replace
+
+from pool._protocol.work import SHARE, CheckLoop, Done, Inputs, Parcel, RunTask
+from pool._serialization.loans import Loan, lent, load_on_loan
+from pool._serialization.pickling import unpack
+from pool._worker import generators, gpu
+from pool._worker.errors import describe_error
+from pool._worker.forks import ending_forks
+from pool._worker.inputs import InputLoader
+from pool._worker.notebook import Notebook
+from pool._worker.output import WorkerOutput
+from pool._worker.variables import Bindings, VariableStore
+
+
+@dataclass
+class _Share:
+    """What a loop's tasks have in common, loaded once on each worker."""
+
+    value: Any = None
+    loans: list[Loan] = field(default_factory=list)
+    # The notebook's variables that code from blocks reads, as they were when the work was sent.
+    variables: Bindings = field(default_factory=dict)
+
+
+class TaskRunner:
+    """Runs tasks, and leaves the variables of blocks as they were."""
+
+    def __init__(
+        self,
+        shell: InteractiveShell,
+        store: VariableStore,
+        loader: InputLoader,
+        notebook: Notebook,
+        output: WorkerOutput,
+    ) -> None:
+        self.shares: dict[int, _Share] = {}  # by loop
+        self._shell = shell
+        self._store = store
+        self._loader = loader
+        self._notebook = notebook
+        self._output = output
+
+    def run(self, task: RunTask, done: Done) -> None:
+        generators.set_aside()
+        streams = sys.stdout, sys.stderr
+        sys.stdout, sys.stderr = self._output.streams
+        try:
+            with ending_forks(self._output), gpu.on_own_device():
+                self._output.interrupts.run(task.id, partial(self._perform, task, done))
+        except BaseException as error:
+            done.failure = describe_error(error, "task", self._loader.doing, self._notebook.token)
+        if [sys.stdout, sys.stderr] != self._output.streams:
+            self._output.flush()
+        sys.stdout, sys.stderr = streams
+
+    def check(self, request: CheckLoop, done: Done) -> None:
+        share = (self.shares.pop if request.ends else self.shares.get)(request.loop, None)
+        if share is not None:
+            done.changed = share.value.changed()
+
+    def _perform(self, task: RunTask, done: Done) -> None:
+        loader, share = self._loader, self.shares.get(task.loop)
+        if share is None:
+            loader.reload_edited()
+        with self._variables(task.inputs, share := share or _Share(), done):
+            if task.share is not None:
+                share.value, share.loans = self._load(task.share, done)
+                self.shares[task.loop] = share
+                done.loaded.append(SHARE)
+            work, loans = self._load(task.call, done)
+            loader.doing = ""
+            # The loop's methods come last: they are the ones whose globals are watched.
+            with lent([*loans, *share.loans]):
+                try:
+                    result = work(done, share.value)
+                    gpu.finish()
+                finally:
+                    self._shell.events.trigger("post_execute")  # matplotlib shows its figures
+                loader.doing = "sending the result to the notebook"
+                self._notebook.add_result(done, result)
+
+    def _load(self, parcel: Parcel, done: Done) -> tuple[Any, list[Loan]]:
+        payload = self._loader.collect(parcel, done)
+        self._loader.doing = "loading the function and what it uses"
+        return load_on_loan(partial(unpack, payload))
+
+    @contextlib.contextmanager
+    def _variables(self, inputs: Inputs | None, share: _Share, done: Done) -> Iterator[None]:
+        """Give code from blocks the notebook's variables, where this worker has other versions."""
+        store = self._store
+        if inputs is not None:
+            payloads = {
+                parcel.name: self._loader.collect(parcel, done) for parcel in inputs.parcels
+            }
+            inputs = replace(
+                inputs,
+                parcels=[parcel for parcel in inputs.parcels if not store.has(parcel)],
+                composites=store.unbound(inputs.composites),
+            )
+            names = [*inputs.composites, *(parcel.name for parcel in inputs.parcels)]
+            share.variables = dict.fromkeys(names)
+        before = store.swap(share.variables)
+        try:
+            if inputs is not None:
+                self._loader.load(
+                    inputs, [payloads[parcel.name] for parcel in inputs.parcels], done
+                )
+            yield
+        finally:
+            with self._output.interrupts:
+                share.variables = store.swap(before)
