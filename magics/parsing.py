@@ -3,6 +3,7 @@
 import argparse
 import contextlib
 import difflib
+import re
 import shlex
 from collections.abc import Iterator
 from typing import Any, NoReturn
@@ -50,13 +51,21 @@ class Parser(argparse.ArgumentParser):
         raise HelpShown
 
     def read(self, words: list[str]) -> dict[str, Any]:
-        known, unknown = self.parse_known_intermixed_args(words)
-        if flags := [word.partition("=")[0] for word in unknown if word.startswith("--")]:
-            valid = [flag for action in self.arguments for flag in action.option_strings]
-            self.error("unknown option " + "; ".join(with_guess(flag, valid) for flag in flags))
+        valid = [flag for action in self.arguments for flag in action.option_strings]
+        try:
+            known, unknown = self.parse_known_intermixed_args(words)
+        except ConfigError as error:  # an unknown flag's value may have been taken for N
+            if "invalid" in str(error):
+                self._refuse_flags([w for w in words if w.partition("=")[0] not in valid], valid)
+            raise
+        self._refuse_flags(unknown, valid)
         if unknown:
             self.error(f"cannot use {shlex.join(unknown)}")
         return vars(known)
+
+    def _refuse_flags(self, unknown: list[str], valid: list[str]) -> None:
+        if flags := [word.partition("=")[0] for word in unknown if re.match(r"--?[^\W\d]", word)]:
+            self.error("unknown option " + "; ".join(with_guess(flag, valid) for flag in flags))
 
 
 def with_guess(word: str, valid: list[str]) -> str:

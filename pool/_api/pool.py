@@ -348,7 +348,7 @@ class Pool:
     @property
     def executor(self) -> concurrent.futures.Executor:
         """A standard executor on the workers. Shutting it down leaves the pool open."""
-        return self._tasks.executor(self.submit)
+        return self._tasks.executor()
 
     @overload
     def constant(self, source: Composite) -> "Constant[Any]": ...

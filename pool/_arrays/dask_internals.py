@@ -12,10 +12,10 @@ import distributed
 import distributed.gc
 import distributed.worker
 import numpy as np
-from dask._task_spec import GraphNode, Task, _execute_subgraph
+from dask._task_spec import DataNode, GraphNode, Task, _execute_subgraph
 from dask.typing import Key
-from distributed.core import clean_exception
-from distributed.protocol.serialize import dask_serialize, to_serialize
+from distributed.core import clean_exception, error_message
+from distributed.protocol.serialize import dask_serialize, deserialize, serialize, to_serialize
 from distributed.security import Security
 
 from pool._transport.sockets import LOOPBACK
@@ -214,6 +214,16 @@ def guard_tasks(guard: Callable[[Any, Any], Any], shown_type: Callable[[Any], An
     distributed.worker._run_task_simple = run
 
 
+def survives_sending(error: Exception) -> bool:
+    """Whether Dask would deliver the error with its type and its message."""
+    sent: Any = error_message(error)
+    try:
+        arrived = deserialize(*serialize(sent["exception"].data))
+        return type(arrived) is type(error) and str(arrived) == str(error)
+    except Exception:
+        return False
+
+
 def blocking_work(worker: distributed.Worker) -> set[Key]:
     """Tasks that nobody wants any more, but which run on while others wait for their threads."""
     state = worker.state
@@ -276,3 +286,29 @@ def inferring_dtypes(infer: Callable[..., Any]) -> Iterator[None]:
     finally:
         for module in modules:
             vars(module)["apply_infer_dtype"] = usual
+
+
+@contextlib.contextmanager
+def wrapping_targets(wrap: Callable[[Any], Any]) -> Iterator[None]:
+    """`da.store` writes to `wrap(target)` while this lasts."""
+    usual, core = _array_core().map_blocks, importlib.import_module("dask.array.core")
+
+    @functools.wraps(usual)
+    def map_blocks(func: Any, *args: Any, **kwargs: Any) -> Any:
+        if func is _array_core().load_store_chunk:
+            args = (args[0], wrap(args[1]), *args[2:])
+        return usual(func, *args, **kwargs)
+
+    vars(core)["map_blocks"] = map_blocks
+    try:
+        yield
+    finally:
+        vars(core)["map_blocks"] = usual
+
+
+def call_of(task: Any) -> tuple[Any, list[Any]]:
+    """The function of one of the scheduler's tasks, and those arguments that are plain values."""
+    if type(spec := task.run_spec) is not Task:
+        return None, []
+    arguments = (*spec.args, *spec.kwargs.values())
+    return spec.func, [a.value if isinstance(a, DataNode) else a for a in arguments]

@@ -18,6 +18,14 @@ def event_callbacks(shell: Any, event: str) -> list[Callable[..., object]]:
     return list(shell.events.callbacks[event])
 
 
+def add_fallback(main: ModuleType, find: Callable[[str], object]) -> None:
+    """Have a shell's `__main__` ask `find` for what it lacks. Its type may be one of IPython's."""
+    if type(main) is ModuleType:
+        vars(main)["__getattr__"] = find
+    else:
+        type(main).__getattr__ = staticmethod(find)  # type: ignore[method-assign, assignment]
+
+
 def reload_in_place(module: ModuleType) -> None:
     """Reload, and update the functions, classes and instances that came from the old code."""
     from IPython.extensions.autoreload import superreload

@@ -199,6 +199,8 @@ class _Head:
             self._check_owner()
             self._clients = set(filter(self._router.reaches, self._clients))
             self._nodes.tick()
+            if self._record.keep:
+                self._record.save_if_deleted()
             if not lifecycle.is_open:
                 starting_ticks += self._job.status.state == "running"
                 if starting_ticks * TICK_SECONDS > _START_SECONDS:
@@ -246,6 +248,7 @@ class _Head:
             leftover = f"{self._job.title} could not be cancelled: {error}"
             self._lifecycle.ending = replace(ending, leftover=leftover)
         self._record.ending = ending.reason
-        mark_closed(self._record)
+        with contextlib.suppress(OSError):  # its folder is gone, or its disk full
+            mark_closed(self._record)
         self._publish(closed=True)
         await self._router.await_hang_ups(lambda: self._clients, 1)  # as they do on reading that

@@ -94,6 +94,7 @@ class Engine:
         self._selector = selectors.DefaultSelector()
         self._loop = asyncio.SelectorEventLoop(self._selector)
         asyncio.set_event_loop(self._loop)
+        self.before_client_request: Callable[[], object] = lambda: None
         self.after_client_request: Callable[[], object] = lambda: None
 
         config = Config()
@@ -126,6 +127,7 @@ class Engine:
         app.kernel.post_handler_hook = self._after_client_request
 
     def _before_client_request(self) -> None:
+        self.before_client_request()
         handler = signal.signal(signal.SIGINT, signal.default_int_handler)
         self._own = (sys.stdout, sys.stderr, self.shell.display_pub, handler)
         sys.stdout, sys.stderr = self._app.client_streams

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from pool._common.logs import start_logging
-from pool._common.machine import THREAD_VARIABLES
+from pool._common.machine import HASH_SEED, THREAD_VARIABLES
 from pool._config import from_plain
 from pool._gpu import inventory
 from pool._state.release import pin_release
@@ -67,6 +67,15 @@ def main(ticket_path: str) -> None:
         starter.close()
 
 
+def _hash_as_other_nodes_do() -> None:
+    """Or a set of strings would have another order on each node."""
+    if not os.environ.get(HASH_SEED, "").isdigit():
+        os.environ[HASH_SEED] = "0"
+        if sys.platform != "win32":  # there, workers are not forked from this process
+            os.execv(sys.executable, [sys.executable, *sys.orig_argv[1:]])
+
+
 if __name__ == "__main__":
+    _hash_as_other_nodes_do()
     main(sys.argv[1])
     os._exit(0)

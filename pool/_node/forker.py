@@ -170,8 +170,7 @@ class Parent:
     def _obey(self, serial: int, number: int | None) -> None:
         if number is not None:
             for pid in [pid for pid, known in self._serials.items() if known == serial]:
-                # Only the worker itself has a handler for the signal that dumps its stack.
-                _signal(pid if number == main.STACK_SIGNAL else -pid, number)
+                _signal(-pid if number == signal.SIGKILL else pid, number)
             return
         ends = WorkerEnds(*socket.recv_fds(self._socket, 1, len(WorkerEnds._fields))[1])
         if (pid := os.fork()) == 0:
@@ -184,7 +183,7 @@ class Parent:
 
     def _become_worker(self, ends: WorkerEnds) -> NoReturn:
         try:
-            os.setpgid(0, 0)  # so that an interrupt, or the end, reaches its subprocesses too
+            os.setpgid(0, 0)  # so that its end reaches its subprocesses too
             signal.set_wakeup_fd(-1)
             for number in (signal.SIGCHLD, signal.SIGTERM, signal.SIGHUP):
                 signal.signal(number, signal.SIG_DFL)

@@ -174,6 +174,7 @@ class Supervisor:
         # A large process takes seconds to die after the kernel has counted the kill.
         self._kills_seen = [*self._kills_seen[-20:], out_of_memory_kills()]
         for child in self._children.values():
+            child.interrupt_commands()
             since = child.stopped_at
             overdue = since is not None and time.monotonic() - since > _STOP_GRACE_SECONDS
             if overdue and not child.reported_stopped:
@@ -200,7 +201,7 @@ class Supervisor:
                 self._start_in_turn(ranks)
             case control.Abort(block):
                 for child in children:
-                    child.abandon(block)
+                    child.stop(block)
             case control.GetStacks():
                 self._send(control.Stacks(self._stacks(children), **message.reply_fields()))
             case control.GetUsage() | control.GetGpuFacts():
@@ -216,7 +217,7 @@ class Supervisor:
 
     def _deliver(self, rank: int, identity: str, data: bytes) -> None:
         child = self._children.get(rank)
-        if child and child.identity == identity and not child.line.send(data):
+        if child and child.identity == identity and not child.give(data):
             self._selector.modify(child.line.fileno(), selectors.EVENT_READ | selectors.EVENT_WRITE)
 
     def _begin(self, ranks: list[int], engine_info: dict[str, Any]) -> None:

@@ -1,11 +1,19 @@
 """One worker process, as its supervisor sees it."""
 
+import contextlib
+import signal
 import socket
+import sys
 import tempfile
+import time
 from abc import ABC, abstractmethod
+from collections import deque
 from collections.abc import Iterator
 from typing import Any, Literal, Protocol, TypeAlias
 
+import psutil
+
+from pool._protocol.work import REQUEST_HEADER
 from pool._transport.line import Line
 from pool._worker.main import Settings
 from pool._worker.pipes import EventReader
@@ -13,6 +21,8 @@ from pool._worker.pipes import EventReader
 # An exit code, which is negative for a signal, or news of a process that still exists.
 Status: TypeAlias = int | Literal["stopped", "continued"]
 Event: TypeAlias = tuple[int, str, Any]  # the rank, the kind and the content
+
+_STOP_SECONDS = 0.2
 
 
 class WorkerProcess(ABC):
@@ -31,6 +41,8 @@ class WorkerProcess(ABC):
         own_end, self._far_line = socket.socketpair()
         own_end.setblocking(False)
         self.line = Line(own_end)
+        self._given: deque[tuple[int, float]] = deque(maxlen=8)  # the latest work, and when
+        self._stopping: tuple[float, float] | None = None  # when it was told to, and given the work
         self.last_words = ""  # the end of what it printed while starting
         self.stopped_at: float | None = None
         self.reported_stopped = False
@@ -47,7 +59,37 @@ class WorkerProcess(ABC):
             return self._read_pipe(fd)
         if not (answers := self.line.receive()):
             return None if answers is None else []
+        self._stopping = None
         return [*self._catch_up(len(answers)), *((self.rank, "answer", a) for a in answers)]
+
+    def give(self, request: bytes) -> bool:
+        """Send a request. False if some of it must wait until the line has room."""
+        if work := REQUEST_HEADER.unpack_from(request.ljust(REQUEST_HEADER.size))[0]:
+            self._given.append((work, time.time()))
+        return self.line.send(request)
+
+    def stop(self, work: int) -> None:
+        """Interrupt it, if it runs this task, this block or an earlier block."""
+        if (given := dict(self._given).get(work)) and sys.platform != "win32":
+            self._stopping = time.time(), given
+        self.abandon(work)
+
+    def interrupt_commands(self) -> None:
+        """If it is slow to stop, interrupt the processes that this work has started.
+
+        It may be waiting for one, as `os.system` does. Older ones, such as a server or a data
+        loader's, are left alone.
+        """
+        if self._stopping is None or time.time() < self._stopping[0] + _STOP_SECONDS:
+            return
+        (_, given), self._stopping = self._stopping, None
+        with contextlib.suppress(psutil.Error):
+            # A start time counts from the boot's, which is known only to the second.
+            drift = time.time() - time.monotonic() - psutil.boot_time()
+            for child in psutil.Process(self.pid).children(recursive=True):
+                with contextlib.suppress(psutil.Error):
+                    if child.create_time() + (drift if 0 <= drift < 2 else 0) > given - 0.02:
+                        child.send_signal(signal.SIGINT)
 
     def _catch_up(self, answers: int) -> list[Event]:
         """What it printed before those answers. One read empties a pipe."""
@@ -78,7 +120,7 @@ class WorkerProcess(ABC):
 
     @abstractmethod
     def abandon(self, block: int) -> None:
-        """Interrupt it, if it runs this task, this block or an earlier block."""
+        """Send it that id, and the signal to look at it."""
 
     @abstractmethod
     def kill(self) -> None:

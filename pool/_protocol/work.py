@@ -36,6 +36,10 @@ REQUEST_HEADER = struct.Struct("<Q")
 NO_MESSAGES = MessageCounts()
 
 
+def replaced_slot(block: int, name: str) -> Slot:
+    return block, f"{name} before"
+
+
 def inline(payload: Payload) -> Inline:
     return [bytearray(buffer) for buffer in payload] if size_of(payload) < SMALL_BYTES else None
 
@@ -53,6 +57,9 @@ class ClientEnvironment(NamedTuple):
     peers: dict[int, Peer]
     notebook: Peer
     notebook_token: str
+    modules: dict[str, str]  # the file of each local module that it has imported
+    reloads: dict[str, int]  # how often it has reloaded each module
+    authkey: bytes  # multiprocessing's
 
 
 class Stored(Struct, array_like=True):
@@ -79,6 +86,7 @@ class Parcel(Struct, omit_defaults=True):
     forward: dict[int, list[int]] = field(default_factory=dict)
     optional: bool = False  # the block may not need it, so a failure to load it is no error
     fingerprint: bytes = b""  # of a variable
+    digests: list[bytes] = field(default_factory=list)  # of its buffers, if they are known
     pieces: int = 1  # how many of its first buffers make up the pickle's stream
 
 
@@ -240,7 +248,11 @@ class Done(_Message):
     assigned: set[str] = field(default_factory=set)  # the rest of `kept` is as it was before
     defined: set[str] = field(default_factory=set)
     deleted: set[str] = field(default_factory=set)
+    # By each variable that was sent again: its entry under `replaced_slot`, and whether that is an
+    # earlier copy which this worker had changed.
+    replaced: dict[str, tuple[Summary, bool]] = field(default_factory=dict)
     used_comm: bool = False
+    left_group: bool = False  # PyTorch's, which earlier blocks had made
     trace: Trace | None = None  # of a user's block
     gpu: str | None = None  # the UUID of the one that the worker computes on
     # Of a task

@@ -3,6 +3,7 @@
 import os
 
 from pool._common.errors import ConfigError, SchedulerError
+from pool._common.machine import HASH_SEED
 from pool._config.options import Options
 from pool._schedulers import checks, niceness, sessions, sizing
 from pool._schedulers.base import JobRequest, JobStatus, Placement, Plan, Scheduler
@@ -50,7 +51,8 @@ class LocalScheduler(Scheduler):
         if request.options.setup:
             command, env = ["bash", str(save_script(request, script))], dict(os.environ)
         else:  # the same without a shell, which starts sooner
-            command, env = [request.python, *request.arguments], os.environ | request.options.env
+            command = [request.python, *request.arguments]
+            env = {HASH_SEED: "0", **os.environ, **request.options.env}  # or it would start twice
         pid = sessions.start(request, command, env)
         if (number := checks.priority_number(request.options, self.scale)) is not None:
             try:

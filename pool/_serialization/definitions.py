@@ -23,8 +23,13 @@ from collections.abc import Callable
 from typing import Any
 
 from pool._common.errors import MissingEntryError
-from pool._serialization.cloudpickle_internals import ClassRecipe
-from pool._serialization.loans import fill_on_loan
+from pool._serialization.cloudpickle_internals import (
+    ClassRecipe,
+    fill_class,
+    is_tracked,
+    names_in_text,
+)
+from pool._serialization.loans import fill_on_loan, note_displaced
 
 # A worker's variables. Unused in the notebook, where functions arrive with their own globals.
 worker_namespace: dict[str, Any] = {}
@@ -84,7 +89,7 @@ def names_in(code: types.CodeType) -> tuple[frozenset[str], frozenset[str]]:
         elif isinstance(constant, str) and mentions & {"query", "eval"}:
             quoted = re.findall(r"@([^\W\d]\w*)", constant)  # pandas: df.query("x > @limit")
             reads |= {*quoted} - {*code.co_varnames, *code.co_cellvars, *code.co_freevars}
-    return frozenset(reads), frozenset(mentions)
+    return frozenset(reads | names_in_text(code, reads)), frozenset(mentions)
 
 
 def reduce_code(code: types.CodeType) -> tuple[Any, ...]:
@@ -237,7 +242,7 @@ def reduce_class(
         members["__annotations__"] = _annotations_of(cls)
     if members.get("__annotations__") == {}:
         del members["__annotations__"]
-    setter = functools.partial(_fill_class, by_value.fill, overwrite and token.startswith(_PROCESS))
+    setter: Any = functools.partial(_fill_class, overwrite and token.startswith(_PROCESS))
     if lends:
         setter = functools.partial(fill_on_loan, setter)
     arguments = (token, by_value.make, by_value.arguments)
@@ -252,18 +257,28 @@ def _find_class(token: str, make: Callable[..., type], arguments: tuple[Any, ...
     if token not in _classes:
         name_cell_classes()
     if (cls := _classes.get(token)) is None:
-        cls = make(*arguments)
-        _register(cls, token)
-        _unfilled.add(cls)
+        came_with_dask = is_tracked(arguments)
+        _classes[token] = cls = make(*arguments)
+        _tokens.setdefault(cls, token)
+        if not came_with_dask:
+            _unfilled.add(cls)
     return cls
 
 
-def _fill_class(
-    fill: Callable[[type, Any], object], overwrite: bool, cls: type, state: Any
-) -> None:
-    if overwrite or cls in _unfilled:
-        fill(cls, state)
+def _fill_class(overwrite: bool, cls: type, state: Any) -> bool:
+    """Returns whether the class was new."""
+    is_new = cls in _unfilled
+    if overwrite or is_new:
+        fill_class(cls, state)
         _unfilled.discard(cls)
+    return is_new
+
+
+def before_foreign_fill(cls: type) -> bool:
+    """On a worker, as `cloudpickle_internals.may_fill`."""
+    if cls in _tokens:
+        note_displaced(cls)
+    return True
 
 
 def imported_submodules(module: str, mentions: frozenset[str] | set[str]) -> list[str]:

@@ -1,54 +1,69 @@
-"""Lending a notebook's class the methods that came with a task.
+"""Lending a notebook's class the members that came with a task.
 
-A class is one object on a worker, so that `isinstance` holds. But the methods that come with a task
-see that task's globals, so blocks must get their own methods back.
+A class is one object on a worker, so that `isinstance` holds. But a task has the class as it was at
+its submission, with methods that see that task's globals. So blocks must get their own back.
 """
 
 import contextlib
-import functools
-import types
 from collections.abc import Callable, Iterator
 from typing import Any
 
-# A class, its methods in blocks, and its methods in one task or loop.
-Loan = tuple[type, dict[str, Any], dict[str, Any]]
+Members = dict[str, Any]
+Loan = tuple[type, Members]  # a class, and its members in one task or loop
 
-_loans: list[Loan] = []
-
-
-def methods_of(cls: type) -> dict[str, Any]:
-    kinds = (types.FunctionType, classmethod, staticmethod, property, functools.cached_property)
-    return {name: member for name, member in vars(cls).items() if isinstance(member, kinds)}
+_ABSENT = object()
+_loading: list[tuple[Loan, Members]] = []  # with what the class had before
+_displaced: dict[type, Members] = {}
 
 
-def fill_on_loan(fill: Callable[[type, Any], object], cls: type, state: Any) -> None:
-    before = methods_of(cls)
-    fill(cls, state)
-    _loans.append((cls, before, methods_of(cls)))
+def fill_on_loan(fill: Callable[[type, Any], bool], cls: type, state: Any) -> None:
+    """`fill` says whether the class is new here."""
+    before = dict(vars(cls))
+    is_new = fill(cls, state)
+    _loading.append(((cls, dict(vars(cls))), dict(vars(cls)) if is_new else before))
 
 
-def _set_methods(cls: type, methods: dict[str, Any]) -> None:
-    for name, method in methods.items():
-        setattr(cls, name, method)
+def _set_members(cls: type, members: Members) -> None:
+    now = vars(cls)
+    for name in now.keys() - members.keys():
+        with contextlib.suppress(AttributeError, TypeError):
+            delattr(cls, name)
+    for name, member in members.items():
+        if now.get(name, _ABSENT) is not member:
+            setattr(cls, name, member)
 
 
 def load_on_loan(load: Callable[[], Any]) -> tuple[Any, list[Loan]]:
     """The value, and what `lent` needs to make its classes behave as they do in the notebook."""
     try:
-        return load(), list(_loans)
+        return load(), [loan for loan, _ in _loading]
     finally:
-        while _loans:
-            cls, before, _ = _loans.pop()
-            _set_methods(cls, before)
+        while _loading:
+            (cls, _), before = _loading.pop()
+            _set_members(cls, before)
 
 
 @contextlib.contextmanager
 def lent(loans: list[Loan]) -> Iterator[None]:
-    before = [(cls, methods_of(cls)) for cls, _, _ in loans]
+    """What is done to the classes meanwhile stays with the loans, for a loop's next chunk."""
+    before = {cls: dict(vars(cls)) for cls, _ in loans}
+    latest = dict(loans)
     try:
-        for cls, _, methods in loans:
-            _set_methods(cls, methods)
+        for cls, members in latest.items():
+            _set_members(cls, members)
         yield
     finally:
-        for cls, methods in before:
-            _set_methods(cls, methods)
+        for cls, members in latest.items():
+            members.clear()
+            members.update(vars(cls))
+            _set_members(cls, before[cls])
+
+
+def note_displaced(cls: type) -> None:
+    """Dask is about to fill a class that blocks use. It keeps that until `end_displacements`."""
+    _displaced.setdefault(cls, dict(vars(cls)))
+
+
+def end_displacements() -> None:
+    while _displaced:
+        _set_members(*_displaced.popitem())

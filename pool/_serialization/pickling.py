@@ -15,7 +15,7 @@ import numpy as np
 import xxhash
 
 from pool._gpu.moving import is_gpu_array, to_device, to_host
-from pool._serialization import definitions, nans
+from pool._serialization import caches, definitions, nans
 from pool._serialization.cloudpickle_internals import ClassRecipe, class_recipe
 from pool._serialization.recipes import Reduced, special_recipe
 from pool._transport.mailbox import SMALL_BYTES, Payload
@@ -143,6 +143,8 @@ class Packer(cloudpickle.Pickler):
             return definitions.reduce_cell(obj)
         if special := special_recipe(obj, from_notebook=self._from_notebook):
             return special
+        if self._from_notebook and caches.is_compiled(obj):
+            return caches.compiled_recipe(obj, self.digest)
         if is_gpu_array(obj):
             return _on_gpu, (to_host(obj),)
         if self._reduce_dask_array and kind is getattr(
@@ -165,6 +167,13 @@ class Packer(cloudpickle.Pickler):
         if by_value := class_recipe(obj, recipe):
             return self.reduce_class(obj, by_value)
         return recipe
+
+    def digest(self, value: object) -> bytes:
+        """A fingerprint of some other value, or of its identity if it cannot be pickled."""
+        try:
+            return fingerprint_of(Packer(self._namespace).pack(value))
+        except Exception:
+            return b"%d" % id(value)
 
     def reduce_function(self, function: types.FunctionType) -> tuple[Any, ...]:
         """How to pickle a function whose globals are `namespace`."""

@@ -1,8 +1,11 @@
 """How to pickle things that would otherwise fail to arrive, or arrive as something else."""
 
+import contextlib
 import functools
 import mmap
 import os
+import random
+import secrets
 import sys
 import types
 from collections.abc import Callable
@@ -10,16 +13,26 @@ from typing import Any
 
 import numpy as np
 
+from pool._serialization.caches import new_cache
 from pool._serialization.torch_internals import storage_recipe
 
 _CACHED = type(functools.cache(int))
+# Those that plain cloudpickle, which Dask uses, would get wrong.
+FOR_DASK = (_CACHED, functools.cached_property, object)
+# Each `object()` that has travelled, by its token and by its id. They allow no weak references.
+_sentinels: dict[str, object] = {}
+_sentinel_tokens: dict[int, str] = {}
 
 
 def special_recipe(thing: Any, *, from_notebook: bool) -> Any:
     """Give the way to pickle `thing`, if it needs one of its own."""
     kind = type(thing)
-    if kind is _CACHED and _is_local(thing):
-        return _cached, (thing.__wrapped__, thing.cache_parameters())
+    if kind is object:
+        return _reduce_sentinel(thing)
+    if isinstance(thing, BaseException):
+        return _reduce_error(thing)
+    if is_local_cache(thing):
+        return new_cache, (thing.__wrapped__, thing.cache_parameters())
     if kind is functools.cached_property:
         return functools.cached_property, (thing.func,), {"attrname": thing.attrname}
     if kind is types.FunctionType and "registry" in vars(thing) and _is_dispatcher(thing):
@@ -27,7 +40,7 @@ def special_recipe(thing: Any, *, from_notebook: bool) -> Any:
     if kind is getattr(sys.modules.get("annotationlib"), "ForwardRef", None):
         return kind, (thing.__forward_arg__,)  # without its class's scope, which may not pickle
     if kind is np.memmap:
-        return _reduce_memmap(thing) if from_notebook else None
+        return reduce_memmap(thing) if from_notebook else None
     if kind.__name__ in ("Random", "RandomState"):
         return global_generator(thing)
     if kind.__name__ == "TypedStorage":
@@ -39,12 +52,12 @@ def _is_local(function: Any) -> bool:
     return function.__module__ == "__main__" or "<locals>" in function.__qualname__
 
 
+def is_local_cache(thing: object) -> bool:
+    return type(thing) is _CACHED and _is_local(thing)
+
+
 def _is_dispatcher(function: Any) -> bool:
     return function.__globals__ is vars(functools) and _is_local(function)
-
-
-def _cached(function: Callable[..., Any], parameters: dict[str, Any]) -> Any:
-    return functools.lru_cache(**parameters)(function)
 
 
 def _dispatcher(function: Callable[..., Any], registry: dict[type, Any]) -> Any:
@@ -52,6 +65,58 @@ def _dispatcher(function: Callable[..., Any], registry: dict[type, Any]) -> Any:
     for kind, implementation in registry.items():
         dispatcher.register(kind, implementation)
     return dispatcher
+
+
+def _reduce_sentinel(sentinel: object) -> tuple[Any, ...]:
+    """So that `x is MISSING` holds in every process, however each of the two got there."""
+    token = _sentinel_tokens.setdefault(id(sentinel), secrets.token_hex(8))
+    _sentinels[token] = sentinel
+    return _sentinel, (token,)
+
+
+def _sentinel(token: str) -> object:
+    sentinel = _sentinels.setdefault(token, object())
+    _sentinel_tokens[id(sentinel)] = token
+    return sentinel
+
+
+def _reduce_error(error: BaseException) -> Any:
+    """Pickle would call its class with its `args`, which are seldom what `__init__` takes."""
+    kind: Any = type(error)
+    if (
+        isinstance(kind.__reduce__, types.FunctionType)
+        or kind.__reduce_ex__ is not object.__reduce_ex__
+    ):
+        return None
+    base: Any = next(cls for cls in kind.__mro__ if cls.__module__ == "builtins")
+    fields = {}
+    for cls in kind.__mro__:
+        for name, member in vars(cls).items():
+            # An AttributeError's `obj` may be anything, of any size.
+            if type(member) is types.MemberDescriptorType and name != "obj" and name[:2] != "__":
+                with contextlib.suppress(AttributeError):
+                    fields[name] = getattr(error, name)
+    state = {name: value for name, value in fields.items() if value is not None}
+    state |= {"args": error.args, **vars(error)}
+    parts = (error.message, error.exceptions) if isinstance(error, BaseExceptionGroup) else ()
+    return _new_error, (kind, base, parts), state, None, None, _fill_error
+
+
+def _new_error(kind: type, base: Any, parts: tuple[Any, ...]) -> Any:
+    return base.__new__(kind, *parts)
+
+
+def _fill_error(error: BaseException, state: dict[str, Any]) -> None:
+    for name, value in state.items():
+        with contextlib.suppress(AttributeError):  # a group's are fixed, and it has them already
+            object.__setattr__(error, name, value)
+
+
+def is_generator(value: object) -> bool:
+    """Whether it is a random generator of which each receiver would get a copy."""
+    kinds = (np.random.Generator, np.random.RandomState, np.random.BitGenerator, random.Random)
+    is_torchs = type(value) is getattr(sys.modules.get("torch"), "Generator", None)
+    return is_torchs or (issubclass(type(value), kinds) and not global_generator(value))
 
 
 def global_generator(value: object) -> Any:
@@ -69,7 +134,7 @@ def _global_generator(module: str) -> object:
     return sys.modules[module].random.__self__
 
 
-def _reduce_memmap(array: Any) -> Any:
+def reduce_memmap(array: Any) -> Any:
     """Pickle by file name, so that writes reach the file and a large one is not read whole."""
     whole = array
     while isinstance(whole.base, np.memmap):

@@ -106,6 +106,14 @@ class PoolRecord:
             content["job_id"] = next(iter(self.jobs), None)
         write_private(self.folder / "record.json", content)
 
+    def save_if_deleted(self) -> None:
+        """For the head. Without its record, nobody could find the pool to close it."""
+        with contextlib.suppress(OSError):
+            if not (self.folder / "record.json").exists():
+                pools_folder().mkdir(mode=0o700, parents=True, exist_ok=True)
+                self.folder.mkdir(mode=0o700, exist_ok=True)
+                self.save()
+
     # The owner changes while the head keeps the record, so it has a file of its own.
 
     def claim(self) -> None:
@@ -141,8 +149,17 @@ class PoolRecord:
                     expired = time.time() - old.folder.stat().st_mtime > _KEEP_CLOSED_SECONDS
                     if (expired or old.name == self.name) and not old.is_open:
                         shutil.rmtree(old.folder, ignore_errors=True)
+            with contextlib.suppress(OSError):  # left by an open that could write no record
+                if time.time() - self.folder.stat().st_mtime > 10 and not any(
+                    self.folder.glob("[!.]*")
+                ):
+                    shutil.rmtree(self.folder)
             self.folder.mkdir(mode=0o700)
-            self.save()
+            try:
+                self.save()
+            except BaseException:
+                shutil.rmtree(self.folder, ignore_errors=True)
+                raise
         except FileExistsError:
             raise ConfigError(
                 f"A pool named {self.name} exists already. Use it with `%pool attach {self.name}`, "

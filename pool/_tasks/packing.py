@@ -3,7 +3,6 @@
 import builtins
 import contextlib
 import functools
-import random
 import secrets
 import sys
 import types
@@ -17,12 +16,11 @@ from pool._gpu.moving import is_array
 from pool._serialization import definitions
 from pool._serialization.cloudpickle_internals import ClassRecipe
 from pool._serialization.pickling import Packer
-from pool._serialization.recipes import Reduced, global_generator
+from pool._serialization.recipes import Reduced, is_generator
 from pool._transport.mailbox import Payload
 
 Namespace = dict[str, Any]
 
-GENERATORS = (np.random.Generator, np.random.RandomState, np.random.BitGenerator, random.Random)
 _FEW = 16  # values, which are not worth making compact
 _MODULE_FACTS = ("__name__", "__package__", "__path__", "__file__")
 _NEVER_LARGE = (type(None), bool, int, float, type, types.FunctionType, types.ModuleType)
@@ -50,13 +48,21 @@ class TaskPacker(Packer):
         self.arrays: list[Any] = []
         self.classes: list[type] = []
         self.constants: list[Any] = []
-        self.has_generator = False
+        self.generators: list[Any] = []
         self._defined = defined
         self._met: list[Any] = []
 
     def start_again(self) -> None:
         super().start_again()
         self._met.clear()
+
+    def unique_globals(self) -> dict[str, Any]:
+        """The variables that went along and equal only themselves. No item may be a copy of one."""
+        taken = {name for reads in self.readers.values() for name in reads} & self.namespace.keys()
+        values = {id(self.namespace[name]): name for name in sorted(taken)}
+        met = set(map(id, self._met)) - set(map(id, self.generators))
+        found = {name: self.namespace[name] for key, name in values.items() if key in met}
+        return {name: value for name, value in found.items() if not isinstance(value, type)}
 
     def has_packed(self, value: object) -> bool:
         return id(value) in self.memo.copy()
@@ -72,8 +78,8 @@ class TaskPacker(Packer):
             return obj.recipe(self._met.copy())
         if hashes_by_identity(type(obj)):
             self._met.append(obj)
-        if isinstance(obj, GENERATORS):
-            self.has_generator |= not global_generator(obj)
+        if is_generator(obj):
+            self.generators.append(obj)
         elif _is_distributed(obj):
             raise TypeError("it is held by the pool's Dask workers; pass its .compute()")
         if is_array(obj):
@@ -143,7 +149,7 @@ def holds_generator(value: object) -> bool:
     packer = TaskPacker({})
     with contextlib.suppress(Exception):
         packer.pack(value)
-    return packer.has_generator
+    return bool(packer.generators)
 
 
 def _is_distributed(value: object) -> bool:
@@ -158,10 +164,11 @@ def pack_for_task(
     defined: Container[str],
     what: str,
     first: Sequence[object] = (),
+    present: Sequence[object] = (),
 ) -> tuple[Payload, TaskPacker]:
     packer = TaskPacker(namespace, defined)
     try:
-        payload = packer.pack(value, first=first)
+        payload = packer.pack(value, present, first)
     except PoolError:
         raise
     except Exception as error:
@@ -171,8 +178,7 @@ def pack_for_task(
             "that is needed."
         ) from None
     for name in sorted(packer.reads):
-        found = namespace.get(name)
-        if isinstance(found, GENERATORS) and not global_generator(found):
+        if is_generator(namespace.get(name)):
             raise ConfigError(
                 f"`{name}` is a random generator. Each worker would get a copy of it and draw the "
                 "same numbers. Use `spmd.rng` in its place, which a seed makes repeatable."

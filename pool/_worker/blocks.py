@@ -117,7 +117,9 @@ class BlockRunner:
         if not block.fetch:
             loader.reload_edited()
         self._store.namespace["spmd"] = spmd
+        unchanged = self._store.keep_changed(block.inputs.parcels, done)
         call = loader.load(block.inputs, payloads, done)
+        self._store.note_pristine(block.inputs.parcels, unchanged, done)
         del payloads
         loader.doing = ""
         meter.turn_to(COMPUTE)

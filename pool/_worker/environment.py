@@ -2,30 +2,39 @@
 
 import ast
 import contextlib
-import importlib
+import importlib.util
+import multiprocessing
 import os
-import site
 import sys
-import sysconfig
 import tempfile
 import time
+from importlib.machinery import ModuleSpec
 from pathlib import Path
 from types import ModuleType
 
 from pool._common.ipython_internals import reload_in_place
+from pool._common.modules import file_version, local_file
 from pool._protocol.work import ClientEnvironment
 from pool._worker.files import copies_folder
 
 
-class _FreshListings:
-    """An import hook that has Python list folders anew, once in each block or task that imports."""
+class _Finder:
+    """An import hook that finds the notebook's local modules where the notebook found them.
 
-    is_due = False
+    It also has Python list folders anew, once in each block or task that imports.
+    """
 
-    def find_spec(self, name: str, path: object, target: object = None) -> None:
+    def __init__(self) -> None:
+        self.is_due = False
+        self.files: dict[str, str] = {}
+
+    def find_spec(self, name: str, path: object, target: object = None) -> ModuleSpec | None:
         if self.is_due:
             self.is_due = False
             importlib.invalidate_caches()
+        if os.path.isfile(file := self.files.get(name, "")):
+            return importlib.util.spec_from_file_location(name, file)
+        return None
 
 
 class EnvironmentSync:
@@ -36,28 +45,49 @@ class EnvironmentSync:
         self._own_path = list(sys.path)
         self._added: list[str] = []
         self._followed: ClientEnvironment | None = None
-        self._cwd = ""
+        self._cwd = self._blocks_cwd = self._refused = ""
+        self._reloads: dict[str, int] = {}
         self._env: dict[str, str | None] = {}
-        libraries = [
-            sysconfig.get_path("stdlib"),
-            *site.getsitepackages(),
-            Path(__file__).parents[1],
-        ]
-        self._libraries = tuple(f"{folder}{os.sep}" for folder in libraries)
         self._seen = set(sys.modules)
         self._loaded: dict[str, tuple[str, tuple[int, int] | None]] = {}
         self._block_began = time.time_ns()
-        self._finder = _FreshListings()
+        self._finder = _Finder()
         sys.meta_path.insert(0, self._finder)
 
-    def follow(self, context: ClientEnvironment) -> list[str]:
-        """Apply the notebook's changes.
+    def enter_folder(self, *, for_block: bool = False) -> list[str]:
+        """Go to the notebook's folder, or where the last block ended. Returns any notes."""
+        folder = self._blocks_cwd if for_block and os.path.isdir(self._blocks_cwd) else self._cwd
+        try:
+            os.chdir(folder)  # each time, since that path may lead to another folder by now
+        except OSError as error:
+            leave_deleted_folder()
+            if folder != self._refused:
+                self._refused = folder
+                return [
+                    f"cannot enter the notebook's folder {folder} ({error.strerror}), so relative "
+                    f"paths there start from {os.getcwd()}. The option `files` ships what they need"
+                ]
+        return []
 
-        Returns notes for the user. What has not changed in the notebook is left alone.
-        """
+    def note_folder(self) -> None:
+        """Call after each of the user's blocks."""
+        with contextlib.suppress(OSError):
+            self._blocks_cwd = os.getcwd()
+
+    def follow(self, context: ClientEnvironment) -> None:
+        """Apply the notebook's changes. What has not changed there is left alone."""
         if context is self._followed:
-            return []
+            return
         self._followed = context
+        multiprocessing.current_process().authkey = context.authkey  # for a manager's proxies
+        self._finder.files = {} if self._copies.exists() else context.modules
+        for name, file in self._finder.files.items():
+            if self._loaded.get(name, (file,))[0] != file and os.path.isfile(file):
+                self._loaded[name] = (file, None)
+        for name, _ in context.reloads.items() - self._reloads.items():
+            if own := getattr(sys.modules.get(name), "__file__", None):
+                self._loaded[name] = (self._loaded.get(name, (own,))[0], None)
+        self._reloads = context.reloads
         if self._copies.exists():
             here = str(self._copies)
             inside = [Path(e) for e in context.path if Path(e).is_relative_to(context.cwd)]
@@ -72,17 +102,8 @@ class EnvironmentSync:
             else:
                 os.environ[name] = value
         self._env = context.env
-        moved, self._cwd = context.cwd != self._cwd, context.cwd
-        try:
-            if moved:
-                os.chdir(context.cwd)
-        except OSError as error:
-            leave_deleted_folder()
-            return [
-                f"cannot enter the notebook's folder {context.cwd} ({error.strerror}), so relative "
-                f"paths there start from {os.getcwd()}. The option `files` ships what they need"
-            ]
-        return []
+        if context.cwd != self._cwd:
+            self._cwd = self._blocks_cwd = context.cwd
 
     def note_imports(self) -> None:
         """Call after each block, to learn which version of each local module it loaded."""
@@ -90,22 +111,11 @@ class EnvironmentSync:
             return
         names = list(sys.modules)
         for name in (name for name in names if name not in self._seen):
-            # Not getattr, which would set off a lazy module.
-            with contextlib.suppress(AttributeError, KeyError):
-                file = object.__getattribute__(sys.modules[name], "__dict__")["__file__"]
-                if self._is_local(file):
-                    version = _version(file)
-                    edited_since = version is not None and version[0] > self._block_began
-                    self._loaded[name] = (file, None if edited_since else version)
+            if file := local_file(sys.modules.get(name)):
+                version = file_version(file)
+                edited_since = version is not None and version[0] > self._block_began
+                self._loaded[name] = (file, None if edited_since else version)
         self._seen = set(names)
-
-    def _is_local(self, file: object) -> bool:
-        return (
-            isinstance(file, str)
-            and file.endswith(".py")
-            and not file.startswith(self._libraries)
-            and "-packages" + os.sep not in file
-        )
 
     def reload_edited(self) -> None:
         self._block_began = time.time_ns()
@@ -113,7 +123,7 @@ class EnvironmentSync:
         # A module finishes loading after those it imports, so this order reloads them first.
         reloaded: set[str] = set()
         for name, (file, loaded) in self._loaded.items():
-            version = _version(file)
+            version = file_version(file)
             is_stale = version != loaded or (reloaded and reloaded & _imported_by(file))
             if version is not None and is_stale and (module := sys.modules.get(name)):
                 self._loaded[name] = (file, None)  # so that a failure is met again
@@ -152,11 +162,3 @@ def _imported_by(file: str) -> set[str]:
     except (OSError, SyntaxError, ValueError):
         return set()
     return {(n.module or "").rpartition(".")[2] for n in nodes if isinstance(n, ast.ImportFrom)}
-
-
-def _version(file: str) -> tuple[int, int] | None:
-    try:
-        status = os.stat(file)
-    except OSError:
-        return None
-    return status.st_mtime_ns, status.st_size

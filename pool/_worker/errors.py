@@ -4,9 +4,11 @@ import contextlib
 import traceback
 
 from pool._common.frames import Frame
-from pool._protocol.work import Failure, inline
+from pool._gpu import visible_gpus
+from pool._protocol.work import Failure
 from pool._serialization.pickling import pack
-from pool._spmd.api import spmd
+from pool._spmd.current import process
+from pool._transport.mailbox import Payload
 from pool._worker import gpu
 
 _LONGEST_MESSAGE = 4000
@@ -26,7 +28,7 @@ def describe_error(error: BaseException, work: str, doing: str, notebook_token: 
         kind = MemoryError if isinstance(error, MemoryError) else RuntimeError
         portable = kind(_message(error, work))
     with contextlib.suppress(Exception):
-        pickled = inline(pack(portable, None, notebook_token))
+        pickled = list(map(bytearray, _pack_error(portable, notebook_token)))
     return Failure(
         doing=doing,
         type=type(error).__name__,
@@ -37,6 +39,23 @@ def describe_error(error: BaseException, work: str, doing: str, notebook_token: 
     )
 
 
+def _pack_error(error: BaseException, notebook_token: str) -> Payload:
+    """Pickle an error. Text stands in for each part of it that cannot be pickled."""
+
+    def portable(part: object) -> object:
+        try:
+            pack(part, None, notebook_token)
+        except Exception:
+            return repr(part)
+        return part
+
+    with contextlib.suppress(Exception):
+        return pack(error, None, notebook_token)
+    error.args = tuple(map(portable, error.args))
+    vars(error).update({name: portable(part) for name, part in vars(error).items()})
+    return pack(error, None, notebook_token)
+
+
 def _message(error: BaseException, work: str) -> str:
     if isinstance(error, SystemExit):
         return f"the code called exit({error.code!r}), which ends this {work} but not the worker"
@@ -44,6 +63,6 @@ def _message(error: BaseException, work: str) -> str:
         text = "\n".join([str(error), *vars(error).get("__notes__", ())])
     except Exception:
         return "(its message could not be made)"
-    if type(error).__name__ == "OutOfMemoryError" and spmd.gpu:  # CuPy's or PyTorch's
-        text += f" (on {gpu.describe_full_device(error)}, of {spmd.host})"
+    if type(error).__name__ == "OutOfMemoryError" and visible_gpus():  # CuPy's or PyTorch's
+        text += f" (on {gpu.describe_full_device(error)}, of {process.host})"
     return text if len(text) <= _LONGEST_MESSAGE else f"{text[:_LONGEST_MESSAGE]} ..."

@@ -1,7 +1,4 @@
-"""A worker's global random generators: Python's, NumPy's, CuPy's and PyTorch's.
-
-Blocks must go on drawing what they would have, whichever tasks came this way.
-"""
+"""A worker's global random generators: Python's, NumPy's, CuPy's and PyTorch's."""
 
 import contextlib
 import random
@@ -12,8 +9,6 @@ from typing import Any
 import numpy as np
 
 from pool._gpu import cupy_internals
-
-_set_aside: contextlib.ExitStack | None = None
 
 
 def _torch_generators() -> list[Any]:
@@ -45,18 +40,3 @@ def restored() -> Iterator[None]:
         random.setstate(plain)
         for generator, state in torchs:
             generator.set_state(state)
-
-
-def set_aside() -> None:
-    """Save the blocks' states, once for a whole run of tasks: it takes longer than a small one."""
-    global _set_aside
-    if _set_aside is None:
-        _set_aside = contextlib.ExitStack()
-        _set_aside.enter_context(restored())
-
-
-def bring_back() -> None:
-    global _set_aside
-    if _set_aside is not None:
-        _set_aside.close()
-        _set_aside = None

@@ -16,6 +16,7 @@ from typing import TYPE_CHECKING, Any, NoReturn
 import numpy as np
 
 from pool._common.errors import StartError
+from pool._common.ipython_internals import add_fallback
 from pool._gpu import Assignment, cupy_internals
 from pool._ipyparallel import engine as ipp
 from pool._protocol.work import (
@@ -30,7 +31,7 @@ from pool._protocol.work import (
     Work,
     decode_request,
 )
-from pool._serialization import definitions, pickling
+from pool._serialization import cloudpickle_internals, definitions, pickling
 from pool._spmd.api import spmd
 from pool._spmd.current import become_worker
 from pool._state.release import pin_release
@@ -38,7 +39,7 @@ from pool._transport.addresses import Peer
 from pool._transport.mailbox import Mailbox, Payload
 from pool._transport.shared_memory import memory_domain
 from pool._transport.sockets import Keys, allow_many_files
-from pool._worker import generators, gpu, state
+from pool._worker import apart, gpu, state
 from pool._worker.blocks import BlockRunner
 from pool._worker.environment import EnvironmentSync, leave_deleted_folder
 from pool._worker.errors import describe_error
@@ -107,6 +108,7 @@ def _prepare_process(ends: WorkerEnds, settings: Settings) -> None:
     np.random.seed(legacy.generate_state(8))
     random.seed(legacy.generate_state(8).tobytes())
     cupy_internals.seed(legacy.generate_state(8).tobytes())
+    cloudpickle_internals.may_fill = definitions.before_foreign_fill
     become_worker(settings.host, np.random.default_rng(own))
 
 
@@ -130,6 +132,7 @@ class _Worker:
         self._engine = engine = ipp.Engine(
             settings.rank, info, settings.keys, settings.folder, Publisher(self._output)
         )
+        engine.before_client_request = apart.end_tasks
         engine.after_client_request = self._output.flush
         engine.shell.export_pool_entry = _export_entry
         atexit._clear()  # IPython's would be slow, and it has no history to save
@@ -143,6 +146,7 @@ class _Worker:
         self._transport = transport = kind(mailbox, self._interrupts, notebook.answer)
         self._environment = EnvironmentSync(settings.folder)
         store = VariableStore(shell.user_ns)
+        add_fallback(shell.user_module, store.find_class)
         self._loader = loader = InputLoader(rank, store, transport, notebook, self._environment)
         self._blocks = BlockRunner(
             rank, shell, store, loader, notebook, transport, output, settings.gpu_order
@@ -175,7 +179,6 @@ class _Worker:
     def serve(self) -> NoReturn:
         notebook = self._notebook
         while True:
-            generators.bring_back()
             self._transport.pump()  # which also has ZeroMQ signal the next message
             for _ in self._engine.serve_clients_until(notebook.line.fileno()):
                 self._receive()
@@ -205,14 +208,22 @@ class _Worker:
 
     def _work(self, work: Work, done: Done) -> None:
         self._notebook.learn(work)
-        self._loader.doing = ""
+        self._loader.doing, environment = "", self._environment
+        if isinstance(work, Block | RunTask):
+            environment.follow(self._notebook.context)
         match work:
+            case Block(is_users=True):
+                apart.end_tasks(for_block=True)
+                done.notes = environment.enter_folder(for_block=True)
+                self._blocks.run(work, done)
+                environment.note_folder()
+                apart.in_block = False
             case Block():
-                generators.bring_back()
-                done.notes = self._environment.follow(self._notebook.context)
+                done.notes = environment.enter_folder(for_block=True)
                 self._blocks.run(work, done)
             case RunTask():
-                for note in self._environment.follow(self._notebook.context):
+                apart.begin_task()
+                for note in environment.enter_folder():
                     print(f"This worker {note}.", file=sys.stderr)
                 self._tasks.run(work, done)
             case CheckLoop():

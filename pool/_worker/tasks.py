@@ -2,7 +2,8 @@
 
 import contextlib
 import sys
-from collections.abc import Iterator
+import types
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
@@ -12,8 +13,8 @@ from msgspec.structs import replace
 
 from pool._protocol.work import SHARE, CheckLoop, Done, Inputs, Parcel, RunTask
 from pool._serialization.loans import Loan, lent, load_on_loan
-from pool._serialization.pickling import unpack
-from pool._worker import generators, gpu
+from pool._serialization.pickling import Unpacker, unpack
+from pool._worker import gpu
 from pool._worker.errors import describe_error
 from pool._worker.forks import ending_forks
 from pool._worker.inputs import InputLoader
@@ -30,6 +31,25 @@ class _Share:
     loans: list[Loan] = field(default_factory=list)
     # The notebook's variables that code from blocks reads, as they were when the work was sent.
     variables: Bindings = field(default_factory=dict)
+
+
+class _Main(types.ModuleType):
+    """Is `__main__` during a task, so that pickle finds the task's functions and classes."""
+
+    def __init__(self, namespace: dict[str, Any]) -> None:
+        super().__init__("__main__")
+        self.__blocks = namespace
+        self.show({}, [])
+
+    def show(self, scope: dict[str, Any], loans: list[Loan]) -> None:
+        self.__scope, self.__loans = scope, loans
+
+    def __getattr__(self, name: str) -> Any:
+        classes = {cls.__name__: cls for cls, _ in self.__loans}
+        for names in (self.__scope, classes, self.__blocks):
+            if name in names and name != "__file__":
+                return names[name]
+        raise AttributeError(name)
 
 
 class TaskRunner:
@@ -49,9 +69,9 @@ class TaskRunner:
         self._loader = loader
         self._notebook = notebook
         self._output = output
+        self._main = _Main(store.namespace)
 
     def run(self, task: RunTask, done: Done) -> None:
-        generators.set_aside()
         streams = sys.stdout, sys.stderr
         sys.stdout, sys.stderr = self._output.streams
         try:
@@ -66,7 +86,8 @@ class TaskRunner:
     def check(self, request: CheckLoop, done: Done) -> None:
         share = (self.shares.pop if request.ends else self.shares.get)(request.loop, None)
         if share is not None:
-            done.changed = share.value.changed()
+            with lent(share.loans):
+                done.changed = share.value.changed()
 
     def _perform(self, task: RunTask, done: Done) -> None:
         loader, share = self._loader, self.shares.get(task.loop)
@@ -77,22 +98,32 @@ class TaskRunner:
                 share.value, share.loans = self._load(task.share, done)
                 self.shares[task.loop] = share
                 done.loaded.append(SHARE)
-            work, loans = self._load(task.call, done)
+            present = [share.value.scope[name] for name, _ in task.call.present]
+            work, loans = self._load(task.call, done, present)
             loader.doing = ""
             # The loop's methods come last: they are the ones whose globals are watched.
-            with lent([*loans, *share.loans]):
+            with lent(loans := [*loans, *share.loans]):
+                main = sys.modules["__main__"]
                 try:
+                    sys.modules["__main__"] = self._main
+                    self._main.show((share.value or work).scope, loans)
                     result = work(done, share.value)
                     gpu.finish()
                 finally:
+                    sys.modules["__main__"] = main
+                    self._main.show({}, [])
                     self._shell.events.trigger("post_execute")  # matplotlib shows its figures
                 loader.doing = "sending the result to the notebook"
                 self._notebook.add_result(done, result)
 
-    def _load(self, parcel: Parcel, done: Done) -> tuple[Any, list[Loan]]:
+    def _load(
+        self, parcel: Parcel, done: Done, present: Sequence[object] = ()
+    ) -> tuple[Any, list[Loan]]:
         payload = self._loader.collect(parcel, done)
         self._loader.doing = "loading the function and what it uses"
-        return load_on_loan(partial(unpack, payload))
+        return load_on_loan(
+            Unpacker(payload, present).load if present else partial(unpack, payload)
+        )
 
     @contextlib.contextmanager
     def _variables(self, inputs: Inputs | None, share: _Share, done: Done) -> Iterator[None]:

@@ -12,10 +12,12 @@ import numpy as np
 
 from pool._common.errors import MissingEntryError
 from pool._gpu.moving import is_gpu_array
-from pool._protocol.work import Cell, Done, Forget, Parcel, Slot, Summary
+from pool._protocol.work import Cell, Done, Forget, Parcel, Slot, Summary, replaced_slot
 from pool._serialization import definitions
+from pool._serialization.fingerprints import fingerprint
 from pool._serialization.pickling import Unpacker
 from pool._transport.mailbox import Payload
+from pool._transport.shared_memory import remember_digest
 
 _SHORT = 1000
 _DEFINITIONS = (types.ModuleType, type, types.FunctionType)
@@ -63,15 +65,26 @@ class VariableStore:
         self._classes: dict[str, object] = {}
         self._parts: dict[str, dict[int, object]] = {}
         self._fingerprints: dict[str, bytes] = {}  # of the notebook's variables, as they were sent
+        self._pristine: dict[str, bytes] = {}  # and as they were here, before any block had run
         self._tables: tuple[dict[str, Any], ...] = (
             namespace,
             self._slot_of,
             self._parts,
             self._classes,
             self._fingerprints,
+            self._pristine,
         )
 
+    def find_class(self, name: str) -> object:
+        """So that pickle finds a class in `__main__` that came only with its instances."""
+        for cls in reversed(self._classes.values()):
+            if getattr(cls, "__name__", "") == name:
+                return cls
+        raise AttributeError(f"module '__main__' has no attribute {name!r}")
+
     def load(self, parcel: Parcel, payload: Payload) -> Any:
+        for buffer, digest in zip(payload[1:], parcel.digests, strict=False):
+            remember_digest(buffer, digest)
         unpacker = Unpacker(payload, [self._parts[name][part] for name, part in parcel.present])
         value = unpacker.load()
         if parcel.parts:
@@ -83,6 +96,28 @@ class VariableStore:
     def assign(self, parcel: Parcel, value: object) -> None:
         (self.namespace if parcel.name.isidentifier() else self._classes)[parcel.name] = value
         self._fingerprints[parcel.name] = parcel.fingerprint
+
+    def keep_changed(self, parcels: list[Parcel], done: Done) -> list[str]:
+        """Keep this worker's changes to variables that come again. Returns the other such names."""
+        unchanged = []
+        for name in (parcel.name for parcel in parcels if parcel.name in self._pristine):
+            value = self.namespace.get(name)
+            if self._pristine.pop(name) == self._look_at(value):
+                unchanged.append(name)
+            else:
+                done.replaced[name] = self.keep(replaced_slot(done.id, name), value), True
+        return unchanged
+
+    def note_pristine(self, parcels: list[Parcel], unchanged: list[str], done: Done) -> None:
+        for parcel in parcels:
+            if (name := parcel.name) in done.loaded and parcel.parts and name.isidentifier():
+                self._pristine[name] = self._look_at(self.namespace[name])
+                if name in unchanged:  # so that the Composite is whole, if another had changes
+                    slot = replaced_slot(done.id, name)
+                    done.replaced[name] = self.keep(slot, self.namespace[name]), False
+
+    def _look_at(self, value: object) -> bytes:
+        return fingerprint(value, self.namespace)
 
     def has(self, parcel: Parcel) -> bool:
         """Whether that version of the notebook's variable is here already."""
@@ -144,6 +179,7 @@ class VariableStore:
             self._slot_of.pop(name, None)
             self._parts.pop(name, None)
             self._fingerprints.pop(name, None)
+            self._pristine.pop(name, None)
         for name in rebound | stored_into:
             done.kept[name] = self.keep((done.id, name), now[name])
         self._slot_of |= {name: (done.id, name) for name in done.assigned}

@@ -164,7 +164,7 @@ def test_tensors_travel_outside_the_pickle_and_keep_their_ways(cells):
         copy, view, layer, empty = unpack(payload)
         same = torch.equal(copy, whole) and layer.weight.requires_grad and not len(empty)
         view += 1
-        facts = same, len(payload[0]) < 5000, float(copy[5]), float(whole[5])
+        facts = same, len(payload[0]) < 5000, float(view[0]), float(whole[5])
         copy.resize_(200_000), whole.resize_(200_000)
         del payload
     """,

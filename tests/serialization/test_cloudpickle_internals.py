@@ -5,7 +5,8 @@ import pickle
 
 import cloudpickle
 
-from pool._serialization.cloudpickle_internals import class_recipe, spare_classes
+from pool._serialization import cloudpickle_internals
+from pool._serialization.cloudpickle_internals import class_recipe
 
 
 def define(source):
@@ -29,10 +30,15 @@ def test_a_recipe_rebuilds_its_class_with_the_members_that_it_lists():
 
 
 def test_a_spared_class_keeps_its_methods_when_it_comes_home(monkeypatch):
-    inner = cloudpickle.cloudpickle
-    monkeypatch.setattr(inner, "_class_setstate", inner._class_setstate)  # to restore it
     spared, other = (define("class C:\n def f(self): pass")["C"] for _ in range(2))
     methods = spared.f, other.f
-    spare_classes(lambda cls: cls is spared)
+    monkeypatch.setattr(cloudpickle_internals, "may_fill", lambda cls: cls is not spared)
     pickle.loads(cloudpickle.dumps([spared, other]))
     assert spared.f is methods[0] and other.f is not methods[1]
+
+
+def test_the_patched_functions_are_the_ones_that_cloudpickle_uses():
+    made = define("import enum\nclass C: pass\nclass E(enum.Enum):\n A = B = 1")
+    assert recipe_of(made["C"])[0].__code__.co_filename == cloudpickle_internals.__file__
+    _, arguments, (members, _), *_ = recipe_of(made["E"])
+    assert list(arguments[3]) == list(members["__member_states__"]) == ["A", "B"]

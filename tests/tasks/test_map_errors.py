@@ -55,7 +55,7 @@ def test_an_exit_or_an_exception_that_cannot_travel_is_returned_too(p):
 
     exited, odd = p.map(fail, ["exit", "odd"], errors="return")
     assert isinstance(exited, pool.PoolError) and "exit(3)" in str(exited)
-    assert isinstance(odd, Exception) and "KeyError" in str(odd)
+    assert isinstance(odd, KeyError) and "lock object" in str(odd)
 
 
 def test_an_item_that_cannot_be_written_out_still_gets_its_error(p):

@@ -125,10 +125,27 @@ def _plain(value: Any) -> Any:
             "A masked array would lose its mask. Distribute array.filled(np.nan), or its .data "
             "and .mask apart."
         )
+    if making.has_units(value):
+        raise ConfigError(
+            f"This {type(value).__name__} would lose its units. Convert it to the unit that you "
+            "want, and distribute its bare numbers."
+        )
     array = np.asarray(to_host(value))
+    if array.dtype.kind in "fc" and array.ndim == 2 and hasattr(type(value), "dtypes"):
+        _refuse_rounded_columns(value, array)
     if not array.ndim and array.dtype.hasobject:
         raise TypeError(
             f"distribute() takes an array, not this {type(value).__name__}. Convert it to a "
             "dense NumPy array first."
         )
     return array
+
+
+def _refuse_rounded_columns(frame: Any, array: Any) -> None:
+    limit = 2 ** (np.finfo(array.dtype).nmant + 1)
+    for name, dtype, column in zip(frame.columns, frame.dtypes, array.T, strict=True):
+        if "int" in str(dtype).lower() and (abs(column) >= limit).any():
+            raise ConfigError(
+                f"An array has one type, and as {array.dtype} the large integers in the column "
+                f"{name!r} would be rounded. Distribute that column by itself, or leave it out."
+            )

@@ -18,17 +18,18 @@ from dask.typing import Key
 from distributed.scheduler import KilledWorker, NoValidWorkerError, NoWorkerError
 
 from pool._arrays import dask_internals, loop_thread
-from pool._arrays.client import losses
+from pool._arrays.client import losses, storing
 from pool._arrays.client.scheduler import DaskScheduler
 from pool._arrays.security import new_security
 from pool._arrays.worker import dask_worker, fallback, gpu
+from pool._client.blocks.errors import revive
 from pool._client.blocks.runner import Runner
 from pool._client.connection import HeadConnection
 from pool._client.reports import ended_error
 from pool._common.errors import PoolClosedError, PoolError
 from pool._common.ranks import plural
 from pool._gpu.moving import is_gpu_array
-from pool._serialization.cloudpickle_internals import spare_classes
+from pool._serialization import cloudpickle_internals, recipes
 
 _CLOSING_SECONDS = 3
 # Workers look for edited modules at most this often, however many tasks are submitted.
@@ -50,11 +51,14 @@ class Cluster:
         self._closing: Future[None] | None = None
         self._closing_lock = threading.Lock()
         loop_thread.configure()
-        spare_classes(_is_the_notebooks)
+        cloudpickle_internals.may_fill = _is_a_copy
         log = logging.FileHandler(head.record.folder / "dask.log", delay=True)
         log.setLevel(logging.WARNING)
         self.undo = contextlib.ExitStack()
         self.undo.callback(loop_thread.divert_logs(log))
+        self.undo.enter_context(dask_internals.wrapping_targets(storing.as_target))
+        recipe = partial(recipes.special_recipe, from_notebook=True)
+        self.undo.enter_context(cloudpickle_internals.with_recipes(recipes.FOR_DASK, recipe))
         self.scheduler = loop_thread.run(self._start_scheduler())
         try:
             self.client = Client(
@@ -211,6 +215,8 @@ class Client(dask_internals.ClientBase):
     def explain(self, key: Key, error: BaseException | None) -> BaseException | None:
         if isinstance(error, NoWorkerError | NoValidWorkerError):
             return losses.nowhere_to_run(error.task, self._pool_cluster.absent())
+        if isinstance(error, dask_worker.CarriedError) and error.failure:
+            return revive(error.failure)
         if isinstance(error, KilledWorker):
             rank: Any = error.last_worker.name
             return losses.killer(error.task, rank, self._pool_cluster.scheduler.head)
@@ -242,5 +248,6 @@ class Client(dask_internals.ClientBase):
         raise PoolError("These workers belong to the pool. To end them, run %pool close.")
 
 
-def _is_the_notebooks(cls: type) -> bool:
-    return getattr(sys.modules["__main__"], cls.__name__, None) is cls
+def _is_a_copy(cls: type) -> bool:
+    """Whether a class that comes home is not the notebook's own, whose methods must stay."""
+    return getattr(sys.modules["__main__"], cls.__name__, None) is not cls

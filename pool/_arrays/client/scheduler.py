@@ -21,6 +21,7 @@ from distributed.security import Security
 from pool._arrays import dask_internals
 from pool._arrays.client import losses
 from pool._arrays.client.dashboard import Dashboard
+from pool._arrays.client.generators import SharedGenerators
 from pool._arrays.worker import fallback
 from pool._client.connection import HeadConnection
 from pool._client.output import say
@@ -50,6 +51,7 @@ class DaskScheduler(dask_internals.SchedulerBase):
         with dask.config.set(_SETTINGS):
             super().__init__(host=head.record.listen, port=0, protocol="tls", security=security)
         self.add_plugin(self.bookkeeper)
+        self.add_plugin(SharedGenerators())
         ActiveMemoryManagerExtension(self, {_DropVisitors(self)}, register=True, start=True)
 
     def make_dashboard(self, routes: Any) -> Dashboard:

@@ -13,6 +13,7 @@ from functools import partial
 from typing import Any
 
 import dask.array as da
+import distributed
 import numpy as np
 
 from pool._arrays import dask_internals, loop_thread
@@ -28,6 +29,10 @@ from pool._common.errors import PoolError, PoolWarning, TransferError
 
 _QUIET_SECONDS = 2
 _RELEASE_SECONDS = 1
+_DETACHED = (
+    "This block wrote to a local part of an array that the notebook has assigned to since. The "
+    "part is now a copy, so the array has not changed. Call spmd.local_part again."
+)
 _TWO_CUTS = (
     "This block changed a distributed array of which a block on other ranks still holds local "
     "parts. Those are now copies, and writing to them does not reach the array. Call "
@@ -45,6 +50,8 @@ class _Record:
     is_lent: bool = False
     is_reachable: bool = False  # by a block that does not name the array
     is_unchecked: bool = False  # shared with a Composite, and no checksum taken yet
+    # Once the owner has been assigned to and has pieces of its own: what keeps these, for watching.
+    detached: object = None
 
 
 @dataclass
@@ -205,11 +212,24 @@ class Views:
 
     def before_block(self) -> None:
         self.await_freeing()
+        for record in [r for r in self._within_reach() if r.is_reachable and not r.detached]:
+            self._detach_if_assigned(record)
         self._await_readers([r for r in self._records.values() if r.is_reachable])
         if fresh := [r for r in self._within_reach() if r.is_unchecked]:
             self._ask(holding.watch, fresh)
             for record in fresh:
                 record.is_unchecked = False
+
+    def _detach_if_assigned(self, record: _Record) -> None:
+        """After `x[0] = 1`, `x` is a formula of its old pieces, which a block may write to."""
+        owner = record.owner()
+        if owner is not None and owner.name != record.owner_name:
+            source = self._placer.with_known_shape(owner)
+            layout = self._plan(source, sorted(record.layout.sizes))
+            copy = self._placer.copy(layout, source)
+            record.detached = distributed.futures_of(owner)
+            dask_internals.rebind(owner, copy)
+            self.register(owner, layout)
 
     def _within_reach(self) -> list[_Record]:
         is_free = self._runner.workers.is_free
@@ -232,9 +252,14 @@ class Views:
         written = [r for r in records if not changed.isdisjoint(r.layout.keys.values())]
         stale = changed | {key for record in written for key in record.layout.keys.values()}
         try:
+            if any(record.detached and record.owner() is not None for record in written):
+                warnings.warn_explicit(_DETACHED, PoolWarning, "spmd", 0)
             for record in written:
                 self._renew(record)
         finally:
+            for record in records:
+                if not record.is_reachable:
+                    record.detached = None
             if stale:
                 loop_thread.call(partial(self._cluster.scheduler.retire, stale))
 

@@ -16,10 +16,12 @@ from distributed.security import Security
 from pool._arrays import dask_internals, loop_thread
 from pool._arrays.worker import gpu, nearby
 from pool._common.errors import PoolError
+from pool._protocol.work import Failure
 from pool._serialization import definitions
 from pool._spmd.current import stay_outside_blocks
+from pool._worker import apart, state
 from pool._worker import gpu as own_gpu
-from pool._worker import state
+from pool._worker.errors import describe_error
 
 FOLLOW = "follow-notebook"
 _CONNECT_SECONDS = 30
@@ -39,6 +41,14 @@ class _DaskWorker(dask_internals.WorkerBase):
     async def run(self, comm: Any, *args: Any, **kwargs: Any) -> Any:
         with own_gpu.on_own_device():
             return await super().run(comm, *args, **kwargs)
+
+
+class CarriedError(Exception):
+    """Holds the `Failure` for an error that Dask itself would spoil on its way."""
+
+    def __init__(self, summary: str, failure: Failure | None = None) -> None:
+        super().__init__(summary)
+        self.failure = failure
 
 
 _current: _DaskWorker | None = None
@@ -102,7 +112,8 @@ def _follow(context: bytes) -> None:
     nearby.learn(notebook.peers)
     try:
         environment.note_imports()
-        for note in environment.follow(notebook):
+        environment.follow(notebook)
+        for note in [] if apart.in_block else environment.enter_folder():
             print(f"This worker {note}.", file=sys.stderr)
         environment.reload_edited()
     except (Exception, SystemExit) as error:
@@ -113,12 +124,21 @@ def _follow(context: bytes) -> None:
 
 def _run_task(task: Any, inputs: Any) -> Any:
     stay_outside_blocks()
+    apart.begin_task()
+    if not apart.in_block:
+        state.worker.environment.enter_folder()
     try:
         return gpu.run_task(task, inputs)
     except (SystemExit, KeyboardInterrupt) as error:  # these would end Dask's thread
         raise RuntimeError(
             f"The task raised {error!r}, which ends it but not the worker."
         ) from None
+    except Exception as error:
+        if dask_internals.survives_sending(error):
+            raise
+        failure = describe_error(error, "task", "", state.worker.notebook.token)
+        carrier = CarriedError(failure.summary[:500], failure).with_traceback(error.__traceback__)
+    raise carrier  # here, so that Dask does not send the original along as its context
 
 
 def held() -> dict[Key, Any]:

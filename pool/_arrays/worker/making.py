@@ -63,7 +63,16 @@ class UnfitChunk(TypeError, ValueError):
     """Raised for a Dask array that computes, but cannot be cut into pieces."""
 
 
+def has_units(value: Any) -> bool:
+    """Whether it is a quantity of astropy, pint, unyt or the like."""
+    names = {*dir(type(value)), *getattr(value, "__dict__", ())}
+    kind = getattr(getattr(value, "dtype", None), "kind", "")
+    return kind in ("f", "c", "i", "u") and not names.isdisjoint({"unit", "units"})
+
+
 def check_block(block: Any, shape: tuple[int, ...], dtype: Any) -> None:
+    if type(block) is not np.ndarray and has_units(block):
+        raise UnfitChunk("Pieces are plain arrays, and would lose the units. Use its compute().")
     if np.ma.isMaskedArray(block) or not hasattr(block, "dtype"):
         way = "da.ma.filled(array, np.nan)" if np.ma.isMA(block) else "map_blocks(np.asarray)"
         raise UnfitChunk(

@@ -124,6 +124,8 @@ class Runner:
             if results.is_complete:
                 del self._unsettled[block]
                 self.workers.awaited.pop(block, None)
+            while results.warnings:
+                warn(results.warnings.pop(0), "spmd")
 
     def run_cell(self, source: str, namespace: Namespace, ranks: list[int]) -> None:
         filename = f"{CELL_PREFIX} {next(_cell_numbers)}>"
@@ -255,6 +257,8 @@ class Runner:
         execution = BlockExecution(self.workers, block, ranks, output, name)
         if name:
             self.history = execution.history
+            if "COMM_WORLD" in upload.mentions and len(ranks) > 1:
+                self._warn_of_lone_ranks()
         results = BlockResults(self.variable_cache, execution, upload, names, namespace)
         # Noted first, so that however this call is cut short, `tidy` takes the answers in.
         self._unsettled[block] = results
@@ -263,16 +267,28 @@ class Runner:
         finally:
             if name and execution.has_begun and execution.was_cut_short:
                 self._last_stopped = block
+            elif any(done.left_group for done in list(execution.done.values())):
+                self._last_stopped = block - 1
             large.clear()
             upload.parcels.clear()
             if execution.error is not None or not execution.has_begun:
                 del self._unsettled[block]
-            self._settle()
-            output.finish()
+            try:
+                self._settle()
+            finally:
+                output.finish()
         if name:
             self._warn_of_crowding(execution)
         errors.raise_any(execution, upload, self._head)
         return execution, results
+
+    def _warn_of_lone_ranks(self) -> None:
+        if not self._head.record.options.get("mpi"):
+            warn(
+                "This pool was opened without `--mpi`, so to mpi4py each worker is rank 0 of 1. "
+                "Open it with `%pool open --mpi`, or use spmd.plus and the like.",
+                "spmd",
+            )
 
     def _warn_of_crowding(self, execution: BlockExecution) -> None:
         """Warn of workers that share a GPU needlessly, once for each text."""

@@ -1,5 +1,6 @@
 """Which of the notebook's variables, and which of the cells' definitions, each worker holds."""
 
+import itertools
 import weakref
 from collections.abc import Iterable
 from dataclasses import dataclass, field
@@ -10,6 +11,18 @@ from pool._protocol.work import Forget
 
 Namespace = dict[str, Any]
 ABSENT = object()
+
+
+def unused_name(name: str, namespace: Namespace) -> str:
+    """`name`, or else `name_1` and so on. A Composite of a pool that is closed uses no name."""
+
+    def is_free(candidate: str) -> bool:
+        value = namespace.get(candidate, ABSENT)
+        return value is ABSENT or (type(value) is Composite and value._owner.workers.head.is_closed)
+
+    return next(
+        filter(is_free, itertools.chain([name], (f"{name}_{n}" for n in itertools.count(1))))
+    )
 
 
 @dataclass

@@ -1,12 +1,14 @@
 """Noticing changes in the notebook's folder, module path and environment."""
 
 import contextlib
+import multiprocessing
 import os
 import pickle
 import site
 import sys
 import sysconfig
 
+from pool._client.variables.modules import local_modules
 from pool._client.workers import Workers
 from pool._common.python_internals import raw_environment
 from pool._protocol.work import ClientEnvironment
@@ -43,7 +45,9 @@ class EnvironmentTracker:
     def _look(self) -> tuple[object, ClientEnvironment, bytes]:
         with contextlib.suppress(FileNotFoundError):  # if deleted, the workers stay where they are
             self._cwd = os.getcwd()
-        signs = self._cwd, list(sys.path), raw_environment(), self._workers.peers()
+        local_modules.look()
+        modules = local_modules.files, local_modules.reloads
+        signs = self._cwd, list(sys.path), raw_environment(), self._workers.peers(), modules
         if (last := self._last) is None or last[0] != signs:
             context = self._describe()
             last = self._last = signs, context, pickle.dumps(context, 5)
@@ -59,4 +63,7 @@ class EnvironmentTracker:
             peers=self._workers.peers(),
             notebook=self._workers.mailbox.peer,
             notebook_token=process_token(),
+            modules=local_modules.files,
+            reloads=local_modules.reloads,
+            authkey=bytes(multiprocessing.current_process().authkey),
         )

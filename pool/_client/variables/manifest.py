@@ -1,11 +1,10 @@
 """The names of a kept pool's Composites, left with its head for the next owner."""
 
-import itertools
 from collections import defaultdict
 from typing import Any
 
 from pool._client.blocks.runner import Runner
-from pool._client.variables.cache import Namespace
+from pool._client.variables.cache import Namespace, unused_name
 from pool._client.variables.composite import Composite, CompositeOwner, Entry
 from pool._protocol.control import SavedComposite
 from pool._protocol.work import Forget, Summary
@@ -38,10 +37,7 @@ def bind(
                 summary = summary._replace(shape=summary.shape and tuple(summary.shape))
                 shared[key] = Entry(owner.workers, identity, (block, label), summary)
             entries[rank] = shared[key]
-        candidates = itertools.chain([name], (f"{name}_{n}" for n in itertools.count(1)))
-        names[name] = free = next(
-            n for n in candidates if n not in namespace or _is_dead(namespace[n])
-        )
+        names[name] = free = unused_name(name, namespace)
         namespace[free] = Composite(owner, saved.ranks, entries, free, frozenset(saved.reads))
     return names
 
@@ -63,7 +59,3 @@ def restore(
 
 def list_names(names: dict[str, str]) -> str:
     return ", ".join(old if new == old else f"{old} (as {new})" for old, new in names.items())
-
-
-def _is_dead(value: object) -> bool:
-    return type(value) is Composite and value._owner.workers.head.is_closed

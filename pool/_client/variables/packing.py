@@ -13,11 +13,14 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import numpy as np
+import xxhash
 
-from pool._serialization import definitions
+from pool._serialization import caches, definitions
 from pool._serialization.cloudpickle_internals import ClassRecipe
-from pool._serialization.pickling import Packer, fingerprint_of
-from pool._transport.mailbox import Payload
+from pool._serialization.pickling import Packer, digest_of
+from pool._serialization.recipes import is_local_cache
+from pool._transport.mailbox import SMALL_BYTES, Payload, size_of
+from pool._transport.shared_memory import place_of
 
 # Past this many objects, only the value itself can be shared with another variable.
 MOST_PARTS = 200_000
@@ -51,6 +54,8 @@ class _BlockPacker(Packer):
         is_table = str(type(obj).__module__).startswith(("dask.dataframe", "dask.bag"))
         if is_table and hasattr(type(obj), "__dask_graph__") and _has_futures(obj):
             raise TypeError("of Dask's collections, only arrays can be split; use its .compute()")
+        if is_local_cache(obj):
+            return caches.cache_recipe(obj, self.digest)
         return super().reduce(obj)
 
     def reduce_class(self, cls: type, by_value: ClassRecipe) -> tuple[Any, ...]:
@@ -78,13 +83,22 @@ class Packed:
         )
         self._packer = self._new_packer(brief=True)
         self._payload = self._packer.pack(value)
+        self._digests: list[bytes] = []
         self.reads = self._packer.reads
         self.mentions = self._packer.mentions
         self.composites = self._packer.composites
         self.classes = self._packer.classes
 
     def fingerprint(self) -> bytes:
-        return fingerprint_of(self._payload)
+        self._digests = list(map(digest_of, self._payload))
+        return xxhash.xxh3_128_digest(b"".join(self._digests))
+
+    def digests_of(self, payload: Payload) -> list[bytes]:
+        """What `fingerprint` has learnt of the large buffers of another pickle of the value."""
+        if not self._digests or size_of(payload) < SMALL_BYTES:
+            return []
+        known = dict(zip(map(place_of, self._payload), self._digests, strict=True))
+        return [known.get(place_of(buffer), b"") for buffer in payload[1:]]
 
     def objects(self) -> dict[int, Any]:
         """All that pickling met, by id."""

@@ -11,10 +11,11 @@ import numpy as np
 
 from pool._client.blocks.analysis import CellNames
 from pool._client.blocks.execution import BlockExecution
-from pool._client.variables.cache import ABSENT, Namespace, VariableCache
+from pool._client.variables.cache import ABSENT, Namespace, VariableCache, unused_name
 from pool._client.variables.composite import Composite, Entry
 from pool._client.variables.upload import Upload
-from pool._protocol.work import RESULT, Done, Forget
+from pool._common.ranks import name_ranks
+from pool._protocol.work import RESULT, Done, Forget, replaced_slot
 
 
 def _may_hold_functions(entries: Mapping[int, Entry]) -> bool:
@@ -41,6 +42,7 @@ class BlockResults:
         self._upload = upload
         self._names = names
         self._namespace = namespace
+        self.warnings: list[str] = []
         self._taken: set[int] = set()
         self._made: set[str] = set()
         # What each name that the block may bind must still be, for the block to bind it.
@@ -74,6 +76,7 @@ class BlockResults:
             else:
                 self._discard(name, fresh)
         self._spread_reads()
+        self._keep_replaced(fresh)
         self._taken |= fresh.keys()
 
     def _note(self, rank: int, done: Done) -> None:
@@ -119,6 +122,30 @@ class BlockResults:
         for identity in identities:
             self._variable_cache.release(name, identity)
         self._variable_cache.owner.workers.forget(identities, Forget([name]))
+
+    def _keep_replaced(self, answers: Mapping[int, Done]) -> None:
+        """Make a Composite of the workers' changed copies of a variable that was sent again."""
+        owner = self._variable_cache.owner
+        for name in sorted({name for done in answers.values() for name in done.replaced}):
+            found = {
+                rank: done.replaced[name] for rank, done in answers.items() if name in done.replaced
+            }
+            slot, identities = (
+                replaced_slot(self._execution.block, name),
+                self._execution.identities,
+            )
+            entries = {
+                r: Entry(owner.workers, identities[r], slot, s) for r, (s, _) in found.items()
+            }
+            if changed := [rank for rank, (_, has_changed) in found.items() if has_changed]:
+                free = unused_name(f"{name}_workers", self._namespace)
+                composite = Composite(owner, self._execution.ranks, entries, free, self.reads)
+                self._variable_cache.bind(free, self._namespace, composite)
+                self.warnings.append(
+                    f"`{name}` was changed in the notebook, so this block got the notebook's. But "
+                    f"{name_ranks(changed)} had changed it too. The workers' copies are kept as "
+                    f"the Composite `{free}`. To go on with those, run: {name} = {free}"
+                )
 
     def _spread_reads(self) -> None:
         """Note the names that the cell's functions read.

@@ -15,11 +15,12 @@ from pool._client.variables.cache import (
 )
 from pool._client.variables.composite import Composite
 from pool._client.variables.packing import Packed
-from pool._common.errors import PoolClosedError, PoolError, TransferError, WorkerLostError
+from pool._common.errors import PoolClosedError, PoolError, TransferError, WorkerLostError, warn
 from pool._common.ipython_internals import is_shells_own
 from pool._common.ranks import name_ranks
 from pool._protocol.work import RESULT, Forget, Inputs, Parcel
 from pool._serialization.definitions import class_token, imported_submodules
+from pool._serialization.recipes import is_generator
 from pool._transport.mailbox import Payload
 
 
@@ -44,7 +45,7 @@ class Upload:
         self._identities = identities
         self._seen: set[str] = set()
         self._modules: list[str] = []
-        self._mentions: set[str] = set()
+        self.mentions: set[str] = set()
         self._sending: dict[str, set[str]] = defaultdict(set)
         self._checked: dict[str, Packed] = {}
         self._wanted: list[str] = []
@@ -55,7 +56,7 @@ class Upload:
 
         `mentions` are the names that it uses in any way, which tell what submodules to import.
         """
-        self._mentions |= mentions
+        self.mentions |= mentions
         self._wanted += sorted(wants)
         for name in sorted(needs):
             self._add(name, "")
@@ -70,6 +71,8 @@ class Upload:
         if follow:
             self._follow(packed, "the function")
             self._add_wanted()
+            for argument in (*getattr(call, "args", ()), *getattr(call, "keywords", {}).values()):
+                self._check_generator("An argument", argument)
         self._ship(RESULT, packed, list(self._identities), borrow=follow)
 
     def inputs(self) -> list[tuple[list[int], Inputs]]:
@@ -84,7 +87,7 @@ class Upload:
         for rank, identity in self._identities.items():
             own = [(n, s.get(rank)) for n, s in slots.items() if identity not in defined.get(n, ())]
             groups[tuple(self.replays.get(rank, ())), tuple(parcels[rank]), tuple(own)].append(rank)
-        imports = [s for name in self._modules for s in imported_submodules(name, self._mentions)]
+        imports = [s for name in self._modules for s in imported_submodules(name, self.mentions)]
         return [
             (
                 ranks,
@@ -155,7 +158,8 @@ class Upload:
     ) -> None:
         fingerprint, held = packed.fingerprint(), self._variable_cache.held.get(name)
         if held is None or held.value is not packed.value or held.fingerprint != fingerprint:
-            if held is not None:
+            # After a change in place, each worker first looks whether it has changed its copy too.
+            if held is not None and held.value is not packed.value:
                 self._variable_cache.owner.workers.forget(held.workers, Forget([name]))
             held = self._variable_cache.held[name] = CachedVariable(home, packed.value, fingerprint)
         self.variables[name] = held
@@ -163,9 +167,20 @@ class Upload:
         self._follow(packed, user)  # first, since loading the value may run code that needs them
         if lacking := [rank for rank in ranks if self._identities[rank] not in held.workers]:
             self._ship(name, packed, lacking, held=held, optional=user is None)
+            if user is not None:
+                self._check_generator(f"`{name}`", packed.value)
+
+    def _check_generator(self, what: str, value: object) -> None:
+        is_split = self.mentions & {"spawn", "jumped", "seed", "manual_seed"}
+        if len(self._identities) > 1 and is_generator(value) and not is_split:
+            warn(
+                f"{what} is a random generator, and every worker gets a copy, so all draw the same "
+                "numbers. For different ones, use `spmd.rng`. For the same, make it in the block.",
+                "spmd",
+            )
 
     def _follow(self, packed: Packed, user: str | None) -> None:
-        self._mentions |= packed.mentions
+        self.mentions |= packed.mentions
         self.reads |= packed.reads
         for name in sorted(packed.reads):
             self._add(name, user)
@@ -248,6 +263,7 @@ class Upload:
             present = [(other, part) for part, other in borrowed.items()]
             parcel = Parcel(name, None, present, places, optional=optional)
             parcel.fingerprint = b"" if held is None else held.fingerprint
+            parcel.digests = packed.digests_of(payload)
             self.parcels.append((members, parcel, payload))
             self._sending[name].update(self._identities[rank] for rank in members)
 

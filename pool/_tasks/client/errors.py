@@ -6,6 +6,7 @@ import inspect
 import re
 import reprlib
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from concurrent.futures.process import BrokenProcessPool
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -16,6 +17,13 @@ from pool._common.errors import PoolError, TransferError, WorkerLostError
 from pool._common.ranks import name_ranks, plural, sentence
 from pool._protocol.control import WorkerInfo
 from pool._protocol.work import Failure
+
+
+class BrokenWorkers(WorkerLostError, BrokenProcessPool):
+    """A future's `WorkerLostError`, which code that is written for any executor can catch."""
+
+    def _render_traceback_(self) -> list[str]:
+        return WorkerLostError(str(self))._render_traceback_()
 
 
 class LoopError(PoolError):
@@ -62,8 +70,13 @@ def loop_error(text: str, index: int, item: Any, error: BaseException) -> LoopEr
     return LoopError(text, index, item, error)
 
 
-def original_error(failure: Failure, rank: int, subject: str) -> Exception:
-    """The error itself, with a note of where it was raised, if it can stand for a result."""
+def original_error(
+    failure: Failure, rank: int, subject: str, *, may_exit: bool = False
+) -> Exception:
+    """The error itself, with a note of where it was raised, if it can stand for a result.
+
+    With `may_exit`, a SystemExit or the like keeps its type too, as the standards ask.
+    """
     note = "\n".join([f"Raised by {subject} on worker {rank}", *failure.details()])
     original = revive(failure)
     # Another kind would end or interrupt a script, and a future takes a false one for success.
@@ -73,6 +86,10 @@ def original_error(failure: Failure, rank: int, subject: str) -> Exception:
             original.add_note(note)
             return original
     error = PoolError(failure.summary)
+    if may_exit and not isinstance(original, Exception):
+        with contextlib.suppress(TypeError):
+            error = type(failure.type, (PoolError, type(original)), {})(failure.summary)
+            error.code = getattr(original, "code", None)
     error.add_note(note)
     return error
 

@@ -47,8 +47,11 @@ class TaskFeature(Feature):
         chosen = service.next_seed("loop") if seed is None else Seed(operator.index(seed), "own")
         return min(workers or size, size), chosen
 
-    def executor(self, submit: Callable[..., Future[Any]]) -> Executor:
+    def executor(self) -> Executor:
         from pool._tasks.client import futures
+
+        def submit(fn: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Future[Any]:
+            return self.service().submit(functools.partial(fn, *args, **kwargs), may_exit=True)
 
         if self._executor is None or self._executor.is_shut_down:
             self._executor = futures.Executor(submit)
@@ -59,17 +62,22 @@ class TaskFeature(Feature):
             import joblib
 
             from pool._tasks.client.joblib_backend import Backend
+            from pool._tasks.constant import Constant, FunctionConstant
         except (ImportError, AttributeError) as error:
             raise PoolError(
                 f"p.joblib() needs joblib 1.5 or later ({error}). Install it."
             ) from None
 
         def submit(batch: Callable[[], Any]) -> Future[Any]:
-            return self.service().submit(functools.partial(batch), "a batch of joblib's calls")
+            subject = "a batch of joblib's calls"
+            return self.service().submit(functools.partial(batch), subject, may_exit=True)
+
+        def once_on_each(function: Callable[[], Any]) -> Constant[Any]:
+            return FunctionConstant(self.service(), function)
 
         self.service()
         configured: contextlib.AbstractContextManager[object] = joblib.parallel_config(
-            backend=Backend(submit, self._session.size)
+            backend=Backend(submit, once_on_each, self._session.size)
         )
         return configured
 

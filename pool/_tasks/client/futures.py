@@ -1,8 +1,11 @@
 """Standard futures and a standard executor, whose calls run on the pool."""
 
+import atexit
 import concurrent.futures
 import contextlib
+import os
 import queue
+import sys
 import threading
 import traceback
 from collections.abc import Callable, Iterable, Iterator
@@ -10,8 +13,8 @@ from functools import partial
 from operator import attrgetter
 from typing import TYPE_CHECKING, Any, ParamSpec, TypeVar
 
-from pool._client.output import say
-from pool._common.errors import DeadlockError, PoolError
+from pool._client.output import running_shell, say
+from pool._common.errors import DeadlockError, PoolError, WorkerLostError
 from pool._protocol.work import Done
 from pool._serialization.pickling import unpack
 from pool._tasks.client import errors
@@ -100,6 +103,7 @@ class _FutureTask:
     ) -> None:
         runner = service.runner
         self.subject = subject
+        self.may_exit = False
         self.task = Task(
             runner.workers.new_task_id(), self, call, holdings, runner.context.pickled()
         )
@@ -129,6 +133,8 @@ class _FutureTask:
             self._service.dispatcher.cancel([self.task])
 
     def failed(self, task: Task, error: PoolError) -> None:
+        if isinstance(error, WorkerLostError):
+            error = errors.BrokenWorkers(str(error), error.reasons)
         self._service.callback_thread.do(partial(self._settle, None, error))
 
     def _finish(self, rank: int, done: Done, payload: Payload) -> None:
@@ -143,7 +149,9 @@ class _FutureTask:
         elif failure.doing:
             self._settle(None, errors.transfer_error(failure, rank, self.subject))
         else:
-            self._settle(None, errors.original_error(failure, rank, self.subject))
+            self._settle(
+                None, errors.original_error(failure, rank, self.subject, may_exit=self.may_exit)
+            )
 
     def _settle(self, result: object, error: BaseException | None) -> None:
         with contextlib.suppress(concurrent.futures.InvalidStateError):  # cancelled meanwhile
@@ -164,6 +172,8 @@ class Executor(concurrent.futures.Executor):
         self._submit = submit
         self._pending: set[concurrent.futures.Future[Any]] = set()
         self._lock = threading.Lock()
+        if running_shell() is None:  # a script waits at its end, as for any executor
+            atexit.register(_await_at_exit, os.getpid(), self._pending)
 
     def submit(
         self, fn: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs
@@ -208,6 +218,12 @@ class Executor(concurrent.futures.Executor):
             for future in list(self._pending):  # or the interrupt would seem to do nothing
                 future.cancel()
         self.shutdown()
+
+
+def _await_at_exit(pid: int, pending: set[concurrent.futures.Future[Any]]) -> None:
+    was_interrupted = isinstance(getattr(sys, "last_value", None), KeyboardInterrupt)
+    if pid == os.getpid() and not was_interrupted:
+        concurrent.futures.wait(list(pending))
 
 
 def _call_each(fn: Callable[..., T], rows: list[tuple[Any, ...]]) -> list[T]:

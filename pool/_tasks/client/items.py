@@ -7,9 +7,8 @@ from typing import Any
 import numpy as np
 
 from pool._common.errors import ConfigError
-from pool._serialization.recipes import global_generator
-from pool._tasks.mutation import fingerprint
-from pool._tasks.packing import GENERATORS
+from pool._serialization.fingerprints import fingerprint
+from pool._serialization.recipes import is_generator
 
 # Sharing a generator is a habit of the whole loop, so its first items show it.
 _ITEMS_LOOKED_AT = 1000
@@ -48,5 +47,5 @@ def generators_in(item: object) -> Iterator[Any]:
     """The random generators that an item is, or holds directly."""
     parts = item.values() if type(item) is dict else item if type(item) is tuple else [item]
     for part in itertools.islice(parts, 100):
-        if isinstance(part, GENERATORS) and not global_generator(part):
+        if is_generator(part):
             yield part

@@ -1,6 +1,7 @@
 """A joblib backend, so that scikit-learn's `n_jobs` uses the pool."""
 
 import concurrent.futures
+import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -12,6 +13,11 @@ Future = concurrent.futures.Future[Any]
 _BATCH_SECONDS = 0.2
 
 
+def _after(initialized: Any, batch: Callable[[], Any]) -> Any:
+    _ = initialized.value
+    return batch()
+
+
 class Backend(joblib.ParallelBackendBase):
     """Runs joblib's batches as the pool's futures."""
 
@@ -20,16 +26,31 @@ class Backend(joblib.ParallelBackendBase):
     supports_sharedmem = False
     uses_threads = False
 
-    def __init__(self, submit: Callable[[Callable[[], Any]], Future], size: int) -> None:
+    def __init__(
+        self,
+        submit: Callable[[Callable[[], Any]], Future],
+        once_on_each: Callable[[Callable[[], Any]], Any],
+        size: int,
+    ) -> None:
         super().__init__(nesting_level=0)
         self._submit = submit
+        self._once_on_each = once_on_each
+        self._initialized: Any = None
         self._size = size
         self._batch_size = 1
         self._pending: set[Future] = set()
 
+    def configure(self, n_jobs: int = 1, parallel: Any = None, **options: Any) -> int:
+        options = self.backend_kwargs | options
+        self._initialized = None
+        if initializer := options.get("initializer"):
+            call = functools.partial(initializer, *options.get("initargs", ()))
+            self._initialized = self._once_on_each(lambda: call())
+        return int(super().configure(n_jobs, parallel))
+
     def effective_n_jobs(self, n_jobs: int | None) -> int:
         if n_jobs == 0:
-            raise ValueError("n_jobs cannot be 0. For the whole pool, use -1.")
+            raise ValueError("n_jobs == 0 in Parallel has no meaning. For the whole pool, use -1.")
         if n_jobs is not None and n_jobs > 0:
             return n_jobs
         # With 1, joblib would run everything in the notebook, even for a pool of one large node.
@@ -39,6 +60,8 @@ class Backend(joblib.ParallelBackendBase):
 
     def submit(self, func: Callable[[], Any], callback: Any = None) -> Future:
         try:
+            if self._initialized is not None:
+                func = functools.partial(_after, self._initialized, func)
             future = self._submit(func)
         except Exception as error:  # raised in a callback, joblib would never hear of it
             future = concurrent.futures.Future()

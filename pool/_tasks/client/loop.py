@@ -1,6 +1,7 @@
 """Running a loop in chunks, and using their results in the serial loop's order."""
 
 import contextlib
+import dataclasses
 import queue
 import time
 from collections.abc import Iterable, Sequence
@@ -17,11 +18,13 @@ from pool._tasks.client import errors
 from pool._tasks.client.chunking import Chunking, Span
 from pool._tasks.client.dispatcher import STOP_SECONDS, Shared, Task
 from pool._tasks.client.errors import LoopError, loop_error
+from pool._tasks.client.generators import DRAWN_TWICE, SentGenerators
 from pool._tasks.client.loop_output import LoopOutput, ProgressBar
 from pool._tasks.client.service import Service
+from pool._tasks.client.set_order import warn_of_set_order
 from pool._tasks.client.snapshots import unfrozen
 from pool._tasks.packing import Namespace, TaskPacker, compact, holds_generator
-from pool._tasks.worker.work import CHUNK_SECONDS, Chunk, OnError
+from pool._tasks.worker.work import CHUNK_SECONDS, GENERATOR, Chunk, OnError
 from pool._transport.mailbox import Payload, size_of
 
 # Results that wait for a slow earlier chunk may take this much memory before the rest pause.
@@ -87,6 +90,9 @@ class Loop:
         shipment = dispatcher.snapshots.freeze(Parcel(SHARE, None), payload)
         self._shared = Shared(self._new_id(), shipment, service.holdings(self._packer))
         self._context = service.runner.context.pickled()
+        self._known = self._packer.unique_globals()
+        self._generators = SentGenerators()
+        warn_of_set_order(self._packer, plan.name)
         self._chunking = Chunking(len(plan.items), workers)
         self._loop_output = LoopOutput(service.runner.workers)
         self._progress = ProgressBar(len(plan.items), shown=progress)
@@ -164,15 +170,20 @@ class Loop:
                 self._plan.slices(span.start, span.stop),
                 reports_steps=_reports_steps(span),
             )
-            payload, packer = self._service.pack(
-                chunk, self._plan.namespace, "One of the loop's items"
-            )
+            payload, packer = self._pack(chunk)
+            if repeated := self._generators.repeated(packer.generators):
+                payload, packer = self._pack(dataclasses.replace(chunk, generators=repeated))
             holdings, call = self._shared.holdings, unfrozen(RESULT, payload)
+            call.parcel.present = [(name, 0) for name in self._known]
             if packer.from_blocks or packer.composites:
                 holdings = self._service.holdings(self._packer, packer)
             task = Task(self._new_id(), self, call, holdings, self._context, self._shared)
             self._out[task] = span, size_of(payload)
             self._dispatcher.add(task, first=bool(span.deaths))
+
+    def _pack(self, chunk: Chunk) -> tuple[Payload, TaskPacker]:
+        what, known = "One of the loop's items", list(self._known.values())
+        return self._service.pack(chunk, self._plan.namespace, what, present=known)
 
     def _has_stopped(self) -> bool:
         return not any(task.owner is self for task in list(self._dispatcher.running.values()))
@@ -214,7 +225,9 @@ class Loop:
     def _report(self, names: Iterable[str]) -> None:
         for name in sorted(set(names) - self._reported):
             self._reported.add(name)
-            text = self._plan.lost_change(name)
+            text = (
+                f"An iteration {DRAWN_TWICE}" if name == GENERATOR else self._plan.lost_change(name)
+            )
             if holds_generator(self._plan.namespace.get(name.strip("`"))):
                 text += REPEATED_NUMBERS
             warn(text, self._plan.name)

@@ -8,19 +8,19 @@ from collections.abc import Sequence
 from typing import Any
 
 from pool._client.blocks.runner import Runner, main_namespace
-from pool._client.output import LiveLine, running_shell
+from pool._client.output import LiveLine
 from pool._common.errors import PoolClosedError, PoolError, warn
+from pool._common.ranks import sentence
 from pool._protocol.work import RESULT, Parcel
 from pool._tasks.client import errors, queues
 from pool._tasks.client.dispatcher import Dispatcher
-from pool._tasks.client.errors import describe_call, name_of
+from pool._tasks.client.errors import describe_call
 from pool._tasks.client.futures import CallbackThread, Future
+from pool._tasks.client.generators import DRAWN_TWICE, SentGenerators
 from pool._tasks.client.holdings import Holdings, find_holdings
-from pool._tasks.client.items import generators_in
-from pool._tasks.mutation import fingerprint
 from pool._tasks.packing import SCOPE, Namespace, TaskPacker, pack_for_task, parts_of
 from pool._tasks.protocol import Seed
-from pool._tasks.worker.work import Call
+from pool._tasks.worker.work import GENERATOR, Call
 from pool._transport.mailbox import Payload
 
 _QUIET_SECONDS = 1.0
@@ -38,9 +38,7 @@ class Service:
         self.callback_queues: list[queues.Queue] = []
         self._seed = seed
         self._counts = {"loop": itertools.count(), "future": itertools.count()}
-        self._last_generators: set[bytes] = set()
-        self._cell: int | None = None
-        self._shared_generators: set[tuple[object, bytes]] = set()  # reported in that cell
+        self.generators = SentGenerators()
         self._reported: set[tuple[str, str]] = set()
 
     def next_seed(self, kind: str) -> Seed | None:
@@ -53,50 +51,39 @@ class Service:
         return any(not info.is_down for info in workers)
 
     def pack(
-        self, value: object, namespace: Namespace, what: str, first: Sequence[object] = ()
+        self,
+        value: object,
+        namespace: Namespace,
+        what: str,
+        first: Sequence[object] = (),
+        present: Sequence[object] = (),
     ) -> tuple[Payload, TaskPacker]:
-        """Pickle part of a task. An error calls it `what`."""
-        return pack_for_task(value, namespace, self.runner.variable_cache.definitions, what, first)
+        """Pickle part of a task, as `Packer.pack` does. An error calls it `what`."""
+        defined = self.runner.variable_cache.definitions
+        return pack_for_task(value, namespace, defined, what, first, present)
 
     def holdings(self, *packers: TaskPacker) -> Holdings:
         return find_holdings(self.runner, self.dispatcher.snapshots, *packers)
 
-    def submit(self, call: functools.partial[Any], subject: str | None = None) -> Future[Any]:
-        self._check_generators(call)
+    def submit(
+        self, call: functools.partial[Any], subject: str | None = None, *, may_exit: bool = False
+    ) -> Future[Any]:
         namespace = namespace_of(call.func)
         work, what = (
             Call(call, SCOPE, self.next_seed("future")),
             "The function or one of its arguments",
         )
         payload, packer = self.pack(work, namespace, what, parts_of(call, namespace))
+        if packer.generators:
+            work.generators = self.generators.repeated(packer.generators)
+            if not self.generators.check_arguments(call) and work.generators:
+                payload, packer = self.pack(work, namespace, what)
         shipment = self.dispatcher.snapshots.freeze(Parcel(RESULT, None), payload, packer.cuts)
         subject = subject or describe_call(call)
         future: Future[Any] = Future(self, subject, shipment, self.holdings(packer))
+        future._task.may_exit = may_exit
         self.dispatcher.add(future._task.task)
         return future
-
-    def _check_generators(self, call: functools.partial[Any]) -> None:
-        """Warn of a random generator that each task would get a copy of.
-
-        Warns once in a cell for each function and generator.
-        """
-        owner = getattr(call.func, "__self__", None)
-        holders = (call.args, call.keywords, dict(getattr(owner, "__dict__", {})))
-        states = {fingerprint(found) for holder in holders for found in generators_in(holder)}
-        repeated, self._last_generators = states & self._last_generators, states
-        if not repeated:
-            return
-        if (cell := getattr(running_shell(), "execution_count", None)) != self._cell:
-            self._cell, self._shared_generators = cell, set()
-        # By its code, since a list may make a lambda for each future.
-        function = getattr(call.func, "__code__", None) or name_of(call)
-        if new := {(function, state) for state in repeated} - self._shared_generators:
-            self._shared_generators |= new
-            warn(
-                "This future gets the same random generator as the last, so both draw the same "
-                "numbers. Use `spmd.rng`, or give each its own with `rng.spawn(n)`.",
-                "submit",
-            )
 
     def report_changes(self, names: list[str], subject: str) -> None:
         """Warn that a task has changed its copy of a variable.
@@ -106,10 +93,13 @@ class Service:
         for name in names:
             if (key := (subject.partition("(")[0], name)) not in self._reported:
                 self._reported.add(key)
+                lost = (
+                    f"changed a worker's copy of {name}, and the notebook's is as it was. Return "
+                    "what you need."
+                )
                 try:
                     warn(
-                        f"{subject} changed a worker's copy of {name}, and the notebook's is as "
-                        "it was. Return what you need.",
+                        f"{sentence(subject)} {DRAWN_TWICE if name == GENERATOR else lost}",
                         "submit",
                     )
                 except Exception as error:  # it must not keep the future pending

@@ -7,7 +7,8 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from pool._gpu.moving import is_array
-from pool._tasks.mutation import ATOMS, can_change, fingerprint
+from pool._serialization.fingerprints import fingerprint
+from pool._tasks.mutation import ATOMS, can_change
 from pool._tasks.packing import compact
 
 CONTAINERS = (list, dict, set, bytearray, collections.deque)

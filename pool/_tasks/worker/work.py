@@ -7,14 +7,16 @@ from dataclasses import dataclass
 from typing import Any, Literal, Protocol
 
 from pool._protocol.work import Done, Failure, Reached
+from pool._serialization.fingerprints import fingerprint
 from pool._serialization.pickling import pickle_by_name
-from pool._tasks.mutation import MutationWatch, can_change, fingerprint
+from pool._tasks.mutation import MutationWatch, can_change
 from pool._tasks.protocol import ChunkResult, Seed
 from pool._tasks.worker.seeding import seeded
 from pool._worker import gpu, state
 from pool._worker.errors import describe_error
 
 ITEMS = "the loop's items"
+GENERATOR = "a shared generator"
 # A chunk that has run this long hands back its other iterations, so a bad guess costs little.
 CHUNK_SECONDS = 0.4
 
@@ -38,9 +40,10 @@ class Call:
     function: Callable[[], Any]
     scope: dict[str, Any]
     seed: Seed | None
+    generators: Sequence[Any] = ()  # of which an earlier task has had copies
 
     def __call__(self, answer: Done, _: None) -> Any:
-        watch = MutationWatch(self.scope, {})
+        watch = MutationWatch(self.scope, {GENERATOR: self.generators} if self.generators else {})
         with seeded(self.seed) as reseed:
             reseed(0)
             result = self.run_users_code()
@@ -77,11 +80,13 @@ class Chunk:
     items: Sequence[Any]
     slices: Any
     reports_steps: bool
+    generators: Sequence[Any] = ()
 
     def __call__(self, answer: Done, common: Common) -> ChunkResult:
         common.watch = common.watch or MutationWatch(common.scope, common.watched)
         watches_items = common.watches_items and can_change(self.items)
         before = fingerprint(self.items, items=True) if watches_items else None
+        undrawn = self.generators and fingerprint(self.generators)
         body = common.make_body(self.slices)
         with seeded(common.seed) as reseed:
             steps: Steps = enumerate(self.items)
@@ -93,6 +98,8 @@ class Chunk:
         results, changed = body.results(done)
         if watches_items and fingerprint(self.items, items=True) != before:
             changed.append(ITEMS)
+        if undrawn and fingerprint(self.generators) != undrawn:
+            changed.append(GENERATOR)
         # The loop's end always looks. This is to tell the user early, where it costs little.
         if common.watch.seconds < seconds / 100:
             changed += common.changed()

@@ -1,4 +1,4 @@
-"""`torch.distributed` in a block, with no set-up code.
+"""`torch.distributed` and the frameworks on it in a block, with no set-up code.
 
 This runs in workers, and imports no PyTorch.
 """

@@ -39,6 +39,9 @@ def describe(
         # It is used as a device's number, and each worker's own GPU is usually its device 0.
         "LOCAL_RANK": 0 if own_first and visible_gpus() else hosts[:rank].count(own.host),
         "LOCAL_WORLD_SIZE": hosts.count(own.host),
+        "GROUP_RANK": list(dict.fromkeys(hosts)).index(own.host),
+        # It tells Lightning that its ranks have been started for it.
+        "TORCHELASTIC_RUN_ID": "pool",
         "MASTER_ADDR": first.address,
         "MASTER_PORT": _PORTS[zlib.crc32(f"{first.port} {block}".encode()) % len(_PORTS)],
         # Left to itself, gloo takes whatever address the host's name resolves to.

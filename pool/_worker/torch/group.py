@@ -20,6 +20,7 @@ from pool._common.importing import AfterImport
 from pool._protocol.work import Block, Done
 from pool._spmd.communicator import Communicator
 from pool._transport.addresses import Peer
+from pool._worker.torch import frameworks
 from pool._worker.torch.connections import Connections
 from pool._worker.torch.environment import SWITCH, TorchVariables, describe
 from pool._worker.torch.meeting import meeting
@@ -29,7 +30,7 @@ if TYPE_CHECKING:
 
 _LOOK_SECONDS = 0.1
 _LEFT_NOTE = (
-    "left PyTorch's process group, because a block was stopped part-way or a worker was replaced. "
+    "left PyTorch's process group, because a block was stopped part-way or a member has left. "
     "Call init_process_group() again, and wrap the model in DistributedDataParallel again"
 )
 
@@ -45,10 +46,13 @@ class ProcessGroup:
         self._dist: Any = None
         self._running: tuple[Block, Communicator] | None = None
         self._made_in = 0
+        self._has_left = False  # in this block, so the members who are not in it must leave too
         self._members: dict[int, Peer] = {}
         self._watcher: threading.Thread | None = None
         self._block_began = threading.Event()
         AfterImport("torch.distributed.distributed_c10d", self._adapt).install()
+        self._trainers: dict[int, Peer] = {}  # the block's members when a framework last set up
+        frameworks.install(lambda: self._running is not None, self._before_training)
 
     @property
     def exists(self) -> bool:
@@ -75,6 +79,7 @@ class ProcessGroup:
         if is_spoiled:
             self._connections.cut()
             self._dist.destroy_process_group()
+            frameworks.forget_group()
         self._environment.provide(describe(block.id, comm.rank, comm.peers, self._own_first))
         self._running = block, comm
         if self._made_in:
@@ -85,11 +90,26 @@ class ProcessGroup:
             yield
         finally:
             self._running = None
+            done.left_group, self._has_left = self._has_left, False
             self._environment.withdraw()
             if had_group or self._made_in == block.id:
                 comm.meter.unseen = "torch.distributed"
             if is_spoiled and self._made_in != block.id:
                 done.notes.append(_LEFT_NOTE)
+
+    def _before_training(self) -> None:
+        """A framework would take up any group that it finds, so leave one of other workers."""
+        if self._running is None:
+            return
+        block, comm = self._running
+        members = dict(zip(block.ranks, comm.peers, strict=True))
+        if self.exists and members != self._members:
+            self._connections.cut()
+            self._dist.destroy_process_group()
+            self._has_left = True
+        if members != self._trainers or (len(members) > 1 and not self.exists):
+            frameworks.forget_group()
+        self._trainers = members
 
     def _adapt(self, dist: Any) -> None:
         self._dist = dist

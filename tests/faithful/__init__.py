@@ -1,0 +1,1 @@
+"""Every route gives the serial result, or says why it does not."""
