@@ -10,7 +10,7 @@ import pool
 from magics.cells import open_pool
 from magics.parsing import Parser, as_magic, split, with_guess
 from pool._config import add_option_flags  # so that every profile key is a flag
-from pool._config.flags import add_open_arguments, looks_like_size
+from pool._config.flags import add_open_arguments, add_via_flags, looks_like_size
 
 NO_POOL = "No pool is open. Open one with %pool open."
 
@@ -111,6 +111,11 @@ def _priority(level: str | None) -> object:
     return job.priorities()
 
 
+def _attach_arguments(parser: Parser) -> None:
+    parser.add_argument("kept", metavar="NAME", help="as in `%%pool list`")
+    add_via_flags(parser)
+
+
 def _validate_arguments(parser: Parser) -> None:
     parser.add_argument("profile", nargs="?")
     parser.add_argument("--timeout", default="10m", help="how long to wait in the queue")
@@ -161,12 +166,12 @@ VERBS = {
     ),
     "hold": Verb(lambda: _needed().job.hold(), "keep a queued job from starting"),
     "release": Verb(lambda: _needed().job.release(), "let a held job start"),
-    "list": Verb(lambda: pool.pools(), "your open pools"),
+    "list": Verb(lambda **far: pool.pools(**far), "your open pools", "", add_via_flags),
     "attach": Verb(
-        lambda kept: pool.attach(kept),
+        lambda kept, **far: pool.attach(kept, **far),
         "take over a pool opened with --name NAME --keep",
         "NAME",
-        lambda parser: parser.add_argument("kept", metavar="NAME", help="as in `%%pool list`"),
+        _attach_arguments,
     ),
     "profiles": Verb(lambda: pool.profiles(), "the built-in profiles, and those of pool.toml"),
     "validate": Verb(

@@ -12,10 +12,12 @@ from pool._common.errors import ConfigError, PoolClosedError, PoolError
 from pool._common.ranks import plural
 from pool._common.tables import Text
 from pool._config import from_plain
+from pool._config.table import read_settings
 from pool._state.pools import PoolRecord, all_records, read_record
 
 if TYPE_CHECKING:
     from pool._api.pool import Pool
+    from pool._client.via.link import Link
 
 _latest: "Pool | None" = None
 _lock = threading.RLock()
@@ -73,21 +75,33 @@ def job_script(
     **options: Any,
 ) -> str:
     """The script that `open` would submit. Nothing is started."""
-    _, notes, script = draft_record(PoolRequest.read(profile, workers, name, keep, options))
+    request = PoolRequest.read(profile, workers, name, keep, options)
+    if request.options.via:
+        from pool._client.via import mirror
+
+        with mirror.linked(request.options.via, request.options.python) as link:
+            notes, script = mirror.draft(link, request)
+    else:
+        _, notes, script = draft_record(request)
     for note in notes:
         say(note)
     return Text(script)
 
 
-def attach(name: str) -> "Pool":
-    """Take over a pool that was opened with `keep`. Its Composites come back as variables.
+def attach(name: str, via: str | None = None, *, python: str | None = None) -> "Pool":
+    """Take over a pool that was opened with `keep`. Its Composites and arrays come back.
 
     A pool that another release or another Python has opened can be read and closed, but runs
-    no code.
+    no code. With `via`, the pool is on that host, and `python` is the one with this package there.
     """
     with _lock:
         if (pool := _own()) is None:
-            return _attach(read_record(name), None).wait()
+            if via is None:
+                return _attach(read_record(name), None).wait()
+            from pool._client.via import mirror
+
+            with mirror.linked(read_settings({"via": via})["via"], python) as link:
+                return _attach(mirror.read_far_record(link.call("find", name)), None, link).wait()
     if pool.name != name:
         raise _one_at_a_time(pool)
     say(f"Already attached to {name}.")
@@ -113,7 +127,9 @@ def _reuse(request: PoolRequest) -> "Pool | None":
             raise _one_at_a_time(pool)
         say("This pool is open already, and is kept as it is. %pool restart gives fresh workers.")
         return pool
-    for record in all_records() if request.keep and request.name else ():
+    for record in (
+        all_records() if request.keep and request.name and not request.options.via else ()
+    ):
         if record.name == request.name and record.is_open and record.line == request.line():
             say(f"The pool {record.name} is still running, so this attaches to it.")
             return _attach(record, request)
@@ -121,11 +137,28 @@ def _reuse(request: PoolRequest) -> "Pool | None":
 
 
 def _start(request: PoolRequest) -> "Pool":
+    if request.options.via:
+        return _start_far(request, request.options.via)
     record, notes, _ = draft_record(request)
     for note in notes:
         say(note)
     with new_head(record) as head:
         return _adopt(head, request)
+
+
+def _start_far(request: PoolRequest, host: str) -> "Pool":
+    from pool._client.via import mirror
+
+    with mirror.linked(host, request.options.python) as link:
+        for found in link.call("open_pools") if request.keep and request.name else ():
+            if (found["name"], found["line"]) == (request.name, request.line()):
+                say(f"The pool {request.name} is still running, so this attaches to it.")
+                return _attach(
+                    mirror.read_far_record(link.call("find", request.name)), request, link
+                )
+        for note in mirror.draft(link, request)[0]:
+            say(note)
+        return _adopt(mirror.start(link, request), request)
 
 
 def _adopt(head: HeadConnection, request: PoolRequest) -> "Pool":
@@ -143,18 +176,18 @@ def _adopt(head: HeadConnection, request: PoolRequest) -> "Pool":
     return _latest
 
 
-def _attach(record: PoolRecord, request: PoolRequest | None) -> "Pool":
+def _attach(record: PoolRecord, request: PoolRequest | None, link: "Link | None" = None) -> "Pool":
     global _latest
-    if not record.is_open:
+    if record.is_mirror:
+        raise ConfigError(f"That pool is on another host. Add: --via {record.options['via']}")
+    if link.call("choose", record.name) if link else not record.is_open:
         raise PoolClosedError(f"The pool {record.name} is closed. To open it again: {record.line}")
-    if not record.is_here:
-        raise ConfigError(f"The pool {record.name} was opened on {record.host}. Attach from there.")
     if not record.keep:
         raise ConfigError(
             f"The pool {record.name} was opened without --keep, so it belongs to its own notebook."
         )
     request = request or PoolRequest(from_plain(record.options), record.name, True, record.given)
-    head = HeadConnection(record, owns=True)
+    head = _connect(record, request, link)
     pool = _adopt(head, request)
     try:
         head.wait_until(lambda: head.welcome)
@@ -171,6 +204,21 @@ def _attach(record: PoolRecord, request: PoolRequest | None) -> "Pool":
             pool._session.leave()
         raise
     return pool
+
+
+def _connect(record: PoolRecord, request: PoolRequest, link: "Link | None") -> HeadConnection:
+    if link is not None:
+        from pool._client.via import mirror
+
+        link.require_same_release()
+        return mirror.connect(link, record, request.options.files)
+    try:
+        return HeadConnection(record, owns=True)
+    except ConnectionRefusedError:
+        raise ConfigError(
+            f"The pool {record.name} was opened on {record.host}, which does not answer from here. "
+            f"Attach from there, or add: --via {record.host}"
+        ) from None
 
 
 def _leave() -> None:

@@ -170,6 +170,7 @@ class Pool:
             rank, *others = parse_ranks(rank, self._session.size)
             if others:
                 raise ConfigError("Name one worker's log, or none for all of them.")
+        self._session.head.refresh_logs()
         return Text(read_logs(self._session.record.folder, rank, lines) or "The logs are empty.")
 
     def stacks(self) -> str:
@@ -344,6 +345,13 @@ class Pool:
         """Start `fn(*args, **kwargs)` on some worker. Its future can cancel it at any time."""
         _require_function(fn, "submit(fn, x), not submit(fn(x))")
         return self._tasks.service().submit(functools.partial(fn, *args, **kwargs))
+
+    def futures(self) -> list[concurrent.futures.Future[Any]]:
+        """The futures that are unfinished or still referred to, in the order of their submission.
+
+        After `attach`, those include the ones that earlier owners of a kept pool have left.
+        """
+        return list(self._tasks.service().futures())
 
     @property
     def executor(self) -> concurrent.futures.Executor:

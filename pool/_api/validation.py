@@ -1,5 +1,6 @@
 """Trying a profile, stage by stage, with a small pool of its own."""
 
+import contextlib
 import time
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
@@ -9,6 +10,7 @@ from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 from pool._client import reports
 from pool._client.launch import PoolRequest, WorkerCount, draft_record, new_head
 from pool._client.output import LiveLine, in_notebook
+from pool._client.via import mirror
 from pool._common.errors import ConfigError, PoolError, StartError, interruption
 from pool._common.logs import tail
 from pool._common.ranks import name_ranks, plural
@@ -127,6 +129,7 @@ class _Trial:
         self._line = LiveLine()
         self._stages: list[Stage] = []
         self._pool: Pool | None = None
+        self._links = contextlib.ExitStack()
 
     def run(self) -> Validation:
         try:
@@ -146,6 +149,7 @@ class _Trial:
         finally:
             self._stage("the pool closes", self._closes)
             self._line.erase()
+            self._links.close()
         return Validation(self._request.options.profile, tuple(self._stages))
 
     def _stage(self, name: str, attempt: Callable[[], str]) -> None:
@@ -184,14 +188,22 @@ class _Trial:
                 self._line.show(progress, "interrupt to cancel")
 
     def _answers(self) -> str:
-        return check(self._request.options)
+        if not (options := self._request.options).via:
+            return check(options)
+        self._link = self._links.enter_context(mirror.linked(options.via, options.python))
+        self._link.require_same_release()
+        return str(self._link.call("check", mirror.for_bridge(options)))
 
     def _accepts(self) -> str:
         from pool._api.pool import new_pool
 
-        record, notes, _ = draft_record(self._request)
-        with new_head(record) as head:
-            self._pool = new_pool(head, self._request)
+        if self._request.options.via:
+            notes, _ = mirror.draft(self._link, self._request)
+            self._pool = new_pool(head := mirror.start(self._link, self._request), self._request)
+        else:
+            record, notes, _ = draft_record(self._request)
+            with new_head(record) as head:
+                self._pool = new_pool(head, self._request)
         self._await(lambda status: status.job.id)
         if not head.status.job.id:
             self._session.control.raise_if_ended()

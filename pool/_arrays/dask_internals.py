@@ -5,7 +5,7 @@ import functools
 import importlib
 import types
 from collections import Counter
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from collections.abc import Awaitable, Callable, Collection, Iterable, Iterator, Mapping
 from typing import Any
 
 import distributed
@@ -14,6 +14,7 @@ import distributed.worker
 import numpy as np
 from dask._task_spec import DataNode, GraphNode, Task, _execute_subgraph
 from dask.typing import Key
+from distributed.comm.tcp import TLSBackend, TLSConnector
 from distributed.core import clean_exception, error_message
 from distributed.protocol.serialize import dask_serialize, deserialize, serialize, to_serialize
 from distributed.security import Security
@@ -312,3 +313,21 @@ def call_of(task: Any) -> tuple[Any, list[Any]]:
         return None, []
     arguments = (*spec.args, *spec.kwargs.values())
     return spec.func, [a.value if isinstance(a, DataNode) else a for a in arguments]
+
+
+@contextlib.contextmanager
+def redirecting(redirect: Callable[[str], Awaitable[str]]) -> Iterator[None]:
+    """While this lasts, a TLS connection to `HOST:PORT` is made to what `redirect` gives for it."""
+    usual = TLSBackend._connector_class
+
+    class Connector(TLSConnector):
+        async def connect(self, address: str, *args: Any, **kwargs: Any) -> Any:
+            comm = await super().connect(await redirect(address), *args, **kwargs)
+            comm._peer_addr = self.prefix + address
+            return comm
+
+    TLSBackend._connector_class = Connector
+    try:
+        yield
+    finally:
+        TLSBackend._connector_class = usual

@@ -6,7 +6,7 @@ import os
 import sys
 from collections.abc import Sequence
 
-from pool._cli import doctor, logs, pools, priority, runs, validate
+from pool._cli import doctor, far, logs, pools, priority, runs, validate
 from pool._common.errors import ConfigError, PoolError
 from pool._version import __version__
 
@@ -27,6 +27,8 @@ def main(argv: Sequence[str] | None = None) -> int:
             stream.reconfigure(errors="backslashreplace")
     arguments = build_parser().parse_args(argv)
     try:
+        if getattr(arguments, "via", None) and getattr(arguments, "runs_there", False):
+            return far.run_there(sys.argv[1:] if argv is None else argv)
         return int(arguments.run(arguments) or 0)
     except PoolError as error:
         print(f"pool: {error}", file=sys.stderr)

@@ -7,11 +7,13 @@ from typing import Any
 from pool._api.listings import pools, profiles
 from pool._client.control import close_from_outside, observe
 from pool._common.errors import ConfigError, PoolClosedError
+from pool._config.flags import add_via_flags
 from pool._state.pools import PoolRecord, all_records, read_record
 
 
 def add_commands(commands: Any) -> None:
-    commands.add_parser("list", help="your open pools").set_defaults(run=lambda _: print(pools()))
+    add_via_flags(own := commands.add_parser("list", help="your open pools"))
+    own.set_defaults(run=lambda _: print(pools()), runs_there=True)
     listing = commands.add_parser("profiles", help="the profiles that can be opened")
     listing.set_defaults(run=lambda _: print(profiles()))
     add_pool_command(commands, "stacks", _stacks, "where each worker is right now")
@@ -24,7 +26,8 @@ def add_pool_command(
     """One that takes a pool's name, for `find_pool`."""
     parser: argparse.ArgumentParser = commands.add_parser(verb, help=about)
     parser.add_argument("name", nargs="?", help="needed when several pools are open")
-    parser.set_defaults(run=run)
+    add_via_flags(parser)
+    parser.set_defaults(run=run, runs_there=True)
     return parser
 
 

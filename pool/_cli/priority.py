@@ -40,4 +40,6 @@ def _hold(arguments: argparse.Namespace) -> None:
 def _release(arguments: argparse.Namespace) -> None:
     with observe(find_pool(arguments.name)) as control:
         title, (scheduler, request, job_id) = control.hold(held=False), control.job()
-        print(f"{title} is {scheduler.status(request, job_id).state}.")
+        is_far = control.record.is_mirror
+        status = control.head.status.job if is_far else scheduler.status(request, job_id)
+        print(f"{title} is {status.state}.")

@@ -2,10 +2,11 @@
 
 import contextlib
 from collections.abc import Callable, Collection, Iterator
+from typing import Any
 
 from pool._client import reports
 from pool._client.connection import HeadConnection
-from pool._common.errors import ConfigError, PoolClosedError, PoolError, WorkerLostError
+from pool._common.errors import ConfigError, PoolClosedError, PoolError, WorkerLostError, named
 from pool._common.ranks import name_ranks, sentence
 from pool._common.tables import Text
 from pool._config import read_level
@@ -16,6 +17,8 @@ from pool._protocol.control import (
     RefreshJob,
     Replace,
     Stacks,
+    Steer,
+    Steered,
     WorkerState,
 )
 from pool._schedulers import JobRequest, Priorities, Scheduler, get_scheduler
@@ -25,6 +28,7 @@ from pool._state.pools import PoolRecord, read_record
 _CATCH_UP_SECONDS = 15
 _REPLACEMENT_SECONDS = 300
 _STACKS_SECONDS = 3
+_RETURN_SECONDS = 10  # for a lost connection to come back, at a close
 
 
 class Control:
@@ -49,7 +53,12 @@ class Control:
 
     def close(self, reason: str = "") -> str:
         """Have the head end the pool, and wait. Returns what it could not clean up, if anything."""
-        self.head.send(Close(reason))
+        head = self.head
+        head.send(Close(reason))
+        while head.wait_until(lambda: head.is_silent) and not head.is_closed:
+            if not head.wait_until(lambda: not head.is_silent, _RETURN_SECONDS * head.is_far):
+                head.give_up()
+                break
         self.head.join()
         return ending.leftover if (ending := self.head.status.ending) else ""
 
@@ -126,18 +135,28 @@ class Control:
         return scheduler, request, record.jobs[-1]
 
     def priorities(self) -> Priorities:
-        scheduler, request, job_id = self.job()
-        return scheduler.priorities(request, job_id)
+        found: Priorities = self._steer("priorities")
+        return found
 
     def set_priority(self, level: str | int) -> Priorities:
-        wanted = read_level(level)
-        scheduler, request, job_id = self.job()
-        return scheduler.set_priority(request, job_id, wanted)
+        found: Priorities = self._steer("set_priority", read_level(level))
+        return found
+
+    def _steer(self, action: str, level: str | int | None = None) -> Any:
+        """Call that method of the scheduler, on the host that has its commands."""
+        if not self.record.is_mirror:
+            scheduler, request, job_id = self.job()
+            return getattr(scheduler, action)(request, job_id, *([] if level is None else [level]))
+        if (reply := self.head.request(Steer(action, level), Steered)) is None:
+            raise reports.ended_error(self.head)
+        if reply.error:
+            raise named(reply.error[0])(reply.error[1])
+        return reply.priorities and Priorities(*reply.priorities)
 
     def hold(self, *, held: bool) -> str:
         """Hold the job or release it, and return its title."""
-        scheduler, request, job_id = self.job()
-        (scheduler.hold if held else scheduler.release)(request, job_id)
+        self._steer("hold" if held else "release")
+        scheduler, _, job_id = self.job()
         if (head := self._head) is not None:
             head.send(RefreshJob())  # it may be between two polls
             head.wait_until(lambda: (head.status.job.state == "held") == held, _CATCH_UP_SECONDS)
@@ -164,6 +183,9 @@ def observe(record: PoolRecord) -> Iterator[Control]:
 
 def close_from_outside(record: PoolRecord, reason: str) -> None:
     """End the pool and its job, even if its head is dead or frozen. Its owner is told `reason`."""
+    if record.is_mirror and not record.is_open and not record.closed:
+        via = f"--via {record.options['via']}"
+        raise PoolError(f"Nothing here is connected to it. Run: pool close {record.name} {via}")
     if record.is_open and record.is_here:
         with observe(record) as control:
             if leftover := control.close(reason):

@@ -85,6 +85,9 @@ class IoThread(ABC):
     def has_waiters(self) -> bool:
         return bool(self._waiters)
 
+    def attend(self) -> None:  # noqa: B027
+        """Do what only a waiting caller's thread can, such as asking the user for a code."""
+
     def refuse_if_inherited(self) -> None:
         if self.is_inherited:
             raise PoolError("A forked process cannot use its parent's pool. Open its own.")
@@ -124,6 +127,7 @@ class IoThread(ABC):
             self._waiters.add(wakeup)
             while not (condition() or self.is_closed) and (left := deadline - time.monotonic()) > 0:
                 self.refuse_if_inherited()  # or no news would ever come
+                self.attend()
                 wakeup.wait(min(left, TICK_SECONDS))  # on Windows, an interrupt does not end a wait
         finally:
             self._waiters.discard(wakeup)

@@ -7,7 +7,7 @@ import shlex
 import subprocess
 import sys
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from textwrap import indent
 
 from pool._client.connection import HeadConnection
@@ -77,7 +77,8 @@ class PoolRequest:
 
 def draft_record(request: PoolRequest) -> tuple[PoolRecord, list[str], str]:
     """The record, notes for the user, and the job script. Nothing is started or written."""
-    planned = plan(request.options)
+    state = request.options.state_dir
+    planned = plan(replace(request.options, state_dir=state and os.path.abspath(state)))
     scheduler = get_scheduler(planned.options.scheduler)
     listen, addresses = choose_addresses(planned.options.interface, remote=scheduler.remote)
     try:
@@ -107,21 +108,35 @@ def new_head(record: PoolRecord) -> Iterator[HeadConnection]:
 
     If the `with` block fails, the head ends, and its job too.
     """
-    head = _start_head(record)
+    process = start_head(record)
+    try:
+        head = HeadConnection(record, owns=True, process=process)
+    except BaseException:
+        _abandon(record, process)
+        raise
     try:
         yield head
     except BaseException:
-        if process := record.head():
-            process.terminate()
+        if running := record.head():
+            running.terminate()
         raise
 
 
-def _start_head(record: PoolRecord) -> HeadConnection:
+def _abandon(record: PoolRecord, process: "subprocess.Popen[bytes]") -> None:
+    process.terminate()
+    process.wait()
+    end_without_head(record.name)
+
+
+def start_head(record: PoolRecord) -> "subprocess.Popen[bytes]":
+    """Start a head, and note its port in the record."""
     allow_many_files()
     options = from_plain(record.options)
     assert options.workers is not None
     require_room(options.workers.minimum, local=options.scheduler == "local")
     credentials = get_scheduler(options.scheduler).credentials(options)
+    if options.state_dir:
+        credentials = credentials | {"POOL_STATE_DIR": options.state_dir}
     record.create_folder()
     log = record.folder / "head.log"
     with log.open("ab") as errors:
@@ -144,9 +159,7 @@ def _start_head(record: PoolRecord) -> HeadConnection:
                 f"The pool's controller did not start:\n{indent(tail(log, 8), '    ')}"
             )
         record.port, record.pid = map(int, port.split())
-        return HeadConnection(record, owns=True, process=process)
+        return process
     except BaseException:
-        process.terminate()
-        process.wait()
-        end_without_head(record.name)
+        _abandon(record, process)
         raise

@@ -15,6 +15,7 @@ from pool._common.errors import PoolError, WorkerLostError
 from pool._common.frames import Frame, format_frames, with_cell_source
 from pool._common.ranks import format_ranks, group_ranks, name_ranks, plural, sentence
 from pool._common.tables import Table, Text
+from pool._config import Options
 from pool._protocol.control import PoolState, PoolStatus, WorkerInfo
 
 RESTART_MPI = (
@@ -45,7 +46,8 @@ def gpu_failure(worker: WorkerInfo) -> str:
 
 
 def _condition(worker: WorkerInfo) -> str:
-    return gpu_failure(worker) or ": ".join(filter(None, [worker.state, worker.reason]))
+    state = "silent" if worker.is_silent else worker.state
+    return gpu_failure(worker) or ": ".join(filter(None, [state, worker.reason]))
 
 
 def status_table(head: HeadConnection, size: int, remote: bool, stuck: list[int]) -> Table:
@@ -140,7 +142,7 @@ def ended_error(head: HeadConnection) -> PoolError:
     """The error that says why a pool is no longer there."""
     ending = head.status.ending
     assert ending is not None
-    kind = getattr(errors, ending.error)
+    kind = errors.named(ending.error)
     text = sentence(ending.reason)
     if kind in (errors.PoolClosedError, WorkerLostError):
         reason = ending.reason.rstrip(".")
@@ -166,6 +168,44 @@ def lost_error(reasons: Mapping[int, str], workers: Mapping[int, WorkerInfo]) ->
     else:
         lines.append("Run %pool repair to replace what was lost. The others keep their variables.")
     return WorkerLostError("\n".join(lines), reasons)
+
+
+class SilenceNotice:
+    """Says when the head or a node has gone silent while work waits for it, and when it is back."""
+
+    def __init__(self, head: HeadConnection) -> None:
+        self._head = head
+        self._said = ""
+        self._ticks = 0
+
+    def tick(self, is_in_use: bool) -> None:
+        text = self._trouble()
+        self._ticks = self._ticks + 1 if text else 0
+        # A cut that heals at once is not worth a word.
+        is_due = (is_in_use and self._ticks > 4) if text else not self._has_losses()
+        if text != self._said and (is_due or not text):
+            self._said = text
+            if is_due:
+                with contextlib.suppress(OSError, ValueError):
+                    say(text or "The connection is back, and nothing was lost.", error=True)
+
+    def _has_losses(self) -> bool:
+        status = self._head.status
+        return bool(status.ending) or any(w.beyond_repair for w in status.workers.values())
+
+    def _trouble(self) -> str:
+        head, link = self._head, self._head.link
+        if link is not None and head.is_silent:
+            return (
+                f"Waiting for the connection to {link.host}. The workers go on meanwhile, and it "
+                "is made again by itself. Interrupt to stop waiting."
+            )
+        patience = format_timespan(head.record.options.get("patience", Options.patience))
+        waiting = f"Waiting for up to {patience}; interrupt to stop waiting."
+        if head.is_silent:
+            return f"The pool's controller does not answer. {waiting}"
+        hosts = sorted({worker.host for worker in head.status.workers.values() if worker.is_silent})
+        return f"Nothing has been heard from {', '.join(hosts)}. {waiting}" if hosts else ""
 
 
 class TimeLimitWarning:

@@ -4,7 +4,7 @@ import contextlib
 import functools
 import operator
 import time
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 from pool._client import reports
@@ -21,10 +21,11 @@ from pool._common.errors import ConfigError, PoolWarning, StartError, interrupti
 from pool._common.frames import release_frames
 from pool._common.ranks import parse_ranks, plural
 from pool._config import from_plain
-from pool._protocol.control import Acknowledged, Busy, Leave, PoolState, SaveManifest
+from pool._protocol.control import Busy, Leave, PoolState, SaveManifest
 from pool._schedulers import get_scheduler
 from pool._schedulers.commands import read_notices
 from pool._state.jobs import job_request
+from pool._transport.sockets import use_ports
 
 if TYPE_CHECKING:
     import ipyparallel
@@ -41,6 +42,19 @@ class Feature:
 
     def after_start(self) -> None:
         """Called once the workers are ready. An error fails the open."""
+
+    def after_attach(self) -> None:
+        """Called for a later owner of a kept pool, before it waits for the workers."""
+
+    def after_restore(self, names: Mapping[str, str]) -> None:
+        """Called when the Composites are back. `names` has each one's name here, by its old."""
+
+    def tidy(self) -> None:
+        """Called after each cell of a kept pool."""
+
+    def kept(self, namespace: dict[str, Any]) -> dict[str, Any]:
+        """Composites that stand for its own values, for the next owner."""
+        return {}
 
     def before_block(self, ranks: list[int]) -> None:
         """Called before any block is sent to those workers, the pool's own included."""
@@ -79,10 +93,11 @@ class Session:
         self.size = self.options.workers.minimum
         self.is_remote = get_scheduler(self.options.scheduler).remote
         self.namespace = main_namespace()  # of the last cell
-        self.was_closed_here = False
+        self.was_closed_here = self.is_leaving = False
         self._has_started = False
         self._features: Sequence[Feature] = ()
-        self._files = FileShipper(head, self.options.files if self.is_remote else ())
+        self._files = FileShipper(head, self.options.files if self.is_remote or head.is_far else ())
+        self._silence = reports.SilenceNotice(head)
         self._time_limit = reports.TimeLimitWarning(head)
         self._notices_given = 0
         self._client: ipyparallel.Client | None = None
@@ -90,6 +105,7 @@ class Session:
 
     def start(self, features: Sequence[Feature], arrays: DaskArrays) -> None:
         self._features = features
+        use_ports(self.options.ports)
         self._runner = Runner(self.head, self._before_block, self.stuck, arrays)
         for feature in features:
             self._cleanups.callback(feature.close)
@@ -107,8 +123,10 @@ class Session:
 
     def _tick(self) -> None:
         # Each is asked, since asking also resets it.
-        if True in [self._runner.was_used(), *(feature.was_used() for feature in self._features)]:
+        uses = [self._runner.was_used(), *(feature.was_used() for feature in self._features)]
+        if any(uses) and not self.head.is_silent:
             self.head.send(Busy())
+        self._silence.tick(any(uses) or self.head.has_waiters)
         self._time_limit.tick()
         self.head.set_owner_status(stuck=tuple(self.stuck()))
 
@@ -165,6 +183,9 @@ class Session:
         finally:
             line.erase()
         self._say_notices(line)
+        if not self._has_started and not self.is_first_owner:
+            for feature in self._features:
+                feature.after_attach()
         head.wait_until(self._have_all_answered, _FIRST_ANSWER_SECONDS)
         self._has_started = True
 
@@ -191,8 +212,11 @@ class Session:
     def restore_composites(self) -> None:
         """Bind the Composites that an earlier owner left."""
         assert self.head.welcome is not None
-        if names := manifest.restore(self._runner, self.head.welcome.manifest, self.namespace):
-            say(f"Composites are back: {manifest.list_names(names)}.")
+        names = manifest.restore(self._runner, self.head.welcome.manifest, self.namespace)
+        if own := {old: new for old, new in names.items() if old.isidentifier()}:
+            say(f"Composites are back: {manifest.list_names(own)}.")
+        for feature in self._features:
+            feature.after_restore(names)
 
     def close(self) -> None:
         if self.head.is_inherited:
@@ -207,9 +231,10 @@ class Session:
 
     def leave(self) -> None:
         """Give up a kept pool, without saving the names of its Composites first."""
-        self.was_closed_here = True
+        self.was_closed_here = self.is_leaving = True
         self._cleanups.close()
-        self.head.request(Leave(), Acknowledged)
+        replies = self.head.ask(Leave())
+        self.head.wait_until(lambda: replies or self.head.is_silent)
         name = self.record.name
         self.head.hang_up(f"this process detached from it; `%pool attach {name}` finds it")
 
@@ -221,7 +246,11 @@ class Session:
         """Free what the notebook has let go of, and save a kept pool's Composites' names."""
         self._runner.tidy()
         if self.record.keep and self._has_started and not self.head.is_closed:
-            self.head.send(SaveManifest(manifest.describe(self._runner, self.namespace)))
+            values = dict(self.namespace)
+            for feature in self._features:
+                feature.tidy()
+                values |= feature.kept(self.namespace)
+            self.head.send(SaveManifest(manifest.describe(self._runner, values)))
             self.head.call_soon(self._runner.workers.send_releases)
 
     # Replacing workers
@@ -257,7 +286,13 @@ class Session:
         """Wait for the workers, and repeat a warning of the time limit."""
         self.wait()
         self._time_limit.repeat()
+        self.ship_modules()
         return self.runner
+
+    def ship_modules(self) -> None:
+        """Give a far pool's nodes the local modules that the notebook has imported."""
+        if self.record.is_mirror:
+            self._files.ship_modules()
 
     def choose_ranks(self, workers: int | None, ranks: Ranks) -> list[int]:
         """The ranks of a block that asks for so many `workers`, or for those `ranks`."""
@@ -307,6 +342,11 @@ class Session:
 
     def ipyparallel_client(self) -> "ipyparallel.Client":
         self.wait()
+        if self.head.is_far:
+            raise ConfigError(
+                "p.client needs ipyparallel's own connections, which do not lead to a pool on "
+                "another host. Use %%spmd, p.map or p.submit, or run the notebook there."
+            )
         if self._client is None:
             from pool._ipyparallel.client import connect_client
 

@@ -16,12 +16,15 @@ from pool._common.errors import TransferError
 from pool._protocol.control import Deliver, WorkerInfo, WorkerState
 from pool._protocol.work import (
     FIRST_TASK_ID,
+    FROM_NOTEBOOK,
     Block,
     Done,
     Forget,
+    Mail,
     Ping,
     Put,
     Reached,
+    ResultPiece,
     Slot,
     Waiting,
     Work,
@@ -31,11 +34,14 @@ from pool._protocol.work import (
 )
 from pool._transport.addresses import Peer
 from pool._transport.mailbox import Mailbox, Payload, in_place_of_lost
+from pool._transport.pieces import Joiner, cut
 from pool._transport.shared_memory import memory_domain
+from pool._transport.sockets import LOOPBACK
 
 _NOT_JOINED = WorkerInfo("", WorkerState.STARTING)
 # In place of an identity: all the workers that there are by then.
 EVERY_WORKER = "*"
+_TASK_EVENTS = frozenset({"started", "lost", "dropped", "kept"})
 
 
 class Listener(Protocol):
@@ -60,10 +66,10 @@ class Workers:
         self.head = head
         self.between_blocks = self.printer = between_blocks
         self.busy: set[str] = set()  # with a block
-        self.reserved: frozenset[int] = frozenset()  # for the block that is being prepared or run
         # By the work's id. A block's answer can come long after the notebook has stopped waiting.
         self.awaited: dict[int, Listener] = {}
-        self.on_free: Callable[[], None] = lambda: None
+        self.on_block_end: Callable[[], None] = lambda: None
+        self.on_task_event: Callable[[int, str, Any], None] = lambda rank, kind, content: None
         self.on_put: Callable[[int, Put], None] = lambda rank, put: None
         self._comm_used_in = 0
         self._task_ids = itertools.count(1)
@@ -76,8 +82,10 @@ class Workers:
         self._outgoing: list[tuple[dict[int, str], bytes]] = []
         # By id and rank: an answer or its mailed result, whichever has come first.
         self._halves: dict[tuple[int, int], Done | Payload] = {}
-        own = Peer("the notebook", head.address, 0, memory_domain(socket.gethostname()))
-        self.mailbox = Mailbox(head.keys, own, head.record.listen)
+        self._joiner = Joiner("the notebook")
+        domain = None if head.is_far else memory_domain(socket.gethostname())
+        own = Peer("the notebook", head.address, 0, domain)
+        self.mailbox = Mailbox(head.keys, own, LOOPBACK if head.is_far else head.record.listen)
         head.read(self.mailbox.socket, self._from_mailbox)
         head.on_output.append(self._from_head)
         head.on_status.append(self._state_changed)
@@ -138,9 +146,22 @@ class Workers:
                 self.head.call_soon(self._flush)
             self._outgoing.append((workers, encode_request(request)))
 
+    def mail(self, ranks: list[int], block: int, name: str, payload: Payload) -> None:
+        """Send a block's large parcel. Through the head, it crosses to the pool once."""
+        if not self.head.is_far:
+            peers = [self.peers()[rank] for rank in ranks]
+            self.mailbox.send(peers, (block, FROM_NOTEBOOK, name), payload)
+            return
+        self._flush()
+        workers = {rank: self.identity(rank) for rank in ranks}
+        for piece in cut(payload):
+            request = encode_request(Mail(block, name, piece))
+            self.head.send_now(Deliver([(workers, request)]), part_of=block)
+
     def _flush(self) -> None:
         requests, self._outgoing = self._outgoing, []
-        self.head.send(Deliver(requests))
+        if requests:
+            self.head.send_now(Deliver(requests))
 
     def start(self, identities: list[str], work: Work, context: bytes) -> None:
         """Send work, with the notebook's `context` for those that have another."""
@@ -190,6 +211,10 @@ class Workers:
         for rank, kind, content in events:
             if kind == "answer":
                 self._hear(rank, content)
+            elif kind in _TASK_EVENTS:
+                if kind == "started":  # so it is free of all earlier work
+                    self._reached.add(self.identity(rank))
+                self.on_task_event(rank, kind, content)
             else:
                 self.printer.printed(rank, kind, content)
 
@@ -199,12 +224,14 @@ class Workers:
             assert self.head.welcome is not None
             if data == encode_answer(Done(FIRST_TASK_ID + self.head.welcome.epoch)):
                 self._reached.add(identity)
-                self.on_free()
                 self.head.notify()
             return
         match answer := decode_answer(data):
             case Put():
                 self.on_put(rank, answer)
+            case ResultPiece(work, piece):
+                if work in self.awaited and (whole := self._joiner.add(rank, piece)) is not None:
+                    self._join(work, rank, whole)
             case Done(is_mailed=True):
                 self._join(answer.id, rank, answer)
             case Done():
@@ -231,7 +258,7 @@ class Workers:
         for (work, rank), half in list(self._halves.items()):
             if work not in self.awaited:
                 del self._halves[work, rank]
-            elif isinstance(half, Done):
+            elif isinstance(half, Done) and not self.head.is_far:
                 try:
                     self.mailbox.require_spare_files()
                 except TransferError:
@@ -239,6 +266,7 @@ class Workers:
                     self._join(work, rank, lost)
 
     def _done(self, rank: int, done: Done, result: Payload) -> None:
+        self._joiner.drop(rank)
         identity = self.identity(rank)
         if not done.was_read:
             self._contexts.pop(identity, None)
@@ -248,5 +276,4 @@ class Workers:
             if done.used_comm:
                 self._comm_used_in = max(self._comm_used_in, done.id)
             self.busy.discard(identity)
-            self.on_free()
             self.head.notify()

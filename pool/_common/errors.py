@@ -76,6 +76,12 @@ class WorkerLostError(PoolError):
         self.reasons = dict(reasons or {})
 
 
+def named(name: str) -> type[PoolError]:
+    """The error type that another process has named. An unknown one is a plain `PoolError`."""
+    kind = globals().get(name)
+    return kind if isinstance(kind, type) and issubclass(kind, PoolError) else PoolError
+
+
 def interruption(text: str) -> KeyboardInterrupt:
     """A plain KeyboardInterrupt, which IPython shows without the pool's own frames."""
     error = KeyboardInterrupt(text)

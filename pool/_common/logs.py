@@ -1,12 +1,15 @@
 """A pool's log files: all that each worker printed, and what its job printed."""
 
+import contextlib
 import logging
 import os
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import BinaryIO
 
 # A worker's log moves to NAME.old at this size, so a runaway loop cannot fill the disk.
 ROTATE_BYTES = 256 * 2**20
+_NEWS_BYTES = 64 * 1024
 
 
 def start_logging() -> None:
@@ -49,6 +52,18 @@ def read_logs(folder: Path, rank: int | None, lines: int) -> str:
         for label, path in log_files(folder, rank).items()
         for line in tail(path, lines).splitlines()
     )
+
+
+def news_of(paths: Iterable[Path], offsets: Mapping[str, int]) -> dict[str, tuple[int, bytes]]:
+    """By each file's name: its length, and the end of what it has gained since its offset."""
+    news = {}
+    for path in paths:
+        with contextlib.suppress(OSError), path.open("rb") as file:
+            size, known = file.seek(0, os.SEEK_END), offsets.get(path.name, 0)
+            if size != known:
+                start = file.seek(max(known if known < size else 0, size - _NEWS_BYTES))
+                news[path.name] = size, file.read(size - start)
+    return news
 
 
 class LogWriter:

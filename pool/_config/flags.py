@@ -96,3 +96,9 @@ def looks_like_size(word: str) -> bool:
     A wrong one counts, such as -1 or .5, which is then refused as a size and not as a profile.
     """
     return word[:1] in set("0123456789:-+.")
+
+
+def add_via_flags(parser: argparse.ArgumentParser) -> None:
+    """For a command about pools that are open already."""
+    parser.add_argument("--via", metavar="[USER@]HOST", help="on that host, by ssh")
+    parser.add_argument("--python", metavar="PATH", help="with --via: the Python there")

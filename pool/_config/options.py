@@ -60,10 +60,25 @@ class Options:
     gpu_model: str | None = None
     gpu_order: str = "own-first"  # or "host"
     poll: float | None = None  # seconds
+    via: str | None = None
+    folder: str | None = None
+    ports: tuple[int, ...] = ()  # the first and the last
+    wrapper: tuple[str, ...] = ()
+    state_dir: str | None = None
+    patience: float = 300.0  # seconds
 
 
 # Release 0.1 fails on a field that it does not know, so these are stored only when they are set.
-_AFTER_FIRST_RELEASE = ("gpu_model", "gpu_order", "poll")
+_AFTER_FIRST_RELEASE: tuple[str, ...] = (
+    "gpu_model",
+    "gpu_order",
+    "poll",
+    "via",
+    "folder",
+    "ports",
+    "wrapper",
+)
+_AFTER_FIRST_RELEASE += ("state_dir", "patience")
 
 
 def to_plain(options: Options) -> dict[str, Any]:
@@ -72,7 +87,7 @@ def to_plain(options: Options) -> dict[str, Any]:
     if options.idle_timeout == math.inf:
         plain["idle_timeout"] = "never"  # JSON has no infinity
     for key in _AFTER_FIRST_RELEASE:
-        if plain[key] == getattr(Options, key):
+        if getattr(options, key) == getattr(Options, key):
             del plain[key]
     return plain
 

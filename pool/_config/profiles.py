@@ -209,7 +209,18 @@ def resolve(
             raise ConfigError(
                 f"The size is given twice, as {size} and {explicit['workers']}. Remove one."
             )
-    found = find_profile("local" if profile is None else profile)
+    name = "local" if profile is None else profile
+    is_far_sides = "via" in explicit and normalise(name) not in _all_profiles(scheduler_names())
+    found = Profile(name, BUILT_IN, {}) if is_far_sides else find_profile(name)
     stored = found.settings()
-    env = stored.get("env", {}) | explicit.get("env", {})
-    return Options(profile=found.name, **(stored | explicit | {"env": env}))
+    settings = stored | explicit | {"env": stored.get("env", {}) | explicit.get("env", {})}
+    if "via" not in settings:  # or the home folder is another
+        if "folder" in settings:
+            raise ConfigError("`folder` goes with `via`. Otherwise workers use the notebook's.")
+        for key in {"python", "state_dir"} & settings.keys():
+            settings[key] = expand_path(settings[key])
+    return Options(profile=found.name, **settings)
+
+
+def expand_path(path: str) -> str:
+    return os.path.expanduser(os.path.expandvars(path))

@@ -73,7 +73,11 @@ OPTIONS = {
     "env": Option(
         values.read_environment, "NAME=VALUE", "a variable for the workers", flag="repeated"
     ),
-    "python": Option(values.read_path, "PATH", "the workers' Python (default: this one)"),
+    "python": Option(
+        lambda value: values.read_name(values.read_text(value)),
+        "PATH",
+        "the workers' Python (default: this one)",
+    ),
     "files": Option(
         values.read_paths, "PATH", "a file or folder to copy to the workers", flag="repeated"
     ),
@@ -111,6 +115,24 @@ OPTIONS = {
         values.read_duration,
         "TIME",
         "the least time between two questions to the scheduler, like 2m",
+        values.write_duration,
+    ),
+    "via": Option(values.read_destination, "[USER@]HOST", "open the pool from that host, by ssh"),
+    "folder": Option(values.read_name, "PATH", "with via: the workers' folder (default: home)"),
+    "ports": Option(
+        values.read_ports, "FIRST-LAST", "the ports that the pool may listen on", values.write_ports
+    ),
+    "wrapper": Option(
+        values.read_arguments,
+        "COMMAND",
+        "what runs the workers' Python, like 'apptainer exec --nv image.sif'",
+        shlex.join,
+    ),
+    "state_dir": Option(values.read_name, "PATH", "where the pool's own files go"),
+    "patience": Option(
+        values.read_duration,
+        "TIME",
+        "how long a silent node is waited for (default 5m)",
         values.write_duration,
     ),
     "server": Option(values.read_name, "HOST", "hpcpack: the head node"),

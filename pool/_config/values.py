@@ -54,6 +54,24 @@ def read_path(value: object) -> str:
     return os.path.expanduser(read_name(read_text(value)))
 
 
+def read_destination(value: object) -> str:
+    if (name := read_name(value)).startswith("-") or " " in name:
+        raise ValueError("must be only a host, like me@login. Put ssh's options in ~/.ssh/config.")
+    return name
+
+
+def read_ports(value: object) -> tuple[int, ...]:
+    ends = value.replace(":", "-").split("-") if isinstance(value, str) else as_list(value)
+    ports = tuple(read_integer(end, 1024, 65535) for end in ends)
+    if len(ports) != 2 or ports[1] - ports[0] < 11:
+        raise ValueError("must be a range of at least 12 ports. Write it like 50000-50100.")
+    return ports
+
+
+def write_ports(ports: tuple[int, ...]) -> str:
+    return "{}-{}".format(*ports)
+
+
 def read_integer(value: object, minimum: int = 1, maximum: int = MAX_WORKERS) -> int:
     if isinstance(value, str) and re.fullmatch(r"\s*[+-]?\d{1,60}\s*", value):
         value = int(value)

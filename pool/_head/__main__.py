@@ -13,7 +13,7 @@ from pool._schedulers import get_scheduler
 from pool._state.jobs import job_request, ticket_path
 from pool._state.pools import read_record, write_private
 from pool._state.release import pin_release
-from pool._transport.sockets import Keys, allow_many_files, listen, new_socket
+from pool._transport.sockets import Keys, allow_many_files, listen, new_socket, use_ports
 from pool._version import __version__
 
 
@@ -32,7 +32,8 @@ def main(name: str) -> None:
     if record.keep:
         pin_release()
     socket = new_socket(zmq.ROUTER)
-    socket.router_mandatory = True
+    socket.router_mandatory = socket.router_handover = True  # a far client comes back as itself
+    use_ports(record.options.get("ports", ()))
     record.pid, record.port = os.getpid(), listen(socket, Keys(*record.keys), record.listen)
     record.save()
     ticket = {key: getattr(record, key) for key in ("keys", "addresses", "port", "options", "keep")}

@@ -1,6 +1,8 @@
 """The head's side of the supervisors: who has joined, whose workers are ready, and who is lost."""
 
+import contextlib
 import logging
+import math
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from textwrap import indent
@@ -8,7 +10,7 @@ from textwrap import indent
 from msgspec.structs import replace
 
 from pool._common.logs import LogWriter, tail, worker_log
-from pool._common.timeouts import SILENCE_SECONDS, SILENT_TICKS
+from pool._common.timeouts import SILENCE_SECONDS, SILENT_TICKS, TICK_SECONDS
 from pool._head.jobs import JobWatch
 from pool._head.lifecycle import Lifecycle
 from pool._head.mpi import MpiLayout
@@ -52,17 +54,21 @@ class Nodes:
         self._controller = controller
         self._changed = on_change
         self._folder = job.request.folder
+        self._patient_ticks = math.ceil(job.request.options.patience / TICK_SECONDS)
         self._logs = LogWriter(self._folder)
         self._mpi = MpiLayout(self.roster) if job.request.options.mpi else None
 
-    def send(self, message: NodeRequest | Start) -> None:
+    def send(self, message: NodeRequest | Start | Deliver) -> None:
         """Send to each node that has some of the message's ranks, naming only those."""
+        if isinstance(message, Deliver):
+            self._deliver(message)
+            return
         wanted = set(message.ranks)
         for node in self.roster.living_nodes:
             if own := sorted(wanted.intersection(node.ranks)):
                 self._router.send(node.identity, replace(message, ranks=own))
 
-    def deliver(self, message: Deliver) -> None:
+    def _deliver(self, message: Deliver) -> None:
         """Pass on the owner's requests. Each goes to a node once, for all of its workers there."""
         by_node: dict[bytes, list[tuple[dict[int, str], bytes]]] = defaultdict(list)
         for workers, data in message.requests:
@@ -134,13 +140,32 @@ class Nodes:
             node.silent_ticks += 1
             if not self._router.reaches(node.identity):
                 self._lose_node(node, f"the supervisor on {node.host} died")
-            elif node.silent_ticks == SILENT_TICKS:
+            elif node.silent_ticks == self._patient_ticks:
                 self._lifecycle.spawn(self._lose_unless_suspended(node))
+            elif node.silent_ticks == SILENT_TICKS:
+                self._mark_silent(node, f"node {node.host} has been silent for {SILENCE_SECONDS} s")
+
+    def heard(self, node: Node) -> None:
+        if node.is_silent and not node.gone:
+            self._mark_silent(node, "")
+        node.silent_ticks = 0
+
+    def _mark_silent(self, node: Node, reason: str) -> None:
+        logger.info("%s", reason or f"{node.host} is back")
+        node.is_silent = bool(reason)
+        for rank in node.ranks:
+            is_ready = self.roster.workers[rank].is_ready
+            self.roster.update(
+                rank, is_silent=node.is_silent, **{"reason": reason} if is_ready else {}
+            )
+        self._changed()
 
     def _worker_changed(self) -> None:
         if not self._lifecycle.is_open and self.roster.is_ready:
             self._lifecycle.is_open = True
             self._lifecycle.note_use()
+            with contextlib.suppress(OSError):
+                self._job.request.started.touch()
         if self._lifecycle.is_open or self._job.scheduler.remote:
             self._changed()
 
@@ -154,7 +179,7 @@ class Nodes:
             self._controller.dismiss(rank)
             self._logs.write(rank, f"Worker lost: {reason}\n".encode())
             logger.info("Worker %s is lost: %s", rank, reason)
-            self.roster.update(rank, state=WorkerState.LOST, reason=reason)
+            self.roster.update(rank, state=WorkerState.LOST, reason=reason, is_silent=False)
             if not self._lifecycle.is_open:
                 log = indent(tail(worker_log(self._folder, rank), 15), "    ")
                 text = f"Worker {rank} on {worker.host} did not start:\n{log}"
@@ -181,7 +206,8 @@ class Nodes:
     async def _lose_unless_suspended(self, node: Node) -> None:
         if (await self._job.refresh()).state == "suspended":
             node.silent_ticks = 0
-        elif node.silent_ticks >= SILENT_TICKS:
+        elif node.silent_ticks >= self._patient_ticks:
             node.gone = True
-            reason = f"node {node.host} is unreachable: it has been silent for {SILENCE_SECONDS} s"
+            waited = f"{self._patient_ticks * TICK_SECONDS:g} s (`--patience` changes that)"
+            reason = f"node {node.host} is unreachable: it has been silent for {waited}"
             self._lose(node.ranks, reason)

@@ -17,6 +17,7 @@ class Node:
     host: str
     ranks: range
     silent_ticks: int = 0
+    is_silent: bool = False
     gone: bool = False
 
 

@@ -5,7 +5,9 @@ from collections.abc import Callable, Collection
 
 import zmq
 
+from pool._head.spool import Backlog
 from pool._protocol.messages import Message, Tick, encode
+from pool._protocol.replay import Replay, is_frame
 from pool._transport.sockets import Socket, is_readable
 
 _LOOK_SECONDS = 0.01
@@ -24,6 +26,7 @@ class Router:
         self._receive = receive
         self._loop = asyncio.get_running_loop()
         self._will_read = False
+        self._far: dict[bytes, tuple[Replay, Backlog]] = {}  # the peers that number their messages
         self._loop.add_reader(socket.fileno(), self._read)
         self._read_soon()
 
@@ -38,15 +41,46 @@ class Router:
             for _ in range(_READ_AT_ONCE):
                 if not (has_more := is_readable(self._socket)):
                     break
-                self._receive(*self._socket.recv_multipart()[:2])
+                self._take(*self._socket.recv_multipart()[:2])
         finally:
             self._will_read = False
             if has_more:
                 self._read_soon()
 
+    def _take(self, identity: bytes, data: bytes) -> None:
+        if not is_frame(data):
+            self._receive(identity, data)
+            return
+        if identity not in self._far:
+            self._far[identity] = Replay(backlog := Backlog()), backlog
+        if (message := self._far[identity][0].take(data)) is not None:
+            self._receive(identity, message)
+        self._loop.call_soon(self._flush, identity)
+
     def send(self, identity: bytes, message: Message | bytes) -> bool:
-        """Send a message, or one that is encoded already. False if that peer has disconnected."""
+        """Send a message, or one that is encoded already. False if that peer has disconnected.
+
+        One for a far peer waits for its return.
+        """
         data = message if isinstance(message, bytes) else encode(message)
+        if identity not in self._far:
+            return self._send_raw(identity, data)
+        self._far[identity][1].append(data)
+        self._loop.call_soon(self._flush, identity)
+        return True
+
+    def backlog_bytes(self, identity: bytes) -> int:
+        return self._far[identity][1].spool.size if identity in self._far else 0
+
+    def discard_backlog(self, identity: bytes) -> None:
+        while identity in self._far and self._far[identity][1]:
+            self._far[identity][1].popleft()
+
+    def _flush(self, identity: bytes) -> None:
+        for frame in self._far[identity][0].frames():
+            self._send_raw(identity, frame)
+
+    def _send_raw(self, identity: bytes, data: bytes) -> bool:
         try:
             self._socket.send(identity, _MORE_AT_ONCE)
             self._socket.send(data)
@@ -58,7 +92,7 @@ class Router:
 
     def reaches(self, identity: bytes) -> bool:
         """Whether that peer is connected. This also tells it that the head is alive."""
-        return self.send(identity, Tick())
+        return self._send_raw(identity, encode(Tick()))
 
     async def await_hang_ups(self, peers: Callable[[], Collection[bytes]], seconds: float) -> None:
         for _ in range(round(seconds / _LOOK_SECONDS)):

@@ -7,7 +7,9 @@ job and it cancels the job, so a kernel killed at any moment leaves nothing behi
 import asyncio
 import contextlib
 import logging
+import time
 from concurrent.futures import Future
+from functools import partial
 from textwrap import indent
 from typing import assert_never
 
@@ -18,11 +20,13 @@ from msgspec.structs import replace
 from pool._common.errors import PoolError
 from pool._common.logs import tail
 from pool._common.processes import is_alive
-from pool._common.timeouts import TICK_SECONDS
+from pool._common.timeouts import SILENCE_SECONDS, TICK_SECONDS
+from pool._head.host import Host
 from pool._head.jobs import JobWatch
 from pool._head.lifecycle import Lifecycle
 from pool._head.nodes import Nodes
 from pool._head.router import Router
+from pool._head.tasks import Event, Tasks
 from pool._ipyparallel.controller import Controller
 from pool._protocol import control
 from pool._protocol.control import FromClient, PoolState, SavedComposite
@@ -37,6 +41,7 @@ _decode_from_node = msgspec.msgpack.Decoder(FromNode).decode
 _decode_from_others = msgspec.msgpack.Decoder(FromClient | Join).decode
 _DEFAULT_IDLE_SECONDS = 30 * 60
 _START_SECONDS = 10 * 60
+_MOST_BACKLOG_BYTES = 2**30  # past which an absent owner gets no more text
 # The state lists every worker, so a large pool's changes are gathered before it is sent.
 _GATHER_SECONDS_PER_WORKER = 1e-4
 
@@ -60,7 +65,11 @@ class _Head:
             self._lifecycle, self._router, self._job, self._controller, self._changed
         )
         self._roster = self._nodes.roster
-        self._owning_process = opener
+        self._tasks = Tasks(self._roster.workers, self._nodes.send, self._tell)
+        self._host = Host(self._lifecycle, self._job, record.listen)
+        # None for an owner on another host, which is only ever away.
+        self._owning_process = None if record.options.get("via") else opener
+        self._owner_heard = time.monotonic()
         self._owner: bytes | None = None
         self._owners_so_far = 0
         self._clients: set[bytes] = set()
@@ -82,11 +91,13 @@ class _Head:
 
     def _receive(self, identity: bytes, data: bytes) -> None:
         if node := self._roster.nodes.get(identity):
-            node.silent_ticks = 0
+            self._nodes.heard(node)
             if not node.gone:
                 self._nodes.receive(node, message := _decode_from_node(data))
                 self._pass_on(message, data)
             return
+        if identity == self._owner:
+            self._owner_heard = time.monotonic()
         try:
             request = _decode_from_others(data)
         except msgspec.ValidationError as error:
@@ -97,7 +108,15 @@ class _Head:
             self._nodes.admit(identity, request)
         elif isinstance(request, control.Deliver):
             if identity == self._owner:
-                self._nodes.deliver(request)
+                self._nodes.send(request)
+                self._tasks.note_given(request)
+        elif isinstance(request, control.ForTasks):
+            if identity == self._owner:
+                self._tasks.obey(request)
+                if request.id:
+                    self._router.send(identity, control.Acknowledged(id=request.id))
+        elif isinstance(request, control.ForHost):
+            self._host.obey(request, partial(self._router.send, identity))
         elif isinstance(request, control.NodeRequest):
             self._nodes.send(replace(request, client=identity))
         elif (reply := self._answer(identity, request)).id:
@@ -107,10 +126,22 @@ class _Head:
         """A node's reply goes to whoever asked, and its output to the owner."""
         if isinstance(message, control.NodeReply):
             self._router.send(message.client, data)
-        elif isinstance(message, control.Output) and self._owner is not None:
-            self._router.send(self._owner, data)
+        elif isinstance(message, control.Output):
+            if (more := self._tasks.note_output(message.events)) or self._is_far_behind():
+                self._tell(message.events + more)
+            elif self._owner is not None:
+                self._router.send(self._owner, data)
         elif isinstance(message, GpuFailed):
             self._publish()  # ahead of the end of the block that caused it
+
+    def _is_far_behind(self) -> bool:
+        return self._router.backlog_bytes(self._owner or b"") > _MOST_BACKLOG_BYTES
+
+    def _tell(self, events: list[Event]) -> None:
+        if self._is_far_behind():  # the logs have it all
+            events = [event for event in events if event[1] not in ("stdout", "stderr")]
+        if self._owner is not None and events:
+            self._router.send(self._owner, control.Output(events))
 
     def _changed(self) -> None:
         self._judge_job()
@@ -128,6 +159,8 @@ class _Head:
         data = encode(control.PoolStatus(state, self._job.info, workers, ending))
         for client in self._clients:
             self._router.send(client, data)
+        if not ending:  # after the status, by which the owner judges a loss
+            self._tasks.workers_changed()
 
     # Clients: the notebook that owns the pool, and `pool` commands
 
@@ -153,7 +186,8 @@ class _Head:
                 self._nodes.replace(ranks, afresh=afresh)
                 self._publish()
             case control.Leave():
-                self._owner = None if is_owner else self._owner
+                if is_owner:
+                    self._lose_owner()
             case control.Close(reason):
                 usual = "it was closed" if is_owner else "`pool close` ended it"
                 self._lifecycle.end(reason or usual)
@@ -164,40 +198,69 @@ class _Head:
     def _welcome(self, identity: bytes, hello: control.Hello) -> control.Welcome:
         if hello.owns:
             self._check_owner()
+            self._take_over_if_away()
             if self._owner is not None:
                 return control.Welcome(refused=True, id=hello.id)
             logger.info("Process %s owns the pool", hello.pid)
             self._owner, self._owner_status = identity, control.SetOwnerStatus()
+            self._owner_heard = time.monotonic()
             with contextlib.suppress(psutil.NoSuchProcess):
-                self._owning_process = psutil.Process(hello.pid)
+                self._owning_process = None if hello.is_far else psutil.Process(hello.pid)
             self._owners_so_far += 1
             self._lifecycle.note_use()
         self._clients.add(identity)
         self._publish()
         client_info, epoch = self._controller.client_info, self._owners_so_far
-        return control.Welcome(False, client_info, epoch, self._manifest, id=hello.id)
+        return control.Welcome(
+            False, client_info, epoch, self._manifest, len(self._tasks.kept), id=hello.id
+        )
 
     def _check_owner(self) -> None:
+        if self._owning_process is None:
+            return
         # Its connection alone proves nothing, since a child that it forked keeps that open.
         is_gone = not is_alive(self._owning_process)
         left = self._owner is not None and (is_gone or not self._router.reaches(self._owner))
         if left:
-            self._owner = None
-            last_block = ((self._owners_so_far + 1) << 32) - 1
-            self._nodes.send(control.Abort(last_block, ranks=list(self._roster.workers)))
+            self._lose_owner()
         if (left or is_gone) and not self._record.keep:
             self._lifecycle.end("the process that opened it is gone")
+
+    def _take_over_if_away(self) -> None:
+        if (owner := self._owner) is None or self._owning_process is not None:
+            return
+        if (
+            not self._router.reaches(owner)
+            or time.monotonic() - self._owner_heard > SILENCE_SECONDS
+        ):
+            self._lose_owner()
+            self._clients.discard(owner)
+            self._router.discard_backlog(owner)
+            ending = control.Ending("another notebook has attached to it while this one was away")
+            self._router.send(owner, control.PoolStatus(PoolState.CLOSED, ending=ending))
+
+    def _lose_owner(self) -> None:
+        """Stop its block and its loops. A kept pool's futures go on."""
+        self._owner = None
+        last_block = ((self._owners_so_far + 1) << 32) - 1
+        self._nodes.send(control.Abort(last_block, ranks=list(self._roster.workers)))
+        self._tasks.owner_left()
+        self._host.close_tunnel()
 
     # Reasons to end, and the end
 
     async def _tick(self) -> None:
         lifecycle, options, starting_ticks = self._lifecycle, self._job.request.options, 0
-        default = _DEFAULT_IDLE_SECONDS if self._job.scheduler.remote else float("inf")
+        default = (
+            _DEFAULT_IDLE_SECONDS if self._job.scheduler.remote or options.via else float("inf")
+        )
         idle_limit = default if options.idle_timeout is None else options.idle_timeout
         while True:
             await asyncio.sleep(TICK_SECONDS)
             self._check_owner()
-            self._clients = set(filter(self._router.reaches, self._clients))
+            self._clients = {
+                c for c in self._clients if self._router.reaches(c) or c == self._owner
+            }
             self._nodes.tick()
             if self._record.keep:
                 self._record.save_if_deleted()
@@ -205,7 +268,7 @@ class _Head:
                 starting_ticks += self._job.status.state == "running"
                 if starting_ticks * TICK_SECONDS > _START_SECONDS:
                     self._fail_start(f"has run for {_START_SECONDS // 60} minutes without workers")
-            elif self._controller.is_busy:
+            elif self._controller.is_busy or self._tasks.is_busy:
                 lifecycle.note_use()
             elif lifecycle.idle_seconds > idle_limit:
                 lifecycle.end(
@@ -250,5 +313,5 @@ class _Head:
         self._record.ending = ending.reason
         with contextlib.suppress(OSError):  # its folder is gone, or its disk full
             mark_closed(self._record)
-        self._publish(closed=True)
-        await self._router.await_hang_ups(lambda: self._clients, 1)  # as they do on reading that
+        self._publish(closed=True)  # on which clients hang up
+        await self._router.await_hang_ups(lambda: self._clients, 1 if self._owning_process else 5)

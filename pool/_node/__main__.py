@@ -47,6 +47,8 @@ def main(ticket_path: str) -> None:
     if ticket.get("keep"):
         pin_release()
     options = from_plain(ticket["options"])
+    for name, value in options.env.items() if options.wrapper else ():
+        os.environ.setdefault(name, value)  # the wrapper may have cleaned them away
     # Before NumPy loads: left alone, every worker would start a thread for every core.
     threads = options.env.get("OMP_NUM_THREADS", str(options.cores_per_worker))
     for name in THREAD_VARIABLES:

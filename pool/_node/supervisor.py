@@ -29,7 +29,7 @@ from pool._protocol.messages import PROTOCOL, Message, Tick, encode
 from pool._schedulers import get_scheduler
 from pool._schedulers.sizing import usable_cores
 from pool._state.release import own_release
-from pool._transport.addresses import UNREACHABLE, Peer, knock
+from pool._transport.addresses import UNREACHABLE, Peer, explain_unreachable, knock
 from pool._transport.sockets import (
     Keys,
     allow_many_files,
@@ -39,7 +39,7 @@ from pool._transport.sockets import (
     waiting_frames,
     watch_disconnect,
 )
-from pool._worker.files import FileCopies
+from pool._worker.files import FileCopies, copies_folder, modules_folder
 from pool._worker.main import Settings
 
 logger = logging.getLogger(__name__)
@@ -61,11 +61,9 @@ def _find_head(addresses: list[str], port: int) -> tuple[str, str]:
     for address, attempt in zip(addresses, attempts, strict=True):
         if attempt.exception() is None:
             return address, attempt.result()
-    tried = "; ".join(f"{a}: {t.exception()}" for a, t in zip(addresses, attempts, strict=True))
-    sys.exit(
-        f"This node {UNREACHABLE} on port {port} ({tried}). Set `interface` to a network that the "
-        "compute nodes share with it, or run the notebook inside a job."
-    )
+    errors = [attempt.exception() for attempt in attempts]
+    tried = "; ".join(f"{a}: {error}" for a, error in zip(addresses, errors, strict=True))
+    sys.exit(f"This node {UNREACHABLE} on port {port} ({tried}). {explain_unreachable(errors)}")
 
 
 class Supervisor:
@@ -82,7 +80,8 @@ class Supervisor:
         self._options = options
         self._gpus = gpus
         self._starter = starter
-        self._files = FileCopies(folder)
+        self._files = FileCopies(copies_folder(folder))
+        self._modules = FileCopies(modules_folder(folder), sees_originals=False)
         self._queries = Queries()
         self._folder = folder
         self._keys = Keys(*ticket["keys"])
@@ -168,8 +167,9 @@ class Supervisor:
     def _tick(self) -> None:
         self._send(Tick())
         self._silent_ticks += 1
-        # Twice the head's patience: it decides first, and may still be importing at the start.
-        if self._silent_ticks > SILENT_TICKS * (2 if self._settings else 8):
+        # The head decides first, and may still be importing at the start.
+        patient_ticks = self._options.patience / TICK_SECONDS + SILENT_TICKS
+        if self._silent_ticks > (patient_ticks if self._settings else 8 * SILENT_TICKS):
             sys.exit("The pool's head process no longer answers, so its workers end.")
         # A large process takes seconds to die after the kernel has counted the kill.
         self._kills_seen = [*self._kills_seen[-20:], out_of_memory_kills()]
@@ -208,9 +208,11 @@ class Supervisor:
                 ready = [child for child in children if child.is_ready]
                 asked = {c.rank: QueriedWorker(c.pid, self._settings[c.rank].gpus) for c in ready}
                 self._queries.ask(message, asked)
-            case control.StoreFiles(cwd, files):
+            case control.StoreFiles(cwd, files, are_modules):
                 named = {os.fsdecode(name): file for name, file in files.items()}
-                error = self._files.update(os.fsdecode(cwd), named)
+                error = (self._modules if are_modules else self._files).update(
+                    os.fsdecode(cwd), named
+                )
                 self._send(control.NodeReply(error=error, **message.reply_fields()))
             case node.Stop():
                 self._running = False
@@ -240,6 +242,7 @@ class Supervisor:
                 seed=self._options.seed,
                 keep=self._keep,
                 gpu_order=options.gpu_order,
+                ports=options.ports,
             )
 
     def _start_in_turn(self, ranks: Iterable[int] = ()) -> None:

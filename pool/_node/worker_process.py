@@ -13,7 +13,7 @@ from typing import Any, Literal, Protocol, TypeAlias
 
 import psutil
 
-from pool._protocol.work import REQUEST_HEADER
+from pool._protocol.messages import work_id
 from pool._transport.line import Line
 from pool._worker.main import Settings
 from pool._worker.pipes import EventReader
@@ -64,7 +64,7 @@ class WorkerProcess(ABC):
 
     def give(self, request: bytes) -> bool:
         """Send a request. False if some of it must wait until the line has room."""
-        if work := REQUEST_HEADER.unpack_from(request.ljust(REQUEST_HEADER.size))[0]:
+        if work := work_id(request):
             self._given.append((work, time.time()))
         return self.line.send(request)
 

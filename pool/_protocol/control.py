@@ -42,6 +42,7 @@ class WorkerInfo(Struct, frozen=True, omit_defaults=True):
     physical: int = 0  # how many GPUs its host has
     gpu_failure: str = ""
     mpi: dict[str, Any] | None = None  # facts about the library
+    is_silent: bool = False  # its node has not been heard for a while, but may come back
 
     @property
     def is_ready(self) -> bool:
@@ -96,6 +97,7 @@ class Hello(Request, tag="hello", frozen=True):
     protocol: int
     owns: bool
     pid: int
+    is_far: bool = False  # on another host, so its silence says nothing
 
 
 class Busy(Request, tag="busy", frozen=True):
@@ -177,6 +179,7 @@ class StoreFiles(NodeRequest, tag="files", frozen=True):
 
     cwd: bytes
     files: dict[bytes, tuple[bytes, int] | None]  # content and time, or None if it is gone
+    are_modules: bool = False
 
 
 class Deliver(Request, tag="deliver", frozen=True):
@@ -184,6 +187,81 @@ class Deliver(Request, tag="deliver", frozen=True):
 
     # For each: its workers' identities by rank, so that no replacement gets it; and the request.
     requests: list[tuple[dict[int, str], bytes]]
+
+
+# The owner's tasks, which wait in the head. What becomes of them comes in `Output`.
+
+
+class TaskOrder(Struct, frozen=True, array_like=True):
+    """A request for any one worker."""
+
+    id: int
+    request: bytes
+    needs: list[int]  # the numbers of what is stored for it
+    eligible: frozenset[str] | None
+    first: bool
+    tries: int
+    subject: str  # of a future that outlives its owner, and otherwise empty
+
+
+class Submit(Request, tag="submit", frozen=True):
+    """Adds tasks to the queue."""
+
+    tasks: list[TaskOrder]
+
+
+class Store(Request, tag="store", frozen=True):
+    """Adds a request to those that a worker gets before its first task that needs `number`."""
+
+    number: int
+    request: bytes
+    undo: bytes  # for those workers, once nothing needs it
+
+
+class Withdraw(Request, tag="withdraw", frozen=True):
+    """Cancels tasks, and lets go of what is stored and of kept futures' results."""
+
+    tasks: list[int] = field(default_factory=list)
+    stored: list[int] = field(default_factory=list)
+    results: list[int] = field(default_factory=list)
+
+
+class Reserve(Request, tag="reserve", frozen=True):
+    """Starts no task on these workers, until the next such request."""
+
+    ranks: list[int]
+
+
+class ReplayTasks(Request, tag="replay-tasks", frozen=True):
+    """Asks for the events of the futures that earlier owners left."""
+
+
+# What only the head's host can do
+
+
+class GetLogs(Request, tag="get-logs", frozen=True):
+    """Answered with `Logs`."""
+
+    offsets: dict[str, int]  # how far the client has each file
+
+
+class Steer(Request, tag="steer", frozen=True):
+    """Has the scheduler read or set the job's priority, or hold or release it. See `Steered`."""
+
+    action: str  # a method of `Scheduler`
+    level: str | int | None = None
+
+
+class OpenTunnel(Request, tag="tunnel", frozen=True):
+    """Has the head listen in the owner's stead. Answered with `TunnelOpen`."""
+
+
+class Stream(Request, tag="stream", frozen=True):
+    """Part of a TCP connection that runs through the head, in either direction."""
+
+    number: int
+    data: bytes = b""  # none ends the connection, unless this opens it
+    dial: tuple[str, int] | None = None
 
 
 # From each node, through the head
@@ -218,7 +296,10 @@ class GpuFacts(NodeReply, tag="gpu-facts", frozen=True):
 
 
 class Output(Message, tag="output", frozen=True):
-    """What workers printed, displayed and answered, in order, for the owner."""
+    """What workers printed, displayed and answered, in order, for the owner.
+
+    The head adds the events "started", "lost", "dropped" and "kept", of tasks.
+    """
 
     events: list[tuple[int, str, Any]]  # the rank, the kind and the content
 
@@ -233,6 +314,26 @@ class Welcome(Reply, tag="welcome", frozen=True):
     client_info: dict[str, Any] = field(default_factory=dict)  # for ipyparallel
     epoch: int = 0  # how many owners the pool has had
     manifest: dict[str, SavedComposite] = field(default_factory=dict)
+    futures: int = 0  # how many earlier owners have left
+
+
+class Logs(Reply, tag="logs", frozen=True):
+    """The news in the pool's log files."""
+
+    files: dict[str, tuple[int, bytes]]  # how long each is now, and what it ends with
+
+
+class Steered(Reply, tag="steered", frozen=True):
+    """The scheduler's answer: an error's type and text, or the fields of any `Priorities`."""
+
+    error: tuple[str, str] | None = None
+    priorities: tuple[str | int, int, tuple[str, ...], str] | None = None
+
+
+class TunnelOpen(Reply, tag="tunnel-open", frozen=True):
+    """The port on which the head listens."""
+
+    port: int
 
 
 class Activity(Reply, tag="activity", frozen=True):
@@ -269,6 +370,8 @@ ForHead = (
     | Leave
     | Close
 )
-FromClient = ForHead | ForNodes | Deliver
-HeadReplies = Welcome | Activity | Acknowledged | Unsupported
-ToClient = PoolStatus | Output | Tick | HeadReplies | NodeReplies
+ForTasks = Submit | Store | Withdraw | Reserve | ReplayTasks
+ForHost = GetLogs | Steer | OpenTunnel | Stream
+FromClient = ForHead | ForNodes | ForTasks | ForHost | Deliver
+HeadReplies = Welcome | Activity | Acknowledged | Unsupported | Logs | Steered | TunnelOpen
+ToClient = PoolStatus | Output | Tick | Stream | HeadReplies | NodeReplies

@@ -1,5 +1,6 @@
 """What all steering messages share, and their encoding: msgpack, with the type under `kind`."""
 
+import struct
 from collections.abc import Callable
 from typing import Any
 
@@ -7,6 +8,9 @@ import msgspec
 
 # Sent in a connection's first message. Messages only ever gain fields, and those have defaults.
 PROTOCOL = 2
+# All that the head and a supervisor read of the owner's work. Before a request: its id, or 0 if it
+# gets no answer. Before an answer: that id, and whether this is the last.
+REQUEST_HEADER, ANSWER_HEADER = struct.Struct("<Q"), struct.Struct("<Q?")
 
 
 class Message(msgspec.Struct, tag_field="kind", frozen=True, kw_only=True, omit_defaults=True):
@@ -54,3 +58,7 @@ def _escaped(value: Any) -> Any:
     if isinstance(value, dict):
         return {_escaped(key): _escaped(item) for key, item in value.items()}
     return list(map(_escaped, value)) if isinstance(value, list | tuple) else value
+
+
+def work_id(request: bytes) -> int:
+    return int.from_bytes(request[: REQUEST_HEADER.size], "little")

@@ -1,22 +1,22 @@
 """What the owner asks of a worker, and what the worker answers.
 
-These travel by way of the head and the worker's supervisor, which do not open them. A payload too
-large for that goes from mailbox to mailbox instead, and is `None` here.
+These travel by way of the head and the worker's supervisor, which do not open them. A large
+payload goes apart, from mailbox to mailbox or in pieces, and is `None` here.
 """
 
 import pickle
-import struct
 from typing import Any, NamedTuple, TypeAlias
 
 import msgspec
 from msgspec import Struct, field
 
 from pool._common.frames import Frame, format_frames
-from pool._protocol.messages import encode, plain
+from pool._protocol.messages import ANSWER_HEADER, REQUEST_HEADER, encode, plain
 from pool._spmd.communicator import MessageCounts
 from pool._spmd.meter import Trace
 from pool._transport.addresses import Peer
 from pool._transport.mailbox import SMALL_BYTES, Payload, size_of
+from pool._transport.pieces import Piece
 from pool._transport.shared_memory import Handle
 
 # A value kept on a worker for a Composite: the block that made it, and its name there.
@@ -31,8 +31,6 @@ RESULT = "<call>"
 SHARE = "<share>"
 # Blocks run in the order of their ids. All other work has ids from here on, and no order.
 FIRST_TASK_ID = 2**62
-# Before a request: its work's id, or 0. So even one that cannot be read can be answered.
-REQUEST_HEADER = struct.Struct("<Q")
 NO_MESSAGES = MessageCounts()
 
 
@@ -60,12 +58,14 @@ class ClientEnvironment(NamedTuple):
     modules: dict[str, str]  # the file of each local module that it has imported
     reloads: dict[str, int]  # how often it has reloaded each module
     authkey: bytes  # multiprocessing's
+    is_far: bool  # its mailbox cannot be reached
+    is_kept: bool  # a task's result may be for a later owner
 
 
 class Stored(Struct, array_like=True):
     """Stands for large buffers that several tasks may use.
 
-    Without a handle, a worker gets them once by mailbox, and keeps them until it is told to forget.
+    Without a handle, the head sends them ahead of a worker's first such task, as `Mail`.
     """
 
     number: int
@@ -119,7 +119,15 @@ class Forget(_Message):
     names: list[str] = field(default_factory=list)
     slots: list[Slot] = field(default_factory=list)
     stored: list[int] = field(default_factory=list)
-    all_else: bool = False  # keep `slots`, and free all other entries and buffers
+    all_else: bool = False  # keep `slots`, and free all other entries
+
+
+class Mail(_Message):
+    """A piece of a parcel for that work, or with no work, of stored buffers. Not answered."""
+
+    work: int
+    subject: str | int
+    piece: Piece
 
 
 class Work(_Message, kw_only=True):
@@ -155,17 +163,19 @@ class RunTask(Work):
     """Asks a worker to run a future's call, or a chunk of a loop."""
 
     call: Parcel
+    surroundings: int  # the number under which its `ClientEnvironment` is stored
     loop: int = 0
-    # These two come with a loop's tasks only until the worker has loaded them.
     share: Parcel | None = None
-    inputs: Inputs | None = None  # for code that blocks defined, and for the task's time only
+    # By ranks: for code that blocks defined, and for the task's time only.
+    inputs: list[tuple[list[int], Inputs]] = field(default_factory=list)
+    has_loops_inputs: bool = False  # so a worker loads them once
 
 
 class CheckLoop(Work):
-    """Asks which of a loop's variables have changed on the worker."""
+    """Ends the loop with this id, and asks which of its variables have changed on the worker.
 
-    loop: int
-    ends: bool  # and then frees them
+    A worker gives that answer unasked, before it turns to other work.
+    """
 
 
 # From a worker
@@ -219,16 +229,18 @@ class Reached(_Message):
 
 
 class Put(_Message):
-    """A piece of a value for a queue of the process with that token.
-
-    Any thread may put, so it cannot use the mailbox. Cut up, it holds up no other answer.
-    """
+    """A piece of a value for a queue of the process with that token."""
 
     token: str
     queue: int
-    sizes: list[int]  # of the value's buffers
-    place: tuple[int, int]  # which buffer the piece belongs to, and where in it
-    piece: bytes
+    piece: Piece
+
+
+class ResultPiece(_Message):
+    """A piece of a large result, if it cannot come by mailbox."""
+
+    id: int
+    piece: Piece
 
 
 class Done(_Message):
@@ -236,7 +248,7 @@ class Done(_Message):
 
     id: int
     result: Inline = None
-    is_mailed: bool = False  # the result comes by mailbox
+    is_mailed: bool = False  # the result comes apart
     failure: Failure | None = None
     interrupted: bool = False
     was_read: bool = True  # False if the request itself could not be read
@@ -258,15 +270,14 @@ class Done(_Message):
     # Of a task
     position: int | None = None  # of the iteration that failed, within its chunk
     changed: list[str] = field(default_factory=list)  # on the worker only
-    stored: list[int] = field(default_factory=list)  # the buffers that it has begun to keep
 
     @property
     def succeeded(self) -> bool:
         return self.failure is None and not self.interrupted
 
 
-Request = Forget | Ping | Fetch | Block | RunTask | CheckLoop
-Answer = Waiting | Reached | Put | Done
+Request = Forget | Mail | Ping | Fetch | Block | RunTask | CheckLoop
+Answer = Waiting | Reached | Put | ResultPiece | Done
 
 
 def _pickle_counts(value: Any) -> object:
@@ -274,13 +285,19 @@ def _pickle_counts(value: Any) -> object:
     return pickle.dumps(value, 5) if isinstance(value, MessageCounts) else plain(value)
 
 
-def encode_request(request: Forget | Work) -> bytes:
+def encode_request(request: Forget | Mail | Work) -> bytes:
     return REQUEST_HEADER.pack(request.id if isinstance(request, Work) else 0) + encode(request)
 
 
 def encode_answer(answer: Answer) -> bytes:
-    return encode(answer, _pickle_counts)
+    header = ANSWER_HEADER.pack(getattr(answer, "id", 0), isinstance(answer, Done))
+    return header + encode(answer, _pickle_counts)
+
+
+def decode_answer(data: bytes) -> Answer:
+    answer: Answer = _decode_answer(memoryview(data)[ANSWER_HEADER.size :])
+    return answer
 
 
 decode_request = msgspec.msgpack.Decoder(Request).decode
-decode_answer = msgspec.msgpack.Decoder(Answer, dec_hook=lambda _, data: pickle.loads(data)).decode
+_decode_answer = msgspec.msgpack.Decoder(Answer, dec_hook=lambda _, own: pickle.loads(own)).decode

@@ -48,6 +48,11 @@ class JobRequest:
         return self.folder / "job.log"
 
     @property
+    def started(self) -> Path:
+        """A file that exists once all the workers have started."""
+        return self.folder / "started"
+
+    @property
     def ticket(self) -> Path:
         """The file of the pool's keys.
 

@@ -173,7 +173,7 @@ def require_command(command: str, title: str) -> None:
 
 def refuse_missing_python(options: Options) -> None:
     # A setup line may put it on the PATH or mount it, so then only the job can tell.
-    if options.python is None or options.setup:
+    if options.python is None or options.setup or options.wrapper:
         return
     if not which(options.python, path=options.env.get("PATH")):
         problem = "is not a program" if os.path.exists(options.python) else "was not found"

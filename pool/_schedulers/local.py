@@ -48,7 +48,7 @@ class LocalScheduler(Scheduler):
 
     def submit(self, request: JobRequest) -> str:
         script = self.script(request)
-        if request.options.setup:
+        if request.options.setup or request.options.wrapper:
             command, env = ["bash", str(save_script(request, script))], dict(os.environ)
         else:  # the same without a shell, which starts sooner
             command = [request.python, *request.arguments]

@@ -28,6 +28,15 @@ sleep 0.5 2>/dev/null; exit 1' EXIT
 trap 'pool_status=$?; ((${#BASH_SOURCE[@]} > 1)) || exit $pool_status' ERR"""
 
 
+# A wrapper may clean the environment. These say where in its job a supervisor is.
+_KEEP_VARIABLES = """\
+pool_kept=()
+for pool_name in $(compgen -e); do case $pool_name in *JWT* | *TOKEN* | *PASSWORD*) ;;
+    SLURM* | PBS_* | LSB_* | SGE_* | PE_* | NSLOTS | JOB_ID | _CONDOR_* | CCP_* | CUDA_* | POOL_*)
+        pool_kept+=("$pool_name=${!pool_name}") ;;
+esac; done"""
+
+
 def launch_lines(request: JobRequest, *, shared: bool = True) -> list[str]:
     """Write the lines that start a supervisor.
 
@@ -42,7 +51,11 @@ def launch_lines(request: JobRequest, *, shared: bool = True) -> list[str]:
         lines.append(_STOP_ON_FAILURE)
         lines += [f'pool_line={quote(line)}; eval "$pool_line"' for line in options.setup]
         lines += ["trap - ERR EXIT", enter]
-    return [*lines, f"exec -- {join([request.python, *request.arguments])}"]
+    command = join([request.python, *request.arguments])
+    if options.wrapper and not request.once:
+        lines.append(_KEEP_VARIABLES)
+        command = f'{join(options.wrapper)} env "${{pool_kept[@]}}" {command}'
+    return [*lines, f"exec -- {command}"]
 
 
 def launch_apart(request: JobRequest) -> list[str]:
@@ -56,7 +69,7 @@ def launch_apart(request: JobRequest) -> list[str]:
         "Python with --python."
     )
     found = f"command -v -- {quote(request.python)} >/dev/null || {{ echo {advice}; exit 127; }}"
-    return [*lines, found, f"{start} <&3 3<&-"]
+    return [*lines, *([] if request.options.wrapper else [found]), f"{start} <&3 3<&-"]
 
 
 def script_path(request: JobRequest) -> Path:

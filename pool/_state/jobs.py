@@ -33,7 +33,7 @@ def end_without_head(name: str) -> None:
     if head := record.head():
         with contextlib.suppress(psutil.NoSuchProcess):
             head.kill()
-    for job_id in () if record.closed else record.jobs:
+    for job_id in () if record.closed or record.is_mirror else record.jobs:
         request = job_request(record)
         get_scheduler(request.options.scheduler).cancel(request, job_id)
     mark_closed(record)

@@ -19,6 +19,8 @@ from pool._common.errors import ConfigError, PoolError, StartError
 from pool._common.ipython_internals import own_kernel_id
 from pool._common.processes import is_alive
 from pool._state.release import Release
+from pool._transport.addresses import knock
+from pool._transport.sockets import LOOPBACK
 
 # Format 2 adds `release`, and has `jobs` for format 1's `job_id`.
 # Its number also keeps 0.1 from attaching a pool that it cannot run.
@@ -70,6 +72,8 @@ class PoolRecord:
     ending: str = ""  # why it closed, if its head lived to say
     release: list[str] | None = None  # the fields of a `Release`; the source's only if it is kept
     format: int = FORMAT
+    # It stands here for a pool that is reached by ssh. `port` leads there while its owner lives.
+    is_mirror: bool = False
 
     @property
     def opened_by(self) -> Release:
@@ -77,11 +81,22 @@ class PoolRecord:
 
     @property
     def folder(self) -> Path:
-        return pools_folder() / self.name
+        state = None if self.is_mirror else self.options.get("state_dir")
+        return (Path(state, "pools") if state else pools_folder()) / self.name
 
     @property
     def is_here(self) -> bool:
         return self.host == socket.gethostname()
+
+    def head_address(self) -> str:
+        """Where the head listens, as seen from this host, which may be another login node."""
+        if self.is_here:
+            return LOOPBACK if self.listen == "0.0.0.0" else self.listen
+        for address in (own for own in self.addresses if own != LOOPBACK):
+            with contextlib.suppress(OSError):
+                knock(address, self.port, 3)
+                return address
+        raise ConnectionRefusedError(f"{self.host} cannot be reached from here")
 
     def head(self) -> psutil.Process | None:
         """The pool's head process, if it still runs on this host."""
@@ -98,6 +113,8 @@ class PoolRecord:
 
         A pool on another host cannot be checked from here, so its record is believed.
         """
+        if self.is_mirror:
+            return not self.closed and self.owner() is not None
         return not self.closed and (not self.is_here or self.head() is not None)
 
     def save(self) -> None:
@@ -110,7 +127,7 @@ class PoolRecord:
         """For the head. Without its record, nobody could find the pool to close it."""
         with contextlib.suppress(OSError):
             if not (self.folder / "record.json").exists():
-                pools_folder().mkdir(mode=0o700, parents=True, exist_ok=True)
+                self.folder.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
                 self.folder.mkdir(mode=0o700, exist_ok=True)
                 self.save()
 
@@ -143,7 +160,7 @@ class PoolRecord:
 
     def create_folder(self) -> None:
         try:
-            pools_folder().mkdir(mode=0o700, parents=True, exist_ok=True)
+            self.folder.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
             for old in all_records():
                 with contextlib.suppress(FileNotFoundError):  # another `open` has just removed it
                     expired = time.time() - old.folder.stat().st_mtime > _KEEP_CLOSED_SECONDS
@@ -160,6 +177,13 @@ class PoolRecord:
             except BaseException:
                 shutil.rmtree(self.folder, ignore_errors=True)
                 raise
+            if self.folder != (usual := pools_folder() / self.name):  # where others look for it
+                with contextlib.suppress(OSError):
+                    usual.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+                    if usual.is_symlink() and not usual.exists():
+                        usual.unlink()
+                    if usual.resolve() != self.folder.resolve():
+                        usual.symlink_to(self.folder)
         except FileExistsError:
             raise ConfigError(
                 f"A pool named {self.name} exists already. Use it with `%pool attach {self.name}`, "
@@ -167,7 +191,7 @@ class PoolRecord:
             ) from None
         except OSError as error:
             raise StartError(
-                f"Cannot keep the pool's files in {pools_folder()}: {error.strerror}. "
+                f"Cannot keep the pool's files in {self.folder.parent}: {error.strerror}. "
                 "Set POOL_STATE_DIR to a folder that you can write and the workers can read."
             ) from None
 

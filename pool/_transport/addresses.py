@@ -1,7 +1,9 @@
 """Choosing the addresses through which a pool's hosts find each other."""
 
+import errno
 import ipaddress
 import socket
+from collections.abc import Iterable
 from typing import NamedTuple
 
 import psutil
@@ -52,6 +54,20 @@ def choose_addresses(interface: str | None, *, remote: bool) -> tuple[str, list[
     # A cluster's own network is private; its public side is the one behind a firewall.
     outward.sort(key=lambda p: (p[0].startswith(_VIRTUAL), ipaddress.ip_address(p[1]).is_global))
     return "0.0.0.0", [address for _, address in outward]
+
+
+def explain_unreachable(errors: Iterable[BaseException | None]) -> str:
+    """Why `knock` failed, and what can help. A firewall may also answer "no route to host"."""
+    if all(getattr(error, "errno", None) == errno.ENETUNREACH for error in errors):
+        return (
+            "There is no route to it. Set `interface` to a network that both hosts are on. From a "
+            "computer outside the cluster, open the pool with `--via LOGIN-NODE`."
+        )
+    return (
+        "There is a route, so a firewall is probably in the way. Ask your cluster's support which "
+        "ports are open between its hosts, and give them as `--ports 50000-50100`. Or set "
+        "`interface` to its internal network."
+    )
 
 
 def knock(address: str, port: int, timeout: float) -> str:

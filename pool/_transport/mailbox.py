@@ -8,6 +8,7 @@ import contextlib
 import errno
 import os
 import pickle
+import time
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple, NoReturn, TypeAlias
 
@@ -15,7 +16,7 @@ import numpy as np
 import zmq
 
 from pool._common.errors import TransferError
-from pool._transport.addresses import Peer, knock
+from pool._transport.addresses import Peer, explain_unreachable, knock
 from pool._transport.shared_memory import Handle, Segment
 from pool._transport.sockets import Keys, Socket, connect, is_readable, listen, new_socket
 
@@ -191,13 +192,19 @@ class Mailbox:
 
     def _require_route(self, peer: Peer) -> None:
         """Raise if a peer cannot be reached. ZeroMQ would retry for ever, and in silence."""
-        try:
-            knock(peer.address, peer.port, _KNOCK_SECONDS)
-        except OSError as error:
-            raise TransferError(
-                f"{self.peer.host} cannot reach {peer.host} at {peer.address}:{peer.port} "
-                f"({error}). Open the pool with an `interface` that all its hosts share."
-            ) from None
+        deadline = time.monotonic() + _KNOCK_SECONDS
+        while True:
+            try:
+                knock(peer.address, peer.port, _KNOCK_SECONDS)
+                return
+            except OSError as error:
+                # A link may be down for a moment.
+                if isinstance(error, ConnectionRefusedError) or time.monotonic() > deadline:
+                    raise TransferError(
+                        f"{self.peer.host} cannot reach {peer.host} at {peer.address}:{peer.port} "
+                        f"({error}). {explain_unreachable([error])}"
+                    ) from None
+            time.sleep(0.2)
 
     def receive(self) -> Iterator[tuple[Any, Payload]]:
         """What has arrived, without blocking."""

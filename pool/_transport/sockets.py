@@ -5,17 +5,22 @@ half to complete a handshake, and the protocol never sends it.
 """
 
 import contextlib
+import secrets
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from socket import create_server, gethostname
 from typing import Any, NamedTuple, TypeAlias
 
 import zmq
+
+from pool._common.errors import StartError
 
 Socket: TypeAlias = "zmq.Socket[bytes]"
 
 LOOPBACK = "127.0.0.1"
 # Plain numbers: arithmetic on pyzmq's enums costs more than the call that they describe.
 _EVENTS, _POLLIN = int(zmq.EVENTS), int(zmq.POLLIN)
+_ports: range | None = None
 
 
 class Keys(NamedTuple):
@@ -43,8 +48,40 @@ def listen(socket: Socket, keys: Keys, address: str) -> int:
     socket.curve_server = True
     socket.curve_secretkey = keys.secret.encode()
     socket.backlog = 1024
-    socket.bind(f"tcp://{address}:*")
+    for port in _choices(address):
+        try:
+            socket.bind(f"tcp://{address}:{port or '*'}")
+        except zmq.ZMQError as error:
+            if not port or error.errno != zmq.EADDRINUSE:
+                raise
+        else:
+            break
     return int(socket.getsockopt_string(zmq.LAST_ENDPOINT).rpartition(":")[2])
+
+
+def use_ports(ports: Sequence[int]) -> None:
+    """From now on, listen for other hosts only between those two ports. With none, anywhere."""
+    global _ports
+    _ports = range(ports[0], ports[1] + 1) if ports else None
+
+
+def free_port(address: str) -> int:
+    """A port for some other library to listen on. 0 if any will do."""
+    for port in _choices(address):
+        with contextlib.suppress(OSError), create_server((address, port)):
+            return port
+    return 0
+
+
+def _choices(address: str) -> Iterator[int]:
+    if _ports is None or address == LOOPBACK:
+        yield 0
+        return
+    yield from sorted(_ports, key=lambda _: secrets.randbits(32))  # so that workers seldom collide
+    raise StartError(
+        f"All of the ports {_ports[0]}-{_ports[-1]} are in use on {gethostname()}. Give `ports` a "
+        "wider range: a host needs 10, and 2 for each of its workers."
+    )
 
 
 def connect(socket: Socket, keys: Keys, address: str, port: int) -> None:

@@ -15,7 +15,7 @@ from types import ModuleType
 from pool._common.ipython_internals import reload_in_place
 from pool._common.modules import file_version, local_file
 from pool._protocol.work import ClientEnvironment
-from pool._worker.files import copies_folder
+from pool._worker.files import copies_folder, modules_folder
 
 
 class _Finder:
@@ -42,6 +42,7 @@ class EnvironmentSync:
 
     def __init__(self, node_folder: str) -> None:
         self._copies = copies_folder(node_folder)
+        self._modules = str(modules_folder(node_folder))
         self._own_path = list(sys.path)
         self._added: list[str] = []
         self._followed: ClientEnvironment | None = None
@@ -88,6 +89,8 @@ class EnvironmentSync:
             if own := getattr(sys.modules.get(name), "__file__", None):
                 self._loaded[name] = (self._loaded.get(name, (own,))[0], None)
         self._reloads = context.reloads
+        if context.is_far:
+            context = context._replace(path=[self._modules, *context.path])
         if self._copies.exists():
             here = str(self._copies)
             inside = [Path(e) for e in context.path if Path(e).is_relative_to(context.cwd)]

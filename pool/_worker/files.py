@@ -13,12 +13,17 @@ def copies_folder(node_folder: str) -> Path:
     return Path(node_folder, "files")
 
 
+def modules_folder(node_folder: str) -> Path:
+    """Where this node keeps the local modules of a notebook that is on another computer."""
+    return Path(node_folder, "modules")
+
+
 class FileCopies:
     """Writes and removes the copies, as the owner sends changes."""
 
-    def __init__(self, node_folder: str) -> None:
-        self._folder = copies_folder(node_folder)
-        self._sees_originals: bool | None = None
+    def __init__(self, folder: Path, *, sees_originals: bool | None = None) -> None:
+        self._folder = folder
+        self._sees_originals = sees_originals
 
     def update(self, cwd: str, files: Mapping[str, Sequence[Any] | None]) -> str:
         """Store `files`.

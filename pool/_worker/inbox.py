@@ -38,7 +38,6 @@ class WorkerTransport:
             self._poller.register(interrupts.orders.fileno(), zmq.POLLIN)
         self._block = 0
         self._finished = 0
-        self._ended_tasks: deque[int] = deque(maxlen=16)
         # A quicker rank's messages can arrive before their block does.
         self._messages: dict[int, list[tuple[Any, Payload]]] = {}
         self._parcels: dict[tuple[int, Any], Payload] = {}
@@ -65,16 +64,13 @@ class WorkerTransport:
         self._messages = {key: kept for key, kept in self._messages.items() if key > block}
         self._parcels = {key: kept for key, kept in self._parcels.items() if key[0] > block}
 
-    def finish_task(self, task: int) -> None:
-        """Drop what a task that was cut short has not collected, now or when it comes."""
-        self._ended_tasks.append(task)
-        if self._parcels:
-            self._parcels = {key: kept for key, kept in self._parcels.items() if key[0] != task}
+    def add_parcel(self, block: int, name: str, payload: Payload) -> None:
+        self._parcels[block, name] = payload
 
     def pump(self) -> None:
         for label, payload in self.mailbox.receive():
             work, source, subject = label
-            if work <= self._finished or work in self._ended_tasks:
+            if work <= self._finished:
                 continue
             if source == FROM_NOTEBOOK:
                 self._parcels[work, subject] = payload
@@ -84,7 +80,7 @@ class WorkerTransport:
     def _file(self, label: Any, payload: Payload) -> None:
         self._messages.setdefault(label[0], []).append((label, payload))
 
-    def await_parcel(self, work: int, name: str | int) -> Payload:
+    def await_parcel(self, work: int, name: str) -> Payload:
         while (work, name) not in self._parcels:
             if not self._poller.poll(_LOOK_MILLISECONDS):
                 self.mailbox.require_spare_files()
@@ -179,7 +175,7 @@ class NearbyTransport(WorkerTransport):
             and self._pipe.send(peer.pipe, self._mailed.get(peer, 0), data)
         )
 
-    def await_parcel(self, work: int, name: str | int) -> Payload:
+    def await_parcel(self, work: int, name: str) -> Payload:
         self._mailbox_is_empty = False
         return super().await_parcel(work, name)
 

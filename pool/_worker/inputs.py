@@ -5,13 +5,16 @@ import importlib
 from collections.abc import Callable
 from typing import Any
 
-from pool._protocol.work import FROM_NOTEBOOK, RESULT, Done, Forget, Inputs, Parcel, Stored
-from pool._transport.mailbox import Payload, explain_loss, raise_if_lost
+from pool._protocol.work import FROM_NOTEBOOK, RESULT, Done, Forget, Inputs, Mail, Parcel, Stored
+from pool._transport.mailbox import SMALL_BYTES, Payload, explain_loss, raise_if_lost, size_of
+from pool._transport.pieces import Joiner
 from pool._transport.shared_memory import Segment, remember_digest
 from pool._worker.environment import EnvironmentSync
 from pool._worker.inbox import WorkerTransport
 from pool._worker.notebook import Notebook
 from pool._worker.variables import VariableStore
+
+_MOST_SEGMENTS = 64  # each holds descriptors
 
 
 class InputLoader:
@@ -31,6 +34,7 @@ class InputLoader:
         self._transport = transport
         self._notebook = notebook
         self._environment = environment
+        self._joiner = Joiner(transport.peer.host)
         # Each makes a copy of some `Stored` buffers that a task may change.
         self._kept: dict[int, Callable[[], Payload]] = {}
 
@@ -41,7 +45,7 @@ class InputLoader:
             return self._await_and_forward(parcel, done.id)
         payload = []
         for part in parcel.content:
-            payload += self._open(part, done) if isinstance(part, Stored) else [memoryview(part)]
+            payload += self._open(part) if isinstance(part, Stored) else [memoryview(part)]
         if parcel.pieces > 1:
             payload[: parcel.pieces] = [memoryview(b"".join(payload[: parcel.pieces]))]
         return payload
@@ -55,26 +59,33 @@ class InputLoader:
                 self._transport.mailbox.send(neighbours, label, payload)
         return payload
 
-    def _open(self, stored: Stored, done: Done) -> Payload:
-        if stored.handle is None and stored.number not in self._kept:
-            arrived = self._transport.await_parcel(done.id, stored.number)
-            raise_if_lost(arrived)
-            with self._transport.shielded():
-                self._kept[stored.number] = _copier(arrived)
-                done.stored.append(stored.number)
+    def take_mail(self, mail: Mail) -> None:
+        """A worker gets one parcel's pieces at a time, and one stored value's."""
+        if (payload := self._joiner.add(bool(mail.work), mail.piece)) is None:
+            return
+        if isinstance(mail.subject, str):
+            self._transport.add_parcel(mail.work, mail.subject, payload)
+        else:
+            self._kept[mail.subject] = _copier(payload, maps=len(self._kept) < _MOST_SEGMENTS)
+
+    def stored(self, number: int) -> Payload:
+        return self._kept[number]()
+
+    def _open(self, stored: Stored) -> Payload:
         try:
             buffers = (
-                self._kept[stored.number] if stored.handle is None else stored.handle.attach
-            )()
+                self.stored(stored.number) if stored.handle is None else stored.handle.attach()
+            )
         except (MemoryError, OSError) as error:
             raise explain_loss(error, self._transport.peer.host) from None
+        raise_if_lost(buffers)
         for buffer, digest in zip(buffers, stored.digests, strict=True):
             remember_digest(buffer, digest)
         return buffers
 
     def forget(self, order: Forget) -> None:
         self._store.forget(order)
-        for number in list(self._kept) if order.all_else else order.stored:
+        for number in order.stored:
             self._kept.pop(number, None)
 
     def reload_edited(self) -> None:
@@ -110,9 +121,9 @@ class InputLoader:
         return call
 
 
-def _copier(buffers: Payload) -> Callable[[], Payload]:
-    try:
-        segment = Segment(buffers)
-    except OSError:
-        return lambda: [memoryview(bytearray(buffer)) for buffer in buffers]
-    return lambda: segment.handle.attach()
+def _copier(buffers: Payload, *, maps: bool) -> Callable[[], Payload]:
+    if maps and size_of(buffers) >= SMALL_BYTES:
+        with contextlib.suppress(OSError):
+            segment = Segment(buffers)
+            return lambda: segment.handle.attach()
+    return lambda: type(buffers)(memoryview(bytearray(buffer)) for buffer in buffers)

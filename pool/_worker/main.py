@@ -19,13 +19,14 @@ from pool._common.errors import StartError
 from pool._common.ipython_internals import add_fallback
 from pool._gpu import Assignment, cupy_internals
 from pool._ipyparallel import engine as ipp
+from pool._protocol.messages import REQUEST_HEADER
 from pool._protocol.work import (
-    REQUEST_HEADER,
     Block,
     CheckLoop,
     Done,
     Fetch,
     Forget,
+    Mail,
     RunTask,
     Slot,
     Work,
@@ -38,7 +39,7 @@ from pool._state.release import pin_release
 from pool._transport.addresses import Peer
 from pool._transport.mailbox import Mailbox, Payload
 from pool._transport.shared_memory import memory_domain
-from pool._transport.sockets import Keys, allow_many_files
+from pool._transport.sockets import Keys, allow_many_files, use_ports
 from pool._worker import apart, gpu, state
 from pool._worker.blocks import BlockRunner
 from pool._worker.environment import EnvironmentSync, leave_deleted_folder
@@ -78,6 +79,7 @@ class Settings:
     mpi: "Launch | None" = None
     keep: bool = False
     gpu_order: str = "own-first"
+    ports: tuple[int, ...] = ()
 
 
 def main(ends: WorkerEnds) -> NoReturn:
@@ -92,6 +94,7 @@ def main(ends: WorkerEnds) -> NoReturn:
 
 def _prepare_process(ends: WorkerEnds, settings: Settings) -> None:
     allow_many_files()
+    use_ports(settings.ports)
     leave_deleted_folder()
     if settings.keep:
         pin_release()
@@ -202,12 +205,21 @@ class _Worker:
                     self._tasks.shares.clear()
                 self._loader.forget(request)
                 return
+            if isinstance(request, Mail):
+                self._loader.take_mail(request)
+                return
             self._work(request, done)
         self._output.flush()
         self._notebook.answer(done)
 
     def _work(self, work: Work, done: Done) -> None:
-        self._notebook.learn(work)
+        if isinstance(work, RunTask):
+            stored = partial(self._loader.stored, work.surroundings)
+            self._notebook.learn_stored(work.surroundings, stored)
+        else:
+            self._notebook.learn(work)
+        if isinstance(work, Block | RunTask):
+            self._tasks.leave_loop(getattr(work, "loop", 0))
         self._loader.doing, environment = "", self._environment
         if isinstance(work, Block | RunTask):
             environment.follow(self._notebook.context)
@@ -230,8 +242,6 @@ class _Worker:
                 self._tasks.check(work, done)
             case Fetch():
                 self._fetch(work, done)
-        if done.failure is not None and not isinstance(work, Block):
-            self._transport.finish_task(work.id)
         self._environment.note_imports()
 
     def _fetch(self, request: Fetch, done: Done) -> None:

@@ -7,6 +7,7 @@ import socket
 import sys
 import threading
 from collections import deque
+from collections.abc import Callable
 
 from pool._common.errors import PoolError
 from pool._protocol.work import (
@@ -15,6 +16,7 @@ from pool._protocol.work import (
     ClientEnvironment,
     Done,
     Put,
+    ResultPiece,
     Work,
     encode_answer,
     inline,
@@ -22,9 +24,8 @@ from pool._protocol.work import (
 from pool._serialization.pickling import pack
 from pool._transport.line import Line
 from pool._transport.mailbox import Mailbox, Payload
+from pool._transport.pieces import cut
 from pool._worker.output import WorkerOutput
-
-_PIECE_BYTES = 4 * 2**20
 
 
 class Notebook:
@@ -39,6 +40,8 @@ class Notebook:
         self.requests: deque[bytes] = deque()
         self.context: ClientEnvironment
         self.token = ""
+        self._sent: ClientEnvironment | None = None
+        self._stored: tuple[int, ClientEnvironment] | None = None
         self._rank = rank
         self._mailbox = mailbox
         self._output = output
@@ -51,13 +54,29 @@ class Notebook:
         self.requests += (messages := self.line.receive()) or ()
         return messages is not None
 
+    @property
+    def home(self) -> str:
+        """The token of the process that will load a task's result, if that is known."""
+        return "unknown" if self.context.is_kept else self.token
+
     def learn(self, work: Work) -> None:
+        """Take the context of work that the owner has sent to this very worker."""
         if work.context is not None:
-            context: ClientEnvironment = pickle.loads(work.context)
-            if context.notebook_token != self.token:  # an earlier owner will collect nothing more
-                self._mailbox.recall_segments(lambda _: True)
-            own = context.notebook._replace(address=self._address)
-            self.context, self.token = context._replace(notebook=own), context.notebook_token
+            earlier, self._sent = self._sent, self._load(work.context)
+            if earlier and earlier.notebook_token != self._sent.notebook_token:
+                self._mailbox.recall_segments(lambda _: True)  # it will collect nothing more
+        if self._sent is not None:
+            self.context, self.token = self._sent, self._sent.notebook_token
+
+    def learn_stored(self, number: int, payload: Callable[[], Payload]) -> None:
+        """Take the context of a task, which may be of an earlier time or an earlier owner."""
+        if self._stored is None or self._stored[0] != number:
+            self._stored = number, self._load(payload()[0])
+        self.context, self.token = self._stored[1], self._stored[1].notebook_token
+
+    def _load(self, data: bytes | memoryview) -> ClientEnvironment:
+        context: ClientEnvironment = pickle.loads(data)
+        return context._replace(notebook=context.notebook._replace(address=self._address))
 
     def answer(self, answer: Answer) -> None:
         """Send an answer from any thread, behind what has been printed. An interrupt waits."""
@@ -70,23 +89,26 @@ class Notebook:
     def put(self, token: str, queue: int, payload: Payload) -> None:
         if os.getpid() != self._pid:
             raise PoolError("A process forked from a worker cannot use a queue. Return the value.")
-        sizes = list(map(len, payload))
         with self._shield(), self._lock:
-            for index, buffer in enumerate(payload):
-                for start in range(0, max(1, len(buffer)), _PIECE_BYTES):
-                    piece = bytes(buffer[start : start + _PIECE_BYTES])
-                    self.answer(Put(token, queue, sizes, (index, start), piece))
+            for piece in cut(payload):
+                self.answer(Put(token, queue, piece))
 
     def _shield(self) -> contextlib.AbstractContextManager[None]:
         on_main = threading.current_thread() is threading.main_thread()
         return self._output.interrupts if on_main else contextlib.nullcontext()
 
-    def add_result(self, done: Done, value: object) -> None:
-        """Put a value in an answer, or mail it ahead if it is large."""
+    def add_result(self, done: Done, value: object, *, of_task: bool = False) -> None:
+        """Put a value in an answer, or send it ahead if it is large."""
         # Functions take their globals along: the notebook's are not the worker's.
-        payload = pack(value, None, self.token)
+        payload = pack(value, None, self.home if of_task else self.token)
         done.result = inline(payload)
-        if done.result is None:
+        if done.result is not None:
+            return
+        if self.context.is_far or (of_task and self.context.is_kept):
+            for piece in cut(payload):
+                self.answer(ResultPiece(done.id, piece))
+            done.is_mailed = True
+        else:
             with self._output.interrupts:
                 label = (done.id, TO_NOTEBOOK, self._rank)
                 self._mailbox.send([self.context.notebook], label, payload)

@@ -11,7 +11,8 @@ from typing import Any
 from IPython.core.interactiveshell import InteractiveShell
 from msgspec.structs import replace
 
-from pool._protocol.work import SHARE, CheckLoop, Done, Inputs, Parcel, RunTask
+from pool._protocol.work import CheckLoop, Done, Inputs, Parcel, RunTask
+from pool._serialization import definitions
 from pool._serialization.loans import Loan, lent, load_on_loan
 from pool._serialization.pickling import Unpacker, unpack
 from pool._worker import gpu
@@ -64,6 +65,7 @@ class TaskRunner:
         output: WorkerOutput,
     ) -> None:
         self.shares: dict[int, _Share] = {}  # by loop
+        self._loop = 0  # of the last task, until its changes are reported
         self._shell = shell
         self._store = store
         self._loader = loader
@@ -78,26 +80,39 @@ class TaskRunner:
             with ending_forks(self._output), gpu.on_own_device():
                 self._output.interrupts.run(task.id, partial(self._perform, task, done))
         except BaseException as error:
-            done.failure = describe_error(error, "task", self._loader.doing, self._notebook.token)
+            done.failure = describe_error(error, "task", self._loader.doing, self._notebook.home)
         if [sys.stdout, sys.stderr] != self._output.streams:
             self._output.flush()
         sys.stdout, sys.stderr = streams
 
+    def leave_loop(self, next_loop: int) -> None:
+        """Report on the last loop now, so that its end does not have to wait for other work."""
+        if (loop := self._loop) not in (0, next_loop):
+            self._notebook.answer(Done(loop, changed=self._changed(self.shares.get(loop))))
+        self._loop = next_loop
+
     def check(self, request: CheckLoop, done: Done) -> None:
-        share = (self.shares.pop if request.ends else self.shares.get)(request.loop, None)
-        if share is not None:
-            with lent(share.loans):
-                done.changed = share.value.changed()
+        share = self.shares.pop(request.id, None)
+        if self._loop == request.id:
+            self._loop, done.changed = 0, self._changed(share)
+
+    def _changed(self, share: _Share | None) -> list[str]:
+        if share is None:
+            return []
+        with lent(share.loans):
+            return list(share.value.changed())
 
     def _perform(self, task: RunTask, done: Done) -> None:
         loader, share = self._loader, self.shares.get(task.loop)
         if share is None:
             loader.reload_edited()
-        with self._variables(task.inputs, share := share or _Share(), done):
-            if task.share is not None:
+        inputs = next((own for ranks, own in task.inputs if definitions.worker_rank in ranks), None)
+        if share is not None and task.has_loops_inputs:
+            inputs = None
+        with self._variables(inputs, share := share or _Share(), done):
+            if task.share is not None and share.value is None:
                 share.value, share.loans = self._load(task.share, done)
                 self.shares[task.loop] = share
-                done.loaded.append(SHARE)
             present = [share.value.scope[name] for name, _ in task.call.present]
             work, loans = self._load(task.call, done, present)
             loader.doing = ""
@@ -114,7 +129,7 @@ class TaskRunner:
                     self._main.show({}, [])
                     self._shell.events.trigger("post_execute")  # matplotlib shows its figures
                 loader.doing = "sending the result to the notebook"
-                self._notebook.add_result(done, result)
+                self._notebook.add_result(done, result, of_task=True)
 
     def _load(
         self, parcel: Parcel, done: Done, present: Sequence[object] = ()

@@ -9,6 +9,7 @@ import pickle
 import sys
 import threading
 import time
+from collections.abc import Callable
 from concurrent.futures import Future
 from functools import partial
 from typing import Any, NoReturn
@@ -20,6 +21,7 @@ from distributed.scheduler import KilledWorker, NoValidWorkerError, NoWorkerErro
 from pool._arrays import dask_internals, loop_thread
 from pool._arrays.client import losses, storing
 from pool._arrays.client.scheduler import DaskScheduler
+from pool._arrays.client.tunnel import PATIENT, open_tunnel
 from pool._arrays.security import new_security
 from pool._arrays.worker import dask_worker, fallback, gpu
 from pool._client.blocks.errors import revive
@@ -30,6 +32,7 @@ from pool._common.errors import PoolClosedError, PoolError
 from pool._common.ranks import plural
 from pool._gpu.moving import is_gpu_array
 from pool._serialization import cloudpickle_internals, recipes
+from pool._transport.sockets import LOOPBACK
 
 _CLOSING_SECONDS = 3
 # Workers look for edited modules at most this often, however many tasks are submitted.
@@ -39,7 +42,10 @@ _FOLLOW_SECONDS = 0.05
 class Cluster:
     """Starts Dask's parts, and keeps them in step with the pool's workers."""
 
-    def __init__(self, head: HeadConnection, runner: Runner, threads: int) -> None:
+    def __init__(
+        self, head: HeadConnection, runner: Runner, threads: int, ship_modules: Callable[[], None]
+    ) -> None:
+        self._ship_modules = ship_modules
         self._head = head
         self._runner = runner
         self._threads = threads
@@ -61,9 +67,12 @@ class Cluster:
         self.undo.enter_context(cloudpickle_internals.with_recipes(recipes.FOR_DASK, recipe))
         self.scheduler = loop_thread.run(self._start_scheduler())
         try:
+            self._port = self.scheduler.port
+            if head.is_far:
+                self._port = open_tunnel(head, self._port, self.scheduler.workers, self.undo)
             self.client = Client(
                 self,
-                f"tls://{head.address}:{self.scheduler.port}",
+                f"tls://{LOOPBACK if head.is_far else head.address}:{self.scheduler.port}",
                 security=self._security,
                 loop=self.scheduler.loop,
                 direct_to_workers=True,
@@ -99,7 +108,13 @@ class Cluster:
             if ranks:
                 loop_thread.run(self._dismiss(ranks))
                 identities = {rank: workers.identity(rank) for rank in ranks}
-                join = partial(dask_worker.join, self.scheduler.port, self._security, self._threads)
+                join = partial(
+                    dask_worker.join,
+                    self._port,
+                    self._security,
+                    self._threads,
+                    PATIENT if self._head.is_far else {},
+                )
                 self._runner.gather(join, ranks)
                 self._joined |= identities
 
@@ -115,6 +130,7 @@ class Cluster:
         joined = list(self._joined.items())
         if any(workers.identity(rank) != was and workers.is_free(rank) for rank, was in joined):
             self.enlist()  # the JupyterLab panel has replaced a worker
+        self._ship_modules()
         context, now = self._runner.context.now(), time.monotonic()
         if context != self._followed or now > self._followed_at + _FOLLOW_SECONDS:
             self._followed, self._followed_at = context, now

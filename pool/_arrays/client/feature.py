@@ -1,18 +1,25 @@
 """A pool's Dask and distributed arrays, as its session sees them. Dask loads at first use."""
 
 import contextlib
-from collections.abc import Callable, Iterator
+import functools
+from collections.abc import Callable, Iterator, Mapping
 from typing import TYPE_CHECKING, Any
 
+from pool._arrays.worker.pieces import is_dask_array
+from pool._client.output import say
 from pool._client.session import Feature, Session
+from pool._client.variables.cache import unused_name
 from pool._client.variables.composite import Composite
-from pool._common.errors import PoolClosedError, WorkerLostError
+from pool._client.variables.manifest import list_names
+from pool._common.errors import PoolClosedError, PoolError, WorkerLostError
 
 if TYPE_CHECKING:
     from dask.array import Array
 
     from pool._arrays.client.arrays import Arrays
     from pool._arrays.client.cluster import Cluster
+
+_AXIS = " along axis "  # in the name under which an array's pieces are kept
 
 
 class ArrayFeature(Feature):
@@ -26,6 +33,7 @@ class ArrayFeature(Feature):
         self._doctor = doctor
         self._cluster: Cluster | None = None
         self._arrays: Arrays | None = None
+        self._pinned: dict[str, Composite] = {}  # by the layout's name
 
     def cluster(self) -> "Cluster":
         """Start Dask, here and on each worker that lacks it."""
@@ -36,7 +44,9 @@ class ArrayFeature(Feature):
                 from pool._arrays.client.cluster import Cluster
 
                 threads = session.options.cores_per_worker
-                self._cluster = self._cluster or Cluster(session.head, session.runner, threads)
+                self._cluster = self._cluster or Cluster(
+                    session.head, session.runner, threads, session.ship_modules
+                )
         self._cluster.enlist()
         self._cluster.client.make_default()  # the user may have made another client since
         return self._cluster
@@ -66,6 +76,43 @@ class ArrayFeature(Feature):
                 # Workers that cannot answer are asked after the next block, and it says why.
                 with contextlib.suppress(WorkerLostError, PoolClosedError):
                     self._arrays.views.after_block()
+
+    def pieces(self, array: Any) -> tuple[Composite, int] | None:
+        """A Composite of an array's very pieces, and their axis, if it is nothing but pieces."""
+        runner = self._session.runner
+        layout = self._arrays and is_dask_array(array) and self._arrays.views.layout(array)
+        if not layout:
+            return None
+        if layout.name not in self._pinned:
+            from pool._arrays.worker import holding
+
+            if not all(map(runner.workers.is_free, layout.keys)):
+                return None
+            fetch = functools.partial(holding.fetch, layout)
+            self._pinned[layout.name] = runner.call(fetch, list(layout.keys), is_users=False)
+        return self._pinned[layout.name], layout.axis
+
+    def kept(self, namespace: dict[str, Any]) -> dict[str, Any]:
+        """Dask's workers drop their data with the scheduler, which ends with this owner."""
+        arrays = {n: v for n, v in list(namespace.items()) if is_dask_array(v) and n[0] != "_"}
+        found = {name: self.pieces(array) for name, array in arrays.items()}
+        wanted = {array.name for array in arrays.values()}
+        self._pinned = {name: own for name, own in self._pinned.items() if name in wanted}
+        return {f"{name}{_AXIS}{own[1]}": own[0] for name, own in found.items() if own}
+
+    def after_restore(self, names: Mapping[str, str]) -> None:
+        namespace, restored = self._session.namespace, {}
+        for old, new in names.items():
+            name, is_array, axis = old.partition(_AXIS)
+            if is_array:
+                restored[name] = free = unused_name(name, namespace)
+                try:
+                    namespace[free] = self.from_composite(pieces := namespace.pop(new), int(axis))
+                except PoolError as error:
+                    namespace[free] = pieces
+                    say(f"`{free}` is a Composite of an array's pieces: {error}", error=True)
+        if restored:
+            say(f"Distributed arrays are back: {list_names(restored)}.")
 
     def after_replacement(self) -> None:
         if self._cluster:

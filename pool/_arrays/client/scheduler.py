@@ -25,6 +25,7 @@ from pool._arrays.client.generators import SharedGenerators
 from pool._arrays.worker import fallback
 from pool._client.connection import HeadConnection
 from pool._client.output import say
+from pool._transport.sockets import LOOPBACK, free_port
 
 _SETTINGS = {
     # A cell that holds the GIL silences its worker. The pool knows better when one has died.
@@ -48,8 +49,9 @@ class DaskScheduler(dask_internals.SchedulerBase):
         self.on_gpu: set[Key] = set()  # and all that is computed from them
         self.gpu_ranks: set[int] = set()
         self.bookkeeper = _Bookkeeper(self)
+        host = LOOPBACK if head.is_far else head.record.listen
         with dask.config.set(_SETTINGS):
-            super().__init__(host=head.record.listen, port=0, protocol="tls", security=security)
+            super().__init__(host=host, port=free_port(host), protocol="tls", security=security)
         self.add_plugin(self.bookkeeper)
         self.add_plugin(SharedGenerators())
         ActiveMemoryManagerExtension(self, {_DropVisitors(self)}, register=True, start=True)

@@ -8,6 +8,7 @@ import sys
 from collections.abc import Iterator
 from typing import Any
 
+import dask
 import numpy as np
 from dask.typing import Key
 from distributed.core import Status
@@ -54,8 +55,9 @@ class CarriedError(Exception):
 _current: _DaskWorker | None = None
 
 
-def join(port: int, security: Security, threads: int) -> None:
+def join(port: int, security: Security, threads: int, settings: dict[str, Any]) -> None:
     loop_thread.configure()
+    dask.config.set(settings)
     loop_thread.divert_logs(logging.NullHandler())  # `client.get_worker_logs()` still has them
     dask_internals.drop_cupy_serializers()
     dask_internals.guard_tasks(_run_task, lambda kind: np.ndarray if gpu.is_cupys(kind) else kind)
@@ -65,7 +67,8 @@ def join(port: int, security: Security, threads: int) -> None:
     except (OSError, RuntimeError) as error:
         raise PoolError(
             f"Dask cannot start here with its scheduler at {address} ({error.__cause__ or error}). "
-            "A firewall must let the workers and the notebook reach each other on any port."
+            "A firewall must let the workers and the notebook reach each other. If it allows only "
+            "some ports, give them with --ports."
         ) from None
 
 
@@ -77,6 +80,7 @@ async def _join(address: str, security: Security, threads: int) -> None:
         address,
         name=definitions.worker_rank,
         host=state.worker.settings.address,
+        port="{}:{}".format(*ports) if (ports := state.worker.settings.ports) else 0,
         security=security,
         nthreads=threads,
         # With a limit, Dask would pause for ever when the memory in use is a cell's.

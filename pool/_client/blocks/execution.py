@@ -10,7 +10,7 @@ from pool._client.io_thread import Wakeup
 from pool._client.output import ConsoleOutput
 from pool._client.workers import Workers
 from pool._protocol.control import Abort
-from pool._protocol.work import FROM_NOTEBOOK, Block, Done, Reached, Waiting
+from pool._protocol.work import Block, Done, Reached, Waiting
 from pool._spmd.meter import Trace
 from pool._transport.mailbox import Payload
 
@@ -117,9 +117,10 @@ class BlockExecution:
                 return
             if self._aborted_at is None:
                 self._judge(now)
-            elif now > self._aborted_at + _STOP_SECONDS:
+            elif now > self._aborted_at + _STOP_SECONDS + self._workers.head.round_trip:
                 return
             self._output.refresh()
+            self._workers.head.attend()
 
     def _judge(self, now: float) -> None:
         done, waits = dict(self.done), dict(self._waits)
@@ -155,10 +156,8 @@ class BlockExecution:
         workers.head.on_status.append(self.state_changed)
         workers.send_releases()
         try:
-            peers = workers.peers() if parcels else {}
             for ranks, name, payload in parcels:
-                label = (self.block, FROM_NOTEBOOK, name)
-                workers.mailbox.send([peers[rank] for rank in ranks], label, payload)
+                workers.mail(ranks, self.block, name, payload)
         except Exception as error:
             self.error = error
             del workers.awaited[self.block]
@@ -176,8 +175,7 @@ class BlockExecution:
             workers.mailbox.recall_segments(lambda label: label[0] == self.block)
         if workers.printer is self:
             workers.printer = workers.between_blocks
-        workers.reserved = frozenset()
-        workers.on_free()
+        workers.on_block_end()
         self.history.ended = time.perf_counter()
         self._is_over = True
         self._wakeup.set()

@@ -189,7 +189,6 @@ class Runner:
         return self.call(partial(_same, value), [rank], is_users=False)._entries[rank]
 
     def _prepare(self, namespace: Namespace, ranks: list[int]) -> Upload:
-        self.workers.reserved = frozenset(ranks)
         self._before_block(ranks)
         self.require_free(ranks)
         self.tidy()

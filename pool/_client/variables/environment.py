@@ -44,7 +44,7 @@ class EnvironmentTracker:
 
     def _look(self) -> tuple[object, ClientEnvironment, bytes]:
         with contextlib.suppress(FileNotFoundError):  # if deleted, the workers stay where they are
-            self._cwd = os.getcwd()
+            self._cwd = self._cwd if self._workers.head.record.is_mirror else os.getcwd()
         local_modules.look()
         modules = local_modules.files, local_modules.reloads
         signs = self._cwd, list(sys.path), raw_environment(), self._workers.peers(), modules
@@ -56,7 +56,8 @@ class EnvironmentTracker:
     def _describe(self) -> ClientEnvironment:
         env = dict(os.environ)
         self._changed_env |= {name for name, _ in env.items() ^ self._first_env.items()}
-        return ClientEnvironment(
+        head = self._workers.head
+        context = ClientEnvironment(
             cwd=self._cwd,
             path=[str(entry) for entry in sys.path if not str(entry).startswith(self._libraries)],
             env={name: env.get(name) for name in self._changed_env if name not in _NOT_FOLLOWED},
@@ -66,4 +67,8 @@ class EnvironmentTracker:
             modules=local_modules.files,
             reloads=local_modules.reloads,
             authkey=bytes(multiprocessing.current_process().authkey),
+            is_far=head.is_far,
+            is_kept=head.record.keep,
         )
+        # This computer's paths mean nothing there, and its variables may hold them.
+        return context._replace(path=[""], env={}, modules={}) if head.record.is_mirror else context

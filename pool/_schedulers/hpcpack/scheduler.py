@@ -90,6 +90,8 @@ class HpcPackScheduler(Scheduler):
 
     def _properties(self, request: JobRequest) -> dict[str, object]:
         windows = staging.is_windows(request.python)
+        if windows and request.options.wrapper:
+            raise ConfigError("Windows nodes cannot honour --wrapper. Leave it out.")
         return job_properties(request.options, request.job_name, windows=windows)
 
     def script(self, request: JobRequest) -> str:

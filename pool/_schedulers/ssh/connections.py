@@ -1,6 +1,7 @@
 """`python -m pool._schedulers.ssh.connections SCRIPT TICKET`: run the script on every host.
 
-It ends when the first host does. However it ends, its pipes close, and each host then stops.
+It ends when the first host does, or once the pool is open, the last: the others have data.
+However it ends, its pipes close, and each host then stops.
 """
 
 import json
@@ -19,6 +20,7 @@ NODE = "POOL_SSH_NODE"
 _SSH_FAILED = 255
 
 _ending = threading.Lock()
+_connected: set[str] = set()
 
 
 def cannot_log_in(host: str) -> str:
@@ -43,6 +45,10 @@ def _hold(host: str, command: list[str], text: bytes, folder: Path) -> None:
     relay.start()
     code = ssh.wait()
     relay.join(2)  # a shared connection keeps the pipe open for longer
+    with _ending:
+        _connected.discard(host)
+        if _connected and (folder / "started").exists():
+            return
     if code == _SSH_FAILED:
         # ssh cannot tell these two apart.
         _end(folder, f"the supervisor on {host} was killed, or {cannot_log_in(host)}")
@@ -64,6 +70,7 @@ def _end(folder: Path, reason: str) -> NoReturn:
 
 def main(script: Path, ticket: Path) -> None:
     commands = json.loads((script.parent / COMMANDS).read_text())
+    _connected.update(commands)
     for node, (host, command) in enumerate(commands.items()):
         text = b"%s%d\n%s\n" % (script.read_bytes(), node, ticket.read_bytes().strip())
         threading.Thread(target=_hold, args=(host, command, text, script.parent)).start()

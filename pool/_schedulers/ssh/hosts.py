@@ -146,6 +146,7 @@ def _ssh(options: Options, host: str, command: str) -> list[str]:
     # ssh keeps the first value of each setting. A prompt would hang, and a terminal echo the keys.
     fixed = ["-T", "-oBatchMode=yes", "-oRemoteCommand=none"]
     defaults = ["-oConnectTimeout=15", "-oServerAliveInterval=15"]
+    defaults.append(f"-oServerAliveCountMax={round(options.patience / 15) + 3}")
     return ["ssh", *fixed, *options.scheduler_args, *defaults, "--", host, command]
 
 

@@ -8,11 +8,14 @@ from collections.abc import Callable
 from concurrent.futures import Executor, Future
 from typing import TYPE_CHECKING, Any
 
+from pool._client.output import say
 from pool._client.session import Feature, Session
 from pool._common.errors import ConfigError, PoolError, WorkerLostError
+from pool._common.ranks import plural
 from pool._tasks.protocol import Seed
 
 if TYPE_CHECKING:
+    from pool._client.blocks.runner import Runner
     from pool._tasks.client import futures
     from pool._tasks.client.service import Service
 
@@ -30,7 +33,9 @@ class TaskFeature(Feature):
     def service(self) -> "Service":
         """Wait for the workers, and start the service if this is its first use."""
         self._session.head.refuse_if_inherited()
-        runner = self._session.prepare_for_work()
+        return self._start(self._session.prepare_for_work())
+
+    def _start(self, runner: "Runner") -> "Service":
         with _starting:
             if self._service is None:
                 from pool._tasks.client.service import Service
@@ -81,6 +86,15 @@ class TaskFeature(Feature):
         )
         return configured
 
+    def after_attach(self) -> None:
+        if (welcome := self._session.head.welcome) and welcome.futures:
+            self._start(self._session.runner).adopt_kept()
+            say(f"It has {plural(welcome.futures, 'future')}: pool.current().futures()")
+
+    def tidy(self) -> None:
+        if self._service:
+            self._service.tidy()
+
     def before_block(self, ranks: list[int]) -> None:
         if self._service:
             self._service.make_way(ranks)
@@ -99,4 +113,4 @@ class TaskFeature(Feature):
 
     def close(self) -> None:
         if self._service:
-            self._service.close()
+            self._service.close(is_leaving=self._session.is_leaving)

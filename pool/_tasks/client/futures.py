@@ -15,13 +15,13 @@ from typing import TYPE_CHECKING, Any, ParamSpec, TypeVar
 
 from pool._client.output import running_shell, say
 from pool._common.errors import DeadlockError, PoolError, WorkerLostError
+from pool._common.timeouts import TICK_SECONDS
 from pool._protocol.work import Done
 from pool._serialization.pickling import unpack
 from pool._tasks.client import errors
 from pool._tasks.client.dispatcher import Task
 from pool._tasks.client.holdings import NO_HOLDINGS, Holdings
 from pool._tasks.client.items import listed
-from pool._tasks.client.snapshots import Shipment
 from pool._transport.mailbox import Payload
 
 if TYPE_CHECKING:
@@ -47,13 +47,11 @@ class Future(concurrent.futures.Future[T]):
     `cancel` stops it even while it runs. So its base stays pending to the end.
     """
 
-    def __init__(
-        self, service: "Service", subject: str, call: Shipment, holdings: Holdings
-    ) -> None:
+    def __init__(self, service: "Service", key: int, subject: str, holdings: Holdings) -> None:
         super().__init__()
         self._condition = _Condition()
         self._service = service
-        self._task = _FutureTask(self, service, subject, call, holdings)
+        self._task = _FutureTask(self, service, key, subject, holdings)
         self.add_done_callback(self._wind_up)
 
     def _wind_up(self, _: object) -> None:
@@ -63,22 +61,27 @@ class Future(concurrent.futures.Future[T]):
         self._task.forget()
 
     def running(self) -> bool:
-        return not self.done() and bool(self._task.task.identity)
+        return not self.done() and self._task.task.rank >= 0
 
     def result(self, timeout: float | None = None) -> T:
-        self._refuse_to_block(timeout)
+        self._prepare_to_block(timeout)
         return super().result(timeout)
 
     def exception(self, timeout: float | None = None) -> BaseException | None:
-        self._refuse_to_block(timeout)
+        self._prepare_to_block(timeout)
         return super().exception(timeout)
 
-    def _refuse_to_block(self, timeout: float | None) -> None:
+    def _prepare_to_block(self, timeout: float | None) -> None:
         if timeout is None and self._service.callback_thread.is_current and not self.done():
             raise DeadlockError(
                 "A callback cannot wait for a future, which would finish only after the callback "
                 "has returned. Use that future's add_done_callback()."
             )
+        head = self._service.dispatcher.head
+        while timeout is None and head.record.is_mirror and not self.done():
+            head.attend()
+            with contextlib.suppress(TimeoutError, concurrent.futures.CancelledError):
+                super().exception(TICK_SECONDS)
 
     def __repr__(self) -> str:
         state = "running" if self.running() else "queued"
@@ -91,46 +94,33 @@ class Future(concurrent.futures.Future[T]):
 
 
 class _FutureTask:
-    """Sees one future's task through, retries included."""
+    """Sees one future's task through."""
 
     def __init__(
-        self,
-        future: Future[Any],
-        service: "Service",
-        subject: str,
-        call: Shipment,
-        holdings: Holdings,
+        self, future: Future[Any], service: "Service", key: int, subject: str, holdings: Holdings
     ) -> None:
-        runner = service.runner
         self.subject = subject
         self.may_exit = False
-        self.task = Task(
-            runner.workers.new_task_id(), self, call, holdings, runner.context.pickled()
-        )
+        self.task = Task(key, self, holdings)
         self._future: Future[Any] | None = future
         self._service = service
-        self._call: Shipment | None = call
         self._deaths: list[errors.Death] = []
 
     def forget(self) -> None:
         """Drop the future, so that its result is freed with it and not at the next collection."""
-        self._future = self._call = None
-        self.task.holdings = NO_HOLDINGS
+        self._future, self.task.holdings = None, NO_HOLDINGS
 
     def ended(self, task: Task, done: Done, result: Payload) -> None:
         self._service.callback_thread.do(partial(self._finish, task.rank, done, result))
 
-    def lost(self, task: Task, reason: str) -> None:
-        self._deaths.append(death := errors.Death(task.rank, reason))
+    def lost(self, task: Task, rank: int, reason: str) -> None:
+        """The head tries it again by itself."""
+        self._deaths.append(death := errors.Death(rank, reason))
         if len(self._deaths) >= errors.MOST_TRIES or not self._service.has_workers():
+            self._service.dispatcher.cancel([task])
             self.failed(task, errors.killer_error(self.subject, self._deaths))
-            return
-        self._service.callback_thread.do(partial(say, errors.retry_note(death), error=True))
-        key = self._service.runner.workers.new_task_id()
-        self.task = Task(key, self, self._call, task.holdings, task.context)
-        self._service.dispatcher.add(self.task, first=True)
-        if self._future is None:  # cancelled meanwhile
-            self._service.dispatcher.cancel([self.task])
+        else:
+            self._service.callback_thread.do(partial(say, errors.retry_note(death), error=True))
 
     def failed(self, task: Task, error: PoolError) -> None:
         if isinstance(error, WorkerLostError):

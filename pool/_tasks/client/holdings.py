@@ -1,6 +1,6 @@
 """What a task uses of the things that blocks have left on the workers."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from pool._client.blocks.runner import Runner
@@ -9,17 +9,17 @@ from pool._client.variables.composite import Composite
 from pool._client.variables.upload import Upload
 from pool._common.errors import WorkerLostError
 from pool._protocol.work import Inputs
-from pool._tasks.client.snapshots import Shipment, Snapshots
+from pool._tasks.client.snapshots import Snapshot, Snapshots
 from pool._tasks.packing import TaskPacker
-from pool._tasks.task_queue import Eligible
 
 
 class Holdings(NamedTuple):
     """Which workers can run a task, and what their code from blocks reads of the notebook."""
 
-    eligible: Eligible = None
+    eligible: frozenset[str] | None = None
     names: Sequence[str] = ()  # of what only those workers hold
-    inputs: Mapping[int, tuple[Inputs, list[Shipment]]] = {}  # by rank
+    inputs: Sequence[tuple[list[int], Inputs]] = ()  # by ranks
+    snapshots: Sequence[Snapshot] = ()
     constants: Sequence[object] = ()  # which the workers free once nothing refers to them
 
     def lost_error(self) -> WorkerLostError:
@@ -61,18 +61,15 @@ def find_holdings(runner: Runner, snapshots: Snapshots, *packers: TaskPacker) ->
         for rank, info in workers.head.status.workers.items()
         if not info.is_down and all(info.identity in own for own in holders.values())
     }
-    holdings = Holdings(frozenset(identities.values()), list(holders), {}, constants)
+    holdings = Holdings(frozenset(identities.values()), list(holders))
     if not identities:
         raise holdings.lost_error()
 
     upload = Upload(cache, packers[0].namespace, identities)
     upload.add_names((), names.union(*(composite._reads for composite in composites)), set())
-    frozen = {
-        id(parcel): snapshots.freeze(parcel, payload) for _, parcel, payload in upload.parcels
-    }
-    inputs = {
-        rank: (own, [frozen[id(parcel)] for parcel in own.parcels])
-        for ranks, own in upload.inputs()
-        for rank in ranks
-    }
-    return holdings._replace(inputs=inputs, constants=[constants, *upload.composites.values()])
+    frozen = [snapshots.freeze(parcel, data, uses="many") for _, parcel, data in upload.parcels]
+    return holdings._replace(
+        inputs=upload.inputs(),
+        snapshots=[snapshot for shipment in frozen for snapshot in shipment.snapshots],
+        constants=[constants, *upload.composites.values()],
+    )

@@ -3,7 +3,6 @@
 import contextlib
 import dataclasses
 import queue
-import time
 from collections.abc import Iterable, Sequence
 from functools import partial
 from typing import Any, Protocol
@@ -22,7 +21,6 @@ from pool._tasks.client.generators import DRAWN_TWICE, SentGenerators
 from pool._tasks.client.loop_output import LoopOutput, ProgressBar
 from pool._tasks.client.service import Service
 from pool._tasks.client.set_order import warn_of_set_order
-from pool._tasks.client.snapshots import unfrozen
 from pool._tasks.packing import Namespace, TaskPacker, compact, holds_generator
 from pool._tasks.worker.work import CHUNK_SECONDS, GENERATOR, Chunk, OnError
 from pool._transport.mailbox import Payload, size_of
@@ -87,7 +85,7 @@ class Loop:
         self._workers = workers
         self._new_id = service.runner.workers.new_task_id
         payload, self._packer = common
-        shipment = dispatcher.snapshots.freeze(Parcel(SHARE, None), payload)
+        shipment = dispatcher.snapshots.freeze(Parcel(SHARE, None), payload, uses="many")
         self._shared = Shared(self._new_id(), shipment, service.holdings(self._packer))
         self._context = service.runner.context.pickled()
         self._known = self._packer.unique_globals()
@@ -146,6 +144,7 @@ class Loop:
                     event()
             self._progress.show(self._done, self._why_idle())
             self._loop_output.refresh()
+            self._dispatcher.head.attend()
 
     def _why_idle(self) -> str:
         running = list(self._dispatcher.running.values())
@@ -173,20 +172,21 @@ class Loop:
             payload, packer = self._pack(chunk)
             if repeated := self._generators.repeated(packer.generators):
                 payload, packer = self._pack(dataclasses.replace(chunk, generators=repeated))
-            holdings, call = self._shared.holdings, unfrozen(RESULT, payload)
-            call.parcel.present = [(name, 0) for name in self._known]
+            parcel = Parcel(RESULT, None, [(name, 0) for name in self._known])
+            call = self._dispatcher.snapshots.freeze(parcel, payload, uses="once")
+            holdings = self._shared.holdings
             if packer.from_blocks or packer.composites:
                 holdings = self._service.holdings(self._packer, packer)
-            task = Task(self._new_id(), self, call, holdings, self._context, self._shared)
+            task = Task(self._new_id(), self, holdings, self._shared)
             self._out[task] = span, size_of(payload)
-            self._dispatcher.add(task, first=bool(span.deaths))
+            self._dispatcher.add(task, call, self._context, first=bool(span.deaths))
 
     def _pack(self, chunk: Chunk) -> tuple[Payload, TaskPacker]:
         what, known = "One of the loop's items", list(self._known.values())
         return self._service.pack(chunk, self._plan.namespace, what, present=known)
 
     def _has_stopped(self) -> bool:
-        return not any(task.owner is self for task in list(self._dispatcher.running.values()))
+        return not any(task.owner is self for task in list(self._dispatcher.sent.values()))
 
     def _await_running(self) -> None:
         """Start no more chunks, and give those that run the time to hand in what they have."""
@@ -210,13 +210,15 @@ class Loop:
         dispatcher.cancel(self._out)
         head.call(lambda: None)
         is_whole = self._used == len(self._plan.items)
-        deadline = time.monotonic() + STOP_SECONDS + 0.05
         try:
-            head.wait_until(self._has_stopped, deadline - time.monotonic())
+            try:
+                head.wait_until(self._has_stopped, STOP_SECONDS + 0.05 + head.round_trip)
+            finally:
+                dispatcher.release(shared)
+            if is_whole:
+                head.wait_until(lambda: not shared.unchecked)
         finally:
-            dispatcher.release(shared)
-        if is_whole:
-            head.wait_until(lambda: not dispatcher.is_checking(shared))
+            dispatcher.forget(shared)
 
     def _aftermath(self) -> list[str]:
         stuck = self._dispatcher.stuck()
@@ -237,8 +239,8 @@ class Loop:
     def ended(self, task: Task, done: Done, payload: Payload) -> None:
         self._events.put(partial(self._ended, task, done, payload))
 
-    def lost(self, task: Task, reason: str) -> None:
-        self._events.put(partial(self._lost, task, reason))
+    def lost(self, task: Task, rank: int, reason: str) -> None:
+        self._events.put(partial(self._lost, task, rank, reason))
 
     def failed(self, task: Task, error: PoolError) -> None:
         self._events.put(partial(self._failed, error))
@@ -281,9 +283,9 @@ class Loop:
         text = sentence("\n".join(lines))
         return loop_error(text, index, self._plan.items[index], revive(failure))
 
-    def _lost(self, task: Task, reason: str) -> None:
+    def _lost(self, task: Task, rank: int, reason: str) -> None:
         span, _ = self._out.pop(task)
-        deaths = (*span.deaths, errors.Death(task.rank, reason))
+        deaths = (*span.deaths, errors.Death(rank, reason))
         suspect = span
         if task.reached is not None:
             suspect = Span(span.start + task.reached, span.start + task.reached + 1)

@@ -8,15 +8,14 @@ import weakref
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
-import numpy as np
-
 from pool._client.output import LiveLine
 from pool._common.errors import PoolClosedError, PoolError, TransferError
 from pool._protocol.work import Put
 from pool._serialization.definitions import process_token
 from pool._serialization.pickling import pack, unpack
 from pool._tasks.client import errors
-from pool._transport.mailbox import Payload, in_place_of_lost
+from pool._transport.mailbox import Payload
+from pool._transport.pieces import Joiner
 from pool._worker import state
 
 if TYPE_CHECKING:
@@ -101,22 +100,12 @@ class Arrivals:
     """Joins the pieces of the values that workers put. For the I/O thread."""
 
     def __init__(self) -> None:
-        self._unfinished: dict[int, Payload] = {}  # by rank
+        self._joiner = Joiner("the notebook")
 
     def add(self, rank: int, put: Put) -> None:
-        if put.token != process_token():
-            return
-        index, start = put.place
-        if put.place == (0, 0):
-            try:
-                self._unfinished[rank] = [np.empty(size, np.uint8).data for size in put.sizes]
-            except MemoryError as error:
-                self._unfinished.pop(rank, None)
-                _deliver(put.queue, in_place_of_lost(error, "the notebook"))
-        if (payload := self._unfinished.get(rank)) is not None:
-            payload[index][start : (end := start + len(put.piece))] = put.piece
-            if (index, end) == (len(payload) - 1, put.sizes[-1]):
-                _deliver(put.queue, self._unfinished.pop(rank))
+        payload = self._joiner.add(rank, put.piece) if put.token == process_token() else None
+        if payload is not None:
+            _deliver(put.queue, payload)
 
 
 def _deliver(number: int, payload: Payload) -> None:

@@ -4,6 +4,8 @@ import functools
 import inspect
 import itertools
 import time
+import weakref
+from collections import deque
 from collections.abc import Sequence
 from typing import Any
 
@@ -11,13 +13,14 @@ from pool._client.blocks.runner import Runner, main_namespace
 from pool._client.output import LiveLine
 from pool._common.errors import PoolClosedError, PoolError, warn
 from pool._common.ranks import sentence
+from pool._protocol.control import Acknowledged, ReplayTasks, Withdraw
 from pool._protocol.work import RESULT, Parcel
 from pool._tasks.client import errors, queues
-from pool._tasks.client.dispatcher import Dispatcher
+from pool._tasks.client.dispatcher import Dispatcher, Task
 from pool._tasks.client.errors import describe_call
 from pool._tasks.client.futures import CallbackThread, Future
 from pool._tasks.client.generators import DRAWN_TWICE, SentGenerators
-from pool._tasks.client.holdings import Holdings, find_holdings
+from pool._tasks.client.holdings import NO_HOLDINGS, Holdings, find_holdings
 from pool._tasks.packing import SCOPE, Namespace, TaskPacker, pack_for_task, parts_of
 from pool._tasks.protocol import Seed
 from pool._tasks.worker.work import GENERATOR, Call
@@ -39,6 +42,11 @@ class Service:
         self._seed = seed
         self._counts = {"loop": itertools.count(), "future": itertools.count()}
         self.generators = SentGenerators()
+        self._futures: dict[weakref.ref[Future[Any]], int] = {}  # each with its task's id
+        self._dropped: deque[weakref.ref[Future[Any]]] = deque()
+        self._adopted: list[Future[Any]] = []  # until the user has them
+        if not runner.workers.head.record.keep:  # a kernel that exits drops its futures too
+            runner.workers.head.on_tick.append(self.tidy)
         self._reported: set[tuple[str, str]] = set()
 
     def next_seed(self, kind: str) -> Seed | None:
@@ -80,10 +88,44 @@ class Service:
                 payload, packer = self.pack(work, namespace, what)
         shipment = self.dispatcher.snapshots.freeze(Parcel(RESULT, None), payload, packer.cuts)
         subject = subject or describe_call(call)
-        future: Future[Any] = Future(self, subject, shipment, self.holdings(packer))
+        future = self._new_future(self.runner.workers.new_task_id(), subject, self.holdings(packer))
         future._task.may_exit = may_exit
-        self.dispatcher.add(future._task.task)
+        self.dispatcher.add(
+            future._task.task,
+            shipment,
+            self.runner.context.pickled(),
+            tries=errors.MOST_TRIES,
+            subject=subject if self.dispatcher.head.record.keep else "",
+        )
         return future
+
+    def _new_future(self, key: int, subject: str, holdings: Holdings) -> Future[Any]:
+        future: Future[Any] = Future(self, key, subject, holdings)
+        # The callback runs no Python code, where an interrupt would be printed and lost.
+        self._futures[weakref.ref(future, self._dropped.append)] = key
+        return future
+
+    def futures(self) -> list[Future[Any]]:
+        found = [future for ref in list(self._futures) if (future := ref()) is not None]
+        self._adopted.clear()
+        return found
+
+    def adopt_kept(self) -> None:
+        """Take over the futures that earlier owners have left."""
+
+        def adopt(key: int, subject: str) -> Task:
+            self._adopted.append(future := self._new_future(key, subject, NO_HOLDINGS))
+            return future._task.task
+
+        self.dispatcher.on_kept = adopt
+        self.dispatcher.head.request(ReplayTasks(), Acknowledged)
+        self.callback_thread.catch_up()
+
+    def tidy(self) -> None:
+        """Have the head free the results of the futures that the notebook has let go of."""
+        keys = [self._futures.pop(self._dropped.popleft()) for _ in range(len(self._dropped))]
+        if keys and self.dispatcher.head.record.keep:
+            self.dispatcher.head.send(Withdraw(results=keys))
 
     def report_changes(self, names: list[str], subject: str) -> None:
         """Warn that a task has changed its copy of a variable.
@@ -110,14 +152,14 @@ class Service:
     def make_way(self, ranks: list[int]) -> None:
         """Wait until those workers are free for a block, which goes ahead of queued tasks."""
         dispatcher = self.dispatcher
-        if not dispatcher.open and not dispatcher.running:
+        if not dispatcher.open and not dispatcher.sent:
             return
 
         def busy() -> list[int]:
             stuck = dispatcher.stuck()
             return [rank for rank in ranks if rank in dispatcher.running and rank not in stuck]
 
-        dispatcher.head.call(lambda: None)  # from now on, it sees that they are reserved
+        dispatcher.reserve(ranks)
         line, began = LiveLine(), time.monotonic()
         try:
             while not dispatcher.head.wait_until(lambda: not busy(), 0.2):
@@ -134,8 +176,15 @@ class Service:
         self.dispatcher.head.call(lambda: None)
         self.callback_thread.catch_up(2)
 
-    def close(self) -> None:
-        self.abandon(PoolClosedError("The pool was closed before this had finished."))
+    def close(self, *, is_leaving: bool) -> None:
+        if not is_leaving:
+            self.abandon(PoolClosedError("The pool was closed before this had finished."))
+        else:
+            name, tasks = self.dispatcher.head.record.name, self.dispatcher.open
+            advice = f"It goes on there: after `%pool attach {name}`, p.futures() has it."
+            for task in [task for key in list(tasks) if (task := tasks.pop(key, None))]:
+                task.owner.failed(task, PoolClosedError(f"The pool was detached. {advice}"))
+            self.callback_thread.catch_up(2)
         self.callback_thread.retire()
 
 

@@ -1,40 +1,36 @@
 """Values as they were when a task was submitted. Equal large parts are kept, and sent, once."""
 
+import contextlib
 import itertools
 import weakref
 from collections import deque
 from collections.abc import Iterator, Sequence
-from typing import NamedTuple
+from functools import partial
+from typing import Literal, NamedTuple
 
 import numpy as np
-from msgspec.structs import replace
 
 from pool._client.workers import Workers
-from pool._protocol.work import FROM_NOTEBOOK, Forget, Parcel, Stored, inline
+from pool._protocol.control import Store, Withdraw
+from pool._protocol.work import Forget, Mail, Parcel, Stored, encode_request, inline
 from pool._serialization.pickling import digest_of
 from pool._transport.mailbox import SMALL_BYTES, Payload, size_of
+from pool._transport.pieces import cut
 from pool._transport.shared_memory import Segment, owner_of, place_of
 
-# Each holds descriptors. Any more snapshots are plain copies.
+# Each holds descriptors. Any more snapshots go to the head.
 _MOST_SEGMENTS = 128
 # An array's snapshot outlasts its tasks for this many more loops or futures with large values.
 _RECENT = 4
+_TINY_BYTES = 256
 
 
 class Snapshot:
-    """A copy of some buffers. Workers on this host map it, and each other one gets it once."""
+    """A copy of some buffers: in shared memory if all the workers can map it, else in the head."""
 
-    def __init__(self, number: int, digests: list[bytes], buffers: Payload, *, maps: bool) -> None:
-        self.holders: set[str] = set()
-        try:
-            self._segment = Segment(buffers) if maps else None
-        except OSError:
-            self._segment = None
-        self._copies = [] if self._segment else [np.array(buffer).data for buffer in buffers]
-        self.stored = Stored(number, digests, self._segment.handle if self._segment else None)
-
-    def buffers(self) -> Payload:
-        return self._segment.handle.attach() if self._segment else self._copies
+    def __init__(self, stored: Stored, segment: Segment | None) -> None:
+        self.stored = stored
+        self._segment = segment
 
 
 class Shipment(NamedTuple):
@@ -42,95 +38,96 @@ class Shipment(NamedTuple):
 
     parcel: Parcel
     snapshots: Sequence[Snapshot] = ()
-    payload: Payload | None = None  # if the parcel has no content
-
-
-def unfrozen(name: str, payload: Payload) -> Shipment:
-    """A shipment that is used once, and whose arrays are read when it is sent."""
-    content = inline(payload)
-    if content is None:
-        return Shipment(Parcel(name, None), (), payload)
-    return Shipment(Parcel(name, list(content)))
 
 
 class Snapshots:
-    """Makes one pool's shipments, and sends them."""
+    """Makes one pool's shipments."""
 
     def __init__(self, workers: Workers) -> None:
         self._workers = workers
+        self._head = workers.head
         self._live: weakref.WeakValueDictionary[bytes, Snapshot] = weakref.WeakValueDictionary()
-        self._holders: dict[weakref.ref[Snapshot], tuple[int, set[str]]] = {}
+        self._in_head: dict[weakref.ref[Snapshot], int] = {}
         self._collected: deque[weakref.ref[Snapshot]] = deque()
         # By the array's place in memory: when it was last used, the array, and its snapshot.
         self._recent: dict[tuple[int, int], tuple[int, weakref.ref[object], Snapshot]] = {}
         self._uses = 0
+        self._context: tuple[bytes, Snapshot] | None = None
 
-    def freeze(self, parcel: Parcel, payload: Payload, cuts: Sequence[int] = ()) -> Shipment:
-        """Fill a parcel with a copy of `payload`, whose stream may be shared between `cuts`."""
-        if (small := inline(payload)) is not None:
+    def of_context(self, context: bytes) -> Snapshot:
+        if (last := self._context) is None or last[0] is not context:
+            last = self._context = context, self._snapshot([memoryview(context)], maps=False)
+        return last[1]
+
+    def freeze(
+        self,
+        parcel: Parcel,
+        payload: Payload,
+        cuts: Sequence[int] = (),
+        *,
+        uses: Literal["once", "again", "many"] = "again",
+    ) -> Shipment:
+        """Fill a parcel with a copy of `payload`, whose stream may be shared between `cuts`.
+
+        The next call may have its arrays `again`. If `many` tasks carry it, it is all stored.
+        """
+        if uses != "many" and (small := inline(payload)) is not None:
             parcel.content = list(small)
             return Shipment(parcel)
-        self._uses += 1
+        is_large = size_of(payload) >= SMALL_BYTES
+        self._uses += is_large and uses != "once"
         stream, *buffers = payload
         pieces = [stream[a:b] for a, b in itertools.pairwise([0, *cuts, len(stream)]) if a < b]
         parcel.content, parcel.pieces, snapshots = [], len(pieces), []
         for run in (*_runs(pieces), *_runs(buffers)):
-            if size_of(run) < SMALL_BYTES:
+            if (size := size_of(run)) < (_TINY_BYTES if uses == "many" else SMALL_BYTES):
                 parcel.content += map(bytearray, run)
-            else:
-                snapshots.append(self._snapshot(run))
-                parcel.content.append(snapshots[-1].stored)
+                continue
+            snapshots.append(snapshot := self._snapshot(run, maps=size >= SMALL_BYTES))
+            parcel.content.append(snapshot.stored)
+            owner = owner_of(run[0])
+            if size >= SMALL_BYTES and uses != "once" and isinstance(owner, np.ndarray):
+                self._recent[place_of(run[0])] = self._uses, weakref.ref(owner), snapshot
         return Shipment(parcel, snapshots)
 
-    def _snapshot(self, buffers: Payload) -> Snapshot:
+    def _snapshot(self, buffers: Payload, *, maps: bool) -> Snapshot:
         digests = list(map(digest_of, buffers))
-        place, key = place_of(buffers[0]), b"".join(digests)
-        snapshot = self._live.get(key)
-        self._recent.pop(place, None)  # so that a changed array is not kept twice meanwhile
-        if snapshot is None:
-            number, maps = self._workers.new_task_id(), len(self._live) < _MOST_SEGMENTS
-            snapshot = self._live[key] = Snapshot(number, digests, buffers, maps=maps)
-            self._holders[weakref.ref(snapshot, self._collected.append)] = number, snapshot.holders
-        if isinstance(owner := owner_of(buffers[0]), np.ndarray):
-            self._recent[place] = self._uses, weakref.ref(owner), snapshot
+        maps = maps and self._can_map()
+        key = b"".join([*digests, bytes(maps)])
+        if (snapshot := self._live.get(key)) is not None:
+            return snapshot
+        self._recent.pop(place_of(buffers[0]), None)  # so that a changed array is not kept twice
+        number, segment = self._workers.new_task_id(), None
+        with contextlib.suppress(OSError):
+            segment = Segment(buffers) if maps and len(self._live) < _MOST_SEGMENTS else None
+        snapshot = Snapshot(Stored(number, digests, segment.handle if segment else None), segment)
+        if segment is None:
+            self._in_head[weakref.ref(snapshot, self._collected.append)] = number
+            undo = encode_request(Forget(stored=[number]))
+            for piece in cut(buffers):
+                order = Store(number, encode_request(Mail(0, number, piece)), undo)
+                self._head.call_soon(partial(self._head.send_now, order, part_of=number))
+        self._live[key] = snapshot
         return snapshot
 
-    # For the I/O thread
+    def _can_map(self) -> bool:
+        """A kept pool's futures must not depend on this process's memory."""
+        peers = self._workers.peers().values()
+        return not self._head.record.keep and all(map(self._workers.mailbox.shares_memory, peers))
 
-    def send(self, shipment: Shipment, task: int, rank: int, mailed: dict[int, Snapshot]) -> Parcel:
-        """Mail what cannot go inside the parcel, and return the parcel for that worker.
+    def tidy(self, *, keeps_recent: bool = True) -> None:
+        """Free the snapshots that nothing needs. For the I/O thread."""
+        self._drop_old(keeps_recent)
+        numbers = [
+            self._in_head.pop(self._collected.popleft()) for _ in range(len(self._collected))
+        ]
+        if numbers:
+            self._head.discard_parts(numbers)
+            self._head.send_now(Withdraw(stored=numbers))
 
-        `mailed` collects the task's snapshots by number, so that each goes once.
-        """
-        workers, parcel = self._workers, shipment.parcel
-        if shipment.payload is None and not shipment.snapshots:
-            return parcel
-        peer = workers.peers()[rank]
-        if shipment.payload is not None:
-            workers.mailbox.send([peer], (task, FROM_NOTEBOOK, parcel.name), shipment.payload)
-            return parcel
-        is_near = workers.mailbox.shares_memory(peer)
-        for snapshot in shipment.snapshots:
-            number, is_mapped = snapshot.stored.number, is_near and snapshot.stored.handle
-            if not (is_mapped or number in mailed or workers.identity(rank) in snapshot.holders):
-                workers.mailbox.send([peer], (task, FROM_NOTEBOOK, number), snapshot.buffers())
-                mailed[number] = snapshot
-        if is_near:
-            return parcel
-        parts = parcel.content or ()
-        content = [replace(p, handle=None) if isinstance(p, Stored) else p for p in parts]
-        return replace(parcel, content=content)
-
-    def tidy(self) -> None:
-        """Free the snapshots that nothing needs, here and on the workers."""
-        self._drop_old()
-        while self._collected:
-            number, holders = self._holders.pop(self._collected.popleft())
-            self._workers.send(holders, Forget(stored=[number]))
-
-    def _drop_old(self) -> None:
+    def _drop_old(self, keeps_recent: bool) -> None:
         for place, (used, array, _) in list(self._recent.items()):
-            if used <= self._uses - _RECENT or array() is None or self._workers.head.is_closed:
+            if used <= self._uses - _RECENT or array() is None or not keeps_recent:
                 self._recent.pop(place, None)
 
 

@@ -131,7 +131,7 @@ class Chunk:
                     # A forked child must end here, and a failed GPU would fail every later item.
                     if errors is None or os.getpid() != pid or gpu.check():
                         raise
-                    failure = describe_error(error, "task", "", state.worker.notebook.token)
+                    failure = describe_error(error, "task", "", state.worker.notebook.home)
                     failures.append((position, failure))
                     if errors == "raise":
                         break

@@ -3,7 +3,7 @@
 from hypothesis import given
 from hypothesis import strategies as st
 
-from pool._tasks.task_queue import TaskQueue
+from pool._head.task_queue import TaskQueue
 
 workers = st.sampled_from("abc")
 steps = st.one_of(
@@ -13,8 +13,8 @@ steps = st.one_of(
 )
 
 
-@given(st.lists(steps, max_size=40), st.frozensets(workers))
-def test_a_worker_gets_the_first_task_that_it_may_run(steps, able):
+@given(st.lists(steps, max_size=40))
+def test_a_worker_gets_the_first_task_that_it_may_run(steps):
     queue, line = TaskQueue(), []
     for task, step in enumerate(steps):
         match step:
@@ -31,4 +31,3 @@ def test_a_worker_gets_the_first_task_that_it_may_run(steps, able):
                 queue.remove(gone)
                 line = [entry for entry in line if entry[0] != gone]
         assert bool(queue) == bool(line)
-    assert set(queue.stranded(able)) == {key for key, own in line if not able & set(own)}

@@ -2,7 +2,6 @@
 
 import itertools
 from collections import OrderedDict
-from collections.abc import Set
 
 # The workers that may run a task. None means any.
 Eligible = frozenset[str] | None
@@ -25,12 +24,14 @@ class TaskQueue:
         line[task] = -next(self._places) if first else next(self._places)
         line.move_to_end(task, last=not first)
 
-    def remove(self, task: int) -> None:
+    def remove(self, task: int) -> bool:
+        """Whether it was there."""
         for eligible, line in self._lines.items():
             if line.pop(task, None) is not None:
                 if not line:
                     del self._lines[eligible]
-                return
+                return True
+        return False
 
     def take(self, worker: str) -> int | None:
         """Remove and return the next task for that worker."""
@@ -44,12 +45,3 @@ class TaskQueue:
         task = min(fronts)[1]
         self.remove(task)
         return task
-
-    def stranded(self, able: Set[str]) -> list[int]:
-        """The tasks that none of those workers may run."""
-        return [
-            task
-            for eligible, line in self._lines.items()
-            if not (able if eligible is None else able & eligible)
-            for task in line
-        ]
