@@ -19,7 +19,7 @@ PARALLEL = --numprocesses $(TEST_PROCESSES) --dist loadfile --no-loadscope-reord
 unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: help demo lab test test-slow test-install test-cluster test-slurm test-host test-browser \
-	test-gpu test-cupy test-oldest test-newest cupy-testbed testbed-packages testbed \
+	test-laptop test-gpu test-cupy test-oldest test-newest cupy-testbed testbed-packages testbed \
 	browser-testbed panel soak lint lint-extension bench
 
 help:
@@ -27,6 +27,7 @@ help:
 	@echo "make lab           open JupyterLab on the example notebooks, with the panel"
 	@echo "make test          run the quick tests"
 	@echo "make test-slow     test the notebooks, the manual, upgrades and a short soak"
+	@echo "make test-laptop   test pools through ssh, with cuts (root)"
 	@echo "make test-oldest   run both of those on the oldest dependencies that are allowed"
 	@echo "make test-newest   run a quick part of them on the newest Python (needs micromamba)"
 	@echo "make test-install  test the built package in a fresh environment"
@@ -99,7 +100,7 @@ test-oldest: | $(BIN)/pip
 		-o .venv-oldest/lowest.txt
 	$(BIN)/uv pip install --quiet --compile-bytecode --python .venv-oldest \
 		--constraint .venv-oldest/lowest.txt --editable '.[test]' pip 'pyarrow<21'
-	.venv-oldest/bin/python -m pytest $(PARALLEL) -m 'not (browser or cluster or install)' $(ARGS)
+	.venv-oldest/bin/python -m pytest $(PARALLEL) -m 'not (browser or cluster or install or laptop)' $(ARGS)
 
 .venv-newest/.installed: pyproject.toml
 	micromamba create -q -y -p "$(CURDIR)/.venv-newest" -c conda-forge python pip
@@ -134,12 +135,16 @@ testbed: testbed-packages cupy-testbed
 	@bash tests/testbed/gpuhost.sh true
 
 # Only one Slurm can run on a host, so the tests that need none are apart, and can run beside it.
-test-cluster: test-slurm test-host
+test-cluster: test-slurm test-laptop test-host
 
 test-slurm: testbed
 	bash tests/testbed/with-slurm.sh $(BIN)/python -m pytest -m 'cluster and slurm' $(ARGS)
 	bash tests/testbed/with-slurm.sh --old $(BIN)/python -m pytest -m cluster \
 		tests/schedulers/conformance/test_slurm.py
+
+test-laptop: testbed
+	bash tests/testbed/with-slurm.sh bash tests/testbed/with-laptop.sh \
+		$(BIN)/python -m pytest -m laptop $(ARGS)
 
 test-host: testbed
 	bash tests/testbed/gpuhost.sh $(BIN)/python -m pytest -m 'cluster and not slurm' $(ARGS)

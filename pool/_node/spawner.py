@@ -46,8 +46,8 @@ class _SpawnedChild(WorkerProcess):
 
     def __init__(self, serial: int, settings: main.Settings) -> None:
         super().__init__(serial, settings)
-        dumps = msvcrt.get_osfhandle(self._dumps.fileno())
-        handles = [self._far_line.fileno(), dumps]
+        pid_reader, pid_writer = os.pipe()
+        handles = [msvcrt.get_osfhandle(fd) for fd in (pid_writer, self._dumps.fileno())]
         for handle in handles:
             os.set_handle_inheritable(handle, True)
         self._popen = subprocess.Popen(
@@ -59,6 +59,7 @@ class _SpawnedChild(WorkerProcess):
             startupinfo=subprocess.STARTUPINFO(lpAttributeList={"handle_list": handles}),
             creationflags=subprocess.CREATE_NO_WINDOW,
         )
+        os.close(pid_writer)
         self.process = psutil.Process(self._popen.pid)
         assert self._popen.stdin is not None
         self._orders = self._popen.stdin
@@ -73,7 +74,13 @@ class _SpawnedChild(WorkerProcess):
             self.readers[outlet.fileno()] = EventReader(name)
             self._copiers.append(_in_background(_copy, pipe, inlet))
         # A pipe holds little, and the new Python takes seconds to read it.
-        _in_background(write_settings, self._orders.fileno(), settings)
+        _in_background(self._introduce, pid_reader, settings)
+
+    def _introduce(self, pid_reader: int, settings: main.Settings) -> None:
+        """Hand over the line and the settings. The pid that `Popen` knows may be a launcher's."""
+        with open(pid_reader, "rb") as pipe, contextlib.suppress(OSError, ValueError):
+            write_settings(self._orders.fileno(), self._far_line.share(int(pipe.readline())))
+            write_settings(self._orders.fileno(), settings)
 
     def wait(self) -> int:
         code = self._popen.wait()

@@ -242,7 +242,8 @@ def reduce_class(
         members["__annotations__"] = _annotations_of(cls)
     if members.get("__annotations__") == {}:
         del members["__annotations__"]
-    setter: Any = functools.partial(_fill_class, overwrite and token.startswith(_PROCESS))
+    overwrite = overwrite and token.startswith(_PROCESS)
+    setter: Any = functools.partial(_fill_class, fill_class, overwrite)
     if lends:
         setter = functools.partial(fill_on_loan, setter)
     arguments = (token, by_value.make, by_value.arguments)
@@ -265,11 +266,11 @@ def _find_class(token: str, make: Callable[..., type], arguments: tuple[Any, ...
     return cls
 
 
-def _fill_class(overwrite: bool, cls: type, state: Any) -> bool:
-    """Returns whether the class was new."""
+def _fill_class(fill: Callable[..., object], overwrite: bool, cls: type, state: Any) -> bool:
+    """Returns whether the class was new. What older releases pickled calls it too."""
     is_new = cls in _unfilled
     if overwrite or is_new:
-        fill_class(cls, state)
+        fill(cls, state)
         _unfilled.discard(cls)
     return is_new
 

@@ -8,7 +8,7 @@ import os
 import sys
 import tempfile
 import time
-from importlib.machinery import ModuleSpec
+from importlib.machinery import ModuleSpec, PathFinder
 from pathlib import Path
 from types import ModuleType
 
@@ -53,7 +53,8 @@ class EnvironmentSync:
         self._loaded: dict[str, tuple[str, tuple[int, int] | None]] = {}
         self._block_began = time.time_ns()
         self._finder = _Finder()
-        sys.meta_path.insert(0, self._finder)
+        # After the hooks that must see each import, and before the search of sys.path.
+        sys.meta_path.insert(sys.meta_path.index(PathFinder), self._finder)
 
     def enter_folder(self, *, for_block: bool = False) -> list[str]:
         """Go to the notebook's folder, or where the last block ended. Returns any notes."""

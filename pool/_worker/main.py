@@ -274,9 +274,13 @@ class _Worker:
 def _inherited_ends(numbers: list[int]) -> WorkerEnds:
     if sys.platform == "win32":
         import msvcrt
+        import socket
 
-        line, dumps = numbers
-        return WorkerEnds(*map(os.dup, (1, 2, 0)), line, msvcrt.open_osfhandle(dumps, os.O_APPEND))
+        pid_writer, dumps = (msvcrt.open_osfhandle(handle, os.O_APPEND) for handle in numbers)
+        os.write(pid_writer, b"%d\n" % os.getpid())
+        os.close(pid_writer)
+        line = socket.fromshare(read_settings(0)).detach()
+        return WorkerEnds(*map(os.dup, (1, 2, 0)), line, dumps)
     return WorkerEnds(*numbers)
 
 

@@ -2,13 +2,13 @@
 
 import json
 import os
-import pickle
 import shutil
 import subprocess
 import sys
 from pathlib import Path
 
 import pytest
+from msgspec import msgpack
 
 import pool
 from pool._client import workers
@@ -206,7 +206,7 @@ def test_another_python_runs_no_code(no_pool):
 
 @pytest.mark.parametrize(
     ("unreadable", "said"),
-    [(b"cpool._gone\nBlock\n.", "No module named 'pool._gone'"), (pickle.dumps(7), "int is no")],
+    [(msgpack.encode({"type": "Gone"}), "Gone"), (msgpack.encode(7), "got `int`")],
 )
 def test_a_worker_answers_what_it_cannot_read_and_lives(cells, monkeypatch, unreadable, said):
     def spoil(request):

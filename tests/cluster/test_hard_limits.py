@@ -3,6 +3,7 @@
 import os
 import subprocess
 import sys
+import time
 from pathlib import Path
 
 import numpy as np
@@ -39,7 +40,7 @@ def far_python(tmp_path):
 
 def test_another_host_finds_the_notebook_and_is_reported_when_cut_off(far_python, monkeypatch):
     monkeypatch.setenv("_POOL_SILENCE_SECONDS", "8")  # a busy machine's pauses are far shorter
-    with pool.open("slurm", 4, nodes=2, python=far_python) as p:
+    with pool.open("slurm", 4, nodes=2, python=far_python, patience="8s") as p:
         cells = Cells(p)
         cells["data"] = np.ones(1_000_000)
         cells("import os\nnet = os.readlink('/proc/self/ns/net'); total = spmd.plus(data)")
@@ -54,6 +55,54 @@ def test_another_host_finds_the_notebook_and_is_reported_when_cut_off(far_python
         assert cells["total"][1].sum() == 4_000_000
         with pytest.raises(pool.WorkerLostError, match="No replacement can start there"):
             p.repair()
+
+
+@pytest.mark.parametrize("seconds", [1, float(os.environ.get("TESTBED_CUT_SECONDS", 6))])
+def test_a_node_whose_link_comes_back_has_lost_nothing(far_python, monkeypatch, seconds):
+    monkeypatch.setenv("_POOL_SILENCE_SECONDS", "3")
+
+    def square(i):
+        if i == 20 and not os.path.exists(mark := f"{far_python}.cut"):
+            Path(mark).touch()
+            cut = f"ip link set pool-near down; sleep {seconds}; ip link set pool-near up"
+            subprocess.Popen(["nsenter", f"--net=/proc/{here}/ns/net", "sh", "-c", cut])
+        time.sleep(0.02)
+        return i * i
+
+    here = os.getpid()
+    with pool.open("slurm", 4, nodes=2, python=far_python) as p:
+        (cells := Cells(p))("kept = spmd.rank")
+        assert p.map(square, range(200)) == [i * i for i in range(200)]
+        assert cells.values("spmd.plus(kept)") == [6] * 4
+
+
+def test_a_firewall_is_told_from_a_missing_route(far_python):
+    ask("ip", "rule", "add", "from", "10.77.0.1", "ipproto", "tcp", "blackhole")
+    try:
+        with pytest.raises(pool.StartError, match=r"(?s)firewall.*--ports"):
+            pool.open("slurm", 2, nodes=2, python=far_python, interface="pool-near")
+    finally:
+        ask("ip", "rule", "delete", "from", "10.77.0.1", "ipproto", "tcp", "blackhole")
+
+
+def test_every_port_that_another_host_can_reach_is_in_the_range(far_python):
+    def listening():
+        ends = [end.laddr for end in psutil.net_connections() if end.status == "LISTEN"]
+        return {end.port for end in ends if end.ip == "10.77.0.1"}
+
+    with pool.open("slurm", 3, interface="pool-near", ports="21000-21015") as p:
+        Cells(p)("spmd.plus(spmd.rank)")
+        assert p.distribute(np.ones(9), device="cpu").sum().compute() == 9
+        assert p.client[:].apply_sync(int) == [0, 0, 0]
+        assert set() < listening() <= set(range(21000, 21016))
+    with pytest.raises(pool.PoolError, match="21100-21101"):
+        pool.open("slurm", 3, interface="pool-near", ports="21100-21101")
+
+
+def test_a_wrapper_may_clean_the_environment():
+    with pool.open("slurm", 4, nodes=2, wrapper="env -i WRAPPED=1", env={"OWN": "2"}) as p:
+        seen = p.spmd(lambda: (os.environ["WRAPPED"], os.environ["OWN"], pool.spmd.host))
+        assert seen == [("1", "2", host) for host in ("node1", "node1", "node2", "node2")]
 
 
 def test_a_host_that_cannot_reach_the_notebook_says_what_it_tried(far_python):

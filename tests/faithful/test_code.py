@@ -2,6 +2,7 @@
 
 import concurrent.futures
 import multiprocessing
+from multiprocessing import resource_tracker
 import os
 import subprocess
 import sys
@@ -90,7 +91,8 @@ def test_sentinels(notebook, p):
     assert p.spmd(notebook["kind"], missing)[0] == expected[0]
 
 
-def test_a_managers_proxy(p):
+def test_a_managers_proxy(p, request):
+    request.addfinalizer(resource_tracker._resource_tracker._stop)
     with multiprocessing.get_context("spawn").Manager() as manager:
         seen = manager.list()
         p.map(seen.append, range(3))

@@ -1,6 +1,7 @@
 """A pool in which only some workers have a GPU, and what stays on the CPU."""
 
 import ctypes
+import importlib.machinery
 import sys
 
 import distributed
@@ -107,6 +108,7 @@ def test_a_gpu_without_a_working_cupy_is_explained(gpu_pool, tmp_path, cupy, sai
         with pytest.MonkeyPatch.context() as patch:
             patch.delitem(sys.modules, "cupy", raising=False)
             patch.syspath_prepend(tmp_path)
+            patch.setattr(sys, "meta_path", [importlib.machinery.PathFinder])
             return gpu.obstacle()
 
     assert said in gpu_pool.spmd(obstacle, workers=1)[0]
