@@ -8,7 +8,9 @@ from IPython.core.interactiveshell import InteractiveShell
 import pool
 from magics.cells import CellMagics, explain_misplaced
 from magics.completion import enable_completion
+from magics.debugging import enable_debugging
 from magics.verbs import PoolMagic
+from magics.worker_names import enable_inspection
 
 
 def register(shell: InteractiveShell) -> None:
@@ -17,6 +19,8 @@ def register(shell: InteractiveShell) -> None:
     for name in ("spmd", "parfor"):
         explain_misplaced(shell, name)
     enable_completion(shell)
+    enable_inspection(shell)
+    enable_debugging(shell)
     # So that `pool.current()` works, and functions that use `spmd` can be tried serially.
     shell.push(
         {n: v for n, v in {"pool": pool, "spmd": pool.spmd}.items() if n not in shell.user_ns},

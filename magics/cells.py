@@ -1,12 +1,16 @@
 """The cell magics."""
 
+import contextlib
 from typing import Literal
 
 from IPython.core.interactiveshell import InteractiveShell
 from IPython.core.magic import Magics, cell_magic, magics_class
+from IPython.display import display
 
 import pool
 from magics.parsing import Parser, as_magic, split
+
+_PRUN = "show each rank's time in each function"
 
 
 def open_pool() -> "pool.Pool":
@@ -14,6 +18,12 @@ def open_pool() -> "pool.Pool":
     found = pool.current(create=True)
     assert found is not None
     return found
+
+
+def _profile(found: "pool.Pool") -> contextlib.AbstractContextManager[None]:
+    from pool._client.debug.profiles import profile
+
+    return profile(found._session.runner.workers, display)
 
 
 def run_on_pool(
@@ -27,9 +37,11 @@ def run_on_pool(
     with as_magic():
         assert shell is not None
         chosen = parser.read(split(line))
+        found = open_pool()
         try:
-            # The blank line stands for the magic's own, so that line numbers match the editor's.
-            getattr(open_pool(), method)(f"\n{cell}", shell.user_ns, **chosen)
+            with _profile(found) if chosen.pop("prun") else contextlib.nullcontext():
+                # The blank line stands for the magic's own, so line numbers match the editor's.
+                getattr(found, method)(f"\n{cell}", shell.user_ns, **chosen)
         except SyntaxError as error:
             # The pool's own frames would explain nothing.
             raise error.with_traceback(None) from None
@@ -52,18 +64,21 @@ def explain_misplaced(shell: InteractiveShell, name: str) -> None:
 
 
 def spmd_parser() -> Parser:
-    parser = Parser("%%spmd", "[N] [--ranks 0,2-3]", description="Run the cell on every worker.")
+    takes = "[N] [--ranks 0,2-3] [--prun]"
+    parser = Parser("%%spmd", takes, description="Run the cell on every worker.")
     parser.add_argument("workers", nargs="?", type=int, metavar="N", help="the first N workers")
     parser.add_argument("--ranks", metavar="0,2-3", help="these workers")
+    parser.add_argument("--prun", action="store_true", help=_PRUN)
     return parser
 
 
 def parfor_parser() -> Parser:
-    takes = "[N] [--seed SEED] [--no-progress]"
+    takes = "[N] [--seed SEED] [--no-progress] [--prun]"
     parser = Parser("%%parfor", takes, description="Run the cell's `for` loop in parallel.")
     parser.add_argument("workers", nargs="?", type=int, metavar="N", help="at most N at a time")
     parser.add_argument("--seed", type=int, help="repeat the random numbers, on any pool")
     parser.add_argument("--no-progress", dest="progress", action="store_false", help="no bar")
+    parser.add_argument("--prun", action="store_true", help=_PRUN)
     return parser
 
 
@@ -78,6 +93,7 @@ class CellMagics(Magics):
         %%spmd                  on all workers; with no pool, the default one is opened
         %%spmd N                on the first N
         %%spmd --ranks 0,2-3    on these
+        %%spmd --prun           and show each rank's time in each function
 
         The notebook's variables, functions and imports are sent as the cell needs them. What it
         assigns stays on the workers and becomes a Composite here: x[rank], x.gather().
@@ -104,7 +120,8 @@ class CellMagics(Magics):
         comm                                  an mpi4py communicator, after %pool open --mpi
 
         `spmd.plus?` and the like say more. torch.distributed.init_process_group() needs no set-up.
-        An error on one worker stops them all. Afterwards, %pool timeline shows who waited for whom.
+        An error on one worker stops them all, and %debug then opens it there. breakpoint() works
+        too. Afterwards, %pool timeline shows who waited for whom.
         """
         run_on_pool("run_cell", spmd_parser(), line, cell, self.shell)
 
@@ -116,6 +133,7 @@ class CellMagics(Magics):
         %%parfor N                at most N iterations at a time
         %%parfor --seed SEED      repeat spmd.rng's random numbers, on any pool
         %%parfor --no-progress    show no progress bar
+        %%parfor --prun           show each worker's time in each function
 
         The cell is one loop. With `squares = [0] * 100` and `total = 0` in the notebook:
 

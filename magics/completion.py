@@ -1,7 +1,7 @@
 """Tab completion for the magics' lines and for `spmd.`.
 
-It reads the magics' own parsers and files on this machine. It asks no worker and no scheduler, and
-reads no attribute of `spmd`, some of which would look for GPUs.
+It reads the magics' own parsers and files on this machine. It asks no scheduler, and reads no
+attribute of `spmd`, some of which would look for GPUs. `worker_names` has what workers are asked.
 """
 
 import argparse
@@ -28,6 +28,7 @@ import pool
 from magics.cells import parfor_parser, spmd_parser
 from magics.parsing import Parser, split
 from magics.verbs import VERBS, verb_parser
+from magics.worker_names import complete_on_workers
 from pool._config import list_profiles
 from pool._config.schedulers import scheduler_names
 from pool._config.values import LEVELS, SESSIONS
@@ -52,6 +53,8 @@ def enable_completion(shell: InteractiveShell) -> None:
         elif (attribute := _ATTRIBUTE.search(before)) and _means_ours(shell, context.full_text):
             typed, members = attribute[2], members_of_spmd(attribute[1])
             offers = [SimpleCompletion(n, type=t) for n, t in members if n.startswith(typed)]
+        elif found := complete_on_workers(shell, context.full_text, before):
+            return found
         return {"completions": offers, "matched_fragment": typed, "suppress": True, "ordered": True}
 
     assert shell.Completer is not None

@@ -11,7 +11,10 @@ from pathlib import Path
 from types import FrameType
 from typing import NamedTuple
 
+from pool._common.ipython_internals import cell_number_of
+
 CELL_PREFIX = "<spmd cell"
+LOOP_PREFIX = "parfor cell"
 _PACKAGE = Path(__file__).parents[1]
 _NOTEBOOK_FILE = re.compile(r".*[/\\]ipykernel_\d+[/\\]\d+\.py|<ipython-input-.*")
 _LIBRARY_FILE = re.compile(r"/lib(64)?/python|\\Lib\\|\.pyx$|_zmq\.py$")
@@ -71,23 +74,35 @@ def release_frames(error: BaseException | None) -> None:
                 frame = frame.f_back
     for frame in frames:
         package = str(frame.f_globals.get("__name__")).partition(".")[0]
-        if package in _OWN_PACKAGES and not frame.f_code.co_flags & _RESUMABLE:
-            with contextlib.suppress(RuntimeError):  # it is still running
-                frame.clear()
-                frame.f_locals  # noqa: B018 (before Python 3.13, this refreshes a copy)
+        if package in _OWN_PACKAGES:
+            clear_frame(frame)
+
+
+def clear_frame(frame: FrameType) -> None:
+    """Let go of a frame's variables, if it has returned."""
+    if not frame.f_code.co_flags & _RESUMABLE:
+        with contextlib.suppress(RuntimeError):  # it is still running
+            frame.clear()
+            frame.f_locals  # noqa: B018 (before Python 3.13, this refreshes a copy)
 
 
 def _is_library(frame: Frame) -> bool:
     return bool(_LIBRARY_FILE.search(frame.file))
 
 
+def describe_file(file: str) -> str:
+    """A cell by its number in the notebook, and any other file by its path."""
+    if file.startswith(CELL_PREFIX):
+        return file.strip("<>")
+    if _NOTEBOOK_FILE.fullmatch(file):
+        number = cell_number_of(file)
+        return "a notebook cell" if number is None else f"cell {number}"
+    return file
+
+
 def _where(frame: Frame) -> str:
     inside = "" if frame.function == "<module>" else f", in {frame.function}"
-    if frame.file.startswith(CELL_PREFIX):
-        return f"line {frame.line} of {frame.file.strip('<>')}{inside}"
-    if _NOTEBOOK_FILE.fullmatch(frame.file):
-        return f"line {frame.line} of a notebook cell{inside}"
-    return f"line {frame.line} of {frame.file}{inside}"
+    return f"line {frame.line} of {describe_file(frame.file)}{inside}"
 
 
 def _source(frame: Frame) -> str:
@@ -107,7 +122,7 @@ def describe_place(frames: Sequence[Frame]) -> str:
 
 def with_cell_source(text: str) -> str:
     """Add the line itself to a place at the end of `text`. A supervisor has no cell's source."""
-    if found := re.search(r"line (\d+) of (spmd cell \d+)(, in \S+)?$", text):
+    if found := re.search(r"line (\d+) of (spmd cell [\d.]+)(, in \S+)?$", text):
         source = _source(Frame(f"<{found[2]}>", int(found[1]), ""))
         return f"{text}: `{source}`" if source else text
     return text

@@ -1,5 +1,6 @@
 """Every use of IPython's undocumented parts, but for those of a worker's engine."""
 
+import re
 import sys
 from collections.abc import Callable
 from pathlib import Path
@@ -12,6 +13,43 @@ _reloaded: dict[Any, Any] = {}
 def is_shells_own(shell: Any, name: str, value: object) -> bool:
     """Whether IPython itself has put that variable in the namespace."""
     return shell.user_ns_hidden.get(name) is value
+
+
+def _shell() -> Any:
+    ipython = sys.modules.get("IPython")
+    return ipython and ipython.get_ipython()
+
+
+def has_keyboard() -> bool:
+    """Whether this is a shell in which `input()` reaches a person, unlike under papermill."""
+    if (shell := _shell()) is None:
+        return False
+    if (kernel := getattr(shell, "kernel", None)) is not None:
+        return bool(getattr(kernel, "_allow_stdin", False))
+    return sys.stdin is not None and not sys.stdin.closed and sys.stdin.isatty()
+
+
+def running_cell_number() -> int | None:
+    """The number beside the cell that is running. When `execution_count` moves on has varied."""
+    return None if (shell := _shell()) is None else int(shell.displayhook.prompt_count)
+
+
+def cell_number_of(file: str) -> int | None:
+    """The number of the cell that this process's shell compiled under that file name."""
+    label = (shell := _shell()) and shell.compile.format_code_name(file)
+    return int(found[0]) if label and (found := re.search(r"\d+", label[1])) else None
+
+
+def print_pages(shell: Any, applies: Callable[[], bool]) -> None:
+    """Whenever that `applies`, print what `name?` and `%prun` would show in the pager."""
+    from IPython.core.error import TryNext
+
+    def show(_: object, data: str | dict[str, str], **__: object) -> None:
+        if not applies():
+            raise TryNext
+        print(data if isinstance(data, str) else data["text/plain"])
+
+    shell.set_hook("show_in_pager", show, 0)
 
 
 def event_callbacks(shell: Any, event: str) -> list[Callable[..., object]]:

@@ -6,7 +6,7 @@ large for that goes from mailbox to mailbox instead, and is `None` here.
 
 import pickle
 import struct
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, Literal, NamedTuple, TypeAlias
 
 import msgspec
 from msgspec import Struct, field
@@ -40,12 +40,26 @@ def replaced_slot(block: int, name: str) -> Slot:
     return block, f"{name} before"
 
 
+def last_block_of_owner(task: int) -> int:
+    """The last id that a block of that task's owner can have. It is abandoned when that goes."""
+    return ((((task - FIRST_TASK_ID) >> 40) + 1) << 32) - 1
+
+
 def inline(payload: Payload) -> Inline:
     return [bytearray(buffer) for buffer in payload] if size_of(payload) < SMALL_BYTES else None
 
 
 class _Message(Struct, tag=True, omit_defaults=True):
     """Only the owner's own release reads these, so their fields may change."""
+
+
+class Debugging(NamedTuple):
+    """How the notebook debugs, profiles and logs."""
+
+    has_keyboard: bool
+    profiles: bool
+    levels: dict[str, int]  # of the loggers that have one
+    disabled_up_to: int  # as by `logging.disable`
 
 
 class ClientEnvironment(NamedTuple):
@@ -60,6 +74,7 @@ class ClientEnvironment(NamedTuple):
     modules: dict[str, str]  # the file of each local module that it has imported
     reloads: dict[str, int]  # how often it has reloaded each module
     authkey: bytes  # multiprocessing's
+    debugging: Debugging
 
 
 class Stored(Struct, array_like=True):
@@ -168,6 +183,28 @@ class CheckLoop(Work):
     ends: bool  # and then frees them
 
 
+class PostMortem(Work):
+    """Opens the debugger on the frames of an error. It ends when it is abandoned."""
+
+    key: int
+
+
+class Command(Work):
+    """A line for the debugger. It is part of the stopped work, and has that one's id and `Done`."""
+
+    line: str
+
+
+class LookUp(Work):
+    """Asks about an expression, for the editor."""
+
+    expression: str
+    wants: Literal["members", "keys", "help"]
+    typed: str  # the start of the member or key
+    detail: int  # of the help
+    composites: dict[str, Slot]
+
+
 # From a worker
 
 
@@ -181,6 +218,13 @@ class Summary(NamedTuple):
     literal: bytes | None = None  # the pickled value of a number or a short string
 
 
+class Place(NamedTuple):
+    """Where the frames of an error are kept for the debugger."""
+
+    rank: int
+    key: int
+
+
 class Failure(NamedTuple):
     """An error on a worker, in a form that always unpickles."""
 
@@ -190,6 +234,7 @@ class Failure(NamedTuple):
     frames: list[Frame]
     cause: str
     pickled: Inline
+    place: Place | None = None
 
     @property
     def summary(self) -> str:
@@ -265,7 +310,7 @@ class Done(_Message):
         return self.failure is None and not self.interrupted
 
 
-Request = Forget | Ping | Fetch | Block | RunTask | CheckLoop
+Request = Forget | Ping | Fetch | Block | RunTask | CheckLoop | PostMortem | Command | LookUp
 Answer = Waiting | Reached | Put | Done
 
 

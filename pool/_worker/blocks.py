@@ -24,7 +24,8 @@ from pool._spmd.communicator import Communicator
 from pool._spmd.current import use_communicator
 from pool._spmd.meter import COMPUTE, Meter
 from pool._transport.mailbox import size_of
-from pool._worker import gpu
+from pool._worker import gpu, state
+from pool._worker.debug.profiling import profiled
 from pool._worker.errors import describe_error
 from pool._worker.forks import ending_forks
 from pool._worker.inbox import WorkerTransport
@@ -91,6 +92,8 @@ class BlockRunner:
             else:
                 token = context.notebook_token
                 done.failure = describe_error(error, "block", self._loader.doing, token)
+                if block.is_users:
+                    done.failure = state.worker.kept.keep(error, done.failure, comm.rank, members)
         if self._before is not None:
             self._store.record_changes(block.cell or Cell("", [], b""), self._before, done)
             definitions.name_cell_classes()
@@ -126,7 +129,7 @@ class BlockRunner:
         if not block.fetch:
             self._before = self._store.variables()
         if block.cell is not None:
-            self._with_cell_events(partial(self._run_cell, block.cell))
+            self._with_cell_events(partial(profiled, partial(self._run_cell, block.cell)))
             return
         result = self._with_cell_events(partial(self.run_users_code, call))
         if block.fetch:

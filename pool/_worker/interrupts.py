@@ -103,6 +103,11 @@ class Interrupts:
         return work <= self._abandoned or work in self._cancelled or self.orders_ended
 
     @property
+    def work(self) -> int | None:
+        """The id of the work that is running."""
+        return self._block
+
+    @property
     def due(self) -> bool:
         return self._block is not None and self.abandoned(self._block)
 

@@ -16,16 +16,19 @@ from typing import TYPE_CHECKING, Any, NoReturn
 import numpy as np
 
 from pool._common.errors import StartError
-from pool._common.ipython_internals import add_fallback
+from pool._common.ipython_internals import add_fallback, print_pages
 from pool._gpu import Assignment, cupy_internals
 from pool._ipyparallel import engine as ipp
 from pool._protocol.work import (
     REQUEST_HEADER,
     Block,
     CheckLoop,
+    Command,
     Done,
     Fetch,
     Forget,
+    LookUp,
+    PostMortem,
     RunTask,
     Slot,
     Work,
@@ -41,6 +44,10 @@ from pool._transport.shared_memory import memory_domain
 from pool._transport.sockets import Keys, allow_many_files
 from pool._worker import apart, gpu, state
 from pool._worker.blocks import BlockRunner
+from pool._worker.debug.debugger import Debugger
+from pool._worker.debug.kept import KeptErrors
+from pool._worker.debug.lookup import look_up
+from pool._worker.debug.records import RecordSender
 from pool._worker.environment import EnvironmentSync, leave_deleted_folder
 from pool._worker.errors import describe_error
 from pool._worker.inbox import NearbyTransport, WorkerTransport
@@ -49,6 +56,7 @@ from pool._worker.interrupts import Interrupts, Orders
 from pool._worker.notebook import Notebook
 from pool._worker.output import Publisher, WorkerOutput
 from pool._worker.pipes import WorkerEnds, read_settings
+from pool._worker.progress_bars import use_text_bars
 from pool._worker.tasks import TaskRunner
 from pool._worker.variables import VariableStore
 
@@ -101,6 +109,7 @@ def _prepare_process(ends: WorkerEnds, settings: Settings) -> None:
         faulthandler.register(STACK_SIGNAL, ends.dumps)
     gpu.prepare(settings.gpus, has_cupy=lambda: spmd.xp.__name__ == "cupy")
     os.environ["MPLBACKEND"] = "module://matplotlib_inline.backend_inline"
+    use_text_bars()
     own, legacy = np.random.SeedSequence(
         settings.seed, spawn_key=(settings.rank, settings.repairs)
     ).spawn(2)
@@ -145,14 +154,18 @@ class _Worker:
         )
         self._transport = transport = kind(mailbox, self._interrupts, notebook.answer)
         self._environment = EnvironmentSync(settings.folder)
-        store = VariableStore(shell.user_ns)
+        self._store = store = VariableStore(shell.user_ns)
         add_fallback(shell.user_module, store.find_class)
         self._loader = loader = InputLoader(rank, store, transport, notebook, self._environment)
         self._blocks = BlockRunner(
             rank, shell, store, loader, notebook, transport, output, settings.gpu_order
         )
         self._tasks = TaskRunner(shell, store, loader, notebook, output)
-        state.worker = state.WorkerParts(settings, notebook, output, self._environment)
+        self._kept = KeptErrors(rank, notebook)
+        self._debugger = Debugger(rank, notebook, output, self._kept)
+        self._records = RecordSender(output)
+        print_pages(shell, lambda: self._interrupts.work is not None)
+        state.worker = state.WorkerParts(settings, notebook, output, self._environment, self._kept)
         engine.when_idle_and_readable(mailbox.socket.fileno(), transport.pump)
         engine.when_idle_and_readable(self._interrupts.orders.fileno(), self._check_orders)
         self._output.announce(
@@ -200,9 +213,14 @@ class _Worker:
             if isinstance(request, Forget):
                 if request.all_else:
                     self._tasks.shares.clear()
-                self._loader.forget(request)
+                with self._kept.forgetting(request):
+                    self._loader.forget(request)
+                return
+            if isinstance(request, Command):  # its work has ended meanwhile
                 return
             self._work(request, done)
+            self._debugger.end_work()
+            self._kept.end_work()
         self._output.flush()
         self._notebook.answer(done)
 
@@ -211,8 +229,10 @@ class _Worker:
         self._loader.doing, environment = "", self._environment
         if isinstance(work, Block | RunTask):
             environment.follow(self._notebook.context)
+            self._records.follow(self._notebook.context.debugging)
         match work:
             case Block(is_users=True):
+                self._kept.before_block()
                 apart.end_tasks(for_block=True)
                 done.notes = environment.enter_folder(for_block=True)
                 self._blocks.run(work, done)
@@ -222,6 +242,7 @@ class _Worker:
                 done.notes = environment.enter_folder(for_block=True)
                 self._blocks.run(work, done)
             case RunTask():
+                self._kept.before_task(work)
                 apart.begin_task()
                 for note in environment.enter_folder():
                     print(f"This worker {note}.", file=sys.stderr)
@@ -230,6 +251,10 @@ class _Worker:
                 self._tasks.check(work, done)
             case Fetch():
                 self._fetch(work, done)
+            case PostMortem():
+                self._debugger.post_mortem(work, done)
+            case LookUp():
+                look_up(work, done, self._engine.shell, self._store, self._interrupts)
         if done.failure is not None and not isinstance(work, Block):
             self._transport.finish_task(work.id)
         self._environment.note_imports()

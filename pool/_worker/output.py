@@ -21,11 +21,11 @@ _LINE_BUFFERED = 1
 _WIDGET = "application/vnd.jupyter.widget-view+json"
 
 
-def _no_keyboard(*_: object, **__: object) -> NoReturn:
+def no_keyboard(*_: object, **__: object) -> NoReturn:
     raise PoolError(
-        "Workers have no keyboard, so input() and breakpoint() cannot work there. Ask in the "
-        "notebook and use the answer as a variable; to debug, call the code in the notebook, "
-        "where `spmd` acts as one worker."
+        "Workers have no keyboard, so input() cannot work there: ask in the notebook, and use the "
+        "answer as a variable. breakpoint() works only from Jupyter or IPython, with someone to "
+        "type; PYTHONBREAKPOINT=0 skips it."
     )
 
 
@@ -49,7 +49,7 @@ class WorkerOutput:
         self._open_streams()
         with contextlib.suppress(ValueError):  # not every C library exports it by this name
             _libc.setvbuf(ctypes.c_void_p.in_dll(_libc, "stdout"), None, _LINE_BUFFERED, 0)
-        builtins.input = sys.breakpointhook = _no_keyboard
+        builtins.input = no_keyboard
 
     def _open_streams(self) -> None:
         style: dict[str, Any] = {"encoding": "utf-8", "errors": "backslashreplace", "buffering": 1}

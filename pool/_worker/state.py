@@ -3,6 +3,7 @@
 from typing import TYPE_CHECKING, NamedTuple
 
 if TYPE_CHECKING:
+    from pool._worker.debug.kept import KeptErrors
     from pool._worker.environment import EnvironmentSync
     from pool._worker.main import Settings
     from pool._worker.notebook import Notebook
@@ -16,6 +17,7 @@ class WorkerParts(NamedTuple):
     notebook: "Notebook"
     output: "WorkerOutput"
     environment: "EnvironmentSync"
+    kept: "KeptErrors"
 
 
 worker: WorkerParts  # set on workers only

@@ -14,7 +14,7 @@ from msgspec.structs import replace
 from pool._protocol.work import SHARE, CheckLoop, Done, Inputs, Parcel, RunTask
 from pool._serialization.loans import Loan, lent, load_on_loan
 from pool._serialization.pickling import Unpacker, unpack
-from pool._worker import gpu
+from pool._worker import gpu, state
 from pool._worker.errors import describe_error
 from pool._worker.forks import ending_forks
 from pool._worker.inputs import InputLoader
@@ -78,7 +78,8 @@ class TaskRunner:
             with ending_forks(self._output), gpu.on_own_device():
                 self._output.interrupts.run(task.id, partial(self._perform, task, done))
         except BaseException as error:
-            done.failure = describe_error(error, "task", self._loader.doing, self._notebook.token)
+            failure = describe_error(error, "task", self._loader.doing, self._notebook.token)
+            done.failure = state.worker.kept.keep(error, failure)
         if [sys.stdout, sys.stderr] != self._output.streams:
             self._output.flush()
         sys.stdout, sys.stderr = streams

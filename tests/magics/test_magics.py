@@ -77,7 +77,7 @@ def test_variables_errors_and_line_numbers(notebook):
     assert re.fullmatch(
         r"SpmdError: Worker 0 raised ZeroDivisionError: .*\n"
         r"  line 3 of spmd cell \d+\n    x = risky\(spmd.rank\)\n"
-        r"  line 3 of a notebook cell, in risky\n    return base // n",
+        r"  line 3 of cell \d+, in risky\n    return base // n",
         reply.traceback,
     )
     assert (

@@ -10,6 +10,7 @@ from pool._client import reports
 from pool._client.blocks import deadlock
 from pool._client.blocks.execution import BlockExecution
 from pool._client.connection import HeadConnection
+from pool._client.debug.places import mark_place
 from pool._client.output import say
 from pool._client.variables.upload import Upload
 from pool._common.errors import (
@@ -92,9 +93,10 @@ def revive(failure: Failure) -> BaseException:
     if failure.pickled is not None:
         with contextlib.suppress(Exception, SystemExit):
             error = unpack([memoryview(buffer) for buffer in failure.pickled])
-    if isinstance(error, BaseException):
-        return error
-    return RuntimeError(f"{failure.type}: {failure.message}")
+    if not isinstance(error, BaseException):
+        error = RuntimeError(f"{failure.type}: {failure.message}")
+    mark_place(error, failure)
+    return error
 
 
 def failure_error(

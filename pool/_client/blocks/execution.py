@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from pool._client.blocks.deadlock import explain_deadlock, find_stuck
+from pool._client.debug.prompts import Prompts
 from pool._client.io_thread import Wakeup
 from pool._client.output import ConsoleOutput
 from pool._client.workers import Workers
@@ -57,7 +58,13 @@ class BlockExecution:
     """
 
     def __init__(
-        self, workers: Workers, block: int, ranks: Sequence[int], output: ConsoleOutput, name: str
+        self,
+        workers: Workers,
+        prompts: Prompts,
+        block: int,
+        ranks: Sequence[int],
+        output: ConsoleOutput,
+        name: str,
     ) -> None:
         self.block = block
         self.ranks = list(ranks)
@@ -73,6 +80,7 @@ class BlockExecution:
         self.was_cut_short = False
         self.error: Exception | None = None
         self._workers = workers
+        self._prompts = prompts
         self._output = output
         self._waits: dict[int, Waiting] = {}
         self._open = set(ranks)
@@ -120,6 +128,8 @@ class BlockExecution:
             elif now > self._aborted_at + _STOP_SECONDS:
                 return
             self._output.refresh()
+            if self._aborted_at is None:
+                self._prompts.attend(self._output.finish, self.block)
 
     def _judge(self, now: float) -> None:
         done, waits = dict(self.done), dict(self._waits)

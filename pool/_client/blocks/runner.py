@@ -1,8 +1,6 @@
 """Running cells and functions on a pool's workers."""
 
 import contextlib
-import itertools
-import linecache
 import marshal
 import sys
 import threading
@@ -18,6 +16,8 @@ from pool._client.blocks.analysis import CellNames, analyse, compile_cell, to_py
 from pool._client.blocks.crowding import explain_crowding
 from pool._client.blocks.execution import BlockExecution, History
 from pool._client.connection import HeadConnection
+from pool._client.debug.prompts import Prompts
+from pool._client.debug.records import RecordReceiver
 from pool._client.output import BetweenBlocks, LiveLine, new_output
 from pool._client.variables.cache import Namespace, VariableCache
 from pool._client.variables.composite import Composite, DaskArrays, Entry
@@ -26,6 +26,7 @@ from pool._client.variables.reading import Reading, load_result
 from pool._client.variables.results import BlockResults
 from pool._client.variables.upload import Upload
 from pool._client.workers import Workers
+from pool._common.cell_names import name_cell
 from pool._common.errors import WorkerLostError, warn
 from pool._common.frames import CELL_PREFIX
 from pool._common.ranks import name_ranks
@@ -35,7 +36,6 @@ from pool._transport.mailbox import Payload
 
 # A worker left behind by the last block gets this long before the next one gives up on it.
 STRAGGLER_SECONDS = 3.0
-_cell_numbers = itertools.count(1)
 
 
 def _same(value: object) -> object:
@@ -65,6 +65,8 @@ class Runner:
         self._folder = head.record.folder
         self._between_blocks = BetweenBlocks(self._folder)
         self.workers = Workers(head, self._between_blocks)
+        self.prompts = Prompts(self.workers, self._between_blocks)
+        self.records = RecordReceiver(self.workers)
         self.variable_cache = VariableCache(self)
         self._before_block = before_block
         self._stuck = stuck
@@ -128,9 +130,8 @@ class Runner:
                 warn(results.warnings.pop(0), "spmd")
 
     def run_cell(self, source: str, namespace: Namespace, ranks: list[int]) -> None:
-        filename = f"{CELL_PREFIX} {next(_cell_numbers)}>"
         lines = source.splitlines(keepends=True)
-        linecache.cache[filename] = (0, None, lines, filename)
+        filename = name_cell(CELL_PREFIX + " {}>", lines)
         python = to_python(source)
         code = marshal.dumps(compile_cell(python, filename))
         names = analyse(python)
@@ -171,6 +172,7 @@ class Runner:
         def check(awaited: list[int]) -> None:
             self._require_living(awaited)
             composite._require(awaited, on_workers=True)
+            self.prompts.attend()
             if (waited := time.monotonic() - began) > STRAGGLER_SECONDS:
                 self._refuse_stuck([rank for rank in self._stuck() if rank in awaited])
                 clock = f"{waited:.0f} s; interrupt to stop waiting"
@@ -254,7 +256,7 @@ class Runner:
             for group, inputs in upload.inputs()
         ]
         output = new_output(self._folder, len(ranks))
-        execution = BlockExecution(self.workers, block, ranks, output, name)
+        execution = BlockExecution(self.workers, self.prompts, block, ranks, output, name)
         if name:
             self.history = execution.history
             if "COMM_WORLD" in upload.mentions and len(ranks) > 1:
@@ -277,6 +279,7 @@ class Runner:
                 self._settle()
             finally:
                 output.finish()
+                self.records.catch_up()
         if name:
             self._warn_of_crowding(execution)
         errors.raise_any(execution, upload, self._head)

@@ -23,7 +23,7 @@ def say(text: str, *, error: bool = False) -> None:
 
 
 class LiveDisplay:
-    """A place in a notebook's output that is rewritten, and leaves nothing in the end."""
+    """A place in a notebook's output that is rewritten, and shows nothing in the end."""
 
     def __init__(self) -> None:
         self._handle: Any = None
@@ -42,11 +42,8 @@ class LiveDisplay:
 
     def erase(self) -> None:
         if self._handle is not None:
-            # IPython's display() sends nothing for an empty bundle.
-            from IPython.display import publish_display_data
-
-            transient = {"display_id": self._handle.display_id}
-            publish_display_data({}, transient=transient, update=True)
+            # An output cannot be taken back, and nbconvert warns of one that has no type at all.
+            self._handle.update({"text/plain": ""}, raw=True)
             self._handle = self._shown = None
 
 

@@ -86,6 +86,7 @@ class ConsoleOutput:
 
     def __init__(self, folder: Path, size: int) -> None:
         self._folder = folder
+        self._size = size
         self._transcript = Transcript(size)
         self._lock = threading.RLock()
         self._shown_version = 0
@@ -109,11 +110,15 @@ class ConsoleOutput:
             _write(name, items, rich=False)
 
     def finish(self) -> None:
-        for name in STREAMS if self._transcript.version else ():
-            with self._lock:
-                streams = dict(self._transcript.streams[name])
-                items = self._transcript.take_items(name)
-                rest = {rank: stream.unfinished() for rank, stream in streams.items()}
+        """Print all that has come. What comes later begins afresh, as after a debugger's prompt."""
+        if not self._transcript.version:
+            return
+        with self._lock:
+            transcript, self._transcript = self._transcript, Transcript(self._size)
+            self._shown_version = 0
+        for name in STREAMS:
+            streams, items = transcript.streams[name], transcript.take_items(name)
+            rest = {rank: stream.unfinished() for rank, stream in streams.items()}
             cut = {rank: stream for rank, stream in streams.items() if stream.is_cut}
             for rank in streams.keys() - cut.keys():
                 items[rank] += rest.pop(rank)

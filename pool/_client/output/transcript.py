@@ -163,7 +163,7 @@ class Transcript:
         self._clear_next: set[int] = set()
 
     def feed(self, rank: int, kind: str, content: Any) -> None:
-        if kind == "log":
+        if kind not in (*STREAMS, "display", "update", "clear"):
             return
         self.version += 1
         if kind == "clear" and content:

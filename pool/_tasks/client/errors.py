@@ -13,6 +13,7 @@ import numpy as np
 
 from pool._client import reports
 from pool._client.blocks.errors import left_behind_note, revive
+from pool._client.debug.places import mark_place
 from pool._common.errors import PoolError, TransferError, WorkerLostError
 from pool._common.ranks import name_ranks, plural, sentence
 from pool._protocol.control import WorkerInfo
@@ -91,6 +92,7 @@ def original_error(
             error = type(failure.type, (PoolError, type(original)), {})(failure.summary)
             error.code = getattr(original, "code", None)
     error.add_note(note)
+    mark_place(error, failure)
     return error
 
 

@@ -8,9 +8,10 @@ from collections.abc import Iterator
 from datetime import timedelta
 from typing import Any
 
+from pool._client.blocks.runner import Runner
 from pool._client.output.notices import LiveDisplay, in_notebook
 from pool._client.output.presenters import new_output
-from pool._client.workers import Printer, Workers
+from pool._client.workers import Printer
 
 # Of the progress bar.
 _AFTER_SECONDS = 0.5
@@ -21,8 +22,9 @@ _WIDTH = 20
 class LoopOutput:
     """Shows a loop's output, if it is the main thread's: only that has a cell to write in."""
 
-    def __init__(self, workers: Workers) -> None:
-        self._workers = workers
+    def __init__(self, runner: Runner) -> None:
+        self._runner = runner
+        self._workers = workers = runner.workers
         self._head = head = workers.head
         self._output = new_output(head.record.folder, len(head.status.workers))
         self._is_on = threading.current_thread() is threading.main_thread()
@@ -32,6 +34,7 @@ class LoopOutput:
         workers = self._workers
         if not self._is_on:
             yield
+            self._runner.records.catch_up()
             return
         # A block takes the printer's place too, and gives it back to `between_blocks`.
         before = workers.between_blocks
@@ -47,9 +50,11 @@ class LoopOutput:
         finally:
             self._head.call(lambda: become(before))
             self._output.finish()
+            self._runner.records.catch_up()
 
     def refresh(self) -> None:
         self._output.refresh()
+        self._runner.prompts.attend(self._output.finish)
 
     def printed(self, rank: int, kind: str, content: Any) -> None:
         self._output.feed(rank, kind, content)

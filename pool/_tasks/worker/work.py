@@ -4,6 +4,7 @@ import os
 import time
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, Literal, Protocol
 
 from pool._protocol.work import Done, Failure, Reached
@@ -13,6 +14,7 @@ from pool._tasks.mutation import MutationWatch, can_change
 from pool._tasks.protocol import ChunkResult, Seed
 from pool._tasks.worker.seeding import seeded
 from pool._worker import gpu, state
+from pool._worker.debug.profiling import profiled
 from pool._worker.errors import describe_error
 
 ITEMS = "the loop's items"
@@ -93,7 +95,8 @@ class Chunk:
             if common.seed is not None or self.reports_steps:
                 steps = self._prepared(steps, answer, reseed)
             began = time.perf_counter()
-            done, failures = self.run_users_code(answer, body.step, steps, common.errors)
+            run = partial(self.run_users_code, answer, body.step, steps, common.errors)
+            done, failures = profiled(run)
             seconds = time.perf_counter() - began
         results, changed = body.results(done)
         if watches_items and fingerprint(self.items, items=True) != before:
@@ -132,9 +135,10 @@ class Chunk:
                     if errors is None or os.getpid() != pid or gpu.check():
                         raise
                     failure = describe_error(error, "task", "", state.worker.notebook.token)
-                    failures.append((position, failure))
                     if errors == "raise":
+                        failures.append((position, state.worker.kept.keep(error, failure)))
                         break
+                    failures.append((position, failure))
                 if clock() > deadline:
                     break
         except BaseException:

@@ -1,0 +1,1 @@
+"""A worker's side of debugging, completion, profiling and logging. See `pool._client.debug`."""
