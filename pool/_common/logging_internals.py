@@ -1,8 +1,10 @@
 """Every use of the undocumented parts of `logging`."""
 
+import functools
 import logging
 import sys
 from collections.abc import Callable, Iterator
+from typing import Any
 
 _MARK = object()
 
@@ -43,6 +45,20 @@ def intercept_records(handle: Callable[[logging.Logger, logging.LogRecord], bool
             usual(self, record)
 
     logging.Logger.callHandlers = call_handlers  # type: ignore[method-assign]
+
+
+def intercept_default_setup(instead: Callable[[], None]) -> None:
+    """Call `instead` where `logging.info` and the like would give the root a handler, unasked."""
+    usual = logging.basicConfig
+
+    @functools.wraps(usual)
+    def basic_config(**options: Any) -> None:
+        if sys._getframe(1).f_globals is vars(logging):
+            instead()
+        else:
+            usual(**options)
+
+    logging.basicConfig = basic_config
 
 
 def handlers_of(logger: logging.Logger | None) -> Iterator[logging.Handler]:

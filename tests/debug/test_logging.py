@@ -1,6 +1,7 @@
 """The workers' log records in the notebook."""
 
 import logging
+import re
 
 import pytest
 
@@ -56,7 +57,7 @@ def test_a_stream_handler_writes_in_the_running_cell(notebook, written):
 
 def test_with_no_handler_a_warning_is_printed_and_logged(notebook):
     reply = notebook.run("%%spmd\nlogging.getLogger('bare').warning('hm')")
-    assert reply.stream("stderr") == "[0-1] hm\n"
+    assert re.fullmatch(r"\[0-1\] (WARNING:bare:)?hm\n", reply.stream("stderr"))
     assert notebook.run("%pool logs 1").text.count("hm") == 1
 
 
@@ -69,6 +70,27 @@ def test_basic_config_still_works_in_a_block(notebook):
         logging.root.setLevel(logging.WARNING)
     """)
     assert reply.stream("stderr") == "[0-1] own note\n"
+
+
+def test_the_roots_shortcuts_use_the_notebooks_handlers_alone(notebook):
+    block = "%%spmd 1\nlogging.warning('note')"
+    notebook.run("logging.basicConfig(format='mine %(message)s')")
+    assert notebook.run(block).stream("stderr") == "mine note\n"
+    notebook.run("logging.root.handlers.clear()")
+    assert notebook.run(block).stream("stderr") == "[0] WARNING:root:note\n"
+
+
+def test_the_engines_own_records_stay_on_the_workers(notebook):
+    notebook.run("""
+        import logging.handlers
+        logging.root.addHandler(seen := logging.handlers.BufferingHandler(999))
+        logging.root.setLevel(logging.DEBUG)
+        p.spmd(lambda: 0), p.client[:].apply_sync(lambda: 0)
+        p.spmd(lambda: logging.root.debug("own"))
+        logging.root.setLevel(logging.WARNING)
+        logging.root.removeHandler(seen)
+    """)
+    assert notebook.value("[r.msg for r in seen.buffer if hasattr(r, 'rank')]") == ["own"] * 2
 
 
 def test_a_change_of_level_is_noticed():

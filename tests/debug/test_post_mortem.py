@@ -65,6 +65,12 @@ def test_an_assignment_does_not_reach_later_blocks_and_an_interrupt_leaves(noteb
     assert notebook.run("%%spmd\nrate").stream("stdout") == "[0-1] 1\n"
 
 
+def test_frames_give_way_to_the_next_block(notebook):
+    notebook.attempt("%%spmd\ndivide(1, 0)")
+    notebook.run("%%spmd\npass")
+    assert "Run the code again" in notebook.attempt("%pool debug").traceback
+
+
 WATCHED = """
     %%spmd
     def fail(view):

@@ -117,7 +117,7 @@ def test_plots_tables_updates_and_clearing(notebook):
         display(HTML('old'), display_id=True).update(HTML('new'))
         plt.plot([0, spmd.rank]);
     """)
-    shown = [output["data"] for output in reply.outputs if output.get("data")]
+    shown = [output["data"] for output in reply.outputs if any(output.get("data", {}).values())]
     assert "<table" in shown[0]["text/html"]
     assert shown[1]["text/html"] == "new"
     assert ["image/png" in data for data in shown[2:]] == [True, True]

@@ -46,7 +46,7 @@ NOT_RUN = {
     ): "is run by tests/schedulers/conformance/test_plugins.py",
 }
 # These are run, but the `text` below them holds another machine's names or times.
-NOT_COMPARED = set()
+NOT_COMPARED = {("docs/debugging.md", "%%spmd 2 --prun")}
 # These pages show what a scheduler does, so their examples run in `make test-cluster`.
 ON_SLURM = {"README.md", "docs/schedulers.md"}
 # What a page takes for granted.

@@ -28,7 +28,7 @@ def test_a_notebooks_loops(kernel, tmp_path):
     reply = kernel.attempt("%%parfor\nfor x in [1, 0]:\n    y = x\n    out.append(1 / y)")
     assert reply.error == "LoopError"
     assert "Iteration 1 (x = 0) raised ZeroDivisionError" in reply.traceback
-    assert "line 4 of parfor cell 3\n    out.append(1 / y)" in reply.traceback
+    assert "line 4 of parfor cell 6\n    out.append(1 / y)" in reply.traceback
 
     kernel.start("%%parfor\nfor i in range(99):\n    print('begun')\n    time.sleep(600)")
     kernel.read(lambda reply: "begun" in reply.text)

@@ -74,7 +74,7 @@ class _Times:
             rows.append(
                 [
                     _label(*function),
-                    f"{self._calls[function]:,}",
+                    "" if function[2] == "<module>" else f"{self._calls[function]:,}",
                     *_texts([self._own[function] / len(ranks)]),
                     *_texts([least, statistics.median(own), most] if is_wide else own),
                     name_ranks(slow, "rank") if is_uneven else "",

@@ -94,6 +94,7 @@ class Prompts:
         for rank, stop in (self._running | self._stops).items():
             if works is None or stop.work in works:
                 self._head.send(Abort(stop.work, ranks=[rank]))
+                self._head.call_soon(partial(self._resumed, rank, None))  # so none prompts again
 
     def turn_to(self, rank: int) -> None:
         """Make that rank the first to prompt."""

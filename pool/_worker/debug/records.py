@@ -4,13 +4,19 @@ import json
 import logging
 import sys
 
-from pool._common.logging_internals import destination, handlers_of, intercept_records
+from pool._common.logging_internals import (
+    destination,
+    handlers_of,
+    intercept_default_setup,
+    intercept_records,
+)
 from pool._protocol.debug import RECORD, Record
 from pool._protocol.work import Debugging
 from pool._worker.output import WorkerOutput
 
 # The loggers of a worker's own machinery, which the notebook's levels would make noisy.
-_MACHINERY = ("pool", "IPEngine", "ipyparallel", "traitlets", "tornado", "distributed", "bokeh")
+# `_App` is its ipyparallel engine.
+_MACHINERY = ("pool", "_App", "ipyparallel", "traitlets", "tornado", "distributed", "bokeh")
 
 
 def _is_machinery(name: str) -> bool:
@@ -24,7 +30,7 @@ class RecordSender(logging.Handler):
         super().__init__()
         self._output = output
         self._followed: Debugging | None = None
-        self.setFormatter(logging.Formatter())
+        self._least_printed = logging.WARNING  # where neither side has a handler
 
     def follow(self, settings: Debugging) -> None:
         """Apply the notebook's changes. A level that has not changed there is left alone."""
@@ -33,6 +39,7 @@ class RecordSender(logging.Handler):
         self._followed = settings
         if before is None:
             intercept_records(self._send)
+            intercept_default_setup(self._print_as_by_default)
             before = Debugging(False, False, {}, logging.NOTSET)
         for name in before.levels.keys() | settings.levels.keys():
             level = settings.levels.get(name, logging.NOTSET)
@@ -40,6 +47,11 @@ class RecordSender(logging.Handler):
                 logging.getLogger(name).setLevel(level)
         if settings.disabled_up_to != before.disabled_up_to:
             logging.disable(settings.disabled_up_to)
+
+    def _print_as_by_default(self) -> None:
+        """Stand in for the default handler, which must not print beside the notebook's own."""
+        self._least_printed = logging.NOTSET
+        self.setFormatter(logging.Formatter(logging.BASIC_FORMAT))
 
     def _send(self, logger: logging.Logger, record: logging.LogRecord) -> bool:
         """Returns whether the notebook stands in for `logging.lastResort` too."""
@@ -57,7 +69,7 @@ class RecordSender(logging.Handler):
             self.handleError(record)
             return stands_in
         last_resort = ""
-        if stands_in and logging.lastResort and record.levelno >= logging.lastResort.level:
+        if stands_in and record.levelno >= self._least_printed:
             printed = f"{text}\n".encode(errors="backslashreplace")
             self._output.announce("log", printed)  # for %pool logs, even with no notebook there
             last_resort = printed.decode()
