@@ -2,11 +2,15 @@
 
 import os
 import signal
+import sys
 
 import pytest
 
 from tests.debug.conftest import Notebook
 from tests.support import until
+
+# Newer Pythons stop on the line of `breakpoint()` itself.
+ONWARD = ["next"] * (sys.version_info >= (3, 13))
 
 
 def test_a_wrong_value_is_found_and_fixed_while_the_others_wait(notebook):
@@ -39,16 +43,17 @@ def test_ranks_step_apart_and_go_on_together(notebook):
         own = twice(spmd.rank + 20)
         total = spmd.plus(own)
     """)
-    prompts = notebook.type("rank 1", "step", "p x", "rank 4", "rank 0", "next", "p own", "c all")
+    assert notebook.type(*ONWARD, "rank 1")[-1] == "(Pdb rank 0)"
+    assert notebook.type(*ONWARD, "step", "p x", "rank 4", "rank 0")[-1] == "(Pdb rank 1)"
+    assert set(notebook.type("next", "p own", "c all")) == {"(Pdb rank 0)"}
     reply = notebook.read()
-    assert [prompt[-2] for prompt in prompts] == list("01111000")
     for shown in ("Ranks 0-1 have stopped", "\n21\n", "Rank 4 has not stopped", "\n40\n"):
         assert shown in reply.text
     assert notebook.value("list(total)") == [82, 82]
 
 
 def test_stepping_off_the_end_shows_nothing_of_the_pool(notebook):
-    text, _ = notebook.debug("%%spmd 1\nbreakpoint()\nlast = 1", "step", "step")
+    text, _ = notebook.debug("%%spmd 1\nbreakpoint()\nlast = 1", *ONWARD, "step", "step")
     assert "_worker" not in text
 
 
