@@ -8,6 +8,7 @@ from IPython.display import display
 
 import pool
 from magics.cells import open_pool
+from magics.debugging import debug, debug_arguments
 from magics.parsing import Parser, as_magic, split, with_guess
 from pool._config import add_option_flags  # so that every profile key is a flag
 from pool._config.flags import add_open_arguments, looks_like_size
@@ -137,6 +138,12 @@ VERBS = {
     ),
     "logs": Verb(_logs, "what the workers printed", "[RANK] [-n LINES]", _logs_arguments),
     "stacks": Verb(lambda: print(_needed().stacks()), "where each worker is now"),
+    "debug": Verb(
+        lambda rank: debug(_needed(), rank),
+        "open the last error on its worker, or a future's breakpoint",
+        "[RANK]",
+        debug_arguments,
+    ),
     "repair": Verb(_repair, "replace lost or stuck workers"),
     "restart": Verb(_restart, "replace all workers, without queueing again"),
     "gpus": Verb(_gpus, "which GPUs each worker has"),

@@ -65,6 +65,8 @@ class Workers:
         self.awaited: dict[int, Listener] = {}
         self.on_free: Callable[[], None] = lambda: None
         self.on_put: Callable[[int, Put], None] = lambda rank, put: None
+        # By kind, for the events among the output that are not to be printed.
+        self.on_event: dict[str, Callable[[int, Any], None]] = {}
         self._comm_used_in = 0
         self._task_ids = itertools.count(1)
         self._peers: tuple[object, dict[int, Peer]] = (None, {})
@@ -190,6 +192,8 @@ class Workers:
         for rank, kind, content in events:
             if kind == "answer":
                 self._hear(rank, content)
+            elif handler := self.on_event.get(kind):
+                handler(rank, content)
             else:
                 self.printer.printed(rank, kind, content)
 

@@ -20,6 +20,7 @@ from pool._common.errors import PoolError
 from pool._common.timeouts import SILENT_TICKS, TICK_SECONDS
 from pool._config import Options
 from pool._gpu import Inventory, assign
+from pool._node.cell_text import with_text
 from pool._node.deaths import explain_exit, is_crash, out_of_memory_kills, read_stack
 from pool._node.queries import QueriedWorker, Queries
 from pool._node.worker_process import Status, WorkerProcess, WorkerStarter
@@ -347,4 +348,5 @@ class Supervisor:
             if all(dumps) and dumps == before:
                 break
         stacks: dict[int, Any] = {child.rank: None for child in children}
-        return stacks | {c.rank: read_stack(d) for c, d in zip(asked, dumps, strict=True) if d}
+        answered = ((child, dump) for child, dump in zip(asked, dumps, strict=True) if dump)
+        return stacks | {c.rank: with_text(read_stack(dump), c.blocks) for c, dump in answered}

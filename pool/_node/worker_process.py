@@ -13,7 +13,7 @@ from typing import Any, Literal, Protocol, TypeAlias
 
 import psutil
 
-from pool._protocol.work import REQUEST_HEADER
+from pool._protocol.work import FIRST_TASK_ID, REQUEST_HEADER
 from pool._transport.line import Line
 from pool._worker.main import Settings
 from pool._worker.pipes import EventReader
@@ -42,6 +42,7 @@ class WorkerProcess(ABC):
         own_end.setblocking(False)
         self.line = Line(own_end)
         self._given: deque[tuple[int, float]] = deque(maxlen=8)  # the latest work, and when
+        self.blocks: deque[bytes] = deque(maxlen=16)  # the latest requests, for their cells' text
         self._stopping: tuple[float, float] | None = None  # when it was told to, and given the work
         self.last_words = ""  # the end of what it printed while starting
         self.stopped_at: float | None = None
@@ -66,6 +67,8 @@ class WorkerProcess(ABC):
         """Send a request. False if some of it must wait until the line has room."""
         if work := REQUEST_HEADER.unpack_from(request.ljust(REQUEST_HEADER.size))[0]:
             self._given.append((work, time.time()))
+            if work < FIRST_TASK_ID:
+                self.blocks.append(request)
         return self.line.send(request)
 
     def stop(self, work: int) -> None:

@@ -24,6 +24,7 @@ from pool._gpu.checksum import checksum
 from pool._gpu.moving import cupy, is_gpu_array
 from pool._serialization import definitions
 from pool._worker import gpu as own_gpu
+from pool._worker import state
 
 _FREEING_SECONDS = 1
 
@@ -112,6 +113,7 @@ def rename(old: Layout, new: Layout) -> None:
 
 def await_freeing(keys: list[PieceKey]) -> None:
     """Wait until Dask has dropped these pieces, and give their memory back to the GPU."""
+    state.worker.kept.free_memory()  # the frames of an error may hold a local part
     deadline = time.monotonic() + _FREEING_SECONDS
     while any(key in dask_worker.held() for key in keys) and time.monotonic() < deadline:
         time.sleep(0.002)

@@ -8,6 +8,7 @@ import site
 import sys
 import sysconfig
 
+from pool._client.debug import settings
 from pool._client.variables.modules import local_modules
 from pool._client.workers import Workers
 from pool._common.python_internals import raw_environment
@@ -47,7 +48,8 @@ class EnvironmentTracker:
             self._cwd = os.getcwd()
         local_modules.look()
         modules = local_modules.files, local_modules.reloads
-        signs = self._cwd, list(sys.path), raw_environment(), self._workers.peers(), modules
+        peers, debugging = self._workers.peers(), settings.current()
+        signs = self._cwd, list(sys.path), raw_environment(), peers, modules, debugging
         if (last := self._last) is None or last[0] != signs:
             context = self._describe()
             last = self._last = signs, context, pickle.dumps(context, 5)
@@ -66,4 +68,5 @@ class EnvironmentTracker:
             modules=local_modules.files,
             reloads=local_modules.reloads,
             authkey=bytes(multiprocessing.current_process().authkey),
+            debugging=settings.current(),
         )

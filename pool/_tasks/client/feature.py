@@ -91,6 +91,10 @@ class TaskFeature(Feature):
                 WorkerLostError("The pool was restarted before this had finished. Run it again.")
             )
 
+    def running(self) -> list[int]:
+        """The ranks that have a task now."""
+        return list(self._service.dispatcher.running) if self._service else []
+
     def stuck(self) -> list[int]:
         return self._service.dispatcher.stuck() if self._service else []
 

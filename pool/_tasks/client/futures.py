@@ -79,6 +79,8 @@ class Future(concurrent.futures.Future[T]):
                 "A callback cannot wait for a future, which would finish only after the callback "
                 "has returned. Use that future's add_done_callback()."
             )
+        if timeout is None:
+            self._service.runner.prompts.attend_until_done(self)
 
     def __repr__(self) -> str:
         state = "running" if self.running() else "queued"
@@ -138,6 +140,7 @@ class _FutureTask:
         self._service.callback_thread.do(partial(self._settle, None, error))
 
     def _finish(self, rank: int, done: Done, payload: Payload) -> None:
+        self._service.runner.records.catch_up()
         if (failure := done.failure) is None:
             try:
                 result = unpack(payload)

@@ -94,7 +94,7 @@ class Loop:
         self._generators = SentGenerators()
         warn_of_set_order(self._packer, plan.name)
         self._chunking = Chunking(len(plan.items), workers)
-        self._loop_output = LoopOutput(service.runner.workers)
+        self._loop_output = LoopOutput(service.runner)
         self._progress = ProgressBar(len(plan.items), shown=progress)
         self._events: queue.SimpleQueue[partial[None]] = queue.SimpleQueue()
         self._out: dict[Task, tuple[Span, int]] = {}  # with the size of what was sent

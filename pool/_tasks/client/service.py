@@ -121,6 +121,7 @@ class Service:
         line, began = LiveLine(), time.monotonic()
         try:
             while not dispatcher.head.wait_until(lambda: not busy(), 0.2):
+                self.runner.prompts.attend()
                 if (waited := time.monotonic() - began) > _QUIET_SECONDS and (left := busy()):
                     clock = f"{waited:.0f} s; interrupt to stop waiting, then cancel() them"
                     line.show(errors.waiting_note(left), clock)

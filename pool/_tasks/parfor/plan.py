@@ -2,8 +2,6 @@
 
 import ast
 import functools
-import itertools
-import linecache
 import time
 import traceback
 from collections.abc import Sequence
@@ -11,8 +9,9 @@ from typing import Any
 
 from pool._client.output import say
 from pool._client.variables.composite import Composite
+from pool._common.cell_names import name_cell
 from pool._common.errors import ConfigError, warn
-from pool._common.frames import Frame, format_frames
+from pool._common.frames import LOOP_PREFIX, Frame, format_frames
 from pool._common.ranks import plural, sentence
 from pool._gpu.moving import holds_gpu_array
 from pool._protocol.work import Failure
@@ -32,8 +31,6 @@ from pool._tasks.parfor.syntax import Source, names_in
 from pool._tasks.protocol import Seed
 from pool._tasks.worker.work import ITEMS, Common, OnError
 
-_cell_numbers = itertools.count(1)
-
 
 def run_parfor(
     service: Service,
@@ -45,8 +42,7 @@ def run_parfor(
     progress: bool,
 ) -> None:
     """Run the text of a `%%parfor` cell, and leave its results in `namespace`."""
-    filename = f"parfor cell {next(_cell_numbers)}"
-    linecache.cache[filename] = (0, None, text.splitlines(keepends=True), filename)
+    filename = name_cell(LOOP_PREFIX + " {}", text.splitlines(keepends=True))
     source = Source(text, filename)
     classes = Classes(source, namespace)
     classes.refuse_changing_items()
