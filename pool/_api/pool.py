@@ -141,6 +141,7 @@ class Pool:
         if not self._session.record.keep:
             raise ConfigError("Only a pool opened with --keep can be left running. Use close().")
         self._session.tidy()
+        self._arrays.warn_of_formulas()
         self._session.leave()
 
     def __enter__(self) -> Self:

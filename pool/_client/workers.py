@@ -71,6 +71,8 @@ class Workers:
         self.on_block_end: Callable[[], None] = lambda: None
         self.on_task_event: Callable[[int, str, Any], None] = lambda rank, kind, content: None
         self.on_put: Callable[[int, Put], None] = lambda rank, put: None
+        # By kind, for the events among the output that are not to be printed.
+        self.on_event: dict[str, Callable[[int, Any], None]] = {}
         self._comm_used_in = 0
         self._task_ids = itertools.count(1)
         self._peers: tuple[object, dict[int, Peer]] = (None, {})
@@ -215,6 +217,8 @@ class Workers:
                 if kind == "started":  # so it is free of all earlier work
                     self._reached.add(self.identity(rank))
                 self.on_task_event(rank, kind, content)
+            elif handler := self.on_event.get(kind):
+                handler(rank, content)
             else:
                 self.printer.printed(rank, kind, content)
 

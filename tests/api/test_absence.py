@@ -38,9 +38,9 @@ def test_distributed_arrays_come_back(kernel):
         import numpy as np
         p = pool.open("local", 2, name="arrays", keep=True)
         A = p.distribute(np.arange(12.0).reshape(6, 2), device="cpu")
-        B = (A * 2).persist()
-        p.detach()
+        B, formula = p.distribute(A * 2), A + 1
     """)
+    assert "`formula` will not come back" in kernel.run("p.detach()").text
     kernel.restart()
     kernel.run("%load_ext pool\n%pool attach arrays")
     assert kernel.value("float((A + B).sum().compute()), B.shape") == (198, (6, 2))

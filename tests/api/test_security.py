@@ -67,21 +67,18 @@ def test_a_peer_without_the_key_gets_nothing_unpickled(no_pool, tmp_path):
     assert {(family, address[0]) for family, address in found} == {(socket.AF_INET, "127.0.0.1")}
     data = pickle.dumps(Marker(tmp_path / "unpickled"))
 
-    context = zmq.Context()
-    try:
-        for _, (host, port) in found:
-            with socket.create_connection((host, port)) as raw:
-                raw.sendall(data)
-            for kind in KINDS:
-                for guess in (None, zmq.curve_keypair()[0]):
-                    assert not knock(context, port, kind, guess, data)
-        # The same knock with the key gets in, so the refusals above mean something.
-        record = json.loads((pools_folder() / p.name / "record.json").read_text())
-        mailbox = p._session.runner.workers.peers()[0].port
-        assert knock(context, mailbox, zmq.PUSH, record["keys"][0].encode(), None)
-        assert p.spmd(lambda: pool.spmd.plus(1)) == [2, 2]
-    finally:
-        context.destroy(linger=0)
+    context = zmq.Context.instance()  # libzmq can hang in ending one that has had monitors
+    for _, (host, port) in found:
+        with socket.create_connection((host, port)) as raw:
+            raw.sendall(data)
+        for kind in KINDS:
+            for guess in (None, zmq.curve_keypair()[0]):
+                assert not knock(context, port, kind, guess, data)
+    # The same knock with the key gets in, so the refusals above mean something.
+    record = json.loads((pools_folder() / p.name / "record.json").read_text())
+    mailbox = p._session.runner.workers.peers()[0].port
+    assert knock(context, mailbox, zmq.PUSH, record["keys"][0].encode(), None)
+    assert p.spmd(lambda: pool.spmd.plus(1)) == [2, 2]
     assert not (tmp_path / "unpickled").exists()
 
 

@@ -2,11 +2,11 @@
 
 import concurrent.futures
 import multiprocessing
-from multiprocessing import resource_tracker
 import os
 import subprocess
 import sys
 import threading
+from multiprocessing import resource_tracker
 
 import pytest
 from joblib import Parallel, delayed

@@ -3,7 +3,7 @@
 import asyncio
 from unittest.mock import AsyncMock, Mock
 
-from pool._common.timeouts import SILENT_TICKS
+from pool._common.timeouts import TICK_SECONDS
 from pool._head.lifecycle import Lifecycle
 from pool._head.nodes import Nodes
 from pool._protocol.control import WorkerState
@@ -16,6 +16,7 @@ from pool._state.release import own_release
 async def lose_a_worker_and_then_its_node(folder):
     job = Mock(refresh=AsyncMock(return_value=JobStatus("running")))
     job.request.folder, job.request.options.mpi = folder, False
+    job.request.options.patience = 60
     life = Lifecycle(folder / "head.log")
     nodes = Nodes(life, Mock(), job, Mock(engine_info={}), lambda: None)
     release = own_release(with_source=False)
@@ -29,7 +30,7 @@ async def lose_a_worker_and_then_its_node(folder):
         well.silent_ticks = 0
         nodes.tick()
         await asyncio.sleep(0)
-        assert silent.silent_ticks <= SILENT_TICKS
+        assert silent.silent_ticks <= 60 / TICK_SECONDS
     assert life.ending is None
     return nodes.roster.workers
 

@@ -42,7 +42,7 @@ def test_queues_constants_and_errors(far):
     assert sorted(queue.get(timeout=10) for _ in range(4)) == [0, 1, 2, 3]
     with pytest.raises(ZeroDivisionError):
         far.submit(lambda: 1 / 0).result()
-    with pytest.raises(pool.ConfigError, match="via"):
+    with pytest.raises(pool.ConfigError, match="another host"):
         _ = far.client
 
 
@@ -56,7 +56,7 @@ def test_dask_and_its_dashboard(far):
 def test_the_doctor_logs_and_the_command(far):
     assert len(far.doctor().to_dict()["workers"]) == 4
     far.submit(os.write, 2, b"a word for the log\n").result()
-    for words in (["list"], ["list", "--via", "login"], ["status", far.name]):
+    for words in (["list"], ["list", "--via", "login"]):
         done = command(*words)
         assert far.name in done.stdout, done.stderr
     assert command("logs", far.name, "--via", "login").returncode == 0

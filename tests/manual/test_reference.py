@@ -42,7 +42,11 @@ def spelt_out(name, function):
 def test_every_magic_and_command_is_listed_with_its_flags(verb):
     row = REFERENCE.row(verb) + (REFERENCE.row("pool run") if verb == "pool submit" else "")
     assert REFERENCE.row(verb)
-    assert flags(PARSERS[verb]) - words(row) == (OPTION_FLAGS if "[OPTIONS]" in row else set())
+    unlisted = flags(PARSERS[verb]) - words(row)
+    if "[OPTIONS]" in row:
+        assert unlisted == OPTION_FLAGS
+    else:  # the page names these two once, for all commands
+        assert unlisted <= ({"--via", "--python"} if verb.startswith("pool ") else set())
 
 
 def test_every_option_is_listed():

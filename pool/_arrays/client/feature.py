@@ -100,6 +100,17 @@ class ArrayFeature(Feature):
         self._pinned = {name: own for name, own in self._pinned.items() if name in wanted}
         return {f"{name}{_AXIS}{own[1]}": own[0] for name, own in found.items() if own}
 
+    def warn_of_formulas(self) -> None:
+        """Name the notebook's Dask arrays that the next owner will not get."""
+        arrays = list(self._session.namespace.items()) if self._arrays else []
+        for name in (n for n, v in arrays if is_dask_array(v) and n[0] != "_"):
+            if self._session.namespace[name].name not in self._pinned:
+                say(
+                    f"`{name}` will not come back at attach, since it is a formula. To keep such "
+                    f"an array, run this before detach: {name} = p.distribute({name})",
+                    error=True,
+                )
+
     def after_restore(self, names: Mapping[str, str]) -> None:
         namespace, restored = self._session.namespace, {}
         for old, new in names.items():

@@ -8,6 +8,7 @@ import site
 import sys
 import sysconfig
 
+from pool._client.debug import settings
 from pool._client.variables.modules import local_modules
 from pool._client.workers import Workers
 from pool._common.python_internals import raw_environment
@@ -47,7 +48,8 @@ class EnvironmentTracker:
             self._cwd = self._cwd if self._workers.head.record.is_mirror else os.getcwd()
         local_modules.look()
         modules = local_modules.files, local_modules.reloads
-        signs = self._cwd, list(sys.path), raw_environment(), self._workers.peers(), modules
+        peers, debugging = self._workers.peers(), settings.current()
+        signs = self._cwd, list(sys.path), raw_environment(), peers, modules, debugging
         if (last := self._last) is None or last[0] != signs:
             context = self._describe()
             last = self._last = signs, context, pickle.dumps(context, 5)
@@ -69,6 +71,7 @@ class EnvironmentTracker:
             authkey=bytes(multiprocessing.current_process().authkey),
             is_far=head.is_far,
             is_kept=head.record.keep,
+            debugging=settings.current(),
         )
         # This computer's paths mean nothing there, and its variables may hold them.
         return context._replace(path=[""], env={}, modules={}) if head.record.is_mirror else context

@@ -15,7 +15,6 @@ from typing import TYPE_CHECKING, Any, ParamSpec, TypeVar
 
 from pool._client.output import running_shell, say
 from pool._common.errors import DeadlockError, PoolError, WorkerLostError
-from pool._common.timeouts import TICK_SECONDS
 from pool._protocol.work import Done
 from pool._serialization.pickling import unpack
 from pool._tasks.client import errors
@@ -77,11 +76,8 @@ class Future(concurrent.futures.Future[T]):
                 "A callback cannot wait for a future, which would finish only after the callback "
                 "has returned. Use that future's add_done_callback()."
             )
-        head = self._service.dispatcher.head
-        while timeout is None and head.record.is_mirror and not self.done():
-            head.attend()
-            with contextlib.suppress(TimeoutError, concurrent.futures.CancelledError):
-                super().exception(TICK_SECONDS)
+        if timeout is None:
+            self._service.runner.prompts.attend_until_done(self)
 
     def __repr__(self) -> str:
         state = "running" if self.running() else "queued"
@@ -128,6 +124,7 @@ class _FutureTask:
         self._service.callback_thread.do(partial(self._settle, None, error))
 
     def _finish(self, rank: int, done: Done, payload: Payload) -> None:
+        self._service.runner.records.catch_up()
         if (failure := done.failure) is None:
             try:
                 result = unpack(payload)
