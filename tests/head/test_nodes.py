@@ -39,4 +39,4 @@ def test_a_dead_worker_is_beyond_repair_once_its_node_falls_silent(tmp_path):
     workers = asyncio.run(lose_a_worker_and_then_its_node(tmp_path))
     assert [worker.beyond_repair for worker in workers.values()] == [False, True, True]
     assert workers[1].reason == "it crashed"
-    assert "silent is unreachable: it has been silent for 15 s" in workers[2].reason
+    assert "silent is unreachable: it has been silent for 60 s" in workers[2].reason

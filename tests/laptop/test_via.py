@@ -12,6 +12,7 @@ import numpy as np
 import pytest
 
 import pool
+from tests.debug.conftest import Notebook
 from tests.laptop.conftest import VIA, on_login
 from tests.schedulers.conformance.suite import command
 from tests.support import Cells, until
@@ -49,7 +50,7 @@ def test_queues_constants_and_errors(far):
 def test_dask_and_its_dashboard(far):
     data = np.arange(1e6).reshape(1000, 1000)
     assert np.array_equal((far.distribute(data, device="cpu").T + 1).compute(), data.T + 1)
-    with urllib.request.urlopen(far.dask.dashboard_link.replace("/status", "/health")) as page:
+    with urllib.request.urlopen(far.dask().dashboard_link.replace("/status", "/health")) as page:
         assert page.read() == b"ok"
 
 
@@ -85,7 +86,7 @@ def test_a_missing_package_or_host_is_explained(no_pool):
         pool.open("local", 1, via="127.0.0.1")
 
 
-def test_a_kept_pool_gives_everything_back_on_another_computer(kernel, no_pool, tmp_path):
+def test_a_kept_pool_gives_everything_back_on_another_computer(no_pool, kernel, tmp_path):
     kernel.run(f"""
         import os, time, numpy as np, pool
         os.environ["POOL_STATE_DIR"] = {str(tmp_path)!r}
@@ -118,3 +119,14 @@ def test_a_lost_worker_is_reported_and_replaced(far):
         Cells(far)("import os\nif spmd.rank == 1: os._exit(3)\nspmd.barrier()")
     far.repair()
     assert far.map(time.sleep, [0] * 8) == [None] * 8
+
+
+def test_the_debugger_stops_on_a_far_worker(no_pool, tmp_path):
+    with Notebook(tmp_path) as notebook:
+        notebook.run(f"%load_ext pool\n%pool open local 2 --via login --python {sys.executable}")
+        source = "%%spmd\nx = 41 + spmd.rank\nif spmd.rank: breakpoint()\nspmd.barrier()"
+        assert "42" in notebook.debug(source, "p x", "c")[0]
+        failed = notebook.attempt("pool.current().submit(lambda y: y / 0, 77).result()")
+        assert failed.error == "ZeroDivisionError"
+        assert "78" in notebook.debug("%debug", "p y + 1", "q")[0]
+        notebook.run("%pool close")
