@@ -226,6 +226,8 @@ class Soak:
 
     def measure_open_pool(self):
         self._drop(VARIABLES)
+        # The workers' changed copies, which the pool keeps for the user.
+        self.must("for name in [n for n in globals() if '_workers' in n]: del globals()[name]")
         self.must(_TRIM)
         self.must(f"%%spmd\n{_TRIM}")
         forker = psutil.Process(self._pids[0]).parent()
