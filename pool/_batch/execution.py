@@ -105,6 +105,7 @@ class _Client(PapermillNotebookClient):
             if os.name == "posix" and len(os.fsencode(private)) < _LONGEST_SOCKET_FOLDER:
                 self.km.transport, self.km.ip = "ipc", os.path.join(private, "kernel")
             env = os.environ | {RUN_VARIABLE: str(self._run.folder)}
+            env.pop("JPY_SESSION_NAME", None)  # the notebook that submitted it is not this one
             self.execute(cwd=self._run.cwd, env=env, stdout=file, stderr=file)
 
 
@@ -117,16 +118,15 @@ def execute(run: Run, console: RunConsole, must_stop: Callable[[], bool]) -> Run
     notebook.metadata.papermill.update(input_path=run.input, output_path=run.output)
     saver = _Saver(notebook, Path(run.output), progress_bar=False)
     client = _Client(saver, run, console, must_stop)
-    log = run.folder / "kernel.log"
     saver.notebook_start()
     error = ""
     try:
-        client.start_and_execute(log)
+        client.start_and_execute(run.kernel_log)
     except (_Stopped, RuntimeError, OSError) as problem:
         error = str(problem)
         if isinstance(problem, DeadKernelError):
             error = "The kernel died. It may have run out of memory, or crashed in compiled code."
-        error = f"{error}\n{tail(log, 15)}".strip()
+        error = f"{error}\n{tail(run.kernel_log, 15)}".strip()
         notebook.metadata.papermill.exception = True
         if client.cell is not None:
             saver.cell_exception(client.cell)

@@ -1,6 +1,7 @@
 """Reading and writing notebook files."""
 
 import ast
+import html
 import json
 import os
 import warnings
@@ -11,6 +12,8 @@ import nbformat
 from nbformat import NotebookNode
 
 from pool._common.errors import ConfigError
+
+_NOTICE_ID = "pool-run-notice"
 
 
 def read_notebook(path: Path) -> NotebookNode:
@@ -71,6 +74,19 @@ def write_notebook(notebook: NotebookNode, path: Path) -> None:
         draft.replace(path)
     finally:
         draft.unlink(missing_ok=True)
+
+
+def add_notice(path: Path, text: str) -> None:
+    """Put a notice at the top of a run's output, in place of an earlier notice."""
+    notebook = read_notebook(path)
+    if notebook.metadata.papermill.get("output_path") != str(path):
+        return  # somebody has put another notebook there
+    source = f"<p><b>{html.escape(' '.join(text.split()), quote=False)}</b></p>"
+    # With this tag, papermill removes the cell if the output is itself run.
+    about = {"tags": ["papermill-error-cell-tag"]}
+    notice = nbformat.v4.new_markdown_cell(source, id=_NOTICE_ID, metadata=about)
+    notebook.cells = [notice, *(cell for cell in notebook.cells if cell.get("id") != _NOTICE_ID)]
+    write_notebook(notebook, path)
 
 
 def parse_cell(cell: NotebookNode) -> ast.Module:

@@ -6,7 +6,7 @@ import time
 from collections.abc import Callable, Iterator
 
 from pool._batch.console import RunConsole
-from pool._batch.states import BEGUN, TURN, watch
+from pool._batch.states import BEGUN, TURN, explain_signal, note_stop, watch
 from pool._common.errors import PoolError
 from pool._state.jobs import end_without_head
 from pool._state.pools import read_record
@@ -60,6 +60,9 @@ def carry_out(run: Run, signals: Signals, echo: Callable[[str], None] | None = N
         run.report(BEGUN)
         with _console(run, echo) as console:
             outcome = _execute(run, console, must_stop)
+            if outcome.state == "cancelled":
+                by_job = run.options is not None and signals.received is not None
+                note_stop(run, explain_signal(run, outcome.detail) if by_job else outcome)
             _close_pools(run)
             console.end_cell()
             if outcome.state == "finished" and not run.pools() and (run.profile or run.flags):
@@ -94,4 +97,4 @@ def _close_pools(run: Run) -> None:
                 time.sleep(0.05)
                 record = read_record(name)
             if not record.closed:
-                end_without_head(name)
+                end_without_head(name, f"the run {run.name} ended")

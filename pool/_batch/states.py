@@ -1,5 +1,6 @@
 """How a run is doing: its own word where it has given one, else its scheduler's."""
 
+import contextlib
 import os
 import time
 from collections.abc import Iterator, Sequence
@@ -56,8 +57,31 @@ def job_title(run: Run) -> str:
     return f"{get_scheduler(run.options['scheduler']).title} job {run.job_id}"
 
 
+def headline(run: Run, progress: RunProgress) -> str:
+    """Say in a sentence how a run failed, or where it was cancelled."""
+    verb = "was cancelled" if progress.state == "cancelled" else "failed"
+    return f"{run.name} {verb} {progress.detail.rstrip('.')}."
+
+
+def note_stop(run: Run, progress: RunProgress) -> None:
+    """Say in a run's notebook why it stopped. Its cells show at most a KeyboardInterrupt."""
+    if run.kernel_log.exists():  # or else the file is not this run's
+        from pool._batch.notebooks import add_notice
+
+        with contextlib.suppress(OSError, PoolError):
+            add_notice(Path(run.output), f"The run {headline(run, progress)}")
+
+
 def progress_of(run: Run) -> RunProgress:
-    """Find out how a run is doing."""
+    """Find out how a run is doing. A scheduler's silence is told in the detail."""
+    try:
+        return ask_about(run)
+    except SchedulerError as error:
+        return RunProgress((run.progress() or TURN).state, str(error))
+
+
+def ask_about(run: Run) -> RunProgress:
+    """Find out how a run is doing. Raises SchedulerError if its scheduler does not answer."""
     if ended := run.ending():
         return ended
     if run.job_id is None:
@@ -76,8 +100,7 @@ def progress_of(run: Run) -> RunProgress:
             scheduler.cancel(request, run.job_id)
             return _conclude(run, f"it can never start: {status.reason}")
     except SchedulerError as error:
-        known = run.progress() or RunProgress("queued")
-        return RunProgress(known.state, f"{scheduler.title} does not answer: {error}")
+        raise SchedulerError(f"{scheduler.title} does not answer: {error}") from error
     if status.state == "ended":
         return _conclude(run, status.reason)
     if status.state == "running":
@@ -107,11 +130,8 @@ def _conclude(run: Run, reason: str) -> RunProgress:
         return ended
     last = run.progress()
     place = f"in {last.detail}" if last and last.state == "running" else "before it began"
-    if run.cancel_mark.exists():
-        verdict = RunProgress("cancelled", place)
-    else:
-        state = "cancelled" if reason.startswith("cancelled") else "failed"
-        verdict = RunProgress(state, f"{place}: {reason}", tail(run.folder / "job.log", 15))
+    verdict = _verdict(run, place, reason)
+    note_stop(run, verdict)  # first, so that the notebook of a run that has ended is final
     run.give_verdict(verdict)
     for name in run.pools() if run.job_id else ():
         try:
@@ -119,8 +139,28 @@ def _conclude(run: Run, reason: str) -> RunProgress:
         except PoolError:
             continue
         if not record.closed and job_of(run)[0].remote:  # its head went with the job
+            record.ending = f"the run {headline(run, verdict)}"
             mark_closed(record)
     return verdict
+
+
+def _verdict(run: Run, place: str, reason: str) -> RunProgress:
+    if run.cancel_mark.exists():
+        return RunProgress("cancelled", place)
+    state = "cancelled" if reason.startswith("cancelled") else "failed"
+    return RunProgress(state, f"{place}: {reason}", tail(run.folder / "job.log", 15))
+
+
+def explain_signal(run: Run, place: str) -> RunProgress:
+    """For a job's runner that was signalled to stop: why, if the scheduler says so yet."""
+    with contextlib.suppress(PoolError):
+        run = read_run(run.folder)  # the runner may have read it before its job had an id
+        scheduler, request = job_of(run)
+        if ended := run.ending():
+            return ended
+        if run.job_id and (status := scheduler.status(request, run.job_id)).state == "ended":
+            return _verdict(run, place, status.reason)
+    return _verdict(run, place, f"its job was told to end. `pool jobs {run.name}` says why")
 
 
 def _poll_of(run: Run) -> float | None:

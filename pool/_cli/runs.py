@@ -127,8 +127,7 @@ def describe(run: Run, progress: RunProgress) -> str:
         return f"{run.name} is {progress.state}: {progress.detail}".removesuffix(": ")
     if progress.state == "finished":
         return f"{run.name} finished. Its notebook is {run.output}"
-    verb = "was cancelled" if progress.state == "cancelled" else "failed"
-    lines = [f"{run.name} {verb} {progress.detail.rstrip('.')}.", progress.error]
+    lines = [states.headline(run, progress), progress.error]
     if run.console.exists() and os.path.exists(run.output):
         lines.append(f"Its notebook so far is {run.output}")
     return "\n".join(filter(None, lines))
@@ -144,8 +143,8 @@ def _jobs(arguments: argparse.Namespace) -> None:
     if arguments.json:
         print(json.dumps({"schema": 1, "runs": [_entry(*pair) for pair in found]}, indent=2))
         return
-    ended = [run.name for run, progress in found if progress.has_ended]
-    hidden = set() if arguments.all or arguments.names else set(ended[:-_RECENT])
+    ended = sorted((run for run, progress in found if progress.has_ended), key=Run.ended_at)
+    hidden = set() if arguments.all or arguments.names else {run.name for run in ended[:-_RECENT]}
     rows = [
         [
             run.name,

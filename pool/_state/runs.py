@@ -4,6 +4,7 @@ The submitter, the runner and onlookers may be on three hosts, so each writes fi
 Records outlive releases: a field that is added needs a default, and none may change its meaning.
 """
 
+import contextlib
 import json
 import re
 import secrets
@@ -75,6 +76,11 @@ class Run:
         return self.folder / "console.log"
 
     @property
+    def kernel_log(self) -> Path:
+        """Made once the output has been saved for the first time."""
+        return self.folder / "kernel.log"
+
+    @property
     def cancel_mark(self) -> Path:
         return self.folder / "cancel"
 
@@ -107,6 +113,13 @@ class Run:
             return own
         path = self.folder / "verdict.json"
         return _read(RunProgress, path) if path.exists() else None
+
+    def ended_at(self) -> float:
+        """When the last word on it was written."""
+        for name in ("verdict.json", "progress.json"):
+            with contextlib.suppress(OSError):
+                return (self.folder / name).stat().st_mtime
+        return self.created
 
     def give_verdict(self, progress: RunProgress) -> None:
         write_private(self.folder / "verdict.json", asdict(progress))
@@ -159,6 +172,15 @@ def all_runs() -> list[Run]:
         except PoolError:
             continue
     return sorted(runs, key=lambda run: run.created)
+
+
+def runs_by_pool() -> dict[str, tuple[str, float]]:
+    """By a pool's name: the last run that used a pool of that name, and when it began to."""
+    uses = []
+    for path in runs_folder().glob("*/pool-*.json"):
+        with contextlib.suppress(OSError):
+            uses.append((path.stat().st_mtime, path.stem.removeprefix("pool-"), path.parent.name))
+    return {pool: (run, since) for since, pool, run in sorted(uses)}
 
 
 def runs_named(name: str) -> list[Run]:

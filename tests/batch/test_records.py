@@ -81,6 +81,14 @@ def test_a_silent_scheduler_does_not_fail_a_run(project, cli):
     assert cli("wait").code == 0
 
 
+def test_jobs_shows_the_runs_that_ended_last(project, cli):
+    record(project, name="long", created=1.0)
+    for number in range(20):
+        os.utime(record(project, name=f"short-{number:02}") / "progress.json", (number, number))
+    listing = cli("jobs").out
+    assert ("long" in listing, "short-00" in listing, "short-01" in listing) == (True, False, True)
+
+
 def test_only_runs_that_ended_long_ago_are_forgotten(project, cli):
     queued = {"state": "queued", "format": 1}
     folders = [record(project), record(project, queued, name="queued", job_id=None)]

@@ -116,7 +116,9 @@ def test_a_terminated_run_keeps_the_output_of_its_unfinished_cell(project, cli):
         process.terminate()
         assert process.wait(PATIENCE) == 128 + signal.SIGTERM
     assert outputs(project / "out.ipynb").startswith("asleep\n")
-    assert jobs(cli)[0]["state"] == "cancelled"
+    (run,) = jobs(cli)
+    assert run["state"] == "cancelled"
+    assert f"{run['name']} was cancelled in cell 1 of 1." in (project / "out.ipynb").read_text()
     until(lambda: not any(map(is_running, processes)), "the kernel to end")
 
 
