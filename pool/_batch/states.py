@@ -105,7 +105,9 @@ def ask_about(run: Run) -> RunProgress:
         return _conclude(run, status.reason)
     if status.state == "running":
         return run.progress() or (TURN if run.after else BEGUN)
-    return RunProgress("queued", status.reason or status.state)
+    # A run that waits has no pool yet for that magic to act on.
+    reason = (status.reason or "").replace("`%pool release`", f"{scheduler.title}'s own command")
+    return RunProgress("queued", reason or status.state)
 
 
 def _creator_lives(run: Run) -> bool:
