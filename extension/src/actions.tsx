@@ -7,8 +7,10 @@ import React from 'react';
 
 import { type Api, messageOf, type Pool, type Run } from './api';
 import type { Notebooks } from './notebooks';
+import type { Results } from './results';
 import { DoctorView, LogView, StacksView } from './views';
 import { poolIcon, WatchedWidget } from './widget';
+import { plural } from './words';
 
 export class Actions {
   /** Something was done that may have changed a pool or a run. */
@@ -18,7 +20,8 @@ export class Actions {
   constructor(
     private readonly app: JupyterFrontEnd,
     readonly api: Api,
-    readonly notebooks: Notebooks
+    readonly notebooks: Notebooks,
+    private readonly results: Results
   ) {}
 
   /** A failure is shown, and never thrown. */
@@ -32,12 +35,16 @@ export class Actions {
     this.done.emit();
   }
 
-  open(words: string): Promise<void> {
-    return this.attempt('No pool was opened', () => this.notebooks.run(`%pool open ${words}`));
+  open(line: string): Promise<void> {
+    return this.attempt('No pool was opened', () => this.notebooks.run(line));
   }
 
   attach(pool: Pool): Promise<void> {
-    const line = `%pool attach ${pool.name}`;
+    // The line that opened a kept pool also attaches to it, and outlasts it.
+    const own = this.notebooks.openLine;
+    const words = own.split(/[\s=]+/);
+    const opensIt = words.includes('--keep') && words[words.indexOf('--name') + 1] === pool.name;
+    const line = opensIt ? own : `%pool attach ${pool.name}`;
     return this.attempt(`${pool.name} was not attached`, () => this.notebooks.run(line));
   }
 
@@ -46,8 +53,16 @@ export class Actions {
       ? 'Its workers end, and the variables on them are lost.'
       : 'Its job is cancelled.';
     if (await confirm(`Close ${pool.name}?`, body, 'Close Pool')) {
-      await this.post(`${pool.name} was not closed`, ['pools', pool.name, 'close']);
+      await this.end(pool);
     }
+  }
+
+  /** With a job, it is the job that can be left over: the pool itself ends regardless. */
+  end(pool: Pool): Promise<void> {
+    const failure = pool.job
+      ? `${pool.job.title} was not cancelled`
+      : `${pool.name} was not closed`;
+    return this.post(failure, ['pools', pool.name, 'close']);
   }
 
   repair(pool: Pool): Promise<void> {
@@ -80,9 +95,18 @@ export class Actions {
     }
   }
 
+  async cancelSweep(name: string, living: number): Promise<void> {
+    const body = `This stops ${plural(living, 'run')}. What has been saved so far is kept.`;
+    if (await confirm(`Stop ${name}?`, body, 'Stop Sweep')) {
+      await this.post(`${name} was not stopped`, ['runs', name, 'cancel']);
+    }
+  }
+
   openDocument(path: string): Promise<void> {
-    const open = () => this.app.commands.execute('docmanager:open', { path });
-    return this.attempt(`${path} was not opened`, open);
+    return this.attempt(`${path} was not opened`, async () => {
+      await this.app.commands.execute('docmanager:open', { path });
+      this.results.catchUp();
+    });
   }
 
   dashboardUrl(pool: Pool): string {

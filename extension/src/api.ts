@@ -43,11 +43,15 @@ export type PoolState =
   | 'abandoned'
   | 'unknown'
   | 'closing'
+  | 'job left'
   | 'closed';
 
 export interface Pool {
   name: string;
   opened: number;
+  closed: number | null;
+  /** The batch run that used it last. */
+  run: string | null;
   keep: boolean;
   mpi: boolean;
   owner: { pid: number; kernel: string | null } | null;
@@ -66,6 +70,7 @@ export interface Pool {
 
 export interface Run {
   name: string;
+  sweep: string | null;
   created: number;
   state: string;
   detail: string;
@@ -73,6 +78,13 @@ export interface Run {
   where: string;
   parameters: string;
   notebook: string | null;
+}
+
+export interface RunListing {
+  runs: Run[];
+  older: number;
+  /** Why their states may be out of date. */
+  notice: string;
 }
 
 export interface Profile {

@@ -1,4 +1,4 @@
-import { ILayoutRestorer, type JupyterFrontEndPlugin } from '@jupyterlab/application';
+import { ILabShell, ILayoutRestorer, type JupyterFrontEndPlugin } from '@jupyterlab/application';
 import { ICommandPalette } from '@jupyterlab/apputils';
 import { INotebookTracker } from '@jupyterlab/notebook';
 import { IStatusBar } from '@jupyterlab/statusbar';
@@ -8,6 +8,7 @@ import { Actions } from './actions';
 import { Api } from './api';
 import { addCommands } from './commands';
 import { Notebooks } from './notebooks';
+import { Results } from './results';
 import { Sidebar } from './sidebar';
 import { Status } from './status';
 import { poolIcon, WatchedWidget } from './widget';
@@ -17,16 +18,21 @@ const plugin: JupyterFrontEndPlugin<void> = {
   description: 'Shows and steers pools and batch runs.',
   autoStart: true,
   requires: [INotebookTracker],
-  optional: [ICommandPalette, IStatusBar, ILayoutRestorer],
+  optional: [ICommandPalette, IStatusBar, ILayoutRestorer, ILabShell],
   activate: (
     app,
     tracker: INotebookTracker,
     palette: ICommandPalette | null,
     statusBar: IStatusBar | null,
-    restorer: ILayoutRestorer | null
+    restorer: ILayoutRestorer | null,
+    labShell: ILabShell | null
   ) => {
     const notebooks = new Notebooks(tracker, app.serviceManager.sessions);
-    const actions = new Actions(app, new Api(app.serviceManager.serverSettings), notebooks);
+    app.shell.currentChanged?.connect(notebooks.follow);
+    labShell?.layoutModified.connect(notebooks.follow);
+    const api = new Api(app.serviceManager.serverSettings);
+    const results = new Results(tracker, app.serviceManager.contents, api);
+    const actions = new Actions(app, api, notebooks, results);
 
     const sidebar = new WatchedWidget(visible => <Sidebar {...{ actions, visible }} />);
     sidebar.id = 'jupyter-pool';

@@ -17,6 +17,7 @@ interface Options<T> {
 }
 
 interface Polled<T> {
+  /** The latest one. It is out of date if there is an error too. */
   answer?: T;
   error?: string;
   refresh: () => void;
@@ -62,7 +63,11 @@ export function usePolled<T>(options: Options<T>): Polled<T> {
       }
       isAsking = false;
       if (!hasEnded) {
-        setResult({ subject, ...outcome });
+        setResult(old => ({
+          subject,
+          answer: old?.subject === subject ? old.answer : undefined,
+          ...outcome
+        }));
         schedule(isOwed ? 0 : delay);
       }
     };

@@ -1,13 +1,14 @@
 /** One pool in the sidebar. */
 
 import { PathExt, Time } from '@jupyterlab/coreutils';
+import { launchIcon } from '@jupyterlab/ui-components';
 import React from 'react';
 
 import type { Actions } from './actions';
 import type { Pool } from './api';
 import { Action, Dot, Fold } from './controls';
 import { Priority } from './queue';
-import { condition, isFree, isRunning, timeLeft } from './words';
+import { condition, hasEnded, isFree, isRunning, timeLeft } from './words';
 import { Hosts } from './workers';
 
 interface Props {
@@ -27,7 +28,7 @@ export function PoolView(props: Props): JSX.Element {
     pool.job?.title ?? pool.profile,
     pool.state === 'degraded' && `${pool.ready} of ${pool.size} up`,
     pool.secondsLeft !== null && timeLeft(pool.secondsLeft),
-    pool.state === 'closed' && `opened ${Time.formatHuman(new Date(pool.opened * 1000))}`
+    pool.closed !== null && `ended ${Time.formatHuman(new Date(pool.closed * 1000))}`
   ];
   return (
     <article className="jp-Pool-item" aria-label={pool.name}>
@@ -45,7 +46,7 @@ export function PoolView(props: Props): JSX.Element {
           {facts.map((fact, place) => fact && <span key={place}>{fact}</span>)}
         </p>
         <Owner {...props} />
-        {pool.reason && <p className={isOpen ? undefined : 'jp-Pool-name'}>{pool.reason}</p>}
+        {pool.reason && <p className={isOpen ? 'jp-Pool-text' : 'jp-Pool-name'}>{pool.reason}</p>}
         {isOpen && mayWait && pool.job?.hasPriority && <Priority {...{ actions, pool, visible }} />}
         {isOpen && <Buttons {...props} />}
         {isOpen && <Hosts actions={actions} pool={pool} />}
@@ -56,6 +57,10 @@ export function PoolView(props: Props): JSX.Element {
 
 function Owner({ actions, pool }: Props): JSX.Element | null {
   const { notebooks } = actions;
+  // A kept pool may have gone on to another owner.
+  if (pool.run && !pool.keep) {
+    return <p className="jp-Pool-quiet">For the run {pool.run}</p>;
+  }
   if (!pool.owner) {
     return isFree(pool) ? <p className="jp-Pool-quiet">Kept, not in use</p> : null;
   }
@@ -133,12 +138,20 @@ function Buttons({ actions, pool, canAttach }: Props): JSX.Element {
           run={() => actions.showDoctor(pool)}
         />
       )}
-      {state !== 'closed' && state !== 'closing' && (
+      {state === 'job left' && (
+        <Action
+          primary
+          label="Cancel Job"
+          title="Ask the scheduler again"
+          run={() => actions.end(pool)}
+        />
+      )}
+      {!hasEnded(pool) && state !== 'closing' && (
         <Action label="Close" title="End the workers and the job" run={() => actions.close(pool)} />
       )}
       {pool.dashboard && (
         <a className="jp-Pool-link" href={actions.dashboardUrl(pool)} target="_blank">
-          Dask dashboard
+          Dask dashboard <launchIcon.react tag="span" />
         </a>
       )}
     </div>

@@ -1,11 +1,11 @@
 /** The priority of a job that waits. */
 
 import { HTMLSelect } from '@jupyterlab/ui-components';
-import React, { useState } from 'react';
+import React, { useRef, useState } from 'react';
 
 import type { Actions } from './actions';
 import type { Pool, Priorities } from './api';
-import { Problem } from './controls';
+import { Action, Problem } from './controls';
 import { usePolled } from './polling';
 
 // Each question goes to the scheduler, which many people share.
@@ -17,35 +17,39 @@ interface Props {
   visible: boolean;
 }
 
+/** Choosing changes nothing until Set is pressed: an arrow key is a choice too. */
 export function Priority({ actions, pool, visible }: Props): JSX.Element {
-  const [changes, setChanges] = useState(0);
   const [wanted, setWanted] = useState<string>();
-  const { answer, error } = usePolled({
-    subject: `${pool.state} ${changes}`,
+  const form = useRef<HTMLDivElement>(null);
+  const { answer, error, refresh } = usePolled({
+    subject: pool.state,
     active: visible,
     ask: () => actions.api.get<Priorities>(['pools', pool.name, 'priorities']),
     pause: () => ASK_EVERY_MS
   });
-  const change = async (level: string) => {
-    setWanted(level);
+  const level = wanted ?? answer?.level ?? '…';
+  const set = async () => {
+    form.current?.querySelector('select')?.focus(); // the button is about to go
     await actions.setPriority(pool, level);
     setWanted(undefined);
-    setChanges(changes + 1); // what is shown next has been read back from the scheduler
+    refresh(); // what is shown next has been read back from the scheduler
   };
-  const level = wanted ?? answer?.level ?? '…';
   const choices = [...(answer?.choices ?? [])].reverse();
   return (
     <>
-      <label className="jp-Pool-priority" title={answer?.text}>
+      <div className="jp-Pool-priority" title={answer?.text} ref={form}>
         Priority
         <HTMLSelect
           aria-label="Priority"
           value={level}
           options={choices.includes(level) ? choices : [level, ...choices]}
-          disabled={!!wanted || !choices.length}
-          onChange={event => void change(event.target.value)}
+          disabled={!choices.length}
+          onChange={event => setWanted(event.target.value)}
         />
-      </label>
+        {wanted && wanted !== answer?.level && (
+          <Action primary label="Set" title="Give the job this priority" run={set} />
+        )}
+      </div>
       <Problem text={error} />
     </>
   );

@@ -4,25 +4,30 @@ import { Time } from '@jupyterlab/coreutils';
 import React, { useState } from 'react';
 
 import type { Actions } from './actions';
-import type { Run } from './api';
+import type { Run, RunListing } from './api';
 import { Action, Dot, Fold, Problem } from './controls';
 import { usePolled } from './polling';
 import { useSignal } from './widget';
+import { outOfDate } from './words';
 
 export function Runs({ actions, visible }: { actions: Actions; visible: boolean }): JSX.Element {
   const { answer, error, refresh } = usePolled({
     subject: '',
     active: visible,
-    ask: () => actions.api.get<{ runs: Run[]; older: number }>(['runs']),
+    ask: () => actions.api.get<RunListing>(['runs']),
     pause: ({ runs }) => (runs.every(run => run.ended) ? 5000 : 2000)
   });
   useSignal(actions.done, refresh);
   return (
     <>
-      <Problem text={error} />
-      {answer?.runs.map(run => (
-        <RunView key={run.name} actions={actions} run={run} />
-      ))}
+      <Problem text={outOfDate(error, answer) ?? answer?.notice} />
+      {[...bySweep(answer?.runs ?? [])].map(([name, runs]) =>
+        runs[0]?.sweep ? (
+          <SweepView key={name} {...{ actions, name, runs }} />
+        ) : (
+          runs.map(run => <RunView key={name} actions={actions} run={run} />)
+        )
+      )}
       {answer?.runs.length === 0 && (
         <p className="jp-Pool-note">
           None yet. In a terminal, <code>pool submit IN.ipynb OUT.ipynb</code> starts one.
@@ -34,6 +39,56 @@ export function Runs({ actions, visible }: { actions: Actions; visible: boolean 
         </p>
       )}
     </>
+  );
+}
+
+/** A sweep's runs are in their own order. Any other run is alone, under its own name. */
+function bySweep(runs: Run[]): Map<string, Run[]> {
+  const groups = new Map<string, Run[]>();
+  for (const run of runs) {
+    const name = run.sweep ?? run.name;
+    groups.set(name, [run, ...(groups.get(name) ?? [])]);
+  }
+  return groups;
+}
+
+// The first of these that one of its runs has gives a sweep its colour.
+const STATES = ['failed', 'running', 'queued', 'unknown', 'cancelled', 'finished'];
+
+interface SweepProps {
+  actions: Actions;
+  name: string;
+  runs: Run[];
+}
+
+function SweepView({ actions, name, runs }: SweepProps): JSX.Element {
+  const [isOpen, setOpen] = useState(false);
+  const count = (state: string) => runs.filter(run => run.state === state).length;
+  const states = STATES.filter(count);
+  const living = runs.filter(run => !run.ended).length;
+  return (
+    <article className="jp-Pool-item" aria-label={name}>
+      <Fold isOpen={isOpen} toggle={() => setOpen(!isOpen)}>
+        <b className="jp-Pool-name" title={name}>
+          {name}
+        </b>
+        <span className="jp-Pool-aside">sweep of {runs.length}</span>
+        <Dot state={states[0] ?? 'unknown'} />
+      </Fold>
+      <div className="jp-Pool-body jp-Pool-facts">
+        <p className="jp-Pool-quiet">{states.map(own => `${count(own)} ${own}`).join(', ')}</p>
+        {living > 0 && (
+          <Action
+            label="Stop All"
+            title="Cancel the runs that have not ended"
+            run={() => actions.cancelSweep(name, living)}
+          />
+        )}
+      </div>
+      <div className="jp-Pool-members">
+        {isOpen && runs.map(run => <RunView key={run.name} actions={actions} run={run} />)}
+      </div>
+    </article>
   );
 }
 

@@ -5,11 +5,13 @@ import React, { useCallback, useEffect, useReducer, useRef, useState } from 'rea
 import type { Actions } from './actions';
 import type { Pool } from './api';
 import { Problem, Section } from './controls';
+import { Ending } from './ending';
 import { Opener } from './opener';
 import { usePolled } from './polling';
 import { PoolView } from './pools';
 import { Runs } from './runs';
 import { useSignal } from './widget';
+import { outOfDate } from './words';
 
 export function Sidebar({ actions, visible }: { actions: Actions; visible: boolean }): JSX.Element {
   const { api, notebooks } = actions;
@@ -32,7 +34,8 @@ export function Sidebar({ actions, visible }: { actions: Actions; visible: boole
   const others = pools.filter(pool => pool !== own && pool.state !== 'closed');
   const closed = pools.filter(pool => pool.state === 'closed');
   const isOpen = (pool: Pool) =>
-    toggled.get(pool.name) ?? (pool === own || (!own && others.length === 1));
+    toggled.get(pool.name) ??
+    (pool === own || pool.state === 'job left' || (!own && others.length === 1));
 
   // Only the nodes of an expanded pool are asked for their figures.
   const names = pools.flatMap(pool => (isOpen(pool) ? pool.name : [])).join(',');
@@ -40,16 +43,6 @@ export function Sidebar({ actions, visible }: { actions: Actions; visible: boole
     expanded.current = names;
     refresh();
   }, [names, refresh]);
-
-  // A pool that ends by itself, as at its time limit, must not just vanish.
-  const [lastOwn, setLastOwn] = useState<{ kernel: string | null; opened: number }>();
-  const opened = own?.opened;
-  useEffect(() => {
-    if (opened) {
-      setLastOwn({ kernel, opened });
-    }
-  }, [kernel, opened]);
-  const ended = closed.find(pool => lastOwn?.kernel === kernel && lastOwn.opened === pool.opened);
 
   const show = (pool: Pool) => (
     <PoolView
@@ -65,18 +58,17 @@ export function Sidebar({ actions, visible }: { actions: Actions; visible: boole
   }
   return (
     <>
+      <Problem text={outOfDate(error, answer)} />
       <Section title="This notebook">
-        {!own && ended && (
-          <p className="jp-Pool-note jp-Pool-ended" title={ended.reason}>
-            <b>{ended.name}</b> has closed. {ended.reason}
-          </p>
-        )}
+        {!own && path && <Ending {...{ actions, visible }} />}
         {own ? (
           show(own)
         ) : kernel && path ? (
           <Opener key={kernel} {...{ actions, path, visible }} />
         ) : (
-          <p className="jp-Pool-note">Open a notebook with a kernel to give it a pool.</p>
+          <p className="jp-Pool-note">
+            Bring a notebook with a kernel to the front to give it a pool.
+          </p>
         )}
       </Section>
       {others.length > 0 && <Section title="Other pools">{others.map(show)}</Section>}

@@ -1,4 +1,4 @@
-/** The status bar's item: the pool of the notebook in front. */
+/** The status bar's item: the pool of the notebook in front, or how its last one ended. */
 
 import React, { useCallback, useReducer } from 'react';
 
@@ -7,7 +7,7 @@ import type { Pool } from './api';
 import { Dot, GpuBadge } from './controls';
 import { usePolled } from './polling';
 import { poolIcon, useSignal } from './widget';
-import { condition, timeLeft } from './words';
+import { condition, hasEnded, timeLeft } from './words';
 
 const SOON_SECONDS = 600;
 
@@ -20,17 +20,18 @@ interface Props {
 export function Status({ actions, visible, showPanel }: Props): JSX.Element {
   const { api, notebooks } = actions;
   const kernel = notebooks.kernel ?? '';
-  const {
-    answer: pool,
-    error,
-    refresh
-  } = usePolled({
-    subject: kernel,
-    active: visible && !!kernel,
-    ask: () => api.get<Pool | null>(['status'], { kernel }),
+  const notebook = notebooks.path ?? '';
+  const { answer, error, refresh } = usePolled({
+    subject: `${kernel} ${notebook}`,
+    active: visible && !!notebook,
+    ask: () => api.get<Pool | null>(['status'], { kernel, notebook }),
     // An idle kernel opens no pool, and one that has been busy for long is unlikely to.
     pause: (found, count) =>
-      found ? 1000 : notebooks.isIdle ? null : Math.min(500 * 1.5 ** count, 10000)
+      found && !hasEnded(found)
+        ? 1000
+        : notebooks.isIdle || !kernel
+          ? null
+          : Math.min(500 * 1.5 ** count, 10000)
   });
   const [, redraw] = useReducer((count: number) => count + 1, 0);
   const changed = useCallback(() => {
@@ -40,6 +41,7 @@ export function Status({ actions, visible, showPanel }: Props): JSX.Element {
   useSignal(notebooks.changed, changed);
   useSignal(actions.done, refresh);
 
+  const pool = error ? null : answer;
   const details = pool ? [pool.name, pool.job?.title, pool.reason] : [error ?? 'Open a pool'];
   return (
     <>

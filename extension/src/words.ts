@@ -17,6 +17,7 @@ const TONES: Record<string, Tone> = {
   connecting: 'waiting',
   degraded: 'bad',
   abandoned: 'bad',
+  'job left': 'bad',
   failed: 'bad',
   stuck: 'bad',
   stopped: 'bad',
@@ -56,6 +57,15 @@ export function isRunning(pool: Pool): boolean {
 export function isFree(pool: Pool): boolean {
   const isAlive = isRunning(pool) || ['queued', 'held', 'starting'].includes(pool.state);
   return isAlive && pool.keep && !pool.owner;
+}
+
+export function hasEnded(pool: Pool): boolean {
+  return pool.state === 'closed' || pool.state === 'job left';
+}
+
+/** For above an answer that a failed question has left standing. */
+export function outOfDate(error: string | undefined, answer: unknown): string | undefined {
+  return error && answer ? `${error}\nWhat follows may be out of date.` : error;
 }
 
 export function condition(pool: Pool): string {

@@ -6,6 +6,8 @@ watching      connections to pools' heads, kept only while somebody looks
 pools         what the panel shows of pools
 steering      what it does to them
 runs, logs    the same for batch runs; the ends of logs
+results       a guard on saving over a run's notebook
+words         advice that names buttons
 routes        HTTP, and Jupyter's authentication
 dashboard     Dask's dashboard, relayed through the server
 """
@@ -40,6 +42,9 @@ def _jupyter_server_extension_points() -> list[dict[str, str]]:
 
 
 def _load_jupyter_server_extension(server: "ServerApp") -> None:
+    from pool._lab.results import guard_result
     from pool._lab.routes import add_routes
 
+    root = Path(server.root_dir)
+    server.contents_manager.register_pre_save_hook(lambda **save: guard_result(root, **save))
     add_routes(server.web_app)

@@ -1,30 +1,35 @@
 """What the panel shows of pools. Fields are picked one by one, so that no key can slip out."""
 
+import contextlib
+import json
 import time
 from collections.abc import Collection
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import asdict
+from pathlib import Path
 from typing import Any
 
 from pool._client.control import Control
 from pool._client.reports import gpu_failure, short_of_gpus
 from pool._common.errors import PoolError
 from pool._common.ranks import group_ranks, plural
-from pool._common.timeouts import TICK_SECONDS
 from pool._config import from_plain
-from pool._lab.watching import PoolObserver, watch
+from pool._lab.watching import BUSY_SECONDS, PoolObserver, watch
+from pool._lab.words import job_left, sentence
 from pool._protocol.control import PoolState, WorkerInfo, WorkerState
 from pool._schedulers import get_scheduler
 from pool._state.pools import PoolRecord, all_records, pools_folder, read_record
+from pool._state.runs import runs_by_pool
 
 _RECENTLY_CLOSED = 5
 _SILENT_SECONDS = 4.0
-# A pool in use says so at every tick.
-_BUSY_SECONDS = 3 * TICK_SECONDS
 
 
-def of_kernel(kernel: str) -> dict[str, Any] | None:
-    """For the status bar. It asks no node and no scheduler."""
+def of_kernel(kernel: str, notebook: Path | None = None) -> dict[str, Any] | None:
+    """The kernel's pool. Given its `notebook`, else the last one that it had, if that has ended.
+
+    It asks no node and no scheduler.
+    """
     for path in pools_folder().glob("*/owner.json"):
         try:
             record = read_record(path.parent.name)
@@ -32,16 +37,51 @@ def of_kernel(kernel: str) -> dict[str, Any] | None:
             continue
         if (owner := record.owner()) and owner.kernel == kernel and record.is_open:
             return _describe(record, False)
-    return None
+    if notebook is None or (last := _last_pool(kernel, notebook)) is None:
+        return None
+    if last.is_open:  # one that is not kept is about to notice that its kernel has gone
+        is_closing = last.is_here and not last.keep and not last.owner()
+        return _describe(last, False) | {"state": "closing"} if is_closing else None
+    return _describe(last, False)
+
+
+def _last_pool(kernel: str, notebook: Path) -> PoolRecord | None:
+    """A kernel's id outlasts a restart and a renaming, and a notebook's path outlasts kernels."""
+    claims = []
+    for path in pools_folder().glob("*/kernel-*.json"):
+        with contextlib.suppress(OSError, ValueError, PoolError):
+            is_own = path.stem == f"kernel-{kernel}"
+            if is_own or Path(json.loads(path.read_text())).resolve() == notebook:
+                claims.append((path.stat().st_mtime, read_record(path.parent.name)))
+    return max(claims, key=lambda claim: claim[0])[1] if claims else None
 
 
 def overview(expanded: Collection[str]) -> list[dict[str, Any]]:
-    """Newest first. Only the `expanded` ones come with their workers."""
-    records = all_records()[::-1]
-    closed = [record for record in records if record.closed][:_RECENTLY_CLOSED]
-    shown = [record for record in records if not record.closed] + closed
+    """Open ones, newest first, then the last to close. Only `expanded` ones have their workers."""
+    records, runs = all_records()[::-1], runs_by_pool()
+    closed = sorted(filter(_is_over, records), key=_closed_at, reverse=True)[:_RECENTLY_CLOSED]
+    shown = [record for record in records if not _is_over(record)] + closed
+
+    def describe(record: PoolRecord) -> dict[str, Any]:
+        run, since = runs.get(record.name, (None, 0.0))
+        # An earlier use was of another pool of this name. The margin is for hosts' clocks.
+        is_its_run = since > record.opened - 60
+        return _describe(record, record.name in expanded) | {"run": run if is_its_run else None}
+
     with ThreadPoolExecutor(8) as threads:  # so that a frozen pool does not hold up the rest
-        return list(threads.map(lambda record: _describe(record, record.name in expanded), shown))
+        return list(threads.map(describe, shown))
+
+
+def _is_over(record: PoolRecord) -> bool:
+    return record.closed and not record.leftover
+
+
+def _closed_at(record: PoolRecord) -> float:
+    """Closing is the last change to a record."""
+    try:
+        return (record.folder / "record.json").stat().st_mtime
+    except OSError:  # a new pool is taking its name
+        return record.opened
 
 
 def _describe(record: PoolRecord, expanded: bool) -> dict[str, Any]:
@@ -49,6 +89,8 @@ def _describe(record: PoolRecord, expanded: bool) -> dict[str, Any]:
     pool: dict[str, Any] = {
         "name": record.name,
         "opened": record.opened,
+        "closed": _closed_at(record) if record.closed else None,
+        "run": None,
         "keep": record.keep,
         "mpi": bool(record.options.get("mpi")),
         "owner": owner and {"pid": owner.pid, "kernel": owner.kernel},
@@ -79,8 +121,11 @@ def _describe(record: PoolRecord, expanded: bool) -> dict[str, Any]:
 
 
 def _condition(record: PoolRecord, expanded: bool) -> dict[str, Any]:
+    if record.leftover:
+        return {"state": "job left", "reason": job_left(record)}
     if record.closed:
-        return {"state": "closed", "reason": _sentence(record.ending)}
+        reason = record.ending or "its controller ended without saying why. See its Logs"
+        return {"state": "closed", "reason": sentence(reason)}
     if not record.is_here:
         return {"state": "elsewhere", "reason": f"Only {record.host} can see its workers."}
     if not record.is_open:
@@ -90,22 +135,22 @@ def _condition(record: PoolRecord, expanded: bool) -> dict[str, Any]:
     watched = watch(record)
     activity, status = watched.activity(), watched.head.status
     if status.ending:
-        return {"state": "closing", "reason": _sentence(status.ending.reason)}
+        return {"state": "closing", "reason": sentence(status.ending.reason)}
     if not activity and not record.jobs:
         return {"state": "starting"}
     if not activity or watched.silent_seconds > _SILENT_SECONDS:
         return {"state": "connecting", "reason": "Waiting for its controller to answer."}
 
     workers, job = status.workers, status.job
-    hurt = Control(record, watched.head).needing_repair(activity.stuck)
-    word = "degraded" if hurt else "busy" if activity.idle < _BUSY_SECONDS else "idle"
+    hurt = Control(record, watched.head).needing_repair(watched.stuck(activity))
+    word = "degraded" if hurt else "busy" if activity.idle < BUSY_SECONDS else "idle"
     if status.state is not PoolState.OPEN:
         word = job.state if status.state is PoolState.QUEUED else "starting"
     elif job.state == "suspended":
         word = "suspended"
     return {
         "state": word,
-        "reason": _sentence(job.reason) if word in ("queued", "held", "suspended") else "",
+        "reason": sentence(job.reason) if word in ("queued", "held", "suspended") else "",
         "ready": len(set(watched.ready()).difference(hurt)),
         "hurt": len(hurt),
         "secondsLeft": job.ends and max(0, round(job.ends - time.time())),
@@ -113,10 +158,6 @@ def _condition(record: PoolRecord, expanded: bool) -> dict[str, Any]:
         "dashboard": bool(activity.dashboard),
         "hosts": _hosts(watched, workers, hurt) if expanded else [],
     }
-
-
-def _sentence(text: str) -> str:
-    return text and f"{text[0].upper()}{text[1:].rstrip('.')}."
 
 
 def _gpu_gap(workers: dict[int, WorkerInfo]) -> str:
@@ -164,7 +205,7 @@ def _hosts(
         return {
             "rank": rank,
             "state": state,
-            "reason": _sentence(reason),
+            "reason": sentence(reason),
             "cpu": cpu,
             "memory": memory,
             "gpu": next((gpu.uuid for gpu in worker.gpus), None),

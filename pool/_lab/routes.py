@@ -18,6 +18,7 @@ from tornado import web
 from pool._common.errors import ConfigError, PoolError
 from pool._lab import RESOURCE, pools, runs, steering
 from pool._lab.dashboard import DashboardPage, DashboardSocket
+from pool._lab.words import for_panel
 from pool._state.pools import read_record
 
 # Not the server's own threads: a slow scheduler must not hold up the saving of a notebook.
@@ -39,7 +40,7 @@ class _Route(APIHandler):
         except PoolError as error:
             is_wrong = isinstance(error, ConfigError)
             self.set_status(HTTPStatus.BAD_REQUEST if is_wrong else HTTPStatus.CONFLICT)
-            content = {"message": str(error)}
+            content = {"message": for_panel(str(error))}
         self.set_header("Cache-Control", "no-store")
         self.finish(json.dumps(content))
 
@@ -53,7 +54,12 @@ class _Listings(_Route):
         work: Callable[[], object]
         match subject:
             case "status":
-                work = partial(pools.of_kernel, self.get_query_argument("kernel"))
+                path = self.get_query_argument("notebook", "")
+                notebook = (self.root / path).resolve() if path else None
+                work = partial(pools.of_kernel, self.get_query_argument("kernel"), notebook)
+            case "saving":
+                path = self.get_query_argument("notebook")
+                work = partial(runs.saving_to, (self.root / path).resolve())
             case "pools":
                 work = partial(pools.overview, self.get_query_argument("expanded", "").split(","))
             case "runs":
@@ -122,7 +128,7 @@ class _RunCancel(_Route):
 
 
 ROUTES = [
-    ("(status|pools|runs|profiles)", _Listings),
+    ("(status|saving|pools|runs|profiles)", _Listings),
     ("pools/([^/]+)/(log|stacks|priorities|doctor)", _PoolQuestions),
     ("pools/([^/]+)/(close|repair|restart|hold|release|priority)", _PoolActions),
     ("runs/([^/]+)/log", _RunLog),

@@ -11,32 +11,46 @@ from pool._common.logs import log_files
 from pool._common.ranks import name_ranks, parse_ranks
 from pool._common.timeouts import SILENCE_SECONDS
 from pool._config import from_plain, list_profiles
-from pool._config.profiles import BUILT_IN
+from pool._config.profiles import BUILT_IN, ProfileInfo
 from pool._lab.logs import read_logs
 from pool._lab.watching import control, watch
+from pool._lab.words import for_panel, job_left
 from pool._protocol.control import Activity, PoolState
 from pool._schedulers import Priorities
-from pool._state.pools import PoolRecord
+from pool._state.pools import PoolRecord, read_record
 
 
 def profiles(folder: Path) -> list[dict[str, Any]]:
     """Those that a kernel in `folder` can open: the user's own first."""
     found = sorted(list_profiles(folder), key=lambda profile: profile.source == BUILT_IN)
     return [
-        {"name": profile.name, "word": shlex.quote(profile.name), "summary": profile.summary}
+        {"name": profile.name, "word": shlex.quote(profile.name), "summary": _summary(profile)}
         for profile in found
         if profile.name.isprintable()  # it becomes part of one line in a cell
     ]
 
 
+def _summary(profile: ProfileInfo) -> str:
+    if profile.source == BUILT_IN or profile.scheduler == "?":  # these speak for themselves
+        return profile.summary
+    return f"--scheduler {profile.scheduler} {profile.summary}".rstrip()
+
+
 def close(record: PoolRecord) -> str:
-    close_from_outside(record, "it was closed from the JupyterLab panel")
+    """End the pool and its job, or the job that an earlier close has left."""
+    try:
+        close_from_outside(record, "it was closed from the JupyterLab panel")
+    except PoolError:
+        if (record := read_record(record.name)).leftover:
+            raise PoolError(job_left(record)) from None
+        raise
     return f"The pool {record.name} is closed."
 
 
 def repair(record: PoolRecord) -> str:
     pool, activity = _open(record)
-    if not (ranks := pool.replace(pool.needing_repair(activity.stuck), afresh=False)):
+    stuck = watch(record).stuck(activity, afresh=True)
+    if not (ranks := pool.replace(pool.needing_repair(stuck), afresh=False)):
         return "No worker needs repair."
     return f"Replaced {name_ranks(ranks)}. The others keep their variables."
 
@@ -56,7 +70,7 @@ def set_priority(record: PoolRecord, level: str) -> dict[str, Any]:
 
 
 def _describe(found: Priorities) -> dict[str, Any]:
-    return {"level": str(found.level), "choices": found.choices, "text": repr(found)}
+    return {"level": str(found.level), "choices": found.choices, "text": for_panel(repr(found))}
 
 
 def hold(record: PoolRecord, *, held: bool) -> str:

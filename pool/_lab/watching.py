@@ -1,28 +1,38 @@
 """Connections to pools' heads. Each hangs up soon after the last look: a hidden panel is free."""
 
+import math
 import threading
 import time
+from collections.abc import Collection
 
 from pool._client.connection import HeadConnection, Replies
 from pool._client.control import Control
 from pool._common.errors import PoolError
+from pool._common.frames import Frame
 from pool._common.ranks import name_ranks
+from pool._common.timeouts import TICK_SECONDS
 from pool._protocol.control import (
     Activity,
     GetActivity,
     GetGpuFacts,
+    GetStacks,
     GetUsage,
     GpuFacts,
     NodeReply,
+    Stacks,
     Usage,
 )
 from pool._state.pools import PoolRecord
 
 LINGER_SECONDS = 8.0
+# A pool in use says so at every tick.
+BUSY_SECONDS = 3 * TICK_SECONDS
 _PATIENCE_SECONDS = 1.0
 # Older figures are not shown.
 _STALE_SECONDS = 10.0
 _DOCTOR_SECONDS = 60.0
+_STACKS_SECONDS = 3.0
+_STUCK_AGAIN_SECONDS = 5.0
 
 
 class PoolObserver:
@@ -34,6 +44,8 @@ class PoolObserver:
         self._activity: Activity | None = None
         self._usage: dict[int, tuple[float, Usage]] = {}  # by a node's first rank
         self._usage_asked: tuple[float, list[int], Replies] = (-_STALE_SECONDS, [], Replies())
+        self._examined_at = -math.inf
+        self._running: dict[str, bool | None] = {}  # by identity; None if its node did not say
         self.head.on_tick.append(self._tick)
         self.head.start()
 
@@ -59,6 +71,27 @@ class PoolObserver:
         if reply := self.head.request(GetActivity(), Activity, seconds):
             self._activity, self._heard_at = reply, time.monotonic()
         return self._activity
+
+    def stuck(self, activity: Activity, *, afresh: bool = False) -> Collection[int]:
+        """The ranks that still run code which was meant to stop.
+
+        An owner knows them. Without one, the workers' stacks tell. Taking a stack signals the
+        worker, so one that was idle is not asked again until the pool has been used.
+        """
+        if self.head.record.owner() or activity.idle < BUSY_SECONDS:
+            return activity.stuck
+        age = time.monotonic() - self._examined_at
+        if age > activity.idle:
+            self._running = {}
+        ready = {own.identity: r for r, own in self.head.status.workers.items() if own.is_ready}
+        suspects = {name: r for name, r in ready.items() if self._running.get(name) is not False}
+        if suspects and (afresh or not self._running or age > _STUCK_AGAIN_SECONDS):
+            self._examined_at = time.monotonic()
+            request = GetStacks(ranks=list(suspects.values()))
+            replies = self.head.request_nodes(request, Stacks, _STACKS_SECONDS)
+            stacks = {rank: own for reply in replies for rank, own in reply.stacks.items()}
+            self._running |= {name: _runs_users_code(stacks.get(r)) for name, r in suspects.items()}
+        return [rank for name, rank in suspects.items() if self._running.get(name)]
 
     def usage(self) -> list[Usage]:
         """Each node's recent figures. A slow node is not asked again, nor waited for long."""
@@ -90,6 +123,10 @@ class PoolObserver:
 
     def ready(self) -> list[int]:
         return [rank for rank, worker in self.head.status.workers.items() if worker.is_ready]
+
+
+def _runs_users_code(stack: list[tuple[str, int, str, str]] | None) -> bool | None:
+    return any(Frame(*frame).function == "run_users_code" for frame in stack) if stack else None
 
 
 _observers: dict[tuple[str, float], PoolObserver] = {}

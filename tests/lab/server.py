@@ -67,19 +67,22 @@ class Server:
         return until(lambda: condition(found := self.pool(name)) and found, what, 60)
 
 
-@contextlib.contextmanager
-def serve(application, home, *flags):
+def jupyter_environment(home):
     """The checkout's own configuration file and bundle are the ones in use."""
-    (root := home / "root").mkdir()
-    token = secrets.token_hex(16)
-    env = os.environ | {
+    return os.environ | {
         "JUPYTER_CONFIG_DIR": str(home / "config"),
         "JUPYTER_CONFIG_PATH": str(DATA / "etc" / "jupyter"),
         "JUPYTER_DATA_DIR": str(home / "data"),
         "JUPYTER_PATH": os.pathsep.join([f"{DATA}/share/jupyter", os.environ["JUPYTER_PATH"]]),
         "JUPYTER_RUNTIME_DIR": str(home / "runtime"),
-        "JUPYTER_TOKEN": token,
     }
+
+
+@contextlib.contextmanager
+def serve(application, home, *flags):
+    (root := home / "root").mkdir()
+    token = secrets.token_hex(16)
+    env = jupyter_environment(home) | {"JUPYTER_TOKEN": token}
     command = [sys.executable, "-m", application, "--no-browser", "--allow-root", *flags]
     command += ["--ip=127.0.0.1", "--port=0", f"--ServerApp.base_url={BASE}"]
     log = home / "server.log"

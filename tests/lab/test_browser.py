@@ -1,20 +1,28 @@
 """The panel in a real JupyterLab. These run inside tests/testbed/with-slurm.sh."""
 
+import contextlib
 import os
 import re
+import shutil
+import signal
 import subprocess
 import sys
+from dataclasses import replace
 from pathlib import Path
 
 import nbformat
+import psutil
 import pytest
 
 import pool
-from pool._state.pools import all_records
+from pool._batch import states
+from pool._state.pools import all_records, read_record
+from pool._state.runs import all_runs
+from tests.batch.commands import COMMAND, parameterised, pool_command
 from tests.cluster.commands import ask, state_of
 from tests.cluster.conftest import occupy, slurm  # noqa: F401
 from tests.notebooks import write_notebook
-from tests.support import processes_naming, until
+from tests.support import is_running, processes_naming, until
 
 expect = pytest.importorskip("playwright.sync_api").expect
 pytestmark = [pytest.mark.browser, pytest.mark.timeout(400)]
@@ -34,7 +42,10 @@ def shared_lab(tmp_path_factory):
 def lab(shared_lab):
     yield shared_lab
     shared_lab.reset()
-    for record in filter(lambda record: not record.closed, all_records()):
+    states.cancel([run for run in all_runs() if not run.ending()])
+    for run in all_runs():
+        shutil.rmtree(run.folder)
+    for record in filter(lambda record: not record.closed or record.leftover, all_records()):
         shared_lab.server.post(f"pools/{record.name}/close")
     until(lambda: not any(processes_naming(r.name) for r in all_records()), "pools to end", 60)
     assert not [error for error in shared_lab.errors if "jupyter-pool" in error]
@@ -72,7 +83,7 @@ def test_open_run_lose_a_worker_repair_and_close(lab):
 
     lab.from_palette("Close Pool…")
     lab.press("Close Pool", lab.dialog)
-    expect(lab.status).to_have_text("No pool")
+    expect(lab.status).to_have_text("Pool: closed")
     expect(lab.own).to_contain_text("has closed. It was closed from the JupyterLab panel.")
     expect(lab.run("'again'")).to_contain_text("closed from the JupyterLab panel")
 
@@ -113,12 +124,19 @@ def test_a_queued_job_is_steered_while_the_kernel_waits(occupy, lab):  # noqa: F
 
     priority = lab.own.get_by_label("Priority")
     expect(priority).to_have_value("normal")
+    priority.press("ArrowDown")
+    expect(priority).not_to_have_value("normal")
+    expect(priority).to_be_focused()
+    assert not [url for url in lab.requests if "/priority?" in url]
     priority.select_option("lowest")
+    lab.press("Set")
     until(lambda: int(ask("squeue", "-h", "-j", job, "-O", "Nice")) > 0, "the new priority", 60)
-    expect(priority).to_be_enabled()
+    expect(lab.own.get_by_role("button", name="Set")).to_be_hidden()
+    expect(priority).to_be_focused()
     expect(priority).to_have_value("lowest")
     lab.press("Hold")
     expect(lab.status).to_contain_text("held")
+    expect(lab.own).to_contain_text("On hold until Release frees it")
     ask("scancel", blocker)
     assert state_of(job) == "PENDING"
     expect(lab.cell("%pool open slurm")).to_contain_text("[*]")
@@ -139,8 +157,10 @@ def test_attaching_and_the_dask_dashboard(lab):
     lab.press("Attach")
     expect(lab.status).to_contain_text("1 worker idle")
     lab.run("%pool dask")
+    link = lab.own.get_by_role("link", name="Dask dashboard")
+    expect(link).to_have_css("text-decoration-line", "underline")
     with lab.page.context.expect_page() as opened:
-        lab.own.get_by_role("link", name="Dask dashboard").click()
+        link.click()
     with opened.value as dashboard:
         # Bokeh draws nothing until its WebSocket has brought the document.
         expect(dashboard.locator("canvas").first).to_be_attached()
@@ -168,6 +188,206 @@ def test_a_batch_run_is_followed_and_stopped(lab):
         expect(lab.cell("time.sleep")).to_be_visible()
     finally:
         lab.server.post(f"runs/{run['name']}/cancel")
+
+
+def test_each_notebook_shows_how_its_own_last_pool_ended(slurm, lab):  # noqa: F811
+    lab.command("application:toggle-left-area")
+    lab.open_notebook("first.ipynb", "%load_ext pool\n%pool open slurm 1 --name long")
+    lab.run("%pool open")
+    expect(lab.status).to_contain_text("1 worker idle")
+    lab.open_notebook("second.ipynb", "%load_ext pool\n%pool open 1 --name brief\n%pool close")
+    expect(lab.run("%pool open")).to_contain_text("The pool is closed.")
+    for number in range(5):
+        replace(read_record("brief"), name=f"later-{number}").create_folder()
+    ask("scancel", job := read_record("long").jobs[0])
+    until(lambda: read_record("long").closed, "the pool to end", 60)
+
+    lab.command("docmanager:save-all")
+    expect(lab.page.locator(".lm-TabBar-tab.jp-mod-dirty")).to_have_count(0)
+    lab.page.reload()
+    expect(lab.status).to_have_text("Pool: closed")
+    lab.command("jupyter-pool:show")
+    lab.bring_up("second.ipynb")
+    expect(lab.own).to_contain_text("brief has closed. It was closed by the code that used it.")
+    lab.bring_up("first.ipynb")
+    expect(lab.own).to_contain_text(ending := f"long has closed. Slurm job {job} ended: cancelled")
+    lab.press("Recently closed")
+    closed = lab.sidebar.get_by_role("region", name="Recently closed").get_by_role("article")
+    expect(closed).to_have_count(5)
+    expect(closed.first).to_have_attribute("aria-label", "long")
+    lab.press("Recently closed")
+
+    lab.reset()  # the next day, with another kernel
+    lab.bring_up("first.ipynb")
+    expect(lab.own).to_contain_text(ending)
+
+
+def test_the_form_keeps_its_fields_and_one_open_line(lab):
+    (settings := lab.server.root / "pool.toml").write_text('[profiles.mine]\ntime = "soon"\n')
+    wait = "import pathlib, time\nwhile not pathlib.Path('raise').exists(): time.sleep(0.05)\n1 / 0"
+    lab.open_notebook(
+        "form.ipynb", "%load_ext pool\n%pool open mine 3 --seed 1\nprint('rest')", wait
+    )
+
+    def expect_fields(*values):
+        for label, value in zip(("Profile", "Workers", "Options"), values, strict=True):
+            expect(lab.own.get_by_label(label)).to_have_value(value)
+
+    expect_fields("mine", "3", "--seed 1")
+    expect(lab.own).to_contain_text("unusable")
+    settings.write_text("[profiles.mine]\nworkers = 2\n")
+    expect(lab.own).to_contain_text("--scheduler local --workers 2")
+
+    lab.open_pool("mine", 1, "--python /bin/false")
+    expect(lab.cell("%pool open")).to_contain_text("StartError")
+    expect(lab.own).to_contain_text("has closed")
+    expect_fields("mine", "1", "--python /bin/false")
+
+    lab.own.get_by_label("Options").fill("--seed 2")
+    lab.page.route(listing := "**/jupyter-pool/pools?*", lambda route: route.abort())
+    expect(lab.sidebar).to_contain_text("does not answer")
+    lab.page.unroute(listing)
+    expect(lab.sidebar).not_to_contain_text("does not answer")
+    lab.command("launcher:create")
+    expect(lab.own).to_contain_text("Bring a notebook with a kernel to the front")
+    expect(lab.status).to_be_hidden()
+    lab.bring_up("form.ipynb")
+    expect_fields("mine", "1", "--seed 2")
+
+    lab.run("pathlib")
+    expect(lab.cell("pathlib")).to_contain_text("[*]")
+    lab.press("Open Pool")
+    expect(lab.cell("%pool open")).to_contain_text("[*]")
+    with lab.page.expect_request(listing) as later:
+        pass
+    later.value.response()  # so the server has passed the cell on
+    (lab.server.root / "raise").touch()
+    expect(lab.dialog).to_contain_text("The kernel skipped this line")
+    lab.dismiss()
+
+    lab.press("Open Pool")
+    expect(lab.status).to_contain_text("1 worker idle")
+    assert lab.sources() == ["%load_ext pool\n%pool open mine 1 --seed 2", "print('rest')", wait]
+    expect(lab.cell("print('rest')").locator(".jp-OutputArea-output")).to_have_count(0)
+    lab.press("Close")
+    lab.press("Close Pool", lab.dialog)
+    expect_fields("mine", "1", "--seed 2")
+
+
+def submit(lab, *words):
+    command = [*COMMAND, "submit", *words]
+    return subprocess.check_output(command, cwd=lab.server.root, text=True).strip()
+
+
+def test_a_runs_notebook_follows_it_to_its_error(lab):
+    wait = "import pathlib, time\nwhile not pathlib.Path('on').exists(): time.sleep(0.05)"
+    sources = ["import pool\npool.open('local', 1)", wait, "print(6 * 7)", "{}['absent']"]
+    write_notebook(lab.server.root / "steps.ipynb", *sources)
+    name = submit(lab, "steps.ipynb", "result.ipynb", "--profile", "local")
+    expect(lab.sidebar).to_contain_text(f"For the run {name}")
+    card = lab.expand(name)
+    lab.press("Notebook", card)
+    expect(lab.page.locator("#jp-main-statusbar")).to_contain_text("Idle")
+    (lab.server.root / "on").touch()
+    expect(lab.cell("6 * 7").locator(".jp-OutputArea")).to_have_text("42")
+    expect(lab.cell("{}['absent']")).to_contain_text("KeyError")
+    expect(card).to_contain_text("failed")
+    expect(lab.page.locator(".lm-TabBar-tab.jp-mod-dirty")).to_have_count(0)
+    lab.press("Log", card)
+    expect(lab.view).to_contain_text(
+        re.compile("42.*in cell 4 of 4.*KeyError: 'absent'", re.DOTALL)
+    )
+
+
+def test_a_sweep_in_slurm_is_one_group(occupy, lab):  # noqa: F811
+    parameterised(lab.server.root / "scan.ipynb", "n = 0", "import time\ntime.sleep(300)")
+    write_notebook(earlier := lab.server.root / "scan-2.ipynb", "'an earlier result'")
+    occupy("--nodes=1", "--exclusive")
+    flags = ["--profile", "slurm", "--scheduler-args=--exclusive", "--overwrite"]
+    sweep = submit(lab, "scan.ipynb", "scan-{n}.ipynb", "--sweep", "n", "1,2,3", *flags)
+    group = lab.expand(sweep)
+    expect(group).to_contain_text("1 running, 2 queued")
+    second = lab.expand(f"{sweep}-2")
+    expect(second.get_by_role("button")).to_have_text([re.compile(sweep), "Log", "Stop"])
+
+    first = lab.expand(f"{sweep}-1")
+    expect(first).to_contain_text("cell 3 of 3")
+    lab.press("Notebook", first)
+    jobs = [run.job_id for run in all_runs()]
+    ask("scontrol", "hold", ",".join(jobs[1:]))
+    ask("scancel", jobs[0])
+    expect(lab.notebook).to_contain_text(
+        f"The run {sweep}-1 was cancelled in cell 3 of 3: cancelled"
+    )
+    expect(group).to_contain_text("2 queued, 1 cancelled")
+
+    lab.press("Stop All", group)
+    lab.press("Stop Sweep", lab.dialog)
+    expect(group).to_contain_text("3 cancelled")
+    assert [state_of(job) for job in jobs[1:]] == ["CANCELLED"] * 2
+    assert [cell.source for cell in nbformat.read(earlier, 4).cells] == ["'an earlier result'"]
+
+
+def test_a_kept_pools_stuck_worker_is_repaired_after_a_kernel_restart(lab):
+    lab.open_notebook(
+        "stuck.ipynb",
+        "%load_ext pool\n%pool open local 2 --name lasting --keep",
+        "%%spmd\nimport signal, time\n"
+        "if spmd.rank == 1: signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGINT])\n"
+        "spmd.barrier()\n"
+        "time.sleep(1000) if spmd.rank == 1 else 1 / 0",
+    )
+    lab.command("notebook:run-all-cells")
+    expect(lab.worker(1)).to_contain_text("stuck")
+    lab.page.evaluate("window.jupyterapp.shell.currentWidget.sessionContext.restartKernel()")
+    expect(card := lab.card("lasting")).to_contain_text("Kept, not in use")
+    expect(lab.worker(1)).to_contain_text("stuck")
+    expect(lab.worker(0)).to_contain_text("ready")
+    lab.press("Repair", card)
+    expect(card).to_contain_text("2 workers idle")
+    lab.press("Attach", card)
+    expect(lab.status).to_contain_text("2 workers idle")
+    assert lab.sources()[0].endswith("%pool open local 2 --name lasting --keep")
+
+
+@contextlib.contextmanager
+def slurm_down():
+    folder = Path(os.environ["SLURM_CONF"]).parent
+    controller = psutil.Process(int((folder / "run" / "slurmctld.pid").read_text()))
+    command = controller.cmdline()
+    controller.send_signal(signal.SIGTERM)
+    try:
+        until(lambda: not is_running(controller), "Slurm's controller to end", 60)
+        yield
+    finally:
+        subprocess.run([word for word in command if word != "-c"], check=True)  # -c forgets jobs
+        until(lambda: subprocess.run(["squeue"], capture_output=True).returncode == 0, "Slurm", 90)
+
+
+def test_a_job_that_slurm_could_not_cancel_is_cancelled_later(slurm, lab):  # noqa: F811
+    write_notebook(lab.server.root / "later.ipynb", "1")
+    run = submit(lab, "later.ipynb", "never.ipynb", "--profile", "slurm", "--scheduler-args=--hold")
+    lab.open_notebook("down.ipynb")
+    lab.open_pool("slurm", 1, "--name left --scheduler-args=--hold")
+    expect(lab.status).to_contain_text("held")
+    expect(lab.card(run)).to_contain_text("on hold until Slurm's own command frees it")
+    (job,) = read_record("left").jobs
+    runs = lab.sidebar.get_by_role("region", name="Batch runs")
+    with slurm_down():
+        lab.press("Close")
+        lab.press("Close Pool", lab.dialog)
+        expect(runs.get_by_role("alert")).to_contain_text(re.compile("(has|does) not answer"))
+        expect(lab.dialog).to_contain_text(f"Slurm job {job} was not cancelled")
+        lab.dismiss()
+        expect(lab.status).to_have_text("Pool: job left")
+        expect(lab.sidebar).not_to_contain_text("has closed")
+        expect(lab.cell("%pool open")).to_contain_text("pool close left")
+        again = pool_command("close")
+        assert (again.returncode, "scancel" in again.stderr) == (1, True), again
+    assert state_of(job) == "PENDING"
+    lab.press("Cancel Job", lab.card("left"))
+    expect(lab.own).to_contain_text("left has closed. It was closed from the JupyterLab panel.")
+    assert state_of(job) == "CANCELLED"
 
 
 def asked_during(lab, seconds):

@@ -1,5 +1,6 @@
 """The server extension, in a real Jupyter server beneath a base URL."""
 
+import json
 import os
 import re
 import shutil
@@ -9,18 +10,20 @@ import sys
 import time
 from dataclasses import replace
 from pathlib import Path
+from urllib.parse import urljoin
 
+import nbformat
 import pytest
 
 import pool
 from pool._lab.routes import ROUTES
 from pool._state.pools import read_record
-from pool._state.runs import Run, RunProgress
+from pool._state.runs import Run, RunProgress, runs_folder
 from tests.lab.server import BASE, serve
 from tests.support import until
 
 GETS = [
-    *("status", "pools", "runs", "profiles", "runs/a/log", "dashboard/a/status"),
+    *("status", "saving", "pools", "runs", "profiles", "runs/a/log", "dashboard/a/status"),
     *("pools/a/log", "pools/a/stacks", "pools/a/priorities", "pools/a/doctor"),
     "dashboard/a/status/ws",
 ]
@@ -140,6 +143,10 @@ def test_no_answer_holds_a_secret_and_dask_gets_repaired_workers(server, p):
     counts = server.attempt("GET", f"{route}/json/counts.json")
     assert counts.json()["workers"] == 2
 
+    info = f"{BASE}jupyter-pool/{route}/info/main/workers.html"
+    (script,) = re.findall('<script src="(.+?)"', server.fetch("GET", info).body.decode())
+    assert server.fetch("GET", urljoin(info, script)).status == 200
+
     secrets = [*read_record(p.name).keys, client.dashboard_link.split("/")[-2], "hush-hush"]
     answers = [counts, server.attempt("GET", "pools", expanded=p.name)]
     for subject in ("log", "stacks", "priorities", "doctor"):
@@ -194,29 +201,80 @@ def test_pools_that_cannot_answer_say_so(server, p):
         shutil.rmtree(record.folder.with_name(name))
 
 
-def test_runs_are_listed_with_their_notebooks(server):
-    def make(name, output, progress):
-        run = Run(name, "in.ipynb", str(output), str(server.root), "python3", {"x": "'<i>'"})
+@pytest.fixture
+def make_run(server):
+    """Records a run of this process, whose output is `output` or else named after it."""
+    made = []
+
+    def make(name, progress, output=None, **more):
+        output = output or server.root / f"{name}.ipynb"
+        given = {"parameters": {"x": "'<i>'"}, "pid": os.getpid()} | more
+        made.append(run := Run(name, "in.ipynb", str(output), str(server.root), "python3", **given))
         run.create_folder()
         run.save()
         output.touch()
-        run.report(progress)
+        if progress:
+            run.kernel_log.touch()
+            run.report(progress)
         return run
 
-    runs = [
-        make("done", server.root / "out.ipynb", RunProgress("finished")),
-        make(
-            "outside", server.root.parent / "out.ipynb", RunProgress("failed", "in cell 2", "Boom")
-        ),
-    ]
-    try:
-        shown = {run["name"]: run for run in server.get("runs")["runs"]}
-        assert (shown["done"]["notebook"], shown["done"]["parameters"]) == ("out.ipynb", "x='<i>'")
-        assert (shown["outside"]["notebook"], shown["outside"]["state"]) == (None, "failed")
-        assert server.get("runs/outside/log") == "Boom"
-    finally:
-        for run in runs:
-            shutil.rmtree(run.folder)
+    yield make
+    for run in made:
+        shutil.rmtree(run.folder)
+
+
+def runs_shown(server):
+    return {run["name"]: run for run in server.get("runs")["runs"]}
+
+
+def test_runs_are_listed_with_their_own_notebooks(server, make_run):
+    make_run("done", RunProgress("finished"), out := server.root / "out.ipynb")
+    failure = RunProgress("failed", "in cell 2", "Boom")
+    make_run("outside", failure, server.root.parent / "out.ipynb").console.write_text("so far\n")
+    again = make_run("again", None, out)
+    shown = runs_shown(server)
+    assert (shown["done"]["notebook"], shown["done"]["parameters"]) == ("out.ipynb", "x='<i>'")
+    assert (shown["outside"]["notebook"], shown["outside"]["state"]) == (None, "failed")
+    assert (shown["again"]["notebook"], shown["again"]["state"]) == (None, "queued")
+    assert server.get("runs/outside/log") == "so far\noutside failed in cell 2.\nBoom"
+    again.kernel_log.touch()
+    shown = runs_shown(server)
+    assert (shown["done"]["notebook"], shown["again"]["notebook"]) == (None, "out.ipynb")
+
+
+def test_the_runs_that_ended_last_are_listed_and_a_sweep_counts_once(server, make_run):
+    long = make_run("long", RunProgress("running"))
+    for number in range(20):
+        folder = make_run(f"short-{number}", RunProgress("finished")).folder
+        os.utime(folder / "progress.json", (number, number))
+    for number in range(3):
+        make_run(f"scan-{number}", RunProgress("finished"), sweep="scan")
+    long.report(RunProgress("finished"))
+    hidden = {path.name for path in runs_folder().iterdir()} - runs_shown(server).keys()
+    assert hidden >= {"short-0", "short-1"}
+    assert not hidden & {"long", "short-2", "scan-0", "scan-2"}
+
+
+def test_an_old_copy_is_not_saved_over_a_runs_notebook(server, make_run):
+    run = make_run("guarded", RunProgress("running"))
+
+    def copy(end):
+        about = {"output_path": run.output, "start_time": "09:00", "end_time": end}
+        return nbformat.v4.new_notebook(metadata={"papermill": about})
+
+    def save(notebook, name="guarded.ipynb"):
+        body = json.dumps({"type": "notebook", "format": "json", "content": notebook})
+        return server.fetch("PUT", f"{BASE}api/contents/{name}", body=body)
+
+    nbformat.write(copy(None), run.output)
+    assert server.get("saving", notebook="guarded.ipynb") == "guarded"
+    assert "guarded is still saving" in save(copy(None)).json()["message"]
+    nbformat.write(copy("10:00"), run.output)
+    run.report(RunProgress("finished"))
+    assert server.get("saving", notebook="guarded.ipynb") is None
+    assert "newer result" in save(copy(None)).json()["message"]
+    assert nbformat.read(run.output, 4) == copy("10:00")
+    assert (save(copy(None), "mine.ipynb").status, save(copy("10:00")).status) == (201, 200)
 
 
 def test_the_owner_follows_an_attach(server, no_pool, kernel):
