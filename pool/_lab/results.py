@@ -27,7 +27,7 @@ def guard_result(root: Path, *, model: dict[str, Any], path: str, **_: object) -
     else:
         return
     advice = "To keep your changes, use File > Save Notebook As."
-    raise web.HTTPError(HTTPStatus.CONFLICT, "%s", f"{path} was not saved. {why} {advice}")
+    raise web.HTTPError(HTTPStatus.CONFLICT, f"{path} was not saved. {why} {advice}")
 
 
 def _about(notebook: Any) -> dict[str, Any]:
