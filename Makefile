@@ -146,7 +146,12 @@ test-host: testbed
 
 panel: $(BUNDLE)
 
-browser-testbed: $(VENV)/.lab panel testbed
+# JupyterHub's proxy. Among the panel's own packages, every user's install would fetch it.
+$(VENV)/hub/.installed: | $(BIN)/pip
+	npm install --prefix $(VENV)/hub --no-audit --no-fund --ignore-scripts configurable-http-proxy@5
+	@touch $@
+
+browser-testbed: $(VENV)/.lab $(VENV)/hub/.installed panel testbed
 	@command -v chromium >/dev/null || $(APT_INSTALL) chromium
 
 test-browser: browser-testbed

@@ -175,4 +175,7 @@ def _attach(record: PoolRecord, request: PoolRequest | None) -> "Pool":
 
 def _leave() -> None:
     if (pool := _own()) is not None:
-        (pool.detach if pool._session.record.keep else pool.close)()
+        if pool._session.record.keep:
+            pool.detach()
+        else:
+            pool._session.close("its kernel or script ended")

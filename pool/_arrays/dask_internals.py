@@ -10,6 +10,7 @@ from typing import Any
 
 import distributed
 import distributed.gc
+import distributed.http.scheduler.info
 import distributed.worker
 import numpy as np
 from dask._task_spec import DataNode, GraphNode, Task, _execute_subgraph
@@ -53,6 +54,8 @@ class SchedulerBase(distributed.Scheduler):
         return self.transition_counter
 
     def start_http_server(self, routes: Any, *_: Any, **__: Any) -> None:
+        # The Info pages look one folder too high for their files, which works only at a root.
+        distributed.http.scheduler.info.rel_path_statics["rel_path_statics"] = "../.."
         self.services["dashboard"] = self.http_server = self.make_dashboard(routes)
 
     def make_dashboard(self, routes: Any) -> Any:

@@ -32,7 +32,7 @@ def find_pool(name: str | None, *, or_latest: bool = False) -> PoolRecord:
     if name is not None:
         return read_record(name)
     records = all_records()
-    running = [record for record in records if record.is_open]
+    running = [record for record in records if record.is_open or record.leftover]
     if len(running) > 1:
         raise ConfigError(f"Name one of your open pools: {', '.join(r.name for r in running)}.")
     if not running and not (or_latest and records):

@@ -170,5 +170,5 @@ def close_from_outside(record: PoolRecord, reason: str) -> None:
                 raise PoolError(leftover)
     elif record.is_open and record.options["scheduler"] == "local":
         raise PoolError(f"The pool {record.name} runs on {record.host}. Close it there.")
-    if not read_record(record.name).closed:
-        end_without_head(record.name)
+    if not (record := read_record(record.name)).closed or record.leftover:
+        end_without_head(record.name, reason)

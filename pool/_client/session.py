@@ -144,7 +144,7 @@ class Session:
                 )
                 if is_kept and is_spared:
                     raise
-                self.close()
+                self.close("its opening was interrupted" if interrupted else "")
                 if interrupted:
                     raise interruption(
                         "The pool was not opened, and its job is cancelled."
@@ -194,14 +194,14 @@ class Session:
         if names := manifest.restore(self._runner, self.head.welcome.manifest, self.namespace):
             say(f"Composites are back: {manifest.list_names(names)}.")
 
-    def close(self) -> None:
+    def close(self, reason: str = "") -> None:
         if self.head.is_inherited:
             return
         first, self.was_closed_here = not self.was_closed_here, True
         try:
             self._cleanups.close()
         finally:
-            leftover = self.control.close()
+            leftover = self.control.close(reason)
         if first and leftover:
             say(f"{PoolWarning.__name__}: {leftover}", error=True)
 

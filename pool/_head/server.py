@@ -155,7 +155,11 @@ class _Head:
             case control.Leave():
                 self._owner = None if is_owner else self._owner
             case control.Close(reason):
-                usual = "it was closed" if is_owner else "`pool close` ended it"
+                usual = (
+                    "it was closed by the code that used it"
+                    if is_owner
+                    else "`pool close` ended it"
+                )
                 self._lifecycle.end(reason or usual)
             case _:
                 assert_never(request)
@@ -245,8 +249,9 @@ class _Head:
         try:
             await self._job.cancel()
         except PoolError as error:
-            leftover = f"{self._job.title} could not be cancelled: {error}"
-            self._lifecycle.ending = replace(ending, leftover=leftover)
+            self._record.leftover = leftover = f"{self._job.title} could not be cancelled: {error}"
+            advice = f"The pool itself has ended. To try again, run: pool close {self._record.name}"
+            self._lifecycle.ending = replace(ending, leftover=f"{leftover}\n{advice}")
         self._record.ending = ending.reason
         with contextlib.suppress(OSError):  # its folder is gone, or its disk full
             mark_closed(self._record)

@@ -27,15 +27,16 @@ def job_request(record: PoolRecord) -> JobRequest:
     )
 
 
-def end_without_head(name: str) -> None:
+def end_without_head(name: str, reason: str = "") -> None:
     """Do what the head would have done on closing, for a pool whose head is dead or frozen."""
     record = read_record(name)
     if head := record.head():
         with contextlib.suppress(psutil.NoSuchProcess):
             head.kill()
-    for job_id in () if record.closed else record.jobs:
+    for job_id in () if record.closed and not record.leftover else record.jobs:
         request = job_request(record)
         get_scheduler(request.options.scheduler).cancel(request, job_id)
+    record.ending, record.leftover = record.ending or reason, ""
     mark_closed(record)
 
 

@@ -68,6 +68,7 @@ class PoolRecord:
     jobs: list[str] = field(default_factory=list)  # the scheduler's ids, oldest first
     closed: bool = False
     ending: str = ""  # why it closed, if its head lived to say
+    leftover: str = ""  # why its job could not be cancelled, until it is
     release: list[str] | None = None  # the fields of a `Release`; the source's only if it is kept
     format: int = FORMAT
 
@@ -120,6 +121,9 @@ class PoolRecord:
         owner = Owner(os.getpid(), time.time(), own_kernel_id())
         with contextlib.suppress(OSError):  # only onlookers need it
             write_private(self.folder / "owner.json", owner._asdict())
+            if owner.kernel and (notebook := os.environ.get("JPY_SESSION_NAME")):
+                # This one stays, so that the panel can tell a notebook how its pool ended.
+                write_private(self.folder / f"kernel-{owner.kernel}.json", notebook)
 
     def disclaim(self) -> None:
         with contextlib.suppress(OSError):
@@ -147,7 +151,7 @@ class PoolRecord:
             for old in all_records():
                 with contextlib.suppress(FileNotFoundError):  # another `open` has just removed it
                     expired = time.time() - old.folder.stat().st_mtime > _KEEP_CLOSED_SECONDS
-                    if (expired or old.name == self.name) and not old.is_open:
+                    if (expired or old.name == self.name) and not (old.is_open or old.leftover):
                         shutil.rmtree(old.folder, ignore_errors=True)
             with contextlib.suppress(OSError):  # left by an open that could write no record
                 if time.time() - self.folder.stat().st_mtime > 10 and not any(
