@@ -223,4 +223,7 @@ def _connect(record: PoolRecord, request: PoolRequest, link: "Link | None") -> H
 
 def _leave() -> None:
     if (pool := _own()) is not None:
-        (pool.detach if pool._session.record.keep else pool.close)()
+        if pool._session.record.keep:
+            pool.detach()
+        else:
+            pool._session.close("its kernel or script ended")

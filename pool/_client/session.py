@@ -162,7 +162,7 @@ class Session:
                 )
                 if is_kept and is_spared:
                     raise
-                self.close()
+                self.close("its opening was interrupted" if interrupted else "")
                 if interrupted:
                     raise interruption(
                         "The pool was not opened, and its job is cancelled."
@@ -218,14 +218,14 @@ class Session:
         for feature in self._features:
             feature.after_restore(names)
 
-    def close(self) -> None:
+    def close(self, reason: str = "") -> None:
         if self.head.is_inherited:
             return
         first, self.was_closed_here = not self.was_closed_here, True
         try:
             self._cleanups.close()
         finally:
-            leftover = self.control.close()
+            leftover = self.control.close(reason)
         if first and leftover:
             say(f"{PoolWarning.__name__}: {leftover}", error=True)
 
