@@ -73,10 +73,11 @@ def spmd_parser() -> Parser:
 
 
 def parfor_parser() -> Parser:
-    takes = "[N] [--seed SEED] [--no-progress] [--prun]"
+    takes = "[N] [--seed SEED] [--checkpoint FOLDER] [--no-progress] [--prun]"
     parser = Parser("%%parfor", takes, description="Run the cell's `for` loop in parallel.")
     parser.add_argument("workers", nargs="?", type=int, metavar="N", help="at most N at a time")
     parser.add_argument("--seed", type=int, help="repeat the random numbers, on any pool")
+    parser.add_argument("--checkpoint", metavar="FOLDER", help="keep finished iterations there")
     parser.add_argument("--no-progress", dest="progress", action="store_false", help="no bar")
     parser.add_argument("--prun", action="store_true", help=_PRUN)
     return parser
@@ -132,6 +133,7 @@ class CellMagics(Magics):
         %%parfor                  on all workers; with no pool, the default one is opened
         %%parfor N                at most N iterations at a time
         %%parfor --seed SEED      repeat spmd.rng's random numbers, on any pool
+        %%parfor --checkpoint DIR keep finished iterations, and do only the rest next time
         %%parfor --no-progress    show no progress bar
         %%parfor --prun           show each worker's time in each function
 

@@ -10,6 +10,9 @@ import pool
 from magics.cells import open_pool
 from magics.debugging import debug, debug_arguments
 from magics.parsing import Parser, as_magic, split, with_guess
+from pool._client.blocks.runner import main_namespace
+from pool._client.variables.cache import unused_name
+from pool._client.variables.manifest import list_names
 from pool._config import add_option_flags  # so that every profile key is a flag
 from pool._config.flags import add_open_arguments, add_via_flags, looks_like_size
 
@@ -112,6 +115,30 @@ def _priority(level: str | None) -> object:
     return job.priorities()
 
 
+def _save(folder: str, names: list[str]) -> None:
+    variables = main_namespace()
+    if unknown := [name for name in names if name not in variables]:
+        raise pool.ConfigError(f"There is no variable `{unknown[0]}`, so nothing was saved.")
+    _needed().save(folder, {name: variables[name] for name in names} or None)
+
+
+def _folder_argument(parser: Parser) -> None:
+    parser.add_argument("folder", help="one that all the workers share")
+
+
+def _save_arguments(parser: Parser) -> None:
+    _folder_argument(parser)
+    parser.add_argument("names", nargs="*", metavar="NAME", help="by default, all")
+
+
+def _restore(folder: str) -> None:
+    variables, names = main_namespace(), {}
+    for name, value in _needed().restore(folder).items():
+        names[name] = unused_name(name, variables)
+        variables[names[name]] = value
+    print(f"Restored: {list_names(names)}.")
+
+
 def _attach_arguments(parser: Parser) -> None:
     parser.add_argument("kept", metavar="NAME", help="as in `%%pool list`")
     add_via_flags(parser)
@@ -149,6 +176,10 @@ VERBS = {
         "[RANK]",
         debug_arguments,
     ),
+    "save": Verb(
+        _save, "write Composites and distributed arrays", "FOLDER [NAME...]", _save_arguments
+    ),
+    "restore": Verb(_restore, "bring back what was saved", "FOLDER", _folder_argument),
     "repair": Verb(_repair, "replace lost or stuck workers"),
     "restart": Verb(_restart, "replace all workers, without queueing again"),
     "gpus": Verb(_gpus, "which GPUs each worker has"),

@@ -3,9 +3,12 @@
 import concurrent.futures
 import contextlib
 import functools
-from collections.abc import Callable, Iterable, Sequence
+import os
+import time
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Literal, ParamSpec, Self, TypeVar, overload
 
+from pool._api import saving
 from pool._api.job import Job
 from pool._api.listings import gpu_count
 from pool._arrays.client.feature import ArrayFeature
@@ -111,6 +114,12 @@ class Pool:
             return "closed"
         is_degraded = status.state is PoolState.OPEN and self._session.needing_repair()
         return "degraded" if is_degraded else status.state.value
+
+    @property
+    def time_left(self) -> float | None:
+        """The seconds until its job reaches the time limit, or None if it has none."""
+        ends = self._session.head.status.job.ends
+        return None if ends is None else max(0.0, ends - time.time())
 
     def _table(self) -> Table:
         session = self._session
@@ -271,6 +280,22 @@ class Pool:
         self._session.prepare_for_work()
         return self._session.ipyparallel_client()
 
+    # Checkpoints
+
+    def save(self, folder: str | os.PathLike[str], values: Mapping[str, Any] | None = None) -> None:
+        """Have the workers write Composites and distributed arrays to a folder that they share.
+
+        `values` has them by name. The default is all of the notebook's. The functions and classes
+        that blocks have defined are saved too.
+        """
+        if not isinstance(values, Mapping | None) or any(type(n) is not str for n in values or ()):
+            raise TypeError('save() takes its values by name, as in p.save(folder, {"x": x}).')
+        saving.save(self._session, self._arrays, os.fspath(folder), values)
+
+    def restore(self, folder: str | os.PathLike[str]) -> dict[str, Any]:
+        """What `save` wrote there, by name. It runs pickles, so restore only your own."""
+        return saving.restore(self._session, self._arrays, os.fspath(folder))
+
     # Loops and futures
 
     def parfor(
@@ -281,17 +306,25 @@ class Pool:
         workers: int | None = None,
         seed: int | None = None,
         progress: bool = True,
+        checkpoint: str | os.PathLike[str] | None = None,
     ) -> None:
         """Run the `for` loop in `source` as `%%parfor` does, on at most `workers` at a time.
 
         Its variables are those of `namespace`: by default the notebook's, or the main script's.
+        With a `checkpoint` folder, running it again does only what had not finished.
         """
         from pool._tasks.parfor import run_parfor
 
         most, chosen = self._tasks.loop_options(workers, seed)
         variables = main_namespace() if namespace is None else namespace
         run_parfor(
-            self._tasks.service(), source, variables, chosen, workers=most, progress=progress
+            self._tasks.service(),
+            source,
+            variables,
+            chosen,
+            workers=most,
+            progress=progress,
+            checkpoint=checkpoint,
         )
 
     @overload
@@ -303,6 +336,7 @@ class Pool:
         workers: int | None = None,
         seed: int | None = None,
         progress: bool = True,
+        checkpoint: str | os.PathLike[str] | None = None,
         errors: Literal["raise"] = "raise",
     ) -> list[T]: ...
     @overload
@@ -314,6 +348,7 @@ class Pool:
         workers: int | None = None,
         seed: int | None = None,
         progress: bool = True,
+        checkpoint: str | os.PathLike[str] | None = None,
         errors: Literal["return"],
     ) -> list[T | Exception]: ...
     def map(
@@ -324,12 +359,14 @@ class Pool:
         workers: int | None = None,
         seed: int | None = None,
         progress: bool = True,
+        checkpoint: str | os.PathLike[str] | None = None,
         errors: Literal["raise", "return"] = "raise",
     ) -> list[Any]:
         """`list(map(fn, *iterables))`, computed on at most `workers` at a time.
 
         With `errors="return"`, an exception takes its item's place in the list. Otherwise it stops
         the loop. An error or interrupt that stops it has what had finished in `.results`, by index.
+        With a `checkpoint` folder, calling it again does only the items that had not finished.
         """
         from pool._tasks.client.mapping import run_map
 
@@ -337,7 +374,14 @@ class Pool:
         most, chosen = self._tasks.loop_options(workers, seed)
         service = self._tasks.service()
         return run_map(
-            service, fn, iterables, chosen, workers=most, progress=progress, errors=errors
+            service,
+            fn,
+            iterables,
+            chosen,
+            workers=most,
+            progress=progress,
+            errors=errors,
+            checkpoint=checkpoint,
         )
 
     def submit(

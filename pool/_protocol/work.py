@@ -75,6 +75,7 @@ class ClientEnvironment(NamedTuple):
     is_far: bool  # its mailbox cannot be reached
     is_kept: bool  # a task's result may be for a later owner
     debugging: Debugging
+    ends: float | None  # when the job reaches its time limit
 
 
 class Stored(Struct, array_like=True):

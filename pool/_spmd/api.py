@@ -1,21 +1,24 @@
 """`spmd`: a worker's place in its block, its GPUs, and its calls to the other workers."""
 
+import hashlib
 import importlib
 import operator
+import os
 import sys
 import warnings
 from collections.abc import Callable, Hashable, Iterable, Mapping
+from datetime import timedelta
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from pool._common.errors import PoolError, PoolWarning
+from pool._common.errors import ConfigError, PoolError, PoolWarning
 from pool._gpu import Gpu, visible_gpus
 from pool._gpu.discovery import own_device
 from pool._gpu.moving import device_of
-from pool._spmd import collectives
+from pool._spmd import checkpoints, collectives
 from pool._spmd.communicator import Communicator
-from pool._spmd.current import current_communicator, current_rng, process
+from pool._spmd.current import current_communicator, current_rng, current_seed, process, time_left
 
 # What people write who know MPI or MATLAB.
 _OTHER_NAMES = {
@@ -53,6 +56,17 @@ def _tag(tag: Any) -> Hashable:
         return str(tag) if isinstance(tag, str) else operator.index(tag)
     except TypeError:
         raise TypeError(f"tag must be a whole number or a string, not {tag!r}") from None
+
+
+def _plain_key(key: Any) -> object:
+    if isinstance(key, tuple):
+        return tuple(map(_plain_key, key))
+    try:
+        return str(key) if isinstance(key, str) else operator.index(key)
+    except TypeError:
+        raise TypeError(
+            f"A stream's key must be a whole number, a string or a tuple of those, not {key!r}"
+        ) from None
 
 
 def _one_each(comm: Communicator, values: Any, call: str) -> list[Any]:
@@ -141,6 +155,38 @@ class Spmd:
     def rng(self) -> np.random.Generator:
         """A generator independent of every other worker's. `open --seed` makes it repeatable."""
         return current_rng()
+
+    def stream(self, key: int | str | tuple[Any, ...]) -> np.random.Generator:
+        """A new generator that depends only on `key` and the seed: the loop's, or the pool's."""
+        if (seed := current_seed()) is None:
+            raise ConfigError("spmd.stream needs a seed. Give --seed to the loop or to %pool open.")
+        text = repr((operator.index(seed), _plain_key(key)))
+        return np.random.default_rng(int.from_bytes(hashlib.blake2b(text.encode()).digest()))
+
+    @property
+    def time_left(self) -> float | None:
+        """The seconds until the job reaches its time limit, or None if it has none."""
+        return time_left()
+
+    def checkpoint(
+        self, folder: str | os.PathLike[str], value: Any, every: str | float | timedelta = "10m"
+    ) -> bool:
+        """Save each rank's `value` if that is due, and return whether it was. All ranks call it.
+
+        It is due `every` so often, and once as the time limit nears. `every=0` saves now.
+        """
+        comm = current_communicator()
+        with comm.meter.communicating:
+            return checkpoints.checkpoint(comm, folder, value, every)
+
+    def restore(self, folder: str | os.PathLike[str]) -> Any:
+        """This rank's value from the last `checkpoint` there, or None. All ranks call it.
+
+        `spmd.rng` goes back to its state at that checkpoint.
+        """
+        comm = current_communicator()
+        with comm.meter.communicating:
+            return checkpoints.restore(comm, folder)
 
     @property
     def comm(self) -> Any:

@@ -3,6 +3,7 @@
 import contextlib
 import socket
 import threading
+import time
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 
@@ -19,14 +20,26 @@ class _Process:
     rng: np.random.Generator | None = None
     block: Communicator | None = None
     has_cupy: bool | None = None
+    seed: int | None = None  # the pool's
+    ends: float | None = None  # when the job reaches its time limit
 
 
 process = _Process()
 _thread = threading.local()
 
 
-def become_worker(host: str, rng: np.random.Generator) -> None:
-    process.host, process.rng = host, rng
+def become_worker(host: str, rng: np.random.Generator, seed: int | None) -> None:
+    process.host, process.rng, process.seed = host, rng, seed
+
+
+def time_left() -> float | None:
+    return None if process.ends is None else max(0.0, process.ends - time.time())
+
+
+def current_seed() -> int | None:
+    """The running loop's seed, or else the pool's."""
+    seed: int | None = getattr(_thread, "seed", None)
+    return process.seed if seed is None else seed
 
 
 @contextlib.contextmanager
@@ -40,13 +53,16 @@ def use_communicator(comm: Communicator) -> Iterator[None]:
 
 
 @contextlib.contextmanager
-def use_rng(make_generator: Callable[[], np.random.Generator]) -> Iterator[None]:
+def use_rng(
+    make_generator: Callable[[], np.random.Generator], seed: int | None = None
+) -> Iterator[None]:
     """On this thread, make `spmd.rng` whatever `make_generator` returns at each read."""
     before, _thread.make_rng = getattr(_thread, "make_rng", None), make_generator
+    earlier, _thread.seed = getattr(_thread, "seed", None), seed
     try:
         yield
     finally:
-        _thread.make_rng = before
+        _thread.make_rng, _thread.seed = before, earlier
 
 
 def stay_outside_blocks() -> None:

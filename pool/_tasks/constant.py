@@ -95,11 +95,15 @@ class FunctionConstant(_Original[T]):
         self._source = [np.array(buffer) for buffer in payload]
         self._build_here = functools.cache(function)
         self._from_blocks = packer.from_blocks
+        self._made_of = function, {n: packer.namespace.get(n) for n in sorted(packer.reads)}
         self._companions = [*packer.classes, *packer.constants]
         service.runner.workers.free_with(self, EVERY_WORKER, (0, self._key))
 
     def _load(self) -> Any:
         return self._build_here()
+
+    def _parts_for_checkpoint(self) -> object:
+        return self._made_of
 
     def _reduce_for_workers(self, packer: Packer) -> tuple[Any, ...]:
         packer.reads |= self._from_blocks
@@ -120,6 +124,9 @@ class CompositeConstant(_Original[Any]):
             self._refuse_closed()
         composite._require(list(composite._entries) or composite.ranks, on_workers=False)
         self._source = composite._slots()
+
+    def _parts_for_checkpoint(self) -> object:
+        raise TypeError("its values are on the workers")
 
     def _refuse_closed(self) -> None:
         raise PoolClosedError(

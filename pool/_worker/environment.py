@@ -15,6 +15,7 @@ from types import ModuleType
 from pool._common.ipython_internals import reload_in_place
 from pool._common.modules import file_version, local_file
 from pool._protocol.work import ClientEnvironment
+from pool._spmd.current import process
 from pool._worker.files import copies_folder, modules_folder
 
 
@@ -80,7 +81,7 @@ class EnvironmentSync:
         """Apply the notebook's changes. What has not changed there is left alone."""
         if context is self._followed:
             return
-        self._followed = context
+        self._followed, process.ends = context, context.ends
         multiprocessing.current_process().authkey = context.authkey  # for a manager's proxies
         self._finder.files = {} if self._copies.exists() else context.modules
         for name, file in self._finder.files.items():

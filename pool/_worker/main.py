@@ -15,6 +15,7 @@ from typing import TYPE_CHECKING, Any, NoReturn
 
 import numpy as np
 
+from pool._checkpoints import folder
 from pool._common.errors import StartError
 from pool._common.ipython_internals import add_fallback, print_pages
 from pool._gpu import Assignment, cupy_internals
@@ -121,7 +122,8 @@ def _prepare_process(ends: WorkerEnds, settings: Settings) -> None:
     random.seed(legacy.generate_state(8).tobytes())
     cupy_internals.seed(legacy.generate_state(8).tobytes())
     cloudpickle_internals.may_fill = definitions.before_foreign_fill
-    become_worker(settings.host, np.random.default_rng(own))
+    become_worker(settings.host, np.random.default_rng(own), settings.seed)
+    folder.temporary_folder = settings.folder
 
 
 def _export_entry(slot: Slot) -> Payload:

@@ -92,6 +92,20 @@ class ArrayFeature(Feature):
             self._pinned[layout.name] = runner.call(fetch, list(layout.keys), is_users=False)
         return self._pinned[layout.name], layout.axis
 
+    def describe_for_saving(self, array: "Array") -> tuple[Composite, dict[str, Any]]:
+        """An array's pieces, computed first if it is a formula, and how they fit together."""
+        from pool._arrays.worker import holding
+
+        if (layout := self.arrays().views.layout(array)) is None:
+            array = self.arrays().redistribute(array, None, None)
+            layout = self.arrays().views.layout(array)
+        assert layout is not None
+        fetch = functools.partial(holding.fetch, layout)
+        pieces = self._session.runner.call(fetch, list(layout.keys), is_users=False)
+        shapes = [pieces._entries[rank].summary.shape or () for rank in sorted(layout.keys)]
+        sizes = [shape[layout.axis] for shape in shapes]
+        return pieces, {"axis": layout.axis, "sizes": sizes, "on_gpu": layout.on_gpu}
+
     def kept(self, namespace: dict[str, Any]) -> dict[str, Any]:
         """Dask's workers drop their data with the scheduler, which ends with this owner."""
         arrays = {n: v for n, v in list(namespace.items()) if is_dask_array(v) and n[0] != "_"}

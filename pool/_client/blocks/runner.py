@@ -144,6 +144,24 @@ class Runner:
             upload.add_names(names.needs, names.wants | rebound, names.mentions)
             self._run(upload, ranks, names, namespace, cell=cell, name=filename.strip("<>"))
 
+    def run_hidden(
+        self,
+        source: str,
+        variables: Namespace,
+        needs: set[str],
+        ranks: list[int],
+        defines: Sequence[str] = (),
+        namespace: Namespace | None = None,
+    ) -> None:
+        """Run a cell of the pool's own. What it `defines` counts as defined for `namespace`."""
+        code = marshal.dumps(compile_cell(source, "<pool>"))
+        cell = Cell("<pool>", [], code, defines=frozenset(defines))
+        with self.turn():
+            upload = self._prepare(variables, ranks)
+            upload.add_names(needs, set(), set())
+            home = variables if namespace is None else namespace
+            self._run(upload, ranks, CellNames(defines={*defines}), home, cell=cell)
+
     def call(
         self, call: Callable[[], Any], ranks: list[int], *, is_users: bool = True
     ) -> Composite:

@@ -49,7 +49,8 @@ class EnvironmentTracker:
         local_modules.look()
         modules = local_modules.files, local_modules.reloads
         peers, debugging = self._workers.peers(), settings.current()
-        signs = self._cwd, list(sys.path), raw_environment(), peers, modules, debugging
+        ends = self._workers.head.status.job.ends
+        signs = self._cwd, list(sys.path), raw_environment(), peers, modules, debugging, ends
         if (last := self._last) is None or last[0] != signs:
             context = self._describe()
             last = self._last = signs, context, pickle.dumps(context, 5)
@@ -72,6 +73,7 @@ class EnvironmentTracker:
             is_far=head.is_far,
             is_kept=head.record.keep,
             debugging=settings.current(),
+            ends=head.status.job.ends,
         )
         # This computer's paths mean nothing there, and its variables may hold them.
         return context._replace(path=[""], env={}, modules={}) if head.record.is_mirror else context

@@ -1,6 +1,8 @@
 """Cutting a loop into chunks whose size follows what its iterations turn out to cost."""
 
 import bisect
+import itertools
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from pool._tasks.client.errors import Death
@@ -19,15 +21,19 @@ class Span(NamedTuple):
     start: int
     stop: int
     deaths: tuple[Death, ...] = ()
+    is_saved: bool = False  # in the loop's checkpoint
 
 
 class Chunking:
     """Hands out the next span of a loop."""
 
-    def __init__(self, count: int, workers: int) -> None:
+    def __init__(self, count: int, workers: int, saved: Sequence[tuple[int, int]] = ()) -> None:
         self._count = count
         self._workers = workers
-        self._todo = [Span(0, count)] if count else []
+        self._todo = [Span(start, stop, is_saved=True) for start, stop in saved]
+        edges = [0, *itertools.chain.from_iterable(saved), count]
+        for start, stop in zip(edges[::2], edges[1::2], strict=True):
+            self.put_back(Span(start, stop))
         self._seen = 0
         # Sums over the latest chunks, which count for more than earlier ones.
         self._iterations = self._seconds = self._bytes = 0.0
@@ -49,9 +55,9 @@ class Chunking:
             bisect.insort(self._todo, span)
 
     def take(self) -> Span:
-        size = self._size()
+        size = 0 if self._todo[0].is_saved else self._size()
         span = self._todo.pop(0)
-        if span.deaths:
+        if span.deaths or span.is_saved:
             return span
         stop = min(span.stop, span.start + size)
         self.put_back(Span(stop, span.stop))

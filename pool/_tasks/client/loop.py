@@ -22,6 +22,7 @@ from pool._tasks.client.loop_output import LoopOutput, ProgressBar
 from pool._tasks.client.service import Service
 from pool._tasks.client.set_order import warn_of_set_order
 from pool._tasks.packing import Namespace, TaskPacker, compact, holds_generator
+from pool._tasks.worker.checkpoint import LoopCheckpoint
 from pool._tasks.worker.work import CHUNK_SECONDS, GENERATOR, Chunk, OnError
 from pool._transport.mailbox import Payload, size_of
 
@@ -78,7 +79,10 @@ class Loop:
         *,
         workers: int,
         progress: bool,
+        checkpoint: LoopCheckpoint | None = None,
+        saved: Sequence[tuple[int, int]] = (),
     ) -> None:
+        self._checkpoint = checkpoint
         self._service = service
         self._dispatcher = dispatcher = service.dispatcher
         self._plan = plan
@@ -91,7 +95,7 @@ class Loop:
         self._known = self._packer.unique_globals()
         self._generators = SentGenerators()
         warn_of_set_order(self._packer, plan.name)
-        self._chunking = Chunking(len(plan.items), workers)
+        self._chunking = Chunking(len(plan.items), workers, saved)
         self._loop_output = LoopOutput(service.runner)
         self._progress = ProgressBar(len(plan.items), shown=progress)
         self._events: queue.SimpleQueue[partial[None]] = queue.SimpleQueue()
@@ -163,11 +167,19 @@ class Loop:
             if waiting > _MOST_WAITING_BYTES and start > self._used:
                 return
             span = self._chunking.take()
+            if span.is_saved and self._checkpoint and not self._checkpoint.returns_results:
+                self._early[span.start] = span.stop - span.start, None, 0
+                self._done += span.stop - span.start
+                if span.start == self._used:
+                    return
+                continue
             chunk = Chunk(
                 span.start,
                 compact(self._plan.items[span.start : span.stop]),
                 self._plan.slices(span.start, span.stop),
                 reports_steps=_reports_steps(span),
+                checkpoint=self._checkpoint,
+                is_saved=span.is_saved,
             )
             payload, packer = self._pack(chunk)
             if repeated := self._generators.repeated(packer.generators):
@@ -222,7 +234,11 @@ class Loop:
 
     def _aftermath(self) -> list[str]:
         stuck = self._dispatcher.stuck()
-        return [*self._plan.kept(self._used), *([left_behind_note(stuck)] if stuck else [])]
+        kept = self._plan.kept(self._used)
+        if self._checkpoint:
+            folder = self._checkpoint.folder
+            kept = [*kept, f"What had finished is in {folder}. Run it again to do the rest."]
+        return [*kept, *([left_behind_note(stuck)] if stuck else [])]
 
     def _report(self, names: Iterable[str]) -> None:
         for name in sorted(set(names) - self._reported):
@@ -266,11 +282,14 @@ class Loop:
         self._early[span.start] = result.done, results, size
         self._done += result.done
         moved = size + sent * result.done // (span.stop - span.start)
-        self._chunking.learn(result.done, result.seconds, moved)
+        if not span.is_saved:
+            self._chunking.learn(result.done, result.seconds, moved)
         self._chunking.put_back(Span(span.start + result.done, span.stop, span.deaths))
         self._report(done.changed)
 
     def _error(self, failure: Failure, rank: int, span: Span, position: int | None) -> PoolError:
+        if self._checkpoint and position is None and isinstance(own := revive(failure), PoolError):
+            return own
         if failure.doing or position is None:
             return errors.transfer_error(failure, rank, self._name(span))
         index = span.start + position

@@ -1,5 +1,6 @@
 """`Pool.map`, as a loop."""
 
+import os
 from collections.abc import Callable, Iterable, Sequence
 from functools import partial
 from itertools import chain
@@ -7,6 +8,7 @@ from typing import Any
 
 from pool._common.errors import ConfigError, warn
 from pool._protocol.work import Failure
+from pool._tasks.client.checkpoint import resume
 from pool._tasks.client.errors import brief, name_of
 from pool._tasks.client.items import listed
 from pool._tasks.client.loop import REPEATED_NUMBERS, Loop
@@ -86,6 +88,7 @@ def run_map(
     workers: int,
     progress: bool,
     errors: OnError,
+    checkpoint: str | os.PathLike[str] | None = None,
 ) -> list[Any]:
     if not iterables:
         raise ConfigError("map() needs the items too, as in p.map(fn, items).")
@@ -106,8 +109,14 @@ def run_map(
     # Not refused, since the function may only list them.
     if problem := missed_lookups(plan.items, {n: plan.namespace.get(n) for n in packer.reads}):
         warn(problem, "map")
+    loop = partial(Loop, service, plan, (payload, packer), workers=workers, progress=progress)
+    if checkpoint is not None:
+        opened, runs = resume(
+            service, checkpoint, seed, packer, code=function, items=items, inputs=packer.reads
+        )
+        loop = partial(loop, checkpoint=opened, saved=runs)
     try:
-        Loop(service, plan, (payload, packer), workers=workers, progress=progress).run()
+        loop().run()
     except BaseException as error:
         chunks = sorted(plan.chunks.items())
         vars(error)["results"] = {i: r for start, own in chunks for i, r in enumerate(own, start)}

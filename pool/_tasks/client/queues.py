@@ -95,6 +95,9 @@ class Queue:
         about = f"{self.qsize()} waiting" if self._callback is None else "with a callback"
         return f"<Queue from the workers: {about}>"
 
+    def _parts_for_checkpoint(self) -> None:
+        """A queue is no input."""
+
 
 class Arrivals:
     """Joins the pieces of the values that workers put. For the I/O thread."""

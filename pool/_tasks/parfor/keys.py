@@ -80,7 +80,9 @@ def _swapped_pair(pair: Any, swap: Swap) -> Any:
     return (_swapped_key(pair[0], swap), pair[1]) if is_pair else pair
 
 
-def make_body(recipe: Recipe, common: Any, chunk: tuple[dict[str, Any], Any]) -> Any:
+def make_body(
+    recipe: Recipe, common: Any, has_checkpoint: bool, chunk: tuple[dict[str, Any], Any]
+) -> Any:
     """Make a chunk's body on a worker, where each `IdentityTable` has arrived.
 
     The step's last fact records keys.
@@ -90,6 +92,11 @@ def make_body(recipe: Recipe, common: Any, chunk: tuple[dict[str, Any], Any]) ->
     def number(thing: Any) -> Any:
         for first, places, _ in (own, common):
             if id(thing) in places:
+                if has_checkpoint:
+                    raise TypeError(
+                        f"a checkpoint cannot keep a key that compares by identity, as this "
+                        f"{type(thing).__name__} does. Use its name or its index as the key."
+                    )
                 return uuid.UUID(int=first + places[id(thing)])
         return thing
 

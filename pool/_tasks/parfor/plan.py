@@ -2,6 +2,7 @@
 
 import ast
 import functools
+import os
 import time
 import traceback
 from collections.abc import Sequence
@@ -16,6 +17,7 @@ from pool._common.ranks import plural, sentence
 from pool._gpu.moving import holds_gpu_array
 from pool._protocol.work import Failure
 from pool._tasks.client import errors
+from pool._tasks.client.checkpoint import finished_runs, resume
 from pool._tasks.client.errors import brief, loop_error
 from pool._tasks.client.items import listed
 from pool._tasks.client.loop import Loop
@@ -40,6 +42,7 @@ def run_parfor(
     *,
     workers: int,
     progress: bool,
+    checkpoint: str | os.PathLike[str] | None = None,
 ) -> None:
     """Run the text of a `%%parfor` cell, and leave its results in `namespace`."""
     filename = name_cell(LOOP_PREFIX + " {}", text.splitlines(keepends=True))
@@ -57,9 +60,23 @@ def run_parfor(
             "keep a result, put it in a list or use a reduction, as in `found |= x > 0`.",
             "parfor",
         )
-    plan = _ParforPlan(service, source, classes, namespace, filename, items, seed)
+    plan = _ParforPlan(
+        service, source, classes, namespace, filename, items, seed, checkpoint is not None
+    )
     began = time.perf_counter()
-    Loop(service, plan, plan.common, workers=workers, progress=progress).run()
+    loop = functools.partial(Loop, service, plan, plan.common, workers=workers, progress=progress)
+    if checkpoint is not None:
+        packer = plan.common[1]
+        inputs = (packer.reads | {sliced.name for sliced in classes.sliced}) - classes.outputs
+        code = ast.unparse(source.loop)
+        opened, runs = resume(
+            service, checkpoint, seed, packer, code=code, items=items, inputs=inputs
+        )
+        # No output changes until all is computed, or running the cell again would add terms twice.
+        loop(checkpoint=opened._replace(returns_results=False), saved=runs).run()
+        loop = functools.partial(loop, checkpoint=opened, saved=finished_runs(service, opened))
+    plan.updates_outputs = True
+    loop().run()
     if plan.replay_seconds > max(2, 0.7 * (time.perf_counter() - began)):
         say(
             f"Most of this loop's time went on updating {plan.outputs} in the notebook, which is "
@@ -82,8 +99,10 @@ class _ParforPlan:
         filename: str,
         items: Sequence[Any],
         seed: Seed | None,
+        has_checkpoint: bool,
     ) -> None:
         self.items = items
+        self.updates_outputs = False
         self.namespace = namespace
         self.outputs = ", ".join(f"`{name}`" for name in sorted(classes.outputs))
         self.has_gpu_outputs = any(holds_gpu_array(namespace[name]) for name in classes.outputs)
@@ -99,7 +118,8 @@ class _ParforPlan:
         )
         self._roll = IdentityTable()
         self._chunk_rolls: dict[int, IdentityTable] = {}
-        body = functools.partial(keys.make_body, recipe, self._roll) if self._roles else recipe
+        body: Any = functools.partial(keys.make_body, recipe, self._roll, has_checkpoint)
+        body = body if self._roles else recipe
         common = Common(body, SCOPE, seed, not stores_items, {})
         self.common = service.pack(common, namespace, "Something that the loop uses")
         packer = self.common[1]
@@ -127,6 +147,9 @@ class _ParforPlan:
         return parts, self._chunk_rolls[start]
 
     def use(self, start: int, done: int, results: ChunkUpdates) -> None:
+        if not self.updates_outputs:
+            self._chunk_rolls.pop(start, None)
+            return
         began = time.perf_counter()
         rolls = [self._roll, self._chunk_rolls.pop(start, self._roll)]
         for (update, place), role in self._roles.items():
@@ -188,7 +211,7 @@ class _ParforPlan:
         )
 
     def kept(self, count: int) -> list[str]:
-        if not self.outputs:
+        if not self.outputs or not self.updates_outputs:
             return []
         count = max(count, self._stopped_at)
         if count == 0:

@@ -34,5 +34,5 @@ def seeded(seed: Seed | None) -> Iterator[Callable[[int], None]]:
         generator = generator or np.random.default_rng(int.from_bytes(entropy[32:]))
         return generator
 
-    with use_rng(own_generator):
+    with use_rng(own_generator, seed.value):
         yield reseed

@@ -12,6 +12,7 @@ from pool._serialization.fingerprints import fingerprint
 from pool._serialization.pickling import pickle_by_name
 from pool._tasks.mutation import MutationWatch, can_change
 from pool._tasks.protocol import ChunkResult, Seed
+from pool._tasks.worker.checkpoint import LoopCheckpoint
 from pool._tasks.worker.seeding import seeded
 from pool._worker import gpu, state
 from pool._worker.debug.profiling import profiled
@@ -83,16 +84,28 @@ class Chunk:
     slices: Any
     reports_steps: bool
     generators: Sequence[Any] = ()
+    checkpoint: LoopCheckpoint | None = None
+    is_saved: bool = False
 
     def __call__(self, answer: Done, common: Common) -> ChunkResult:
+        if (checkpoint := self.checkpoint) is None:
+            return self._compute(answer, common, common.seed)
+        if not self.is_saved or (result := checkpoint.load(self.start, len(self.items))) is None:
+            checkpoint.require_shared()
+            result = self._compute(answer, common, checkpoint.seed)
+            if succeeded := result.done - len(result.failures):
+                checkpoint.save(self.start, succeeded, result.results)
+        return result if checkpoint.returns_results else result._replace(results=None)
+
+    def _compute(self, answer: Done, common: Common, seed: Seed | None) -> ChunkResult:
         common.watch = common.watch or MutationWatch(common.scope, common.watched)
         watches_items = common.watches_items and can_change(self.items)
         before = fingerprint(self.items, items=True) if watches_items else None
         undrawn = self.generators and fingerprint(self.generators)
         body = common.make_body(self.slices)
-        with seeded(common.seed) as reseed:
+        with seeded(seed) as reseed:
             steps: Steps = enumerate(self.items)
-            if common.seed is not None or self.reports_steps:
+            if seed is not None or self.reports_steps:
                 steps = self._prepared(steps, answer, reseed)
             began = time.perf_counter()
             run = partial(self.run_users_code, answer, body.step, steps, common.errors)
@@ -139,6 +152,8 @@ class Chunk:
                         failures.append((position, state.worker.kept.keep(error, failure)))
                         break
                     failures.append((position, failure))
+                    if self.checkpoint:  # which keeps only what came before it
+                        break
                 if clock() > deadline:
                     break
         except BaseException:

@@ -1,0 +1,111 @@
+"""Fingerprints that hold from one kernel to the next, which those of pickles do not."""
+
+import abc
+import copyreg
+import marshal
+import sys
+import types
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import xxhash
+
+from pool._common.modules import local_file
+from pool._gpu.moving import is_gpu_array, to_host
+from pool._serialization import caches
+from pool._serialization.recipes import special_recipe
+
+_ATOMS = {type(None), bool, int, float, complex, str, bytes, type(...)}
+_MARSHAL = 2  # later formats depend on reference counts
+# What Python adds to a class, or what depends on where its cell stands.
+_INCIDENTAL = {"__dict__", "__weakref__", "__slotnames__", "__firstlineno__", "__doc__"}
+_INCIDENTAL |= {"_abc_impl", "__annotations__", "__annotate_func__", "__annotations_cache__"}
+_INCIDENTAL |= {"__dataclass_fields__", "__dataclass_params__"}
+
+
+class Digests:
+    """Takes fingerprints. A function's leaves out the variables that it reads."""
+
+    def __init__(self) -> None:
+        self._known: dict[int, tuple[object, bytes]] = {}
+
+    def of(self, value: object) -> bytes:
+        if type(value) in _ATOMS:
+            return marshal.dumps(value, _MARSHAL)  # type: ignore[arg-type]
+        if id(value) not in self._known:
+            self._known[id(value)] = value, b"cycle"
+            digest = xxhash.xxh3_128(type(value).__qualname__.encode())
+            for piece in self._pieces(value):
+                digest.update(piece)
+            self._known[id(value)] = value, digest.digest()
+        return self._known[id(value)][1]
+
+    def hex_of(self, value: object) -> str:
+        return xxhash.xxh3_128_hexdigest(self.of(value))
+
+    def _pieces(self, value: Any) -> Iterator[Any]:
+        kind = type(value)
+        if is_gpu_array(value):
+            value, kind = to_host(value), np.ndarray
+        if kind in (np.ndarray, np.memmap) and not value.dtype.hasobject:
+            yield repr((value.dtype, value.shape)).encode()
+            yield np.ravel(value).view(np.uint8) if value.nbytes else b""
+        elif kind in (list, tuple):
+            if _ATOMS.issuperset(map(type, value)):
+                yield marshal.dumps(value, _MARSHAL)
+            else:
+                yield from map(self.of, value)
+        elif kind in (set, frozenset):
+            yield from sorted(map(self.of, value))
+        elif kind is bytearray:
+            yield value
+        else:
+            yield self.of(_parts_of(value))
+
+
+def _source_of(module: str | None) -> bytes | None:
+    file = None if module == "__main__" else local_file(sys.modules.get(module or ""))
+    return Path(file).read_bytes() if file else None
+
+
+def _is_importable(thing: Any) -> bool:
+    is_inner = "<" in thing.__qualname__
+    return thing.__module__ in sys.modules and thing.__module__ != "__main__" and not is_inner
+
+
+def _parts_of(value: Any) -> Any:
+    """Simpler values that say all that matters about this one."""
+    kind = type(value)
+    if kind in (dict, types.MappingProxyType):
+        return list(value), list(value.values())
+    if isinstance(value, types.ModuleType):
+        return value.__name__, _source_of(value.__name__)
+    if isinstance(value, type | types.FunctionType) and _is_importable(value):
+        return value.__module__, value.__qualname__, _source_of(value.__module__)
+    if isinstance(value, type):
+        members = {name: own for name, own in vars(value).items() if name not in _INCIDENTAL}
+        return value.__qualname__, [b for b in value.__bases__ if b is not abc.ABC], members
+    if kind is types.FunctionType:
+        return value.__code__, value.__defaults__, value.__kwdefaults__, value.__closure__
+    if kind is types.CodeType:
+        return value.co_code, value.co_consts, value.co_names, value.co_varnames
+    if kind is types.CellType:
+        return None if value == types.CellType() else value.cell_contents
+    if kind in (staticmethod, classmethod):
+        return value.__func__
+    if kind is property:
+        return value.fget, value.fset
+    if kind is object:
+        return None
+    if caches.is_compiled(value):
+        return value.py_func
+    if hasattr(kind, "_parts_for_checkpoint"):
+        return value._parts_for_checkpoint()
+    if hasattr(value, "untyped_storage") and hasattr(value, "detach"):  # PyTorch pickles addresses
+        raw = value.detach().cpu().contiguous().view(-1).view(sys.modules["torch"].uint8)
+        return str(value.dtype), tuple(value.shape), raw.numpy()
+    reduce = copyreg.dispatch_table.get(kind, lambda own: own.__reduce_ex__(4))
+    recipe = special_recipe(value, from_notebook=False) or reduce(value)
+    return [list(part) if isinstance(part, Iterator) else part for part in recipe]

@@ -1,0 +1,140 @@
+"""`--checkpoint` for loops."""
+
+import collections
+import os
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+
+import pool
+
+LOOP = """
+for i in range(count):
+    step(i)
+    x = spmd.rng.random() * scale
+    total += x
+    out[i] = Result(x)
+    seen[i % 3] = i
+"""
+PRELUDE = """
+import dataclasses, os
+from pool import spmd
+@dataclasses.dataclass
+class Result:
+    x: float
+def step(i):
+    assert not os.path.exists(f"{marks}/fail-{i}")
+    with open(f"{marks}/ran", "a") as log:
+        print(i, file=log)
+count, scale, total, out, seen = 40, 3, 0.0, [None] * 40, {}
+"""
+
+
+def fresh(marks):
+    exec(PRELUDE, namespace := {"__name__": "__main__", "marks": str(marks)})
+    return namespace
+
+
+def outputs(namespace):
+    assert all(type(result) is namespace["Result"] for result in namespace["out"])
+    return namespace["total"], [r.x for r in namespace["out"]], list(namespace["seen"].items())
+
+
+def test_a_parfor_does_only_the_rest_and_gives_the_uninterrupted_result(p, tmp_path):
+    p.parfor(LOOP, whole := fresh(tmp_path), seed=1)
+    (log := tmp_path / "ran").unlink()
+    (failure := tmp_path / "fail-25").touch()
+    with pytest.raises(pool.LoopError, match="Run it again to do the rest"):
+        p.parfor(LOOP, same := fresh(tmp_path), seed=1, checkpoint=tmp_path / "c", workers=1)
+    assert same["total"] == 0
+    failure.unlink()
+    p.parfor(LOOP, same, seed=1, checkpoint=tmp_path / "c")
+    assert outputs(same) == outputs(whole)
+    ran = collections.Counter(map(int, log.read_text().split()))
+    # The chunk that failed runs again, and no chunk is more than half of a worker's share.
+    assert len(ran) == 40 and {i for i in ran if ran[i] > 1} <= set(range(6, 25))
+
+    log.unlink()
+    next(tmp_path.glob("c/*/0-*")).write_text("damaged")
+    p.parfor(LOOP, new := fresh(tmp_path), seed=1, checkpoint=tmp_path / "c")
+    assert outputs(new) == outputs(whole) and log.read_text() == "0\n"
+
+
+@pytest.mark.parametrize(
+    ("change", "differs"),
+    [
+        ("scale = 4", "`scale`"),
+        ("count = 39", "the items"),
+        ("def step(i): pass", "`step`"),
+        ("seed = 2", "the seed"),
+        ("LOOP = LOOP.replace('i % 3', 'i % 4')", "the code"),
+    ],
+)
+def test_another_loops_folder_is_refused_with_what_differs(p, tmp_path, change, differs):
+    p.parfor(LOOP, fresh(tmp_path), seed=1, checkpoint=tmp_path / "c")
+    exec(change, changed := fresh(tmp_path) | {"seed": 1, "LOOP": f"# a comment{LOOP}"})
+    with pytest.raises(pool.ConfigError, match=f"What differs: [^.]*{differs}"):
+        p.parfor(changed["LOOP"], changed, seed=changed["seed"], checkpoint=tmp_path / "c")
+
+
+def test_map_tries_failed_items_again(no_pool, tmp_path):
+    def work(i):
+        if i % 100 == 7 and not (tmp_path / "fixed").exists():
+            raise ValueError(i)
+        (tmp_path / f"ran-{i}").touch(exist_ok=False)
+        return i, np.random.random()
+
+    with pool.open("local", 2, seed=4) as p:
+        first = p.map(work, range(300), checkpoint=tmp_path / "c", errors="return")
+        (tmp_path / "fixed").touch()
+        second = p.map(work, range(300), checkpoint=tmp_path / "c")
+    assert [i for i in range(300) if first[i] != second[i]] == [7, 107, 207]
+    with pool.open("local", 1, seed=4) as p:
+        assert second == p.map(lambda i: (i, np.random.random()), range(300))
+
+
+def test_what_cannot_be_compared_or_kept_is_refused(p, tmp_path):
+    own = p.constant(p.spmd(int))
+    with pytest.raises(pool.ConfigError, match="its values are on the workers"):
+        p.map(lambda i: own.value, range(3), checkpoint=tmp_path)
+    namespace = {"models": [type("M", (), {})() for _ in range(2)], "scores": {}}
+    with pytest.raises(pool.LoopError, match="compares by identity"):
+        p.parfor("for m in models: scores[m] = 1", namespace, checkpoint=tmp_path)
+
+
+FINGERPRINTS = """
+import collections, dataclasses, enum, functools, pathlib, re, sys, numpy as np, pandas as pd
+from pool._checkpoints.digests import Digests
+n = int(sys.argv[1])
+@dataclasses.dataclass
+class Settings:
+    rate: float = 0.5
+    @property
+    def twice(self): return self.rate * n in {"a", "b", "c"}
+class Colour(enum.Enum):
+    RED = n
+Pair = collections.namedtuple("Pair", "a b")
+cycle = [n]; cycle.append(cycle)
+@functools.cache
+def cached(x, y=n): return x
+for value in [
+    {"alpha", "beta", "gamma", str(n)}, np.arange(6).reshape(2, 3).T * n, Settings(n), Colour.RED,
+    pd.DataFrame({"x": [n], "t": ["text"]}), Pair(n, {"k": [1.5]}), cycle, cached, range(n),
+    functools.partial(np.add, n), re.compile(str(n)), pathlib.Path(str(n)), np.float32(n),
+    collections.defaultdict(list, a=[n]), np.array([n, "a"], object),
+]:
+    print(Digests().hex_of(value))
+"""
+
+
+def test_fingerprints_hold_from_one_kernel_to_the_next_and_see_each_change():
+    def taken(n, hash_seed, before=""):
+        command = [sys.executable, "-c", before + FINGERPRINTS, str(n)]
+        env = os.environ | {"PYTHONHASHSEED": hash_seed}
+        return subprocess.check_output(command, env=env, text=True).split()
+
+    first = taken(1, "1")
+    assert taken(1, "2", before="\n\nx = [object() for _ in range(99)]") == first
+    assert [a == b for a, b in zip(first, taken(2, "1"), strict=True)] == [False] * 15
