@@ -88,12 +88,16 @@ class Placer:
                 raise
 
     def adopt(self, layout: Layout) -> da.Array:
-        client, scheduler, keys = self._cluster.client, self._cluster.scheduler, layout.keys
-        sizes = {r: math.prod(layout.piece_shape(r)) * layout.dtype.itemsize for r in keys}
-        graph: dict[Any, Any] = {key: distributed.Future(key, client) for key in keys.values()}
-        loop_thread.call(partial(scheduler.adopt, client.id, keys, sizes, layout.on_gpu))
+        sizes = {r: math.prod(layout.piece_shape(r)) * layout.dtype.itemsize for r in layout.keys}
         meta = np.empty((0,) * len(layout.shape), layout.dtype)
-        return da.Array(graph, layout.name, layout.chunks, meta=meta)
+        return da.Array(self.futures(layout, sizes), layout.name, layout.chunks, meta=meta)
+
+    def futures(self, layout: Layout, sizes: dict[int, int]) -> dict[Any, Any]:
+        """Tell Dask of the pieces that the workers hold, and of their `sizes` in bytes."""
+        client, scheduler, keys = self._cluster.client, self._cluster.scheduler, layout.keys
+        futures: dict[Any, Any] = {key: distributed.Future(key, client) for key in keys.values()}
+        loop_thread.call(partial(scheduler.adopt, client.id, keys, sizes, layout.on_gpu))
+        return futures
 
     def with_known_shape(self, array: da.Array) -> da.Array:
         """The array with its lengths known. After `x[x > 0]`, only computing tells the lengths."""

@@ -21,7 +21,7 @@ from pool._arrays.worker import dask_worker, gpu
 from pool._common.errors import PoolError
 from pool._gpu import context
 from pool._gpu.checksum import checksum
-from pool._gpu.moving import cupy, is_gpu_array
+from pool._gpu.moving import cupy, is_gpu_array, to_device
 from pool._serialization import definitions
 from pool._worker import gpu as own_gpu
 
@@ -123,6 +123,15 @@ def await_freeing(keys: list[PieceKey]) -> None:
 
 def fetch(layout: Layout) -> Any:
     return dask_worker.held()[layout.keys[definitions.worker_rank]]
+
+
+def own_piece(layout: Layout) -> Any:
+    """This worker's piece, on the layout's device, for the pool's own code to read."""
+    rank = definitions.worker_rank
+    piece = (
+        fetch(layout) if rank in layout.keys else np.empty(layout.piece_shape(rank), layout.dtype)
+    )
+    return to_device(piece) if layout.on_gpu else piece
 
 
 def _own(layouts: list[Layout]) -> list[tuple[PieceKey, Any]]:

@@ -2,7 +2,7 @@
 
 import copy
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from dask.utils import format_bytes
@@ -25,6 +25,26 @@ def make(layout: Layout, maker: Maker) -> None:
     with gpu.computing(f"making its {size} piece of a {layout.shape} {layout.dtype} array"):
         piece = maker(cupy() if layout.on_gpu else np, shape, layout.dtype)
     dask_worker.hold(layout.keys[rank], piece)
+
+
+class Doubted(NamedTuple):
+    """A piece, with a warning for the notebook to give."""
+
+    piece: Any
+    warning: str
+
+
+def make_together(layout: Layout, doing: str, function: Callable[[], Any]) -> str:
+    """Keep what `function` returns as this worker's piece, and return any warning.
+
+    Workers that get no piece call it too.
+    """
+    with gpu.computing(doing):
+        made = function()
+    piece, warning = made if isinstance(made, Doubted) else (made, "")
+    if key := layout.keys.get(definitions.worker_rank):
+        dask_worker.hold(key, piece)
+    return warning
 
 
 def zeros(xp: Any, shape: tuple[int, ...], dtype: Any) -> Any:
