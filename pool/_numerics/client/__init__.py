@@ -1,0 +1,1 @@
+"""The notebook's half: checking arguments, and planning results."""
