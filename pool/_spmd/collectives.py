@@ -1,6 +1,7 @@
 """Calls that every rank of a block makes together."""
 
 import copy
+import operator
 from collections.abc import Callable, Sequence
 from itertools import islice
 from typing import Any
@@ -10,6 +11,7 @@ import numpy as np
 
 from pool._serialization import definitions
 from pool._serialization.pickling import Large, pack, unpack
+from pool._spmd import nccl
 from pool._spmd.communicator import Communicator, Subject
 from pool._spmd.operators import add, countable, join
 
@@ -93,13 +95,29 @@ def _collect(comm: Communicator, subject: Subject, value: Any, root: int) -> lis
     return [value if r == root else comm.receive(r, subject)[0] for r in range(comm.size)]
 
 
+def _by_nccl(
+    comm: Communicator, subject: Subject, values: Sequence[Any] | None
+) -> nccl.Group | None:
+    """The ranks as an NCCL group, if they agree that it can carry their `values`."""
+    if not nccl.is_on or comm.size == 1:
+        return None
+
+    def everyones(value: Any) -> Any:
+        return _spread(comm, subject, _fold(comm, subject, operator.add, [value]), 0)
+
+    return nccl.agree(comm, values, everyones)
+
+
 def barrier(comm: Communicator) -> None:
     subject = _begin(comm, "barrier", None)
     _spread(comm, subject, _fold(comm, subject, lambda *_: None, None), 0)
 
 
 def broadcast(comm: Communicator, value: Any, root: int) -> Any:
-    result = _spread(comm, _begin(comm, "broadcast", root), value, root)
+    subject = _begin(comm, "broadcast", root)
+    if group := _by_nccl(comm, subject, [value] if comm.rank == root else None):
+        return group.broadcast(value, root)
+    result = _spread(comm, subject, value, root)
     return copy.deepcopy(result) if comm.rank == root else result
 
 
@@ -120,6 +138,9 @@ def gather(comm: Communicator, value: Any, root: int | None) -> Any:
 
 def cat(comm: Communicator, value: Any, axis: int, root: int | None) -> Any:
     subject = comm.begin_collective(f"cat(axis={axis}{'' if root is None else f', root={root}'})")
+    if group := _by_nccl(comm, subject, [value]):
+        arrays = group.gather(value, root)
+        return join(arrays, axis) if arrays else None
     values = _collect(comm, subject, value, root or 0)
     joined = None if values is None else join(values, axis)
     return _spread(comm, subject, joined, 0) if root is None else joined
@@ -136,6 +157,8 @@ def scatter(comm: Communicator, values: Sequence[Any] | None, root: int) -> Any:
 
 def all_to_all(comm: Communicator, values: Sequence[Any]) -> list[Any]:
     subject = _begin(comm, "all_to_all", None)
+    if group := _by_nccl(comm, subject, values):
+        return group.all_to_all(values)
     if comm.size > _MOST_FULLY_CONNECTED and comm.mpi is None:
         return _all_to_all_in_hops(comm, subject, values)
     for offset in range(comm.size):  # staggered, so that no rank is everyone's first target
@@ -176,6 +199,8 @@ def plus(comm: Communicator, value: Any, root: int | None) -> Any:
     value = countable(value)
     if comm.size == 1:
         return copy.deepcopy(value)
+    if (group := _by_nccl(comm, subject, [value])) and group.can_add:
+        return group.plus(value, root)
     is_large = (
         type(value) is np.ndarray
         and value.nbytes >= _LARGE_BYTES

@@ -137,6 +137,14 @@ class SideJob:
 
 
 @dataclass(frozen=True)
+class GpuRoute:
+    """What carries collectives of CuPy arrays in a block on all the workers."""
+
+    nccl_version: str = ""  # empty: host memory does
+    reason: str = ""  # why it is not NCCL
+
+
+@dataclass(frozen=True)
 class NetworkSnapshot:
     """Everything that one run of the doctor found.
 
@@ -150,6 +158,7 @@ class NetworkSnapshot:
     scheduler: str = "local"
     installed: Library | None = None
     why_no_library: str = ""
+    gpu_route: GpuRoute | None = None  # None for a pool with no GPUs
 
     @property
     def uses_mpi(self) -> bool:

@@ -6,7 +6,16 @@ from dataclasses import replace
 from pool._client.worker_group import WorkerGroup
 from pool._doctor.network import pairing
 from pool._doctor.network.collect import channels, host, installed, side_jobs
-from pool._doctor.network.facts import Host, NetworkSnapshot, NetworkWorker, Pair, SideJob, Transfer
+from pool._doctor.network.facts import (
+    GpuRoute,
+    Host,
+    NetworkSnapshot,
+    NetworkWorker,
+    Pair,
+    SideJob,
+    Transfer,
+)
+from pool._spmd import nccl
 from pool._spmd.api import spmd
 
 
@@ -20,7 +29,7 @@ def snapshot_here() -> NetworkSnapshot:
 def snapshot_pool(group: WorkerGroup) -> NetworkSnapshot:
     """Gather the facts of a pool, with a side job for its MPI library's own report."""
     snapshot = watch_transfers(group, pairing.sample_pairs(group.hosts))
-    return replace(snapshot, side_job=_side_job(group, snapshot))
+    return replace(snapshot, side_job=_side_job(group, snapshot), gpu_route=_gpu_route(group))
 
 
 def watch_transfers(group: WorkerGroup, pairs: list[Pair]) -> NetworkSnapshot:
@@ -46,6 +55,14 @@ def watch_transfers(group: WorkerGroup, pairs: list[Pair]) -> NetworkSnapshot:
 
 def _describe_host() -> Host:
     return host.describe(spmd.host)
+
+
+def _gpu_route(group: WorkerGroup) -> GpuRoute | None:
+    if not group.options.nccl:
+        has_gpus = any(facts.gpus for facts in group.facts.values())
+        return GpuRoute(reason="the pool was opened without --nccl") if has_gpus else None
+    seats = group.call(nccl.own_seat, (), group.facts)
+    return GpuRoute(reason=why) if (why := nccl.obstacle(seats)) else GpuRoute(seats[0].version)
 
 
 def _side_job(group: WorkerGroup, snapshot: NetworkSnapshot) -> SideJob | None:

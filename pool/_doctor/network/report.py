@@ -31,7 +31,7 @@ class NetworkReport(BaseReport):
         section = Section(
             _headline(snapshot),
             (*(_route_finding(route, snapshot) for route in self._routes), *self._findings),
-            tuple(_libraries(snapshot)),
+            (*_libraries(snapshot), *_gpu_route(snapshot)),
             table=_HostTable(_inventory(snapshot)),
             fills_page=True,
         )
@@ -53,6 +53,7 @@ class NetworkReport(BaseReport):
             "hosts": [_host_entry(host) for host in snapshot.hosts.values()],
             "routes": [route.to_dict() for route in self._routes],
             "findings": [_finding_entry(finding) for finding in self._findings],
+            **({"gpu_route": asdict(snapshot.gpu_route)} if snapshot.gpu_route else {}),
         }
 
 
@@ -111,6 +112,13 @@ def _libraries(snapshot: NetworkSnapshot) -> Iterator[str]:
             yield f"Library{whose}: {library.version}{f' ({library.file})' if library.file else ''}"
         if library.launcher:
             yield f"Launcher{whose}: {library.launcher_version} ({library.launcher})"
+
+
+def _gpu_route(snapshot: NetworkSnapshot) -> Iterator[str]:
+    if route := snapshot.gpu_route:
+        by_nccl = f"from GPU to GPU, by NCCL {route.nccl_version}"
+        way = by_nccl if route.nccl_version else f"through host memory: {route.reason}"
+        yield f"Collectives of CuPy arrays go {way}"
 
 
 def _inventory(snapshot: NetworkSnapshot) -> list[tuple[str, str, str]]:
