@@ -2,9 +2,11 @@
 
 import math
 import os
+import shutil
 import statistics
 import tempfile
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -66,24 +68,23 @@ def compare_fft(p: Any) -> Comparison:
 
 def compare_files(p: Any, folder: Path) -> list[Comparison]:
     x = p.random((SIZES[-1] // 8000, 1000), device="cpu")
-    whole, paths = p.gather(x), [folder / name for name in ("x.npy", "x.h5", "numpy.npy")]
-    npy, h5, numpys = paths
-    *writes, save, read_npy, read_h5, load = in_turns(
-        lambda: p.write(x, npy),
-        lambda: p.write(x, h5, "X"),
-        lambda: np.save(numpys, whole),
-        lambda: p.read(npy, device="cpu"),
-        lambda: p.read(h5, device="cpu"),
-        lambda: np.load(numpys),
-        after=lambda: [path.unlink() for path in paths],
+    whole, numpys = p.gather(x), folder / "numpy.npy"
+    places = {".npy": (folder / "x.npy", None)}
+    places |= {suffix: (folder / f"x{suffix}", "X") for suffix in (".h5", ".nc", ".zarr")}
+    works = {("write", s): partial(p.write, x, *place) for s, place in places.items()}
+    works |= {("read", s): partial(p.read, *place, device="cpu") for s, place in places.items()}
+
+    def empty_folder() -> None:
+        shutil.rmtree(folder)
+        folder.mkdir()
+
+    save, load, *times = in_turns(
+        lambda: np.save(numpys, whole), lambda: np.load(numpys), *works.values(), after=empty_folder
     )
+    peers = {"write": ("np.save", save), "read": ("np.load", load)}
     return [
-        Comparison(f"{verb} 2 GB, {path.suffix}", ours, peer, theirs, "at most", 1.3)
-        for verb, times, peer, theirs in [
-            ("write", writes, "np.save", save),
-            ("read", [read_npy, read_h5], "np.load", load),
-        ]
-        for path, ours in zip(paths, times, strict=False)
+        Comparison(f"{verb} 2 GB, {suffix}", ours, *peers[verb], "at most", 1.3)
+        for (verb, suffix), ours in zip(works, times, strict=True)
     ]
 
 
