@@ -26,13 +26,12 @@ ORDER = 6000
 SIZES = (200 * 10**6, 2 * 10**9)
 
 
-def in_turns(*works: Callable[[], object], after: Callable[[], object] = int) -> list[float]:
+def in_turns(*works: Callable[[], object]) -> list[float]:
     """The median time of each. They take turns, so that a busy moment costs all alike."""
     times: list[list[float]] = [[] for _ in works]
     for _ in range(ROUNDS):
         for work, own in zip(works, times, strict=True):
             own.append(seconds(work))
-        after()
     return list(map(statistics.median, times))
 
 
@@ -68,24 +67,28 @@ def compare_fft(p: Any) -> Comparison:
 
 def compare_files(p: Any, folder: Path) -> list[Comparison]:
     x = p.random((SIZES[-1] // 8000, 1000), device="cpu")
-    whole, numpys = p.gather(x), folder / "numpy.npy"
-    places = {".npy": (folder / "x.npy", None)}
-    places |= {suffix: (folder / f"x{suffix}", "X") for suffix in (".h5", ".nc", ".zarr")}
-    works = {("write", s): partial(p.write, x, *place) for s, place in places.items()}
-    works |= {("read", s): partial(p.read, *place, device="cpu") for s, place in places.items()}
+    whole, numpys, rows = p.gather(x), folder / "numpy.npy", []
 
-    def empty_folder() -> None:
+    def settle() -> None:
         shutil.rmtree(folder)
         folder.mkdir()
+        p.spmd(int)  # by when the array that was read has been freed
 
-    save, load, *times = in_turns(
-        lambda: np.save(numpys, whole), lambda: np.load(numpys), *works.values(), after=empty_folder
-    )
-    peers = {"write": ("np.save", save), "read": ("np.load", load)}
-    return [
-        Comparison(f"{verb} 2 GB, {suffix}", ours, *peers[verb], "at most", 1.3)
-        for (verb, suffix), ours in zip(works, times, strict=True)
-    ]
+    # Each starts from an empty folder. Memory that is new to the system is slow, and whoever came
+    # after another's files would pay for it.
+    for suffix in ".npy", ".h5", ".nc", ".zarr":
+        place = folder / f"x{suffix}", None if suffix == ".npy" else "X"
+        save, load, _, write, read, _ = in_turns(
+            partial(np.save, numpys, whole),
+            partial(np.load, numpys),
+            settle,
+            partial(p.write, x, *place),
+            partial(p.read, *place, device="cpu"),
+            settle,
+        )
+        rows.append(Comparison(f"write 2 GB, {suffix}", write, "np.save", save, "at most", 1.3))
+        rows.append(Comparison(f"read 2 GB, {suffix}", read, "np.load", load, "at most", 1.3))
+    return rows
 
 
 def resident(pid: int) -> int:

@@ -56,6 +56,7 @@ class Hdf5Target(Target):
                 del file[name]
             dataset = file.create_dataset(name, layout.shape, layout.dtype, dcpl=settings)
             offset: int | None = dataset.id.get_offset() if dataset.size else None
+        raw.reserve(self.draft)
         return offset
 
     def _check_place(self, h5py: Any, file: Any, name: str) -> None:

@@ -50,9 +50,9 @@ class NpyTarget(Target):
         _refuse_name(self.name)
         if self.layout.dtype.hasobject:
             raise ConfigError("Python objects have no fixed size. Convert them with astype(...).")
-        return int(
-            np.lib.format.open_memmap(self.draft, "w+", self.layout.dtype, self.layout.shape).offset
-        )
+        header = np.lib.format.open_memmap(self.draft, "w+", self.layout.dtype, self.layout.shape)
+        raw.reserve(self.draft)
+        return int(header.offset)
 
     def fill(self, prepared: int, piece: Any, region: Region) -> None:
         raw.write(self.draft, prepared, self.layout, piece, region)

@@ -1,6 +1,8 @@
 """Writing an array in C order to a stretch of a file, from all the workers at once."""
 
+import ctypes
 import math
+import sys
 from pathlib import Path
 from typing import Any
 
@@ -19,6 +21,14 @@ from pool._arrays.worker.recutting import (
 from pool._gpu.moving import to_host
 
 _SHORTEST_RUN_BYTES = 64 * 1024
+
+
+def reserve(path: Path) -> None:
+    """Ask for all of a file's disk space at once, which makes writing quicker. It may not work."""
+    # Not os.posix_fallocate, which falls back on writing to every block.
+    if sys.platform == "linux" and (call := getattr(ctypes.CDLL(None), "fallocate64", None)):
+        with open(path, "r+b") as file:
+            call(file.fileno(), 0, ctypes.c_int64(0), ctypes.c_int64(path.stat().st_size))
 
 
 def write(path: Path, offset: int, layout: Layout, piece: Any, region: Region) -> None:
