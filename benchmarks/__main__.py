@@ -4,7 +4,7 @@ import subprocess
 import sys
 
 SUITES = ["start", "calls", "transfer", "variables", "messages", "faults", "doctor", "arrays"]
-SUITES += ["loops", "scale", "mpi"]
+SUITES += ["numerics", "loops", "scale", "mpi"]
 
 parser = argparse.ArgumentParser(prog="python -m benchmarks")
 parser.add_argument("suites", nargs="*", metavar="SUITE", help=f"of {', '.join(SUITES)} and gpu")

@@ -23,8 +23,10 @@ from pool._common.errors import (
 from pool._version import __version__
 
 if TYPE_CHECKING:
+    from pool import fft, linalg
     from pool._api.job import Job
     from pool._api.listings import gpu_count, pools, profiles
+    from pool._api.numerics import quantile, sort
     from pool._api.opening import attach, current, job_script, open
     from pool._api.pool import Pool
     from pool._api.validation import Validation, validate
@@ -64,11 +66,15 @@ __all__ = [
     "attach",
     "current",
     "doctor",
+    "fft",
     "gpu_count",
     "job_script",
+    "linalg",
     "open",
     "pools",
     "profiles",
+    "quantile",
+    "sort",
     "spmd",
     "validate",
 ]
@@ -89,10 +95,13 @@ _HOMES = {
     **dict.fromkeys(["Validation", "validate"], "_api.validation"),
     **dict.fromkeys(["attach", "current", "job_script", "open"], "_api.opening"),
     **dict.fromkeys(["gpu_count", "pools", "profiles"], "_api.listings"),
+    **dict.fromkeys(["quantile", "sort"], "_api.numerics"),
 }
 
 
 def __getattr__(name: str) -> Any:
+    if name in ("fft", "linalg"):
+        return import_module(f"pool.{name}")
     if name not in _HOMES:
         hint, opened = "", sys.modules.get("pool._api.pool")
         if not name.startswith("_") and opened and hasattr(opened.Pool, name):

@@ -3,6 +3,7 @@
 import concurrent.futures
 import contextlib
 import functools
+import os
 from collections.abc import Callable, Iterable, Sequence
 from typing import TYPE_CHECKING, Any, Literal, ParamSpec, Self, TypeVar, overload
 
@@ -45,6 +46,7 @@ P = ParamSpec("P")
 T = TypeVar("T")
 Device = Literal["auto", "gpu", "cpu"]
 Shape = int | Sequence[int]
+FilePath = str | os.PathLike[str]
 
 
 def new_pool(head: HeadConnection, request: PoolRequest) -> "Pool":
@@ -393,10 +395,11 @@ class Pool:
         device: Device = "auto",
         *,
         sizes: Sequence[int] | None = None,
-    ) -> "Array":
+    ) -> Any:
         """A copy of `array`, cut along `axis` into one piece for each worker, as a Dask array.
 
-        `sizes` are the pieces' lengths; the default is that of `numpy.array_split`.
+        `sizes` are the pieces' lengths; the default is that of `numpy.array_split`. A sparse
+        matrix is cut by rows, and supports `@`.
         """
         return self._arrays.arrays().distribute(array, axis, device, sizes)
 
@@ -440,9 +443,23 @@ class Pool:
 
     def from_function(
         self, function: Callable[[int], Any], *, axis: int = 0, device: Device = "auto"
-    ) -> "Array":
+    ) -> Any:
         """A distributed array whose pieces are `function(rank)`, each made on its worker."""
         return self._arrays.arrays().from_function(function, axis, device, self.spmd)
+
+    def read(
+        self, path: FilePath, name: str | None = None, *, axis: int = 0, device: Device = "auto"
+    ) -> Any:
+        """An array of the workers' .npy, .zarr, .h5, .nc or .mat file. Each reads its own piece."""
+        from pool._numerics.client.files import read
+
+        return read(self._arrays.arrays(), path, name, axis, device)
+
+    def write(self, array: "ArrayLike", path: FilePath, name: str | None = None) -> None:
+        """Write to the workers' .npy, .zarr, .h5 or .nc file. A failure leaves it as it was."""
+        from pool._numerics.client.files import write
+
+        write(self._arrays.arrays(), array, path, name)
 
 
 def _require_function(value: object, usage: str) -> None:

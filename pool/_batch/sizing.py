@@ -21,7 +21,10 @@ from pool._schedulers.checks import name_flags
 _COMPUTED = "\0"  # stands in a magic's line for a value that only running can tell
 _NOT_OPTIONS = ("wait", "no_wait", "dry_run", "name", "keep")
 # A job need not know these: they only matter to the workers, inside it.
-_NOT_RESOURCES = ("seed", "env", "idle_timeout", "require_gpus", "gpu_order", "files", "interface")
+_NOT_RESOURCES = (
+    *("seed", "env", "idle_timeout", "require_gpus", "gpu_order", "files", "interface"),
+    "nccl",
+)
 
 
 class OpenLine(NamedTuple):

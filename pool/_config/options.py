@@ -60,10 +60,11 @@ class Options:
     gpu_model: str | None = None
     gpu_order: str = "own-first"  # or "host"
     poll: float | None = None  # seconds
+    nccl: bool = False
 
 
 # Release 0.1 fails on a field that it does not know, so these are stored only when they are set.
-_AFTER_FIRST_RELEASE = ("gpu_model", "gpu_order", "poll")
+_AFTER_FIRST_RELEASE = ("gpu_model", "gpu_order", "poll", "nccl")
 
 
 def to_plain(options: Options) -> dict[str, Any]:

@@ -60,6 +60,9 @@ OPTIONS = {
         "ORDER",
         "own-first: a worker's GPU is its device 0 (default); host: numbered as under torchrun",
     ),
+    "nccl": Option(
+        values.read_switch, "", "carry collectives of CuPy arrays by NCCL", flag="switch"
+    ),
     "require_gpus": Option(values.read_gpu_count, "N", "fail unless each worker can use N GPUs"),
     "time": Option(
         values.read_duration, "TIME", "the job's limit, like 90m or 1:30:00", values.write_duration

@@ -240,6 +240,7 @@ class Supervisor:
                 seed=self._options.seed,
                 keep=self._keep,
                 gpu_order=options.gpu_order,
+                nccl=options.nccl,
             )
 
     def _start_in_turn(self, ranks: Iterable[int] = ()) -> None:

@@ -244,13 +244,16 @@ class Spmd:
             return collectives.all_to_all(comm, _one_each(comm, values, "all_to_all"))
 
     def local_part(self, array: Any) -> Any:
-        """This worker's piece of a distributed array."""
+        """This worker's piece of a distributed array, sparse matrix, frame or xarray object."""
         from pool._arrays.worker.pieces import local_part
 
         return local_part(array)
 
     def global_indices(self, array: Any, axis: int | None = None) -> Any:
-        """Where this worker's piece lies in the whole: a slice per axis, or a range for `axis`."""
+        """Where this worker's piece lies in the whole: a slice per axis, or a range for `axis`.
+
+        Given a shape, it is this rank's even share of the rows.
+        """
         from pool._arrays.worker.pieces import global_indices
 
         return global_indices(array, axis)

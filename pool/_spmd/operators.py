@@ -83,6 +83,14 @@ def join(values: list[Any], axis: int) -> Any:
             return first.append(values[1:])
         if axis == 0 and all(isinstance(v, pandas.api.extensions.ExtensionArray) for v in values):
             return pandas.concat(map(pandas.Series, values)).array
+    if libraries == {"polars"} and axis in (0, 1):
+        if axis and len({len(value) for value in values}) > 1:  # polars would pad with nulls
+            raise ValueError("spmd.cat with axis=1 needs frames with the same number of rows.")
+        if axis:
+            return first.hstack([column for value in values[1:] for column in value.get_columns()])
+        # A rank with no rows has often guessed the types.
+        filled = [v for v in values if not hasattr(v, "is_empty") or not v.is_empty()]
+        return sys.modules["polars"].concat(filled or values[:1]).clone()
     if libraries == {"xarray"} and hasattr(first, "shape"):
         return sys.modules["xarray"].concat(values, first.dims[axis])
     if libraries == {"torch"}:

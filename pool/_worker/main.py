@@ -32,6 +32,7 @@ from pool._protocol.work import (
     decode_request,
 )
 from pool._serialization import cloudpickle_internals, definitions, pickling
+from pool._spmd import nccl
 from pool._spmd.api import spmd
 from pool._spmd.current import become_worker
 from pool._state.release import pin_release
@@ -78,6 +79,7 @@ class Settings:
     mpi: "Launch | None" = None
     keep: bool = False
     gpu_order: str = "own-first"
+    nccl: bool = False
 
 
 def main(ends: WorkerEnds) -> NoReturn:
@@ -100,6 +102,7 @@ def _prepare_process(ends: WorkerEnds, settings: Settings) -> None:
     if STACK_SIGNAL:
         faulthandler.register(STACK_SIGNAL, ends.dumps)
     gpu.prepare(settings.gpus, has_cupy=lambda: spmd.xp.__name__ == "cupy")
+    nccl.is_on = settings.nccl
     os.environ["MPLBACKEND"] = "module://matplotlib_inline.backend_inline"
     own, legacy = np.random.SeedSequence(
         settings.seed, spawn_key=(settings.rank, settings.repairs)

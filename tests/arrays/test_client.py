@@ -206,10 +206,10 @@ def test_a_worker_says_when_dask_waits_for_an_abandoned_task(p, tmp_path, capsys
     assert waiting.result() == 1
 
 
-def test_a_block_refuses_a_frame_that_dask_holds(cells):
-    import dask.dataframe as dd
+def test_a_block_refuses_a_bag_that_dask_holds(cells):
+    import dask.bag as db
 
     cells.pool.dask()
-    cells["frame"] = dd.from_dict({"a": range(6)}, npartitions=3).persist()
-    with pytest.raises(pool.TransferError, match=r"`frame` cannot be sent.*\.compute\(\)"):
-        cells("frame.a.sum().compute()")
+    cells["bag"] = db.from_sequence(range(6), npartitions=3).persist()
+    with pytest.raises(pool.TransferError, match=r"`bag` cannot be sent.*\.compute\(\)"):
+        cells("bag.sum().compute()")

@@ -57,6 +57,13 @@ def test_svd(example):
 
 
 @pytest.mark.slow
+def test_solve(example):
+    cells = example("solve")
+    assert float(shown_by(cells, "A = p.read").split()[-1]) < 1e-12
+    assert shown_by(cells, "charge =") == "Agrees with the formula: True\n"
+
+
+@pytest.mark.slow
 def test_digits(example):
     cells = example("digits")
     assert "Warning" not in shown_by(cells, "%%parfor")

@@ -49,11 +49,11 @@ class ArrayFeature(Feature):
             self._arrays = Arrays(cluster, session.runner, session.size, self._doctor)
         return self._arrays
 
-    def from_composite(self, composite: Composite, axis: int) -> "Array":
+    def from_composite(self, composite: Composite, axis: int) -> Any:
         return self.arrays().from_composite(composite, axis)
 
     def reduce(self, array: "Array", ranks: list[int]) -> Any:
-        return self.arrays().views.reduce(array, ranks)
+        return self.arrays().reduce(array, ranks)
 
     @contextlib.contextmanager
     def around_users_block(self) -> Iterator[None]:

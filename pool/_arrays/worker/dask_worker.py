@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 from dask.typing import Key
+from distributed import Reschedule
 from distributed.core import Status
 from distributed.security import Security
 
@@ -134,7 +135,8 @@ def _run_task(task: Any, inputs: Any) -> Any:
             f"The task raised {error!r}, which ends it but not the worker."
         ) from None
     except Exception as error:
-        if dask_internals.survives_sending(error):
+        # A shuffle raises Reschedule to move a task, and Dask must see it as it is.
+        if isinstance(error, Reschedule) or dask_internals.survives_sending(error):
             raise
         failure = describe_error(error, "task", "", state.worker.notebook.token)
         carrier = CarriedError(failure.summary[:500], failure).with_traceback(error.__traceback__)

@@ -109,7 +109,7 @@ class Composite:
         return self._worker(rank) in self._slots()
 
     def to_dask(self, axis: int = 0) -> "dask.array.Array":
-        """The workers' arrays, joined along `axis` as one Dask array. No data moves."""
+        """The workers' arrays or pandas frames, joined as one of Dask's. No data moves."""
         self._require(self._ranks, on_workers=True)
         return self._owner.arrays.from_composite(self, axis)
 

@@ -53,7 +53,9 @@ class _BlockPacker(Packer):
     def reduce(self, obj: Any) -> Any:
         is_table = str(type(obj).__module__).startswith(("dask.dataframe", "dask.bag"))
         if is_table and hasattr(type(obj), "__dask_graph__") and _has_futures(obj):
-            raise TypeError("of Dask's collections, only arrays can be split; use its .compute()")
+            if self._reduce_dask_array and type(obj).__name__ in ("DataFrame", "Series"):
+                return self._reduce_dask_array(obj)
+            raise TypeError("only Dask's arrays and DataFrames can be split; use its .compute()")
         if is_local_cache(obj):
             return caches.cache_recipe(obj, self.digest)
         return super().reduce(obj)
