@@ -115,15 +115,15 @@ def _priority(level: str | None) -> object:
     return job.priorities()
 
 
-def _save(folder: str, names: list[str]) -> None:
+def _save(path: str, names: list[str]) -> None:
     variables = main_namespace()
     if unknown := [name for name in names if name not in variables]:
         raise pool.ConfigError(f"There is no variable `{unknown[0]}`, so nothing was saved.")
-    _needed().save(folder, {name: variables[name] for name in names} or None)
+    _needed().save(path, {name: variables[name] for name in names} or None)
 
 
 def _folder_argument(parser: Parser) -> None:
-    parser.add_argument("folder", help="one that all the workers share")
+    parser.add_argument("path", metavar="FOLDER", help="one that all the workers share")
 
 
 def _save_arguments(parser: Parser) -> None:
@@ -131,9 +131,9 @@ def _save_arguments(parser: Parser) -> None:
     parser.add_argument("names", nargs="*", metavar="NAME", help="by default, all")
 
 
-def _restore(folder: str) -> None:
+def _restore(path: str) -> None:
     variables, names = main_namespace(), {}
-    for name, value in _needed().restore(folder).items():
+    for name, value in _needed().restore(path).items():
         names[name] = unused_name(name, variables)
         variables[names[name]] = value
     print(f"Restored: {list_names(names)}.")

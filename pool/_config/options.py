@@ -60,6 +60,7 @@ class Options:
     gpu_model: str | None = None
     gpu_order: str = "own-first"  # or "host"
     poll: float | None = None  # seconds
+    nccl: bool = False
     via: str | None = None
     folder: str | None = None
     ports: tuple[int, ...] = ()  # the first and the last
@@ -69,16 +70,8 @@ class Options:
 
 
 # Release 0.1 fails on a field that it does not know, so these are stored only when they are set.
-_AFTER_FIRST_RELEASE: tuple[str, ...] = (
-    "gpu_model",
-    "gpu_order",
-    "poll",
-    "via",
-    "folder",
-    "ports",
-    "wrapper",
-)
-_AFTER_FIRST_RELEASE += ("state_dir", "patience")
+_AFTER_FIRST_RELEASE: tuple[str, ...] = ("gpu_model", "gpu_order", "poll", "nccl", "via", "folder")
+_AFTER_FIRST_RELEASE += ("ports", "wrapper", "state_dir", "patience")
 
 
 def to_plain(options: Options) -> dict[str, Any]:

@@ -244,6 +244,7 @@ class Supervisor:
                 keep=self._keep,
                 gpu_order=options.gpu_order,
                 ports=options.ports,
+                nccl=options.nccl,
             )
 
     def _start_in_turn(self, ranks: Iterable[int] = ()) -> None:

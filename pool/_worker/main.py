@@ -37,6 +37,7 @@ from pool._protocol.work import (
     decode_request,
 )
 from pool._serialization import cloudpickle_internals, definitions, pickling
+from pool._spmd import nccl
 from pool._spmd.api import spmd
 from pool._spmd.current import become_worker
 from pool._state.release import pin_release
@@ -89,6 +90,7 @@ class Settings:
     keep: bool = False
     gpu_order: str = "own-first"
     ports: tuple[int, ...] = ()
+    nccl: bool = False
 
 
 def main(ends: WorkerEnds) -> NoReturn:
@@ -112,6 +114,7 @@ def _prepare_process(ends: WorkerEnds, settings: Settings) -> None:
     if STACK_SIGNAL:
         faulthandler.register(STACK_SIGNAL, ends.dumps)
     gpu.prepare(settings.gpus, has_cupy=lambda: spmd.xp.__name__ == "cupy")
+    nccl.is_on = settings.nccl
     os.environ["MPLBACKEND"] = "module://matplotlib_inline.backend_inline"
     use_text_bars()
     own, legacy = np.random.SeedSequence(
