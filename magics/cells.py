@@ -118,6 +118,9 @@ class CellMagics(Magics):
         all_to_all(values)                    one value from each rank to each
         local_part(array)                     its piece of a distributed array,
         global_indices(array)                 and where that lies in the whole
+        stream(key)                           random numbers set by the seed and the key
+        checkpoint(folder, value)             save now and then, and as time_left runs out,
+        restore(folder)                       and go on from there
         comm                                  an mpi4py communicator, after %pool open --mpi
 
         `spmd.plus?` and the like say more. torch.distributed.init_process_group() needs no set-up.
