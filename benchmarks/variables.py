@@ -68,7 +68,8 @@ def growing_text(p: pool.Pool) -> Comparison:
 
 def main() -> None:
     with pool.open("local", WORKERS) as p:
-        comparisons = [*unchanged_tensor(p), unchanged_array(p), shared_list(p), growing_text(p)]
+        # Memory first, while nothing large is waiting to be freed.
+        comparisons = [shared_list(p), *unchanged_tensor(p), unchanged_array(p), growing_text(p)]
     report(f"Large variables on {WORKERS} local workers", comparisons)
 
 

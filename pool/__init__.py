@@ -30,6 +30,7 @@ if TYPE_CHECKING:
     from pool._api.opening import attach, current, job_script, open
     from pool._api.pool import Pool
     from pool._api.validation import Validation, validate
+    from pool._batch.results import results
     from pool._client.timeline import Timeline
     from pool._client.variables.composite import Composite
     from pool._doctor import doctor
@@ -74,6 +75,7 @@ __all__ = [
     "pools",
     "profiles",
     "quantile",
+    "results",
     "sort",
     "spmd",
     "validate",
@@ -90,6 +92,7 @@ _HOMES = {
     "Pool": "_api.pool",
     "Priorities": "_schedulers",
     "Queue": "_tasks.client.queues",
+    "results": "_batch.results",
     "spmd": "_spmd.api",
     "Timeline": "_client.timeline",
     **dict.fromkeys(["Validation", "validate"], "_api.validation"),

@@ -2,12 +2,16 @@
 
 import contextlib
 import os
+import re
 import shutil
 import sys
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
+
+from nbformat import NotebookNode
+from nbformat.v4 import new_code_cell
 
 from pool._batch import outputs
 from pool._batch.notebooks import choose_kernel, read_notebook, write_notebook
@@ -36,6 +40,7 @@ class RunRequest(NamedTuple):
     flags: dict[str, Any]
     kernel: str | None
     overwrite: bool
+    saves: Sequence[str] = ()  # each is names with commas between
 
 
 def prepare(
@@ -53,6 +58,8 @@ def prepare(
     for cell in notebook.cells:
         if cell.cell_type == "code":
             cell.outputs = []
+    if saves := [name.strip() for names in order.saves for name in names.split(",")]:
+        _add_saving_cell(notebook, saves)
 
     name, runs = choose_name(source), list[Run]()
     plans: dict[str, Plan] = {}
@@ -69,6 +76,7 @@ def prepare(
             flags=order.flags,
             sweep=name if order.swept else None,
             pid=os.getpid(),
+            saves=saves,
         )
         if submit:
             options, own_notes = job_options(inject(notebook, values), order.profile, order.flags)
@@ -104,8 +112,25 @@ def prepare(
     return runs
 
 
+def _add_saving_cell(notebook: NotebookNode, names: list[str]) -> None:
+    code = "\n".join(cell.source for cell in notebook.cells if cell.cell_type == "code")
+    for name in names:
+        if not name.isidentifier():
+            raise ConfigError(f"--save takes variables' names, as in loss,model, not {name!r}.")
+        if not re.search(rf"\b{name}\b", code):
+            raise ConfigError(f"--save names `{name}`, which is nowhere in the notebook.")
+    cell = new_code_cell(
+        "# Added by --save\nfrom pool._batch.results import save as _save\n"
+        f"_save(globals(), {names})"
+    )
+    if notebook.nbformat_minor < 5:
+        del cell["id"]
+    notebook.cells.append(cell)
+
+
 def _forget_old_runs() -> None:
     for run in all_runs():
         with contextlib.suppress(OSError, PoolError):  # another command may be at it too
-            if time.time() - run.folder.stat().st_mtime > _KEEP_ENDED_SECONDS and run.ending():
+            is_old = time.time() - run.folder.stat().st_mtime > _KEEP_ENDED_SECONDS
+            if is_old and run.ending() and not run.results.exists():
                 shutil.rmtree(run.folder)

@@ -2,6 +2,9 @@
 
 import abc
 import copyreg
+import dis
+import functools
+import importlib.util
 import marshal
 import sys
 import types
@@ -65,9 +68,38 @@ class Digests:
             yield self.of(_parts_of(value))
 
 
-def _source_of(module: str | None) -> bytes | None:
-    file = None if module == "__main__" else local_file(sys.modules.get(module or ""))
-    return Path(file).read_bytes() if file else None
+def _imports_in(code: types.CodeType) -> Iterator[str]:
+    yield from (s.argval for s in dis.get_instructions(code) if s.opname == "IMPORT_NAME")
+    for inner in code.co_consts:
+        if isinstance(inner, types.CodeType):
+            yield from _imports_in(inner)
+
+
+def _source_of(*modules: str | None) -> list[bytes]:
+    """The text of those that are local, of their packages, and of the local ones they import."""
+    todo, seen, texts = [*modules], {"", "__main__"}, []
+    while todo:
+        if (top := (todo.pop() or "").partition(".")[0]) in seen:
+            continue
+        seen.add(top)
+        spec = None if top in sys.modules else importlib.util.find_spec(top)
+        module = types.SimpleNamespace(__file__=spec.origin) if spec else sys.modules.get(top)
+        if file := local_file(module):
+            path = Path(file)
+            for own in sorted(path.parent.rglob("*.py")) if path.stem == "__init__" else [path]:
+                if ".ipynb_checkpoints" not in own.parts:
+                    texts.append(own.read_bytes())
+                    todo += _imports_in(compile(texts[-1], own, "exec"))
+    return texts
+
+
+def _without_cache(state: Any) -> Any:
+    """pandas pickles what it has worked out so far."""
+    if type(state) is dict:
+        return {name: own for name, own in state.items() if name != "_cache"}
+    if type(state) is tuple:
+        return tuple(own for own in map(_without_cache, state) if type(own) is not dict or own)
+    return state
 
 
 def _is_importable(thing: Any) -> bool:
@@ -90,7 +122,10 @@ def _parts_of(value: Any) -> Any:
     if kind is types.FunctionType:
         return value.__code__, value.__defaults__, value.__kwdefaults__, value.__closure__
     if kind is types.CodeType:
-        return value.co_code, value.co_consts, value.co_names, value.co_varnames
+        imported = _source_of(*_imports_in(value))
+        return value.co_code, value.co_consts, value.co_names, value.co_varnames, imported
+    if kind is type(functools.cache(int)):
+        return value.__wrapped__
     if kind is types.CellType:
         return None if value == types.CellType() else value.cell_contents
     if kind in (staticmethod, classmethod):
@@ -108,4 +143,6 @@ def _parts_of(value: Any) -> Any:
         return str(value.dtype), tuple(value.shape), raw.numpy()
     reduce = copyreg.dispatch_table.get(kind, lambda own: own.__reduce_ex__(4))
     recipe = special_recipe(value, from_notebook=False) or reduce(value)
+    if kind.__module__.startswith("pandas") and len(recipe) > 2 and type(recipe) is tuple:
+        recipe = (*recipe[:2], _without_cache(recipe[2]), *recipe[3:])
     return [list(part) if isinstance(part, Iterator) else part for part in recipe]

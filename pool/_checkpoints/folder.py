@@ -36,6 +36,16 @@ def _python() -> str:
     return ".".join(platform.python_version_tuple()[:2])
 
 
+def require_lasting(path: Path) -> None:
+    """On a worker: refuse a place that ends with the pool or its job."""
+    for place in filter(None, [temporary_folder, *map(os.environ.get, _SCRATCH_VARIABLES)]):
+        if path.resolve().is_relative_to(Path(place).resolve()):
+            raise ConfigError(
+                f"{path} is deleted when the pool ends. Give a full path, in a folder that lasts "
+                "and that all the workers share."
+            )
+
+
 class Manifest(msgspec.Struct):
     """What a checkpoint holds. `facts` depends on its `kind`."""
 
@@ -99,12 +109,7 @@ class Folder:
 
     def begin(self) -> str:
         """Make a subfolder for a new checkpoint's parts, and return its name."""
-        for place in filter(None, [temporary_folder, *map(os.environ.get, _SCRATCH_VARIABLES)]):
-            if self.path.resolve().is_relative_to(Path(place).resolve()):
-                raise ConfigError(
-                    f"{self.path} is deleted when the pool ends. Give the full path of a folder "
-                    "that lasts, and that all the workers share."
-                )
+        require_lasting(self.path)
         self._remove_all_but(manifest.parts if (manifest := self.read()) else "")
         with self.writing():
             (self.path / (parts := f"parts-{secrets.token_hex(8)}")).mkdir(parents=True)

@@ -18,11 +18,11 @@ FROZEN = ("pool._serialization.", __name__, "pool._tasks.packing", "pool._tasks.
 class CheckpointPacker(Packer):
     """Also notes whether it has met code, and the names of the notebook's and blocks' classes."""
 
-    def __init__(self, namespace: dict[str, Any], parts: str) -> None:
+    def __init__(self, namespace: dict[str, Any], parts: str, by_name: bool = False) -> None:
         super().__init__(namespace, keeps_nan=True)
         self.has_code = False
         self.classes: set[str] = set()
-        self._parts = parts
+        self._parts, self._by_name = parts, by_name
 
     def reduce(self, obj: Any) -> Any:
         self.has_code |= type(obj) is types.CodeType
@@ -33,6 +33,8 @@ class CheckpointPacker(Packer):
         return super().reduce(obj)
 
     def reduce_class(self, cls: type, by_value: ClassRecipe) -> tuple[Any, ...]:
+        if self._by_name and _present(cls.__qualname__) is cls:  # a loop's next run sends it too
+            return _present, (cls.__qualname__,)
         find, (token, *arguments), *rest = definitions.reduce_class(
             cls, by_value, from_notebook=False, overwrite=False
         )
@@ -42,15 +44,24 @@ class CheckpointPacker(Packer):
         return _class_named, (name, find, f"{self._parts}:{token}", *arguments), *rest
 
 
+def _present(name: str) -> Any:
+    found: Any = sys.modules["__main__"]
+    for part in name.split("."):
+        found = getattr(found, part, None)
+    return found
+
+
 def _class_named(name: str, find: Callable[..., type], *arguments: Any) -> type:
     """The class that has that name now, as pickle would take it. Else the one that was saved."""
-    present = getattr(sys.modules["__main__"], name, None)
+    present = _present(name)
     return present if isinstance(present, type) else find(*arguments)
 
 
-def pack_for_checkpoint(value: object, parts: str) -> tuple[Payload, CheckpointPacker]:
+def pack_for_checkpoint(
+    value: object, parts: str, by_name: bool = False
+) -> tuple[Payload, CheckpointPacker]:
     """If `value` cannot be pickled, the error names the culprit, as far as dicts lead to it."""
-    packer = CheckpointPacker(definitions.worker_namespace, parts)
+    packer = CheckpointPacker(definitions.worker_namespace, parts, by_name)
     try:
         return packer.pack(value), packer
     except Exception as error:

@@ -31,7 +31,7 @@ def add_commands(commands: Any) -> None:
         ("submit", _submit, "run a notebook as a job that outlives this terminal"),
     ):
         parser = commands.add_parser(verb, help=text, description=text, allow_abbrev=False)
-        parser.set_defaults(run=run, typed=[], raw=[], swept=[])
+        parser.set_defaults(run=run, typed=[], raw=[], swept=[], saves=[])
         # Left alone, argparse takes -1e-3 and -1,0,1 for flags.
         parser._negative_number_matcher = re.compile(r"-\.?\d|-inf")
         parser.add_argument("input", metavar="IN.ipynb")
@@ -45,6 +45,13 @@ def add_commands(commands: Any) -> None:
                 *names, dest=dest, nargs=2, action="append", metavar=("NAME", value), help=about
             )
         parser.add_argument("-k", "--kernel", help="instead of the notebook's own")
+        parser.add_argument(
+            "--save",
+            dest="saves",
+            action="append",
+            metavar="A,B",
+            help="keep these variables, for pool.results",
+        )
         parser.add_argument("--overwrite", action="store_true", help="replace any file at OUT")
         if verb == "submit":
             parser.add_argument("--wait", action="store_true", help="then do as `pool wait` does")

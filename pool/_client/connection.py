@@ -141,6 +141,12 @@ class HeadConnection(IoThread):
     def is_silent(self) -> bool:
         return self._silent_ticks >= SILENT_TICKS or not self._is_connected
 
+    @property
+    def is_lagging(self) -> bool:
+        """Whether a far head has owed an answer for longer than is usual."""
+        timed = self._timed
+        return timed is not None and time.monotonic() > timed[0] + self.round_trip + 0.5
+
     def attend(self) -> None:
         if self.link is not None and threading.current_thread() is threading.main_thread():
             self.link.prompts.answer()

@@ -190,6 +190,12 @@ def close_from_outside(record: PoolRecord, reason: str) -> None:
         with observe(record) as control:
             if leftover := control.close(reason):
                 raise PoolError(leftover)
+            if record.is_mirror and control.head.is_silent:
+                host = record.options["via"]
+                raise PoolError(
+                    f"{host} cannot be reached, so the pool may still be open. When it can, run: "
+                    f"pool close {record.name} --via {host}"
+                )
     elif record.is_open and record.options["scheduler"] == "local":
         raise PoolError(f"The pool {record.name} runs on {record.host}. Close it there.")
     if not (record := read_record(record.name)).closed or record.leftover:

@@ -196,6 +196,13 @@ class SilenceNotice:
     def _trouble(self) -> str:
         head, link = self._head, self._head.link
         if link is not None and head.is_silent:
+            if link.prompts.is_waiting and not head.has_waiters:
+                return (
+                    f"ssh to {link.host} wants a password or a code. If you are not asked for it, "
+                    "interrupt, and run any %%spmd cell. The workers go on meanwhile."
+                )
+            if "denied" in link.trouble:
+                return link.trouble
             return (
                 f"Waiting for the connection to {link.host}. The workers go on meanwhile, and it "
                 "is made again by itself. Interrupt to stop waiting."

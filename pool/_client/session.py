@@ -236,6 +236,10 @@ class Session:
         replies = self.head.ask(Leave())
         self.head.wait_until(lambda: replies or self.head.is_silent)
         name = self.record.name
+        if not replies and self.head.is_far:
+            say(
+                "The cluster does not answer. Futures that had not reached it are lost.", error=True
+            )
         self.head.hang_up(f"this process detached from it; `%pool attach {name}` finds it")
 
     def _after_cell(self, result: Any) -> None:

@@ -132,6 +132,12 @@ OPTIONS = {
         shlex.join,
     ),
     "state_dir": Option(values.read_name, "PATH", "where the pool's own files go"),
+    "grace": Option(
+        values.read_duration,
+        "TIME",
+        "how long running code gets to clean up when the pool ends (default 1s)",
+        values.write_duration,
+    ),
     "patience": Option(
         values.read_duration,
         "TIME",

@@ -73,6 +73,7 @@ class _Head:
         self._owner: bytes | None = None
         self._owners_so_far = 0
         self._clients: set[bytes] = set()
+        self._displaced: set[bytes] = set()  # owners whose queued requests come too late
         self._manifest: dict[str, SavedComposite] = {}
         self._owner_status = control.SetOwnerStatus()
         self._publishing = False
@@ -95,6 +96,8 @@ class _Head:
             if not node.gone:
                 self._nodes.receive(node, message := _decode_from_node(data))
                 self._pass_on(message, data)
+            return
+        if identity in self._displaced:
             return
         if identity == self._owner:
             self._owner_heard = time.monotonic()
@@ -239,6 +242,7 @@ class _Head:
         ):
             self._lose_owner()
             self._clients.discard(owner)
+            self._displaced.add(owner)
             self._router.discard_backlog(owner)
             ending = control.Ending("another notebook has attached to it while this one was away")
             self._router.send(owner, control.PoolStatus(PoolState.CLOSED, ending=ending))
@@ -305,9 +309,10 @@ class _Head:
             self._publish()
         for node in self._roster.living_nodes:
             self._router.send(node.identity, Stop())
-        if self._lifecycle.is_open:  # idle workers get a moment to flush their files
+        if self._lifecycle.is_open:
             await self._router.await_hang_ups(
-                lambda: [node.identity for node in self._roster.living_nodes], 1.5
+                lambda: [node.identity for node in self._roster.living_nodes],
+                self._job.request.options.grace + 1.5,
             )
         try:
             await self._job.cancel()

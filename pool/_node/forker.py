@@ -20,12 +20,12 @@ from collections.abc import Iterator
 from multiprocessing.connection import Connection
 from typing import NoReturn
 
-from pool._node.worker_process import Status, WorkerProcess
+from pool._node.worker_process import USERS_SIGNALS, Status, WorkerProcess
 from pool._worker import main
 from pool._worker.pipes import BLOCK_ID, EventReader, WorkerEnds, write_settings
 
 _PR_SET_PDEATHSIG = 1
-_GRACE_SECONDS = 1
+_GRACE_SECONDS = 1  # for workers whose supervisor has gone without dismissing them
 
 
 class ParentLink:
@@ -109,7 +109,7 @@ class ForkedChild(WorkerProcess):
         write_settings(self._orders, self._settings)
         os.set_blocking(self._orders, False)
 
-    def _signal(self, number: int) -> None:
+    def signal(self, number: int) -> None:
         if self._parent is not None:
             self._parent.signal(self.serial, number)
 
@@ -122,10 +122,10 @@ class ForkedChild(WorkerProcess):
         with contextlib.suppress(OSError):
             os.write(self._orders, BLOCK_ID.pack(block))
         if self.is_ready:
-            self._signal(signal.SIGINT)
+            self.signal(signal.SIGINT)
 
     def kill(self) -> None:
-        self._signal(signal.SIGKILL)
+        self.signal(signal.SIGKILL)
 
     def ask_for_stack(self) -> None:
         """Have the worker write its stack.
@@ -133,7 +133,7 @@ class ForkedChild(WorkerProcess):
         faulthandler answers from a signal handler written in C, so it needs no GIL.
         """
         super().ask_for_stack()
-        self._signal(main.STACK_SIGNAL)
+        self.signal(main.STACK_SIGNAL)
 
     def close(self) -> None:
         super().close()
@@ -154,7 +154,14 @@ class Parent:
         gc.freeze()  # else the collector's bookkeeping would copy every shared page
         os.set_blocking(self._wake, False)
         signal.set_wakeup_fd(self._wake)
-        for number in (signal.SIGCHLD, signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
+        # Workers inherit the handlers of the users' signals, until a block sets its own.
+        for number in (
+            signal.SIGCHLD,
+            signal.SIGTERM,
+            signal.SIGINT,
+            signal.SIGHUP,
+            *USERS_SIGNALS,
+        ):
             signal.signal(number, lambda *_: None)
         with contextlib.suppress(EOFError, OSError):
             while True:

@@ -23,7 +23,7 @@ from pool._gpu import Inventory, assign
 from pool._node.cell_text import with_text
 from pool._node.deaths import explain_exit, is_crash, out_of_memory_kills, read_stack
 from pool._node.queries import QueriedWorker, Queries
-from pool._node.worker_process import Status, WorkerProcess, WorkerStarter
+from pool._node.worker_process import USERS_SIGNALS, Status, WorkerProcess, WorkerStarter
 from pool._protocol import control, node
 from pool._protocol.control import WorkerInfo, WorkerState
 from pool._protocol.messages import PROTOCOL, Message, Tick, encode
@@ -102,10 +102,13 @@ class Supervisor:
         self._paused_until = 0.0
         self._kills_seen = [out_of_memory_kills()]
         self._running = True
+        self._was_terminated = False
+        self._signals: list[int] = []  # that are yet to be passed on
 
     def run(self) -> None:
         allow_many_files()
-        signal.signal(signal.SIGTERM, self._terminated)
+        for number in (signal.SIGTERM, *USERS_SIGNALS):
+            signal.signal(number, self._signalled)
         for source in (self._socket, self._disconnected, self._starter, self._queries):
             self._selector.register(source.fileno(), selectors.EVENT_READ)
         is_readable(self._disconnected)  # ZeroMQ signals only a socket that it has found empty
@@ -121,19 +124,46 @@ class Supervisor:
                 if time.monotonic() >= next_tick:
                     next_tick = time.monotonic() + TICK_SECONDS
                     self._tick()
+            self._wind_down()
             self._send(node.Terminated())
         finally:
             self._socket.linger = 200
             for child in self._children.values():
                 child.close()
 
-    def _terminated(self, *_: object) -> None:
-        self._running = False
+    def _signalled(self, number: int, _: object) -> None:
+        self._signals.append(number)
+        if number == signal.SIGTERM:
+            self._running, self._was_terminated = False, True
+
+    def _pass_on_signals(self) -> None:
+        """A scheduler may signal this process alone."""
+        while self._signals:
+            number = self._signals.pop(0)
+            for child in self._children.values():
+                if child.is_ready:
+                    child.signal(number)
+
+    def _wind_down(self) -> None:
+        """Give the workers their grace, and relay what they print meanwhile."""
+        began, grace = time.monotonic(), self._options.grace
+        # A user's handler of SIGTERM must not be interrupted at once.
+        dismiss_at = began + grace / 2 * self._was_terminated
+        self._unstarted.clear()
+        while self._children and (now := time.monotonic()) < began + grace:
+            if now >= dismiss_at:
+                dismiss_at = float("inf")
+                for child in self._children.values():
+                    child.dismiss() if child.is_ready else child.kill()
+            self._step({key.fd: events for key, events in self._selector.select(0.02)})
+        for child in self._children.values():
+            child.kill()
 
     def _send(self, message: Message) -> None:
         self._socket.send(encode(message))
 
     def _step(self, ready: dict[int, int]) -> None:
+        self._pass_on_signals()
         printed = self._relay([fd for fd in ready if fd in self._readers])
         for fd, events in ready.items():
             child = self._readers.get(fd) if events & selectors.EVENT_WRITE else None
@@ -244,6 +274,7 @@ class Supervisor:
                 keep=self._keep,
                 gpu_order=options.gpu_order,
                 ports=options.ports,
+                grace=options.grace,
                 nccl=options.nccl,
             )
 
@@ -337,8 +368,9 @@ class Supervisor:
             self._lose(child, reason, terminated=status == -signal.SIGTERM)
 
     def _lose(self, child: WorkerProcess, reason: str, *, terminated: bool) -> None:
-        logger.info("Worker %s is lost: %s", child.rank, reason)
-        self._send(node.WorkerChanged(child.rank, WorkerState.LOST, reason, terminated))
+        if self._running:
+            logger.info("Worker %s is lost: %s", child.rank, reason)
+            self._send(node.WorkerChanged(child.rank, WorkerState.LOST, reason, terminated))
         self._forget(child)
 
     def _stacks(self, children: list[WorkerProcess]) -> dict[int, Any]:

@@ -1,7 +1,6 @@
 """One worker process, as its supervisor sees it."""
 
 import contextlib
-import signal
 import socket
 import sys
 import tempfile
@@ -9,6 +8,7 @@ import time
 from abc import ABC, abstractmethod
 from collections import deque
 from collections.abc import Iterator
+from signal import SIGINT, Signals
 from typing import Any, Literal, Protocol, TypeAlias
 
 import psutil
@@ -17,13 +17,15 @@ from pool._protocol.messages import work_id
 from pool._protocol.work import FIRST_TASK_ID
 from pool._transport.line import Line
 from pool._worker.main import Settings
-from pool._worker.pipes import EventReader
+from pool._worker.pipes import LEAVE, EventReader
 
 # An exit code, which is negative for a signal, or news of a process that still exists.
 Status: TypeAlias = int | Literal["stopped", "continued"]
 Event: TypeAlias = tuple[int, str, Any]  # the rank, the kind and the content
 
 _STOP_SECONDS = 0.2
+# Those that a user may ask a scheduler for, as a warning.
+USERS_SIGNALS = [number for number in Signals if number.name in ("SIGUSR1", "SIGUSR2")]
 
 
 class WorkerProcess(ABC):
@@ -45,6 +47,7 @@ class WorkerProcess(ABC):
         self._given: deque[tuple[int, float]] = deque(maxlen=8)  # the latest work, and when
         self.blocks: deque[bytes] = deque(maxlen=16)  # the latest requests, for their cells' text
         self._stopping: tuple[float, float] | None = None  # when it was told to, and given the work
+        self.is_interrupted = False  # and has not answered since
         self.last_words = ""  # the end of what it printed while starting
         self.stopped_at: float | None = None
         self.reported_stopped = False
@@ -61,7 +64,7 @@ class WorkerProcess(ABC):
             return self._read_pipe(fd)
         if not (answers := self.line.receive()):
             return None if answers is None else []
-        self._stopping = None
+        self._stopping, self.is_interrupted = None, False
         return [*self._catch_up(len(answers)), *((self.rank, "answer", a) for a in answers)]
 
     def give(self, request: bytes) -> bool:
@@ -75,8 +78,18 @@ class WorkerProcess(ABC):
     def stop(self, work: int) -> None:
         """Interrupt it, if it runs this task, this block or an earlier block."""
         if (given := dict(self._given).get(work)) and sys.platform != "win32":
-            self._stopping = time.time(), given
+            self._stopping, self.is_interrupted = (time.time(), given), True
         self.abandon(work)
+
+    def dismiss(self) -> None:
+        """Have it leave: its work is interrupted, unless it is cleaning up already."""
+        if not self.is_interrupted:
+            self.abandon(LEAVE)
+        with contextlib.suppress(OSError):
+            self.line.socket.shutdown(socket.SHUT_WR)
+
+    def signal(self, number: int) -> None:  # noqa: B027
+        """Pass on a signal, where there are such."""
 
     def interrupt_commands(self) -> None:
         """If it is slow to stop, interrupt the processes that this work has started.
@@ -93,7 +106,7 @@ class WorkerProcess(ABC):
             for child in psutil.Process(self.pid).children(recursive=True):
                 with contextlib.suppress(psutil.Error):
                     if child.create_time() + (drift if 0 <= drift < 2 else 0) > given - 0.02:
-                        child.send_signal(signal.SIGINT)
+                        child.send_signal(SIGINT)
 
     def _catch_up(self, answers: int) -> list[Event]:
         """What it printed before those answers. One read empties a pipe."""

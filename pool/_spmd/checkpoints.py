@@ -1,6 +1,7 @@
 """Writing and reading a checkpoint together: all the ranks succeed, or all raise the same error."""
 
 import contextlib
+import functools
 import operator
 import os
 import time
@@ -121,6 +122,7 @@ class _Pace:
 _paces: WeakKeyDictionary[Communicator, dict[str, _Pace]] = WeakKeyDictionary()
 
 
+@functools.lru_cache(maxsize=16)
 def _read_interval(every: Any) -> float:
     with contextlib.suppress(TypeError):
         if every >= 0:

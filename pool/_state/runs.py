@@ -61,6 +61,7 @@ class Run:
     pid: int = 0  # of the command that made it
     created: float = field(default_factory=time.time)
     format: int = FORMAT
+    saves: list[str] = field(default_factory=list)  # the variables that are its results
 
     @property
     def folder(self) -> Path:
@@ -79,6 +80,11 @@ class Run:
     def kernel_log(self) -> Path:
         """Made once the output has been saved for the first time."""
         return self.folder / "kernel.log"
+
+    @property
+    def results(self) -> Path:
+        """A folder with a checkpoint's part for each variable that was saved."""
+        return self.folder / "results"
 
     @property
     def cancel_mark(self) -> Path:

@@ -21,7 +21,7 @@ import psutil
 from pool._common.processes import kill_tree
 from pool._common.python_internals import set_signal_handler
 from pool._protocol.work import FIRST_TASK_ID
-from pool._worker.pipes import BLOCK_ID, WorkerEnds
+from pool._worker.pipes import BLOCK_ID, LEAVE, WorkerEnds
 
 # No block has this id.
 SHOW_STACK = 0
@@ -83,15 +83,39 @@ class Interrupts:
         self._cancelled: deque[int] = deque(maxlen=64)  # other work
         self._block: int | None = None
         self._shields = 0
-        self.orders_ended = False
+        self.orders_ended = self.was_terminated = self._is_leaving = False
         signal.signal(signal.SIGINT, self._signalled)
         sys.unraisablehook = self._unraisable
+
+    def leave_on_sigterm(self, leave: Callable[[], object], grace: float) -> None:
+        """Have SIGTERM interrupt the work first, and end this process within `grace` seconds."""
+
+        def terminated(number: int, frame: FrameType | None) -> None:
+            if self.was_terminated:
+                return
+            self.was_terminated = self.orders_ended = True
+            timer = threading.Timer(grace, os.kill, (os.getpid(), signal.SIGKILL))
+            timer.daemon = True
+            timer.start()
+            if self._block is None:
+                leave()
+            self._signalled(number, frame)
+
+        def restore_default() -> None:  # multiprocessing ends its forks with this signal
+            if signal.getsignal(signal.SIGTERM) is terminated:
+                signal.signal(signal.SIGTERM, signal.SIG_DFL)
+
+        if sys.platform != "win32":
+            signal.signal(signal.SIGTERM, terminated)
+            os.register_at_fork(after_in_child=restore_default)
 
     def read_orders(self) -> None:
         try:
             while data := self.orders.read():
                 for (work,) in BLOCK_ID.iter_unpack(data):
-                    if work >= FIRST_TASK_ID:
+                    if work == LEAVE:
+                        self.orders_ended = True
+                    elif work >= FIRST_TASK_ID:
                         self._cancelled.append(work)
                     else:
                         self._abandoned = max(self._abandoned, work)
@@ -128,9 +152,12 @@ class Interrupts:
 
     def _signalled(self, _: int, frame: FrameType | None) -> None:
         self.read_orders()
+        if self._is_leaving:  # its `finally` clauses must not be interrupted in turn
+            return
         # Judged by the stack, since no flag can be cleared at the very moment that work ends.
         while frame is not None and self.due and not self._shields:
             if frame.f_code is Interrupts._exposed.__code__:
+                self._is_leaving = self.orders_ended
                 raise KeyboardInterrupt
             frame = frame.f_back
 

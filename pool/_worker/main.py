@@ -91,6 +91,7 @@ class Settings:
     gpu_order: str = "own-first"
     ports: tuple[int, ...] = ()
     nccl: bool = False
+    grace: float = 1.0
 
 
 def main(ends: WorkerEnds) -> NoReturn:
@@ -176,6 +177,7 @@ class _Worker:
         state.worker = state.WorkerParts(settings, notebook, output, self._environment, self._kept)
         engine.when_idle_and_readable(mailbox.socket.fileno(), transport.pump)
         engine.when_idle_and_readable(self._interrupts.orders.fileno(), self._check_orders)
+        self._interrupts.leave_on_sigterm(self._leave, settings.grace)
         self._output.announce(
             "ready",
             {"identity": engine.identity, "pid": os.getpid(), "peer": transport.peer} | facts,
@@ -233,6 +235,8 @@ class _Worker:
             self._debugger.end_work()
             self._kept.end_work()
         self._output.flush()
+        if self._interrupts.orders_ended:  # an answer would pass for the user's own interrupt
+            self._leave()
         self._notebook.answer(done)
 
     def _work(self, work: Work, done: Done) -> None:
@@ -298,6 +302,9 @@ class _Worker:
             definitions.worker_namespace.clear()
             gc.collect()
             self._output.flush()
+        if self._interrupts.was_terminated:
+            signal.signal(signal.SIGTERM, signal.SIG_DFL)
+            signal.raise_signal(signal.SIGTERM)
         os._exit(0)
 
 

@@ -28,6 +28,7 @@ _decode_event = msgspec.msgpack.Decoder(tuple[str, Any]).decode
 _writing = threading.RLock()
 
 # After the worker's settings, its orders pipe carries only the ids of work to abandon.
+LEAVE = 1 << 61  # an order that is no work's id: the pool ends
 BLOCK_ID = struct.Struct("Q")
 
 

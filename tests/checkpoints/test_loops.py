@@ -1,6 +1,7 @@
 """`--checkpoint` for loops."""
 
 import collections
+import importlib
 import os
 import subprocess
 import sys
@@ -9,6 +10,7 @@ import numpy as np
 import pytest
 
 import pool
+from pool._checkpoints.digests import Digests
 
 LOOP = """
 for i in range(count):
@@ -138,3 +140,29 @@ def test_fingerprints_hold_from_one_kernel_to_the_next_and_see_each_change():
     first = taken(1, "1")
     assert taken(1, "2", before="\n\nx = [object() for _ in range(99)]") == first
     assert [a == b for a, b in zip(first, taken(2, "1"), strict=True)] == [False] * 15
+
+
+def test_an_input_that_is_only_measured_is_tied_too(p, tmp_path):
+    loop = "for i in range(4): total += len(data)"
+    p.parfor(loop, {"data": np.ones(10), "total": 0}, checkpoint=tmp_path)
+    with pytest.raises(pool.ConfigError, match="What differs: `data`"):
+        p.parfor(loop, {"data": np.ones(99), "total": 0}, checkpoint=tmp_path)
+
+
+def test_a_loop_that_has_saved_nothing_does_not_claim_its_folder(p, tmp_path):
+    loop, namespace = "for i in range(4): total += i / scale", {"scale": 0, "total": 0}
+    with pytest.raises(pool.LoopError):
+        p.parfor(loop, namespace, checkpoint=tmp_path)
+    namespace["scale"] = 2
+    p.parfor(loop, namespace, checkpoint=tmp_path)
+    assert namespace["total"] == 3
+
+
+def test_a_fingerprint_follows_a_local_modules_imports(tmp_path, monkeypatch):
+    (tmp_path / "tied_model.py").write_text("def f():\n    import tied_helper\n")
+    (helper := tmp_path / "tied_helper.py").write_text("x = 1")
+    monkeypatch.syspath_prepend(tmp_path)
+    function = importlib.import_module("tied_model").f
+    before = Digests().of(function)
+    helper.write_text("x = 2")
+    assert Digests().of(function) != before

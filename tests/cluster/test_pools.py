@@ -11,6 +11,7 @@ import pytest
 from hypothesis import given, settings
 
 import pool
+from tests.api.test_grace import marks_after
 from tests.cluster.commands import ask, state_of
 from tests.notebooks import (
     QUICKSTART,
@@ -198,3 +199,25 @@ def test_loops_and_futures_across_two_nodes():
         assert p.submit(np.negative, names["data"]).result().sum() == -names["total"]
         hosts = p.map(lambda _: time.sleep(0.2) or pool.spmd.host, range(12))
         assert set(hosts) == {"node1", "node2"}
+
+
+def test_a_cancelled_job_cleans_up_and_slurms_warning_harms_nobody(tmp_path):
+    p = pool.open("slurm", 2, nodes=2, grace="4s")
+    ask("scancel", "--signal=USR1", p.job.id)
+    assert p.spmd(time.sleep, 0.5) == [None, None]
+    assert marks_after(p, tmp_path, lambda: ask("scancel", p.job.id)) >= {"finally-0", "handler-1"}
+
+
+def test_a_block_checkpoints_as_the_limit_nears_and_goes_on_in_the_next_job(tmp_path):
+    def count(folder):
+        steps = pool.spmd.restore(folder) or 0
+        while not pool.spmd.checkpoint(folder, steps := steps + 1, every="1h"):
+            time.sleep(0.2)
+        return steps, pool.spmd.time_left
+
+    with pool.open("slurm", 2, nodes=2, time="1m") as p:
+        until(lambda: p.time_left, "the time limit")
+        steps, left = p.spmd(count, tmp_path)[0]
+        assert 0 < left < 30 and steps > 1
+    with pool.open("slurm", 2) as p:
+        assert p.spmd(pool.spmd.restore, tmp_path) == [steps] * 2

@@ -41,6 +41,8 @@ def raise_any(execution: BlockExecution, upload: Upload, head: HeadConnection) -
         warn(f"{sentence(name_ranks(members))} {note}.", "spmd")
     mpi = head.record.options.get("mpi", False)
     behind = [left_behind_note(r, mpi=mpi)] if (r := execution.left_behind) else []
+    if behind and head.is_lagging:
+        behind = ["The cluster does not answer. The block stops when the connection is back."]
     if execution.interrupted:
         for note in behind:
             say(note, error=True)

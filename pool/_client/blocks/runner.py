@@ -27,7 +27,7 @@ from pool._client.variables.results import BlockResults
 from pool._client.variables.upload import Upload
 from pool._client.workers import Workers
 from pool._common.cell_names import name_cell
-from pool._common.errors import WorkerLostError, warn
+from pool._common.errors import PoolError, WorkerLostError, warn
 from pool._common.frames import CELL_PREFIX
 from pool._common.ranks import name_ranks
 from pool._protocol.control import Abort
@@ -243,6 +243,8 @@ class Runner:
             raise reports.lost_error(reasons, status.workers)
 
     def _refuse_stuck(self, stuck: list[int]) -> None:
+        if stuck and self._head.is_lagging:
+            raise PoolError("Nothing was run: the cluster does not answer. Try again when it does.")
         if stuck:
             reasons = dict.fromkeys(stuck, "it is still running an earlier block")
             note = errors.left_behind_note(stuck, mpi=self._head.record.options.get("mpi", False))

@@ -72,7 +72,10 @@ class BlockResults:
         for name in changed - {"spmd"}:
             now = self._namespace.get(name, ABSENT)
             if now is self._expected.get(name, now):
-                self._bind(name, set(answers), was_deleted=name in deleted)
+                ran = {
+                    r for r, d in answers.items() if d.succeeded or name in {*d.kept, *d.deleted}
+                }
+                self._bind(name, ran, was_deleted=name in deleted)
             else:
                 self._discard(name, fresh)
         self._spread_reads()

@@ -14,6 +14,7 @@ from pool._arrays.entries import is_sparse
 from pool._arrays.layout import Layout
 from pool._arrays.worker import gpu, holding, sparse
 from pool._arrays.worker.recutting import recut, whole
+from pool._checkpoints.folder import require_lasting
 from pool._common.errors import ConfigError, PoolError
 from pool._gpu.moving import to_device
 from pool._numerics.worker.formats import format_of
@@ -122,6 +123,7 @@ def plan(given: str, name: str | None, layout: Layout, token: str) -> Target:
     path, kind = _resolve(given), format_of(given).target
     assert kind is not None
     _require(path.parent)
+    require_lasting(path)
     if path.exists() and not os.access(path, os.W_OK):
         raise PermissionError(errno.EACCES, f"{path} is read-only. Write to another file.")
     return kind(path, name, path.with_name(f".{path.name}.{token}.draft"), layout)

@@ -237,7 +237,10 @@ class Loop:
         kept = self._plan.kept(self._used)
         if self._checkpoint:
             folder = self._checkpoint.folder
-            kept = [*kept, f"What had finished is in {folder}. Run it again to do the rest."]
+            advice = "Run it again to do the rest."
+            if kept and not self._plan.errors:  # a parfor that had begun to update its outputs
+                advice = "Give the outputs their starting values again, and then run it again."
+            kept = [*kept, f"What had finished is in {folder}. {advice}"]
         return [*kept, *([left_behind_note(stuck)] if stuck else [])]
 
     def _report(self, names: Iterable[str]) -> None:

@@ -67,7 +67,8 @@ def run_parfor(
     loop = functools.partial(Loop, service, plan, plan.common, workers=workers, progress=progress)
     if checkpoint is not None:
         packer = plan.common[1]
-        inputs = (packer.reads | {sliced.name for sliced in classes.sliced}) - classes.outputs
+        inputs = packer.reads | {sliced.name for sliced in classes.sliced}
+        inputs = inputs.union(*map(names_in, classes.facts)) - classes.outputs
         code = ast.unparse(source.loop)
         opened, runs = resume(
             service, checkpoint, seed, packer, code=code, items=items, inputs=inputs

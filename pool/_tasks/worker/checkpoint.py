@@ -29,7 +29,7 @@ class LoopCheckpoint(NamedTuple):
     def save(self, start: int, done: int, results: Any) -> None:
         # Not flushed: a part that a crash has damaged is computed again.
         path = self._path(start, done)
-        payload, _ = pack_for_checkpoint(results, self.parts)
+        payload, _ = pack_for_checkpoint(results, self.parts, by_name=True)
         draft = path.with_name(f"draft-{secrets.token_hex(8)}")
         with Folder(self.folder, "loop").writing():
             try:
@@ -65,7 +65,8 @@ class LoopCheckpoint(NamedTuple):
 def open_checkpoint(path: str, digests: dict[str, str], seed: Seed | None) -> LoopCheckpoint:
     """Begin a checkpoint, or check that the one there is of this very loop."""
     folder = Folder(path, "loop")
-    if (manifest := folder.read_to_load()) is None:
+    manifest = folder.read_to_load()
+    if manifest is None or not any((folder.path / manifest.parts).glob("[0-9]*")):
         manifest = folder.commit(folder.begin(), {"digests": digests, "seed": seed}, has_code=True)
     saved = manifest.facts["digests"]
     if differences := [n for n in digests | saved if digests.get(n) != saved.get(n)]:
