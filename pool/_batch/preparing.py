@@ -121,7 +121,8 @@ def _add_saving_cell(notebook: NotebookNode, names: list[str]) -> None:
             raise ConfigError(f"--save names `{name}`, which is nowhere in the notebook.")
     cell = new_code_cell(
         "# Added by --save\nfrom pool._batch.results import save as _save\n"
-        f"_save(globals(), {names})"
+        f"_save(globals(), {names})",
+        metadata={"tags": [], "papermill": {}},
     )
     if notebook.nbformat_minor < 5:
         del cell["id"]

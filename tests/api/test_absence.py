@@ -59,3 +59,15 @@ def test_a_controller_that_is_stopped_for_a_while_loses_nothing(kernel):
         os.kill(head, signal.SIGCONT)
     assert kernel.read().error is None
     assert kernel.value("kept.gather()") == [1, 2]
+
+
+def test_a_worker_that_is_stopped_before_it_begins_keeps_its_entry(kernel):
+    kernel.run("%pool open local 2")
+    kernel.run("%%spmd\nimport os\nn, pid = 5, os.getpid()")
+    os.kill(pid := kernel.value("pid[0]"), signal.SIGSTOP)
+    try:
+        assert kernel.attempt("%%spmd\nn += 10").error == "WorkerLostError"
+    finally:
+        os.kill(pid, signal.SIGCONT)
+    until(lambda: kernel.attempt("%%spmd\npass").error is None, "the worker to go on", 30)
+    assert kernel.value("n.gather()") == [5, 15]

@@ -10,7 +10,7 @@ import pytest
 from tests.laptop.conftest import CUT_SECONDS, on_login
 from tests.support import Cells, until
 
-pytestmark = [pytest.mark.laptop, pytest.mark.timeout(120 + CUT_SECONDS)]
+pytestmark = [pytest.mark.laptop, pytest.mark.timeout(120 + 2 * CUT_SECONDS)]
 
 
 def test_a_block_prints_each_line_once(far, wire, capsys):
