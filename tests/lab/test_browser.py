@@ -455,3 +455,20 @@ def check_the_large_pool(lab):
     lab.page.keyboard.press("Enter")
     expect(lab.worker(255)).to_have_attribute("aria-expanded", "true")
     assert asked_during(lab, 2) <= {"pools", "runs"}  # nothing is asked worker by worker
+
+
+def test_a_wrong_value_on_one_rank_is_found_and_fixed_in_the_notebook(lab):
+    source = "%%spmd\nshare = 1 / (1 - spmd.rank)\nprint('sum', spmd.plus(share))"
+    lab.open_notebook("debug.ipynb", "%load_ext pool\n%pool open 2", source, "%debug")
+    expect(lab.run("%pool open")).to_contain_text("2 workers")
+    expect(lab.run("share =")).to_contain_text("Worker 1 raised ZeroDivisionError")
+    debugger = lab.run("%debug")
+    prompt = debugger.locator(".jp-OutputArea-child:not(.jp-OutputArea-stdin-hiding) input")
+    prompt.fill("p f'rank {spmd.rank} divides by {1 - spmd.rank}'")
+    prompt.press("Enter")
+    expect(debugger).to_contain_text("rank 1 divides by 0")
+    prompt.fill("q")
+    prompt.press("Enter")
+    expect(prompt).to_have_count(0)
+    lab.cell("print('sum'").locator(".cm-content").fill(source.replace("1 - ", "1 + "))
+    expect(lab.run("print('sum'")).to_contain_text("[0-1] sum 1.5")
