@@ -75,21 +75,32 @@ def _imports_in(code: types.CodeType) -> Iterator[str]:
             yield from _imports_in(inner)
 
 
+@functools.lru_cache(maxsize=1024)
+def _imports_in_text(text: bytes) -> tuple[str, ...]:
+    try:
+        return tuple(_imports_in(compile(text, "<module>", "exec")))
+    except SyntaxError:  # a package may hold a file that nothing imports
+        return ()
+
+
 def _source_of(*modules: str | None) -> list[bytes]:
     """The text of those that are local, of their packages, and of the local ones they import."""
-    todo, seen, texts = [*modules], {"", "__main__"}, []
+    todo, seen, texts = [*modules], {"", "__main__", "pool"}, []
     while todo:
         if (top := (todo.pop() or "").partition(".")[0]) in seen:
             continue
         seen.add(top)
-        spec = None if top in sys.modules else importlib.util.find_spec(top)
+        try:
+            spec = None if top in sys.modules else importlib.util.find_spec(top)
+        except ImportError:  # from an import hook
+            continue
         module = types.SimpleNamespace(__file__=spec.origin) if spec else sys.modules.get(top)
         if file := local_file(module):
             path = Path(file)
             for own in sorted(path.parent.rglob("*.py")) if path.stem == "__init__" else [path]:
                 if ".ipynb_checkpoints" not in own.parts:
                     texts.append(own.read_bytes())
-                    todo += _imports_in(compile(texts[-1], own, "exec"))
+                    todo += _imports_in_text(texts[-1])
     return texts
 
 

@@ -101,7 +101,10 @@ def test_what_cannot_be_compared_or_kept_is_refused(p, tmp_path):
     own = p.constant(p.spmd(int))
     with pytest.raises(pool.ConfigError, match="its values are on the workers"):
         p.map(lambda i: own.value, range(3), checkpoint=tmp_path)
-    namespace = {"models": [type("M", (), {})() for _ in range(2)], "scores": {}}
+    namespace = {
+        "models": [type("M", (), {"__module__": "__main__"})() for _ in range(2)],
+        "scores": {},
+    }
     with pytest.raises(pool.LoopError, match="compares by identity"):
         p.parfor("for m in models: scores[m] = 1", namespace, checkpoint=tmp_path)
 

@@ -121,6 +121,10 @@ class Dispatcher:
         for task in self.cancel(list(self.open.values())):
             task.owner.failed(task, error)
 
+    def hand_over(self) -> None:
+        """Wait until every task that was added is on its way to the head."""
+        self.head.call(self._flush)
+
     def reserve(self, ranks: list[int]) -> None:
         """Start no task on these workers until the block that wants them is over."""
         self.head.call_soon(self._flush)

@@ -181,6 +181,7 @@ class Service:
         if not is_leaving:
             self.abandon(PoolClosedError("The pool was closed before this had finished."))
         else:
+            self.dispatcher.hand_over()
             name, tasks = self.dispatcher.head.record.name, self.dispatcher.open
             advice = f"It goes on there: after `%pool attach {name}`, p.futures() has it."
             for task in [task for key in list(tasks) if (task := tasks.pop(key, None))]:
