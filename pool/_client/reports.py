@@ -128,7 +128,8 @@ def stacks(workers: Mapping[int, WorkerInfo], frames_by_rank: Mapping[int, Any])
         functions = {frame.function for frame in frames}
         if "run_users_code" in functions:
             return "\n".join(["running", *format_frames(frames)])
-        if "serve_clients_until" in functions and not functions & {"do_apply", "do_execute"}:
+        is_waiting = functions & {"serve_clients_until", "next_request"}  # the second is 0.1's
+        if is_waiting and not functions & {"do_apply", "do_execute"}:
             return "idle"
         return "\n".join(["busy", *format_frames(frames, whole=True)])
 

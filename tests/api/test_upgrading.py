@@ -107,7 +107,8 @@ for attempt in [
 ]:
     with pytest.raises(pool.ConfigError, match="(?s)Nothing was run.*%pool close.*--name older"):
         attempt()
-assert "said before" in p.logs() and p.stacks() == "[0-1] idle" and "ready" in repr(p)
+assert "said before" in p.logs() and "ready" in repr(p)
+assert (stacks := p.stacks()) == "[0-1] idle", stacks
 run("del large")
 """
 
