@@ -122,6 +122,8 @@ class _Head:
             self._host.obey(request, partial(self._router.send, identity))
         elif isinstance(request, control.NodeRequest):
             self._nodes.send(replace(request, client=identity))
+            if isinstance(request, control.Abort):
+                self._tasks.note_abandoned(request.block)
         elif (reply := self._answer(identity, request)).id:
             self._router.send(identity, reply)
 

@@ -66,6 +66,7 @@ class Tasks:
         self._tries: Counter[int] = Counter()
         self._running: dict[int, tuple[str, int]] = {}  # by rank: the identity, and the task
         self._unanswered: dict[int, set[int]] = {}  # by rank: all the work that it has been given
+        self._abandoned: set[int] = set()  # of that work
         self._identities: dict[int, str] = {}
         self._reserved: frozenset[int] = frozenset()
         self._stored: dict[int, _Stored] = {}
@@ -75,8 +76,15 @@ class Tasks:
 
     @property
     def is_busy(self) -> bool:
-        """Whether any worker runs the owner's work."""
-        return bool(self._unanswered)
+        """Whether any worker runs work that is still wanted. One that is stuck does not."""
+        unwanted = {task for _, task in self._running.values()} - self._orders.keys()
+        return bool(self._given() - self._abandoned - unwanted)
+
+    def _given(self) -> set[int]:
+        return set().union(*self._unanswered.values())
+
+    def note_abandoned(self, work: int) -> None:
+        self._abandoned = (self._abandoned | {work}) & self._given()
 
     def obey(self, message: ForTasks) -> None:
         events: list[Event] = []
@@ -108,6 +116,7 @@ class Tasks:
         tasks = [task for task, order in self._orders.items() if not order.subject]
         self._reserved = frozenset()
         self._withdraw(Withdraw(tasks, list(self._owned)))
+        self._abandoned = self._given() - self._orders.keys()
         self._dispatch()
 
     def note_given(self, message: Deliver) -> None:
