@@ -72,7 +72,7 @@ def save(
         }
     facts["size"] = len(ranks)
     path = _ask(runner, ranks, saved.save, folder, slots, [own._slots() for own in pieces], facts)
-    say(f"Saved in {path}: {', '.join(values)}.")
+    say(f"Saved in {path}: {', '.join(sorted(values))}.")
 
 
 def restore(session: Session, arrays: ArrayFeature, folder: str) -> dict[str, Any]:

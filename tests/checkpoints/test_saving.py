@@ -35,7 +35,7 @@ def test_a_new_kernel_goes_on_where_the_last_one_saved(kernel):
         if spmd.rank == 1: only = "one"
     """.replace("\n        ", "\n")
     )
-    assert "model, " in kernel.run("%pool save state").text
+    assert "A, formula, model, only, point, weights." in kernel.run("%pool save state").text
     kernel.restart()
     kernel.run("%load_ext pool\n%pool open local 4\nclass Point: pass\noffset, weights = 7, 'mine'")
     assert "weights (as weights_1)" in kernel.run("%pool restore state").text
