@@ -10,6 +10,7 @@ from pool._client.blocks.runner import Runner
 from pool._client.output import say
 from pool._client.session import Session
 from pool._client.variables.composite import Composite
+from pool._client.variables.manifest import is_users_name
 from pool._common.errors import ConfigError, PoolError
 from pool._common.ranks import plural
 from pool._spmd import saved
@@ -31,11 +32,11 @@ def _load(runner: Runner, ranks: list[int], step: Callable[..., Any], *arguments
 
 
 def _on_workers(session: Session) -> dict[str, Any]:
-    """The notebook's Composites and Dask arrays. IPython keeps displayed values as `_3`."""
+    """The notebook's Composites and Dask arrays."""
     return {
         name: value
         for name, value in list(session.namespace.items())
-        if name.strip("_0123456789")
+        if is_users_name(name)
         and (is_dask_array(value) or (type(value) is Composite and value._owner is session.runner))
     }
 

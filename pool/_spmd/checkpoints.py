@@ -52,15 +52,29 @@ def _require_one_folder(comm: Communicator, folder: Folder) -> None:
         )
 
 
-def write(comm: Communicator, folder: Folder, own: dict[str, Any], facts: dict[str, Any]) -> None:
-    """Replace the folder's checkpoint. `own` has this rank's values, by their parts' names."""
+def _fill_new_parts(comm: Communicator, folder: Folder, fill: Callable[[str], object]) -> str:
+    """Make a subfolder, and call `fill` with its name on each rank. A failure removes it."""
     _require_one_folder(comm, folder)
     parts = _on_first(comm, folder.begin)
+
+    def step() -> None:
+        folder.require_shared(parts, process.host)
+        fill(parts)
+
+    try:
+        together(comm, step)
+    except PoolError:
+        _on_first(comm, lambda: folder.abandon(parts))
+        raise
+    return parts
+
+
+def write(comm: Communicator, folder: Folder, own: dict[str, Any], facts: dict[str, Any]) -> None:
+    """Replace the folder's checkpoint. `own` has this rank's values, by their parts' names."""
     classes, has_code = set[str](), False
 
-    def write_own() -> None:
+    def write_own(parts: str) -> None:
         nonlocal has_code
-        folder.require_shared(parts, process.host)
         for name, value in own.items():
             payload, packer = pack_for_checkpoint(value, parts)
             classes.update(packer.classes - {""})
@@ -68,11 +82,7 @@ def write(comm: Communicator, folder: Folder, own: dict[str, Any], facts: dict[s
             with folder.writing():
                 write_part(folder.path / parts / name, payload)
 
-    try:
-        together(comm, write_own)
-    except PoolError:
-        _on_first(comm, lambda: folder.abandon(parts))
-        raise
+    parts = _fill_new_parts(comm, folder, write_own)
     facts = facts | {"classes": sorted(collectives.reduce(comm, operator.or_, classes, None))}
     has_code = collectives.reduce(comm, operator.or_, has_code, None)
     _on_first(comm, lambda: folder.commit(parts, facts, has_code=has_code))
@@ -158,16 +168,5 @@ def checkpoint(comm: Communicator, path: str | os.PathLike[str], value: object, 
 
 def _rehearse(comm: Communicator, folder: Folder, value: object) -> None:
     """Raise now what the first write would raise, perhaps hours later."""
-    _require_one_folder(comm, folder)
-    parts = _on_first(comm, folder.begin)
-
-    def check() -> None:
-        folder.require_shared(parts, process.host)
-        pack_for_checkpoint(value, parts)
-
-    try:
-        together(comm, check)
-    except PoolError:
-        _on_first(comm, lambda: folder.abandon(parts))
-        raise
+    parts = _fill_new_parts(comm, folder, functools.partial(pack_for_checkpoint, value))
     _on_first(comm, lambda: folder.abandon(parts))

@@ -10,6 +10,11 @@ from pool._protocol.control import SavedComposite
 from pool._protocol.work import Forget, Summary
 
 
+def is_users_name(name: str) -> bool:
+    """False for the names under which IPython keeps displayed values, such as `_3`."""
+    return bool(name.strip("_0123456789"))
+
+
 def describe(runner: Runner, namespace: Namespace) -> dict[str, SavedComposite]:
     return {
         name: SavedComposite(
@@ -18,8 +23,7 @@ def describe(runner: Runner, namespace: Namespace) -> dict[str, SavedComposite]:
             {rank: (e.identity, e.slot, e.summary) for rank, e in value._entries.items()},
         )
         for name, value in list(namespace.items())
-        # IPython keeps displayed values under names such as _3.
-        if type(value) is Composite and value._owner is runner and name.strip("_0123456789")
+        if type(value) is Composite and value._owner is runner and is_users_name(name)
     }
 
 
