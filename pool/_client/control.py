@@ -1,7 +1,7 @@
 """Steering a pool, in the same way for its owner, the `pool` command and the panel."""
 
 import contextlib
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 from pool._client import reports
@@ -72,11 +72,6 @@ class Control:
         ready = sorted(rank for rank, worker in workers.items() if worker.is_ready)
         replies = self.head.request_nodes(GetStacks(ranks=ready), Stacks, _STACKS_SECONDS)
         return reports.stacks(workers, {r: s for reply in replies for r, s in reply.stacks.items()})
-
-    def needing_repair(self, stuck: Collection[int]) -> list[int]:
-        """The ranks that a repair would replace. Only the owner knows which are `stuck`."""
-        workers = self.head.status.workers
-        return sorted(r for r, worker in workers.items() if worker.needs_repair or r in stuck)
 
     def replace(
         self,

@@ -139,7 +139,7 @@ class Session:
         return sorted(stuck & ready)
 
     def needing_repair(self) -> list[int]:
-        return self.control.needing_repair(self.stuck())
+        return self.head.status.needing_repair(self.stuck())
 
     # Beginning and end
 

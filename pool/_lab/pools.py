@@ -9,7 +9,6 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
-from pool._client.control import Control
 from pool._client.reports import gpu_failure, short_of_gpus
 from pool._common.errors import PoolError
 from pool._common.ranks import group_ranks, plural
@@ -142,7 +141,7 @@ def _condition(record: PoolRecord, expanded: bool) -> dict[str, Any]:
         return {"state": "connecting", "reason": "Waiting for its controller to answer."}
 
     workers, job = status.workers, status.job
-    hurt = Control(record, watched.head).needing_repair(watched.stuck(activity))
+    hurt = status.needing_repair(watched.stuck(activity))
     word = "degraded" if hurt else "busy" if activity.idle < BUSY_SECONDS else "idle"
     if status.state is not PoolState.OPEN:
         word = job.state if status.state is PoolState.QUEUED else "starting"
@@ -151,7 +150,7 @@ def _condition(record: PoolRecord, expanded: bool) -> dict[str, Any]:
     return {
         "state": word,
         "reason": sentence(job.reason) if word in ("queued", "held", "suspended") else "",
-        "ready": len(set(watched.ready()).difference(hurt)),
+        "ready": sum(worker.is_ready and rank not in hurt for rank, worker in workers.items()),
         "hurt": len(hurt),
         "secondsLeft": job.ends and max(0, round(job.ends - time.time())),
         "gpuGap": _gpu_gap(workers),

@@ -50,7 +50,7 @@ def close(record: PoolRecord) -> str:
 def repair(record: PoolRecord) -> str:
     pool, activity = _open(record)
     stuck = watch(record).stuck(activity, afresh=True)
-    if not (ranks := pool.replace(pool.needing_repair(stuck), afresh=False)):
+    if not (ranks := pool.replace(pool.head.status.needing_repair(stuck), afresh=False)):
         return "No worker needs repair."
     return f"Replaced {name_ranks(ranks)}. The others keep their variables."
 

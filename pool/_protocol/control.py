@@ -1,5 +1,6 @@
 """The messages between a client and the head. Some are passed on to the nodes, which answer."""
 
+from collections.abc import Collection
 from enum import StrEnum
 from typing import Any
 
@@ -355,6 +356,10 @@ class PoolStatus(Message, tag="state", frozen=True):
     job: JobInfo = JobInfo()
     workers: dict[int, WorkerInfo] = field(default_factory=dict)
     ending: Ending | None = None
+
+    def needing_repair(self, stuck: Collection[int]) -> list[int]:
+        """The ranks that a repair would replace. Only the owner knows which are `stuck`."""
+        return sorted(r for r, worker in self.workers.items() if worker.needs_repair or r in stuck)
 
 
 ForNodes = Abort | GetStacks | GetUsage | GetGpuFacts | StoreFiles

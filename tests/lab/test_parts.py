@@ -2,13 +2,14 @@
 
 import json
 import os
+import signal
 import subprocess
 from pathlib import Path
 
 import pytest
 
 from pool._gpu import Assignment, Gpu
-from pool._lab import panel_advice, watching
+from pool._lab import panel_advice, pools, watching
 from pool._node.queries import QueriedWorker, Queries
 from pool._protocol.control import GetUsage
 from pool._state.pools import pools_folder, read_record
@@ -39,6 +40,27 @@ def test_a_watch_hangs_up_when_nobody_looks(p, monkeypatch):
         until(lambda: watch.head.is_closed, "it to hang up")
     assert until(watching.watch(record).activity, "a new watch").idle >= 0
     assert p.state == "open"
+
+
+def test_a_worker_that_dies_while_its_pool_is_described_is_not_called_stuck(p, monkeypatch):
+    watch = watching.watch(read_record(p.name))
+    until(watch.activity, "the head's answer")
+
+    def described():
+        (found,) = (own for own in pools.overview([p.name]) if own["name"] == p.name)
+        states = [worker["state"] for host in found["hosts"] for worker in host["workers"]]
+        return found["ready"], found["hurt"], states[1]
+
+    def lose_a_worker(*_):
+        os.kill(watch.head.status.workers[1].pid, signal.SIGKILL)
+        until(lambda: watch.head.status.workers[1].is_down, "the loss")
+        return []
+
+    with monkeypatch.context() as patch:
+        patch.setattr(watching.PoolObserver, "stuck", lose_a_worker)
+        assert described() == (4, 0, "ready")
+    assert described() == (3, 1, "lost")
+    until(lambda: p.state == "degraded", "the owner to see it")
 
 
 def test_advice_is_given_only_without_the_bundle(tmp_path, monkeypatch):
