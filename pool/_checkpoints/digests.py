@@ -19,6 +19,7 @@ from pool._common.modules import local_file
 from pool._gpu.moving import is_gpu_array, to_host
 from pool._serialization import caches
 from pool._serialization.recipes import special_recipe
+from pool._serialization.scratch_internals import without_scratch
 
 _ATOMS = {type(None), bool, int, float, complex, str, bytes, type(...)}
 _MARSHAL = 2  # later formats depend on reference counts
@@ -54,7 +55,10 @@ class Digests:
             value, kind = to_host(value), np.ndarray
         if kind in (np.ndarray, np.memmap) and not value.dtype.hasobject:
             yield repr((value.dtype, value.shape)).encode()
-            yield np.ravel(value).view(np.uint8) if value.nbytes else b""
+            if value.dtype.names:  # the gaps between fields hold anything
+                yield from (self.of(value[name]) for name in value.dtype.names)
+            elif value.nbytes:
+                yield np.ravel(value).view(np.uint8)
         elif kind in (list, tuple):
             if _ATOMS.issuperset(map(type, value)):
                 yield marshal.dumps(value, _MARSHAL)
@@ -104,15 +108,6 @@ def _source_of(*modules: str | None) -> list[bytes]:
     return texts
 
 
-def _without_cache(state: Any) -> Any:
-    """pandas pickles what it has worked out so far."""
-    if type(state) is dict:
-        return {name: own for name, own in state.items() if name != "_cache"}
-    if type(state) is tuple:
-        return tuple(own for own in map(_without_cache, state) if type(own) is not dict or own)
-    return state
-
-
 def _is_importable(thing: Any) -> bool:
     is_inner = "<" in thing.__qualname__
     return thing.__module__ in sys.modules and thing.__module__ != "__main__" and not is_inner
@@ -153,7 +148,5 @@ def _parts_of(value: Any) -> Any:
         raw = value.detach().cpu().contiguous().view(-1).view(sys.modules["torch"].uint8)
         return str(value.dtype), tuple(value.shape), raw.numpy()
     reduce = copyreg.dispatch_table.get(kind, lambda own: own.__reduce_ex__(4))
-    recipe = special_recipe(value, from_notebook=False) or reduce(value)
-    if kind.__module__.startswith("pandas") and len(recipe) > 2 and type(recipe) is tuple:
-        recipe = (*recipe[:2], _without_cache(recipe[2]), *recipe[3:])
+    recipe = special_recipe(value, from_notebook=False) or without_scratch(value) or reduce(value)
     return [list(part) if isinstance(part, Iterator) else part for part in recipe]

@@ -10,6 +10,7 @@ from pool._serialization import definitions
 from pool._serialization.cloudpickle_internals import is_enums_own
 from pool._serialization.pickling import Packer, fingerprint_of
 from pool._serialization.recipes import is_generator
+from pool._serialization.scratch_internals import without_scratch
 
 _METHODS = (types.FunctionType, classmethod, staticmethod, property, functools.cached_property)
 
@@ -23,7 +24,9 @@ class _Looker(Packer):
         if type(obj) is types.FunctionType and obj.__globals__ is definitions.worker_namespace:
             return tuple, ()  # a block's, whose variables are the worker's to change
         recipe = super().reduce(obj)
-        if not isinstance(obj, type) or recipe is NotImplemented:
+        if recipe is NotImplemented:
+            return without_scratch(obj) or recipe
+        if not isinstance(obj, type):
             return recipe
         # Python keeps caches in a class, under such names.
         data = ((k, v) for k, v in vars(obj).items() if not is_enums_own(k) and k != "_abc_impl")

@@ -169,3 +169,12 @@ def test_a_fingerprint_follows_a_local_modules_imports(tmp_path, monkeypatch):
     before = Digests().of(function)
     helper.write_text("x = 2")
     assert Digests().of(function) != before
+
+
+def test_a_fingerprint_ignores_the_gaps_in_a_structured_array():
+    dtype = np.dtype("u1,f8", align=True)
+    first, second = (np.full(32, byte, np.uint8).view(dtype) for byte in (0, 255))
+    first[:] = second[:] = 1, 2.0
+    assert Digests().of(first) == Digests().of(second)
+    second["f1"][1] = 3
+    assert Digests().of(first) != Digests().of(second)

@@ -28,6 +28,11 @@ def test_accepted(p, loop):
     compare_with_serial(p, FRAME, loop)
 
 
+def test_reading_a_row_with_a_date_changes_nothing(p):
+    dated = FRAME + "df['day'] = pd.date_range('2020', periods=3)\n"
+    compare_with_serial(p, dated, "for i in range(3): r.append(df.iloc[i].day)")
+
+
 AFTER = "may be read after it has been written"
 REFUSED = {
     "twice": ("", "for c in 'xx': df[c] = df[c].abs()", AFTER),
