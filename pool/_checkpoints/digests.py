@@ -5,17 +5,19 @@ import copyreg
 import dis
 import functools
 import importlib.util
+import inspect
 import marshal
+import os
 import sys
 import types
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import xxhash
 
-from pool._common.modules import local_file
+from pool._common.modules import is_local, local_file
 from pool._gpu.moving import is_gpu_array, to_host
 from pool._serialization import caches
 from pool._serialization.recipes import special_recipe
@@ -34,6 +36,7 @@ class Digests:
 
     def __init__(self) -> None:
         self._known: dict[int, tuple[object, bytes]] = {}
+        self._read = functools.cache(_source_of)
 
     def of(self, value: object) -> bytes:
         if type(value) in _ATOMS:
@@ -47,6 +50,8 @@ class Digests:
         return self._known[id(value)][1]
 
     def hex_of(self, value: object) -> str:
+        """One value's fingerprint, whichever were taken before it. Source is not read again."""
+        self._known.clear()  # what is known of a cycle depends on where it was entered
         return xxhash.xxh3_128_hexdigest(self.of(value))
 
     def _pieces(self, value: Any) -> Iterator[Any]:
@@ -69,7 +74,10 @@ class Digests:
         elif kind is bytearray:
             yield value
         else:
-            yield self.of(_parts_of(value))
+            yield self.of(_parts_of(value, self._source))
+
+    def _source(self, *modules: str | None) -> list[bytes]:
+        return self._read(*((name or "").partition(".")[0] for name in modules))
 
 
 def _imports_in(code: types.CodeType) -> Iterator[str]:
@@ -87,24 +95,37 @@ def _imports_in_text(text: bytes) -> tuple[str, ...]:
         return ()
 
 
-def _source_of(*modules: str | None) -> list[bytes]:
-    """The text of those that are local, of their packages, and of the local ones they import."""
-    todo, seen, texts = [*modules], {"", "__main__", "pool"}, []
+def _local_files(name: str) -> list[Path]:
+    """The source of a top-level module or package, if the user may edit it."""
+    try:
+        spec = None if name in sys.modules else importlib.util.find_spec(name)
+    except ImportError:  # from an import hook
+        return []
+    module = sys.modules.get(name) if spec is None else types.SimpleNamespace(__file__=spec.origin)
+    if file := local_file(module):
+        if Path(file).stem != "__init__":
+            return [Path(file)]
+        folders = [Path(file).parent]
+    else:
+        # Not getattr, which would set off a lazy module.
+        spec = spec or inspect.getattr_static(module, "__spec__", None)
+        if spec is None or spec.origin is not None:
+            return []
+        places = spec.submodule_search_locations or ()  # folders with no __init__.py
+        folders = [Path(place) for place in places if is_local(os.path.join(place, ""))]
+    files = (file for folder in folders for file in sorted(folder.rglob("*.py")))
+    return [file for file in files if ".ipynb_checkpoints" not in file.parts]
+
+
+def _source_of(*names: str) -> list[bytes]:
+    """The text of those top-level modules that are local, and of the local ones they import."""
+    todo, seen, texts = [*names], {"", "__main__", "pool"}, []
     while todo:
-        if (top := (todo.pop() or "").partition(".")[0]) in seen:
-            continue
-        seen.add(top)
-        try:
-            spec = None if top in sys.modules else importlib.util.find_spec(top)
-        except ImportError:  # from an import hook
-            continue
-        module = types.SimpleNamespace(__file__=spec.origin) if spec else sys.modules.get(top)
-        if file := local_file(module):
-            path = Path(file)
-            for own in sorted(path.parent.rglob("*.py")) if path.stem == "__init__" else [path]:
-                if ".ipynb_checkpoints" not in own.parts:
-                    texts.append(own.read_bytes())
-                    todo += _imports_in_text(texts[-1])
+        if (top := todo.pop().partition(".")[0]) not in seen:
+            seen.add(top)
+            for file in _local_files(top):
+                texts.append(file.read_bytes())
+                todo += _imports_in_text(texts[-1])
     return texts
 
 
@@ -113,22 +134,22 @@ def _is_importable(thing: Any) -> bool:
     return thing.__module__ in sys.modules and thing.__module__ != "__main__" and not is_inner
 
 
-def _parts_of(value: Any) -> Any:
+def _parts_of(value: Any, source_of: Callable[..., list[bytes]]) -> Any:
     """Simpler values that say all that matters about this one."""
     kind = type(value)
     if kind in (dict, types.MappingProxyType):
         return list(value), list(value.values())
     if isinstance(value, types.ModuleType):
-        return value.__name__, _source_of(value.__name__)
+        return value.__name__, source_of(value.__name__)
     if isinstance(value, type | types.FunctionType) and _is_importable(value):
-        return value.__module__, value.__qualname__, _source_of(value.__module__)
+        return value.__module__, value.__qualname__, source_of(value.__module__)
     if isinstance(value, type):
         members = {name: own for name, own in vars(value).items() if name not in _INCIDENTAL}
         return value.__qualname__, [b for b in value.__bases__ if b is not abc.ABC], members
     if kind is types.FunctionType:
         return value.__code__, value.__defaults__, value.__kwdefaults__, value.__closure__
     if kind is types.CodeType:
-        imported = _source_of(*_imports_in(value))
+        imported = source_of(*_imports_in(value))
         return value.co_code, value.co_consts, value.co_names, value.co_varnames, imported
     if kind is type(functools.cache(int)):
         return value.__wrapped__

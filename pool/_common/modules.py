@@ -14,6 +14,11 @@ def _libraries() -> tuple[str, ...]:
     return tuple(f"{folder}{os.sep}" for folder in folders)
 
 
+def is_local(path: str) -> bool:
+    """Whether a path lies outside the folders of installed code."""
+    return not (path.startswith(_libraries()) or f"-packages{os.sep}" in path)
+
+
 def local_file(module: object) -> str | None:
     """The source file of a module that the user may edit."""
     try:
@@ -23,7 +28,7 @@ def local_file(module: object) -> str | None:
         return None
     if not (isinstance(file, str) and file.endswith(".py")):
         return None
-    return None if file.startswith(_libraries()) or f"-packages{os.sep}" in file else file
+    return file if is_local(file) else None
 
 
 def file_version(file: str) -> tuple[int, int] | None:

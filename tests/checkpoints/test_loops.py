@@ -171,6 +171,30 @@ def test_a_fingerprint_follows_a_local_modules_imports(tmp_path, monkeypatch):
     assert Digests().of(function) != before
 
 
+def test_a_fingerprint_follows_a_folder_that_has_no_init(tmp_path, monkeypatch):
+    (tmp_path / "tied_folder").mkdir()
+    (model := tmp_path / "tied_folder" / "model.py").write_text("def f(): return 1")
+    monkeypatch.syspath_prepend(tmp_path)
+    importing = compile("from tied_folder import model", "<cell>", "exec")
+    unloaded = Digests().of(importing)
+    function = importlib.import_module("tied_folder.model").f
+    before = Digests().of(function)
+    assert Digests().of(importing) == unloaded
+    model.write_text("def f(): return 2")
+    assert Digests().of(function) != before
+    assert Digests().of(importing) != unloaded
+
+
+def test_one_set_of_fingerprints_reads_a_module_once(tmp_path, monkeypatch):
+    (source := tmp_path / "tied_once.py").write_text("def f(): pass\ndef g(): pass")
+    monkeypatch.syspath_prepend(tmp_path)
+    module, digests = importlib.import_module("tied_once"), Digests()
+    alone = Digests().hex_of(module.g)
+    digests.hex_of(module.f)
+    source.unlink()
+    assert digests.hex_of(module.g) == alone
+
+
 def test_a_fingerprint_ignores_the_gaps_in_a_structured_array():
     dtype = np.dtype("u1,f8", align=True)
     first, second = (np.full(32, byte, np.uint8).view(dtype) for byte in (0, 255))
