@@ -20,14 +20,18 @@ class LauncherProcess:
     def __init__(self, command: Sequence[str], environment: Mapping[str, str], folder: str) -> None:
         with tempfile.NamedTemporaryFile(dir=folder, suffix=".log", delete=False) as log:
             self._log = Path(log.name)
-            self._popen = subprocess.Popen(
-                command,
-                stdin=subprocess.DEVNULL,
-                stdout=log,
-                stderr=log,
-                env=environment,
-                process_group=0,
-            )
+            try:
+                self._popen = subprocess.Popen(
+                    command,
+                    stdin=subprocess.DEVNULL,
+                    stdout=log,
+                    stderr=log,
+                    env=environment,
+                    process_group=0,
+                )
+            except BaseException:
+                self._log.unlink()
+                raise
 
     def exit_code(self, seconds: float = 0) -> int | None:
         """Wait for its exit code. None if it still runs after `seconds`."""
