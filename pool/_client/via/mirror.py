@@ -76,6 +76,7 @@ def start(link: Link, request: PoolRequest) -> HeadConnection:
 
 def connect(link: Link, far: PoolRecord, files: tuple[str, ...] = ()) -> HeadConnection:
     """A connection that owns that pool, and is not started yet. It takes over the link."""
+    _require_free_name(far, link.host)
     link.call("choose", far.name)
     options = far.options | {"via": link.host, "python": link.python, "files": list(files)}
     own = {"host": socket.gethostname(), "listen": LOOPBACK, "port": link.open_port()}
@@ -85,6 +86,23 @@ def connect(link: Link, far: PoolRecord, files: tuple[str, ...] = ()) -> HeadCon
     head = HeadConnection(record, owns=True)
     _Mirror(head, link)
     return head
+
+
+def _require_free_name(far: PoolRecord, host: str) -> None:
+    """Refuse a pool whose mirror would take the place of an open record."""
+    for own in all_records():
+        if own.name != far.name or not own.is_open:
+            continue
+        if own.keys == far.keys and own.is_mirror:
+            raise ConfigError(
+                f"Another notebook or script on this computer is using the pool {far.name}. Shut "
+                "its kernel down, or run pool.current().detach() there."
+            )
+        raise ConfigError(
+            f"This computer already has the record of an open pool named {far.name}, so it cannot "
+            f"keep one for the pool on {host}. Set POOL_STATE_DIR to another folder here, and try "
+            "again."
+        )
 
 
 class _Mirror:
