@@ -15,14 +15,15 @@ def is_shells_own(shell: Any, name: str, value: object) -> bool:
     return shell.user_ns_hidden.get(name) is value
 
 
-def _shell() -> Any:
+def running_shell() -> Any:
+    """IPython's shell or None, found without importing IPython."""
     ipython = sys.modules.get("IPython")
     return ipython and ipython.get_ipython()
 
 
 def has_keyboard() -> bool:
     """Whether this is a shell in which `input()` reaches a person, unlike under papermill."""
-    if (shell := _shell()) is None:
+    if (shell := running_shell()) is None:
         return False
     if (kernel := getattr(shell, "kernel", None)) is not None:
         return bool(getattr(kernel, "_allow_stdin", False))
@@ -31,12 +32,12 @@ def has_keyboard() -> bool:
 
 def running_cell_number() -> int | None:
     """The number beside the cell that is running. When `execution_count` moves on has varied."""
-    return None if (shell := _shell()) is None else int(shell.displayhook.prompt_count)
+    return None if (shell := running_shell()) is None else int(shell.displayhook.prompt_count)
 
 
 def cell_number_of(file: str) -> int | None:
     """The number of the cell that this process's shell compiled under that file name."""
-    label = (shell := _shell()) and shell.compile.format_code_name(file)
+    label = (shell := running_shell()) and shell.compile.format_code_name(file)
     return int(found[0]) if label and (found := re.search(r"\d+", label[1])) else None
 
 

@@ -23,7 +23,7 @@ class Peer(NamedTuple):
     host: str
     address: str
     port: int
-    domain: str | None  # see shared.memory_domain
+    domain: str | None  # see shared_memory.memory_domain
     pipe: str | None = None  # see pool._transport.local_pipe
 
 

@@ -3,8 +3,9 @@
 This runs in the client.
 """
 
-from pool._client.output.notices import LiveLine, in_notebook, running_shell, say
+from pool._client.output.notices import LiveLine, in_notebook, say
 from pool._client.output.presenters import BetweenBlocks, ConsoleOutput, new_output
+from pool._common.ipython_internals import running_shell
 
 __all__ = [
     "BetweenBlocks",

@@ -4,11 +4,7 @@ import sys
 import threading
 from typing import Any
 
-
-def running_shell() -> Any:
-    """IPython's shell or None, found without importing IPython."""
-    ipython = sys.modules.get("IPython")
-    return ipython and ipython.get_ipython()
+from pool._common.ipython_internals import running_shell
 
 
 def in_notebook() -> bool:

@@ -9,19 +9,13 @@ import copy
 import dataclasses
 import functools
 import operator
-import sys
 import uuid
 from collections.abc import Callable, Sequence
 from typing import Any
 
-import cloudpickle
-
 from pool._tasks.mutation import ATOMS, can_change
 from pool._tasks.packing import IdentityTable
 from pool._tasks.parfor.body import Recipe, keep
-
-# So that the workers of a kept pool, which may have started before this module existed, can run it.
-cloudpickle.register_pickle_by_value(sys.modules[__name__])
 
 # What a recorded value is: a key; or a dict or a set; or else one of those or an iterable of keys,
 # or of pairs that begin with keys.
