@@ -2,7 +2,7 @@
 
 `cupy.random.seed` would make a generator on the GPU at once. So CuPy's private table of them is
 replaced by one that makes each at its first use. The only other use of CuPy's private parts
-is in `probes/compiler.py`, which runs without this package.
+is in `probes/cupy_internals.py`, which runs without this package.
 """
 
 import contextlib

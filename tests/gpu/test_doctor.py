@@ -7,6 +7,7 @@ import shutil
 import pytest
 
 import pool
+from pool._gpu.probes.cupy_internals import compiler_options
 from tests.doctor.gpu.hosts import findings, only
 from tests.doctor.gpu.running import examine, verdicts
 
@@ -30,6 +31,14 @@ def stand_ins(tmp_path, monkeypatch):
 
 def test_a_cupy_that_computes_is_healthy():
     assert not {"array-library-broken", "probe-crashed"} & set(dict(verdicts(examine())))
+
+
+def test_cupy_names_the_folders_of_its_headers_and_the_toolkits():
+    import cupy
+
+    folders = [option[2:] for option in compiler_options(cupy) if option.startswith("-I")]
+    for header in ("cupy/carray.cuh", "cuda_fp16.h"):
+        assert any(os.path.exists(f"{folder}/{header}") for folder in folders), header
 
 
 def test_the_plain_doctor_compiles_without_a_context(stand_ins, tmp_path):

@@ -1,6 +1,6 @@
 """The side of a probe that runs in a short-lived child.
 
-Each module here has a `probe` function for one API.
+Each module here has a `probe` function for one API, but for `cupy_internals`.
 
 These modules run without `pool` or site-packages on hand, so they use relative imports and the
 standard library. Numbers that a driver returns are checked before they are used.

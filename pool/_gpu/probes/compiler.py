@@ -1,7 +1,7 @@
 """Whether CuPy can compile a kernel for some kinds of GPU. That needs no GPU, and so no context.
 
 CuPy's public ways to compile also load the kernel. So this calls its NVRTC with the options that
-its private helpers give. Without those helpers only the compiler is tried, and not the headers.
+CuPy would use. If those name no headers, only the compiler is tried.
 """
 
 import os
@@ -9,11 +9,10 @@ from collections.abc import Sequence
 from typing import Any
 
 from . import one_line, tell
+from .cupy_internals import compiler_options
 
 _HEADERS = "#include <cupy/carray.cuh>\n#include <cuda_fp16.h>\n"  # CuPy's own, and the toolkit's
 _KERNEL = 'extern "C" __global__ void add_one(float *x) { x[0] += 1; }\n'
-# CuPy 14.3 split the first of these into three.
-_HELPERS = ("assemble_cupy_compiler_options", "add_runtime_include_dirs", "add_cupy_include_dirs")
 
 
 def probe(capabilities: Sequence[int]) -> None:
@@ -25,7 +24,7 @@ def probe(capabilities: Sequence[int]) -> None:
         nvrtc = cupy.cuda.nvrtc
         major, minor = nvrtc.getVersion()
         tell(version=major * 1000 + minor * 10)
-        options = _options(cupy)
+        options = compiler_options(cupy)
     except (AttributeError, TypeError):
         raise  # this CuPy is arranged in another way, which is no sign that it is broken
     except Exception as error:
@@ -41,14 +40,6 @@ def probe(capabilities: Sequence[int]) -> None:
         tell(builds=[{"capability": capability, "error": failure}])
     if not headers:
         tell(trouble=f"could not be tried with the headers of CuPy {cupy.__version__}", step=None)
-
-
-def _options(cupy: Any) -> tuple[str, ...]:
-    options: tuple[str, ...] = ("--device-as-default-execution-space",)
-    for name in _HELPERS:
-        if helper := getattr(cupy._core.core, name, None):
-            options = helper(options)
-    return options
 
 
 def _compile(nvrtc: Any, source: str, options: tuple[str, ...]) -> str | None:
