@@ -2,6 +2,8 @@
 
 import pytest
 
+from tests.debug.conftest import Notebook
+
 DIVIDE = "def divide(top, by):\n    secret = f'local {top} {by}'\n    return top // by"
 
 
@@ -105,3 +107,15 @@ def test_frames_on_a_gpu_give_way_to_the_next_task(notebook, tmp_path):
     """)
     assert not list(tmp_path.iterdir())
     assert notebook.value(f"p.submit(os.listdir, {str(tmp_path)!r}).result()") == ["freed"]
+
+
+def test_an_error_on_a_rank_that_the_next_pool_lacks_is_not_waited_for(tmp_path):
+    with Notebook(tmp_path) as own:
+        own.run("%load_ext pool\n%pool open local 2")
+        assert own.attempt("%%spmd --ranks 1\n1 / 0").error
+        own.run("%pool close\n%pool open local 1")
+        for line in ("%debug", "%pool debug"):
+            own.start(line)
+            reply = own.read(lambda reply: "Waiting" in reply.text)
+            assert "This pool has no worker 1" in reply.text + reply.traceback
+        own.run("%pool close")

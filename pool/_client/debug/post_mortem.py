@@ -65,6 +65,11 @@ class PostMortemSession:
     def _await_prompt(self, rank: int) -> Stop | None:
         """The worker's next prompt, or None if its debugger has ended."""
         workers, head = self._workers, self._workers.head
+        if rank not in head.status.workers:
+            raise PoolError(
+                f"This pool has no worker {rank}, so that error's frames are gone. Run the code "
+                "again, and %debug next."
+            )
         if rank not in self._joined:
             self._joined[rank] = workers.identity(rank)
             head.call_soon(partial(self._begin, rank))
