@@ -11,6 +11,7 @@ import os
 import sys
 import types
 from collections.abc import Callable, Iterator
+from importlib.machinery import ModuleSpec
 from pathlib import Path
 from typing import Any
 
@@ -109,7 +110,7 @@ def _local_files(name: str) -> list[Path]:
     else:
         # Not getattr, which would set off a lazy module.
         spec = spec or inspect.getattr_static(module, "__spec__", None)
-        if spec is None or spec.origin is not None:
+        if not isinstance(spec, ModuleSpec) or spec.origin is not None:
             return []
         places = spec.submodule_search_locations or ()  # folders with no __init__.py
         folders = [Path(place) for place in places if is_local(os.path.join(place, ""))]
@@ -130,8 +131,16 @@ def _source_of(*names: str) -> list[bytes]:
 
 
 def _is_importable(thing: Any) -> bool:
-    is_inner = "<" in thing.__qualname__
-    return thing.__module__ in sys.modules and thing.__module__ != "__main__" and not is_inner
+    module = None if thing.__module__ == "__main__" else sys.modules.get(thing.__module__)
+    if module is None or "<" in thing.__qualname__:
+        return False
+    if isinstance(thing, type) or thing.__code__.co_qualname == thing.__qualname__:
+        return True
+    # functools.wraps gives a function another's name.
+    found: Any = module
+    for part in thing.__qualname__.split("."):
+        found = getattr(found, part, None)
+    return found is thing
 
 
 def _parts_of(value: Any, source_of: Callable[..., list[bytes]]) -> Any:
@@ -147,7 +156,10 @@ def _parts_of(value: Any, source_of: Callable[..., list[bytes]]) -> Any:
         members = {name: own for name, own in vars(value).items() if name not in _INCIDENTAL}
         return value.__qualname__, [b for b in value.__bases__ if b is not abc.ABC], members
     if kind is types.FunctionType:
-        return value.__code__, value.__defaults__, value.__kwdefaults__, value.__closure__
+        if dispatcher := special_recipe(value, from_notebook=False):  # its closure holds a cache
+            return dispatcher
+        state = value.__defaults__, value.__kwdefaults__, value.__closure__, vars(value)
+        return value.__code__, state, source_of(value.__globals__.get("__name__"))
     if kind is types.CodeType:
         imported = source_of(*_imports_in(value))
         return value.co_code, value.co_consts, value.co_names, value.co_varnames, imported

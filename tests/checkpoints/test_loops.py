@@ -124,11 +124,19 @@ Pair = collections.namedtuple("Pair", "a b")
 cycle = [n]; cycle.append(cycle)
 @functools.cache
 def cached(x, y=n): return x
+@functools.wraps(re.escape)
+def wrapper(text, times=n): return re.escape(text) * times
+def tagged(): return tagged.scale
+tagged.scale = n
+@functools.singledispatch
+def dispatched(x): return 0
+dispatched.register(int, lambda x, y=n: y)
+if "x" in globals(): dispatched(1.5)
 for value in [
     {"alpha", "beta", "gamma", str(n)}, np.arange(6).reshape(2, 3).T * n, Settings(n), Colour.RED,
     pd.DataFrame({"x": [n], "t": ["text"]}), Pair(n, {"k": [1.5]}), cycle, cached, range(n),
     functools.partial(np.add, n), re.compile(str(n)), pathlib.Path(str(n)), np.float32(n),
-    collections.defaultdict(list, a=[n]), np.array([n, "a"], object),
+    collections.defaultdict(list, a=[n]), np.array([n, "a"], object), wrapper, tagged, dispatched,
 ]:
     print(Digests().hex_of(value))
 """
@@ -142,7 +150,7 @@ def test_fingerprints_hold_from_one_kernel_to_the_next_and_see_each_change():
 
     first = taken(1, "1")
     assert taken(1, "2", before="\n\nx = [object() for _ in range(99)]") == first
-    assert [a == b for a, b in zip(first, taken(2, "1"), strict=True)] == [False] * 15
+    assert [a == b for a, b in zip(first, taken(2, "1"), strict=True)] == [False] * 18
 
 
 def test_an_input_that_is_only_measured_is_tied_too(p, tmp_path):
@@ -183,6 +191,16 @@ def test_a_fingerprint_follows_a_folder_that_has_no_init(tmp_path, monkeypatch):
     model.write_text("def f(): return 2")
     assert Digests().of(function) != before
     assert Digests().of(importing) != unloaded
+
+
+def test_a_fingerprint_follows_the_module_of_a_closure(tmp_path, monkeypatch):
+    text = "def helper(): return {}\ndef make(): return lambda: helper()"
+    (source := tmp_path / "tied_maker.py").write_text(text.format(1))
+    monkeypatch.syspath_prepend(tmp_path)
+    closure = importlib.import_module("tied_maker").make()
+    before = Digests().of(closure)
+    source.write_text(text.format(2))
+    assert Digests().of(closure) != before
 
 
 def test_one_set_of_fingerprints_reads_a_module_once(tmp_path, monkeypatch):
