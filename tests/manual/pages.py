@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 
@@ -21,6 +21,12 @@ class Example:
 
     def __str__(self):
         return f"{self.page}:\n{self.source}"
+
+    def with_replaced(self, texts):
+        source, output = self.source, self.output
+        for old, new in texts.items():
+            source, output = source.replace(old, new), output.replace(old, new)
+        return replace(self, source=source, output=output)
 
     @property
     def promised_lines(self):

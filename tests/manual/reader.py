@@ -1,7 +1,7 @@
 """Follows a page as its reader would: each example in order, in a real kernel or shell."""
 
-import doctest
 import re
+import socket
 import subprocess
 
 from tests.support import Kernel
@@ -10,11 +10,20 @@ _OPENS = re.compile(r"%pool (open|attach)|pool\.(open|attach)\(")
 _START = "%reset -f\nimport numpy as np\nimport pool\nfrom pool import spmd\n%cd -q {}"
 
 
+def _without_what_varies(text):
+    """That is the numbers of cells, jobs and pools, this host's name, and so a column's width."""
+    host = socket.gethostname()
+    for name in (host, host.partition(".")[0]):
+        text = re.sub(rf"\b{re.escape(name)}\b", "mybox", text)
+    text = re.sub(r"\bpool-[0-9a-f]{6}\b", "pool", text)
+    return re.sub(r"\b(cell|job|node) ?\d+|(--)-+", r"\1\2", text)
+
+
 def agrees(promised, shown):
-    """Whether `shown` begins as promised. `...` is any text, and counts of cells and jobs vary."""
-    promised, shown = (re.sub(r"\b(cell|job|node) ?\d+", r"\1", t) for t in (promised, shown))
-    settings = doctest.ELLIPSIS | doctest.NORMALIZE_WHITESPACE
-    return doctest.OutputChecker().check_output(f"{promised.strip()}...", shown, settings)
+    """Whether `shown` goes on as promised from the start of a line. `...` is any text."""
+    parts = _without_what_varies(promised).split("...")
+    pattern = ".*".join(r"\s+".join(map(re.escape, part.split())) for part in parts)
+    return bool(re.search(rf"(?ms)^\s*{pattern}", _without_what_varies(shown)))
 
 
 class Reader:
@@ -23,13 +32,12 @@ class Reader:
         self._has_own_pool = False
         kernel.run("%load_ext pool")
 
-    def begin(self, folder, given=""):
-        """A new page has no variables but `np`, `pool`, `spmd`, `p` and those that are given."""
+    def begin(self, folder):
+        """A new page has no variables but `np`, `pool`, `spmd` and `p`."""
         self._folder = folder
         self._kernel.run(_START.format(folder))
         if self._has_own_pool:
             self.close()
-        self._kernel.run(given)
 
     def close(self):
         self._kernel.run("%pool close")

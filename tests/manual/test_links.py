@@ -39,3 +39,9 @@ def test_the_files_and_make_targets_that_a_page_names_exist(name):
     code = "\n".join([*page.spans, *(example.source for example in page.examples)])
     known = re.findall(r"(?m)^([\w-]+):", (ROOT / "Makefile").read_text())
     assert set(re.findall(r"(?m)^make ([a-z-]+)", code)) <= set(known)
+
+
+@pytest.mark.parametrize("name", sorted(set(PAGES) - {"docs/architecture.md", "docs/glossary.md"}))
+def test_a_page_that_names_the_pools_processes_leads_to_the_glossary(name):
+    named = re.findall(r"\b(?:head|controller|supervisor|forker|engine)s?\b", PAGES[name].text)
+    assert not named or any("glossary.md#" in link for link in PAGES[name].links), named
