@@ -18,13 +18,14 @@ PARALLEL = --numprocesses $(TEST_PROCESSES) --dist loadfile --no-loadscope-reord
 # The tests start thousands of Pythons. Where this is set, each would compile what it imports.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: help demo lab test test-slow test-install test-cluster test-slurm test-host test-browser \
+.PHONY: help demo lab docs test test-slow test-install test-cluster test-slurm test-host test-browser \
 	test-laptop test-gpu test-cupy test-oldest test-newest cupy-testbed testbed-packages testbed \
 	browser-testbed panel soak lint lint-extension bench
 
 help:
 	@echo "make demo          run notebooks/quickstart.ipynb and print its results"
 	@echo "make lab           open JupyterLab on the example notebooks, with the panel"
+	@echo "make docs          build the manual as a site in build/docs, and check its links"
 	@echo "make test          run the quick tests"
 	@echo "make test-slow     test the notebooks, the manual, upgrades and a short soak"
 	@echo "make test-laptop   test pools through ssh, with cuts (root)"
@@ -51,6 +52,10 @@ $(INSTALLED): pyproject.toml | $(BIN)/pip
 
 $(VENV)/.lab: $(INSTALLED)
 	$(BIN)/python -m pip install --quiet --disable-pip-version-check -e '.[browser]'
+	@touch $@
+
+$(VENV)/.docs: $(INSTALLED)
+	$(BIN)/python -m pip install --quiet --disable-pip-version-check -e '.[docs]'
 	@touch $@
 
 $(NODE_MODULES): extension/package.json
@@ -82,6 +87,11 @@ demo: $(INSTALLED)
 lab: $(VENV)/.lab $(BUNDLE)
 	JUPYTER_PATH="$(CURDIR)/extension/data/share/jupyter:$(CURDIR)/$(VENV)/share/jupyter" \
 		$(BIN)/jupyter lab notebooks $(ARGS)
+
+# Browsers run the site's search only when it comes from a server.
+docs: $(VENV)/.docs
+	$(BIN)/mkdocs build --config-file docs/mkdocs/mkdocs.yml
+	@echo "To read and search it: $(BIN)/python -m http.server --bind 127.0.0.1 -d build/docs"
 
 test: $(INSTALLED)
 	$(BIN)/python -m pytest $(PARALLEL) $(ARGS)
