@@ -2,9 +2,12 @@
 site_name: jupyter-pool
 docs_dir: ..
 site_dir: ../../build/docs
-exclude_docs: /mkdocs/
+exclude_docs: |
+  /mkdocs/*
+  !/mkdocs/site.css
+extra_css: [mkdocs/site.css]
 use_directory_urls: false
-hooks: [outside.py]
+hooks: [hooks.py]
 
 strict: true
 validation:

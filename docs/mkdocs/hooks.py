@@ -1,4 +1,4 @@
-"""A MkDocs hook that gives the site the files outside docs/ to which the manual links.
+"""MkDocs hooks, which give the site the files outside docs/ to which the manual links.
 
 Each becomes a page under repository/, so its own links are checked too. A notebook is shown as its
 text and code, and can be downloaded.
@@ -67,4 +67,5 @@ def on_files(files, config):
 def on_page_markdown(markdown, page, **_):
     if page.file.generated_by:
         return markdown
+    markdown = markdown.replace("```text\n", "```{.text .output}\n")  # for site.css
     return with_site_links(markdown, f"docs/{page.file.src_uri}")
