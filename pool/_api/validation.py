@@ -46,6 +46,7 @@ class Validation:
 
     @property
     def ok(self) -> bool:
+        """Whether no stage failed."""
         return all(stage.status != "failed" for stage in self.stages)
 
     def __bool__(self) -> bool:

@@ -68,11 +68,12 @@ class Options:
     state_dir: str | None = None
     patience: float = 300.0  # seconds
     grace: float = 1.0  # seconds
+    renew: int = 0
 
 
 # Release 0.1 fails on a field that it does not know, so these are stored only when they are set.
 _AFTER_FIRST_RELEASE: tuple[str, ...] = ("gpu_model", "gpu_order", "poll", "nccl", "via", "folder")
-_AFTER_FIRST_RELEASE += ("ports", "wrapper", "state_dir", "patience", "grace")
+_AFTER_FIRST_RELEASE += ("ports", "wrapper", "state_dir", "patience", "grace", "renew")
 
 
 def to_plain(options: Options) -> dict[str, Any]:

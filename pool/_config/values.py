@@ -112,6 +112,10 @@ def read_gpu_order(value: object) -> str:
     return name
 
 
+def read_renewals(value: object) -> int:
+    return read_integer(value, 0, 1000)
+
+
 def read_seed(value: object) -> int:
     return read_integer(value, minimum=0, maximum=2**128 - 1)
 

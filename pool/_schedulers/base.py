@@ -19,6 +19,7 @@ from pool._config.options import Options
 from pool._schedulers.priority import Priorities, Reading, Scale, explain
 
 _READ_BACK_SECONDS = 5.0
+_EVICTIONS = re.compile("time limit|make room|preempt|evicted|node failure")
 
 
 @dataclass(frozen=True)
@@ -78,6 +79,11 @@ class JobStatus:
     @property
     def is_waiting(self) -> bool:
         return self.state in ("queued", "held")
+
+    @property
+    def was_evicted(self) -> bool:
+        """Whether it has ended for a reason that another job need not meet, by its words."""
+        return self.state == "ended" and bool(_EVICTIONS.search(self.reason or ""))
 
 
 @dataclass(frozen=True)

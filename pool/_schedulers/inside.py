@@ -10,7 +10,7 @@ from pool._schedulers import checks, sessions
 from pool._schedulers.base import JobRequest
 from pool._schedulers.script import script_path
 
-FIXED_AT_SUBMISSION = ("queue", "account", "priority", "scheduler_args", "gpu_model")
+FIXED_AT_SUBMISSION = ("queue", "account", "priority", "scheduler_args", "gpu_model", "renew")
 
 
 class OuterJob(NamedTuple):

@@ -20,6 +20,7 @@ NEEDS_A_SCHEDULER = (
     "account",
     "scheduler_args",
     "poll",
+    "renew",
 )
 
 

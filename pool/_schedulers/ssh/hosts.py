@@ -25,6 +25,7 @@ _REFUSED = {
     "memory_per_worker": _NO_SCHEDULER,
     "gpus_per_node": "Workers get all of their host's GPUs; --gpus-per-worker divides them.",
     "time": "Use --idle-timeout, or close the pool.",
+    "renew": "These workers have no time limit.",
     "queue": _NO_SCHEDULER,
     "poll": _NO_SCHEDULER,
     "account": "To log in as another user, write --hosts USER@HOST.",
