@@ -82,6 +82,16 @@ def _restart() -> object:
     return _needed()
 
 
+def _resize(size: int, no_wait: bool) -> object:
+    _needed().resize(size, wait=not no_wait)
+    return _needed()
+
+
+def _resize_arguments(parser: Parser) -> None:
+    parser.add_argument("size", type=int, metavar="N", help="how many workers it is to have")
+    parser.add_argument("--no-wait", action="store_true", help="go on while the new job is queued")
+
+
 def _logs(rank: str | None, lines: int) -> None:
     print(_latest().logs(rank, lines))
 
@@ -180,6 +190,7 @@ VERBS = {
         _save, "write Composites and distributed arrays", "FOLDER [NAME...]", _save_arguments
     ),
     "restore": Verb(_restore, "bring back what was saved", "FOLDER", _folder_argument),
+    "resize": Verb(_resize, "add workers by a new job, or drop the last", "N", _resize_arguments),
     "repair": Verb(_repair, "replace lost or stuck workers"),
     "restart": Verb(_restart, "replace all workers, without queueing again"),
     "gpus": Verb(_gpus, "which GPUs each worker has"),
@@ -223,6 +234,7 @@ VERBS = {
 _OTHER_NAMES = {
     **dict.fromkeys(["start", "new", "create"], "open"),
     **dict.fromkeys(["stop", "delete", "shutdown", "kill", "end", "cancel"], "close"),
+    **dict.fromkeys(["scale", "grow", "shrink"], "resize"),
 }
 
 

@@ -58,6 +58,8 @@ export interface Pool {
   profile: string;
   size: number;
   job: { title: string; hasPriority: boolean; canHold: boolean } | null;
+  /** How many further jobs it may still queue, if it was opened with --renew. */
+  renewals: number | null;
   state: PoolState;
   reason: string;
   ready: number;

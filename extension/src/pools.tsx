@@ -28,6 +28,7 @@ export function PoolView(props: Props): JSX.Element {
     pool.job?.title ?? pool.profile,
     pool.state === 'degraded' && `${pool.ready} of ${pool.size} up`,
     pool.secondsLeft !== null && timeLeft(pool.secondsLeft),
+    pool.renewals !== null && `${pool.renewals} renewal${pool.renewals === 1 ? '' : 's'} left`,
     pool.closed !== null && `ended ${Time.formatHuman(new Date(pool.closed * 1000))}`
   ];
   return (

@@ -7,7 +7,7 @@ from pool._schedulers import Priorities
 
 
 class Job:
-    """The scheduler's job behind a pool."""
+    """The scheduler's job behind a pool. Of a pool that was resized or renewed, the newest."""
 
     __module__ = "pool"
 

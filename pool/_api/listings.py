@@ -2,6 +2,7 @@
 
 import time
 
+from pool._common.ranks import renewals_left
 from pool._common.tables import Table
 from pool._config import from_plain, list_profiles
 from pool._config.profiles import BUILT_IN
@@ -34,15 +35,15 @@ def pools(via: str | None = None, *, python: str | None = None) -> Table:
     rows = []
     for record in records:
         options = from_plain(record.options)
-        job = (
-            "local" if options.scheduler == "local" else " ".join([options.scheduler, *record.jobs])
-        )
+        job = " ".join([options.scheduler, *record.living_jobs.values()])
+        job = "local" if options.scheduler == "local" else job
+        job += f", {renewals_left(record.renewals)}" if options.renew else ""
         opened = time.strftime("%Y-%m-%d %H:%M", time.localtime(record.opened))
         kept = "yes" if record.keep else "no"
         rows.append(
             [
                 record.name,
-                str(options.workers),
+                str(record.workers),
                 job,
                 options.via if record.is_mirror else record.host,
                 opened,

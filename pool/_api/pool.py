@@ -25,6 +25,7 @@ from pool._common.frames import release_frames
 from pool._common.logs import read_logs
 from pool._common.ranks import name_ranks, parse_ranks
 from pool._common.tables import Table, Text
+from pool._config.values import read_integer
 from pool._doctor import AnyReport, check_topic, examine
 from pool._protocol.control import PoolState
 from pool._state.release import own_release
@@ -118,8 +119,8 @@ class Pool:
 
     @property
     def time_left(self) -> float | None:
-        """The seconds until its job reaches the time limit, or None if it has none."""
-        ends = self._session.head.status.job.ends
+        """The seconds until a time limit stops running code, or None if there is none."""
+        ends = self._session.head.status.deadline
         return None if ends is None else max(0.0, ends - time.time())
 
     def _table(self) -> Table:
@@ -163,13 +164,25 @@ class Pool:
     def repair(self) -> list[int]:
         """Replace workers that are lost or stuck, or whose GPU has failed, and return their ranks.
 
-        The rest keep their variables.
+        The rest keep their variables. Where a node is gone, it queues a new job and waits.
         """
         return self._session.repair()
 
     def restart(self) -> None:
         """Replace every worker, inside the same job. Their variables and futures are lost."""
         self._session.restart()
+
+    def resize(self, workers: int, *, wait: bool = True) -> None:
+        """Grow the pool by a further job, or drop its last ranks. The rest keep their variables.
+
+        It refuses to drop workers that hold part of a Composite or an array. With `wait=False` it
+        returns once the job is queued, and loops use the new workers as they arrive.
+        """
+        try:
+            size = read_integer(workers)
+        except ValueError as error:
+            raise ConfigError(f"The pool's size {workers!r} {error}") from None
+        self._session.resize(size, waits=wait)
 
     # Looking at the workers
 

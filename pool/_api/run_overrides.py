@@ -16,7 +16,15 @@ from pool._schedulers.local import NEEDS_A_SCHEDULER
 from pool._state.pools import PoolRecord
 from pool._state.runs import Run, read_run
 
-_FOR_THE_QUEUE = ("time", "queue", "account", "priority", "scheduler_args", "renew", *checks.SPECIAL)
+_FOR_THE_QUEUE = (
+    "time",
+    "queue",
+    "account",
+    "priority",
+    "scheduler_args",
+    "renew",
+    *checks.SPECIAL,
+)
 _NOT_LOCAL = tuple(dict.fromkeys([*NEEDS_A_SCHEDULER, *_FOR_THE_QUEUE]))
 
 

@@ -37,7 +37,10 @@ def _on_workers(session: Session) -> dict[str, Any]:
         name: value
         for name, value in list(session.namespace.items())
         if is_users_name(name)
-        and (is_dask_array(value) or (type(value) is Composite and value._owner is session.runner))
+        and (
+            (is_dask_array(value) and value.ndim)
+            or (type(value) is Composite and value._owner is session.runner)
+        )
     }
 
 

@@ -125,6 +125,12 @@ class ClientBase(distributed.Client):
     def drop_connections(self, address: str) -> None:
         self.rpc.remove(address)
 
+    def mark_present(self, keys: Iterable[Key]) -> None:
+        """Make their futures finished now. The scheduler's word may come after the next graph."""
+        for key in keys:
+            if state := self.futures.get(key):
+                state.finish()
+
     def fail_all(self, error: BaseException) -> None:
         for state in list(self.futures.values()):
             state.set_error(error, None)

@@ -179,12 +179,12 @@ class HeadConnection(IoThread):
     ) -> list[R]:
         """The replies of the nodes that answer in time. One that is gone is not waited for."""
         replies = self.ask(request)
-        self.wait_until(
-            lambda: all(
-                self.status.workers[r].beyond_repair for r in replies.silent(request.ranks)
-            ),
-            seconds,
-        )
+
+        def is_awaited(rank: int) -> bool:
+            worker = self.status.workers.get(rank)
+            return worker is not None and not (worker.beyond_repair or worker.awaits_job)
+
+        self.wait_until(lambda: not any(map(is_awaited, replies.silent(request.ranks))), seconds)
         return self._check(replies, kind)
 
     def _check(self, replies: Replies, kind: type[R]) -> list[R]:
@@ -294,7 +294,11 @@ class HeadConnection(IoThread):
             return
         if status.state is not self.status.state:
             logger.info("The pool %s is %s", self.record.name, status.state)
-        if status.job.id is not None and status.job.id not in self.record.jobs:
+        if status.jobs:
+            self.record.note_jobs({number: job.id or "" for number, job in status.jobs.items()})
+            is_open = status.state is PoolState.OPEN
+            self.record.note_staffing(len(status.workers) * is_open, status.renewals)
+        elif status.job.id is not None and status.job.id not in self.record.jobs:
             self.record.jobs.append(status.job.id)
         self.status = status
         try:

@@ -6,7 +6,15 @@ from typing import Any
 
 from pool._client import reports
 from pool._client.connection import HeadConnection
-from pool._common.errors import ConfigError, PoolClosedError, PoolError, WorkerLostError, named
+from pool._client.waiting import await_job, await_showing_job
+from pool._common.errors import (
+    ConfigError,
+    PoolClosedError,
+    PoolError,
+    WorkerLostError,
+    interruption,
+    named,
+)
 from pool._common.ranks import name_ranks, sentence
 from pool._common.tables import Text
 from pool._config import read_level
@@ -16,6 +24,7 @@ from pool._protocol.control import (
     GetStacks,
     RefreshJob,
     Replace,
+    Resize,
     Stacks,
     Steer,
     Steered,
@@ -80,8 +89,12 @@ class Control:
         afresh: bool,
         is_ready: Callable[[int], bool] | None = None,
         on_replaced: Callable[[], object] = lambda: None,
+        awaits_job: bool = True,
     ) -> list[int]:
-        """Start new workers for `ranks`, and wait until each `is_ready`. `afresh` is a restart."""
+        """Start new workers for `ranks`, and wait until each `is_ready`. `afresh` is a restart.
+
+        Those whose node is gone need a new job. Without `awaits_job`, they are left to it.
+        """
         head = self.head
         is_ready = is_ready or (lambda rank: head.status.workers[rank].is_ready)
 
@@ -97,7 +110,12 @@ class Control:
                 raise ConfigError(f"{who} cannot be repaired. {reports.RESTART_MPI}")
             if any(head.status.workers[rank].beyond_repair for rank in ranks):
                 raise reports.lost_error(lost(), head.status.workers)
-        head.request(Replace(ranks, afresh), Acknowledged)
+        self._staff(Replace(ranks, afresh))
+        if awaits_job:
+            await_job(head, ranks)
+            self._raise_job_error()
+        else:
+            ranks = [rank for rank in ranks if not head.status.workers[rank].awaits_job]
         head.wait_until(
             lambda: all(is_ready(r) or r in lost() for r in ranks), _REPLACEMENT_SECONDS
         )
@@ -112,7 +130,36 @@ class Control:
             )
         return replaced
 
-    # The job
+    def resize(self, size: int, *, waits: bool) -> None:
+        """Drop the last ranks, or queue a job for more."""
+        head, before = self.head, len(self.head.status.workers)
+
+        def is_over() -> object:
+            status = head.status
+            has_grown = len(status.workers) >= size and not status.awaits_job(range(size))
+            return has_grown or status.job_error
+
+        try:
+            self._staff(Resize(size, waits))
+            if waits:
+                await_showing_job(head, is_over, "to cancel")
+        except KeyboardInterrupt:
+            if size <= before:
+                raise
+            head.request(Resize(before), Acknowledged)
+            raise interruption("The pool keeps its size, and the new job is cancelled.") from None
+        self._raise_job_error()
+
+    def _staff(self, request: Replace | Resize) -> None:
+        self.head.request(request, Acknowledged)
+        self._raise_job_error()
+
+    def _raise_job_error(self) -> None:
+        self.raise_if_ended()
+        if error := self.head.status.job_error:
+            raise named(error.error)(error.reason)
+
+    # The newest job
 
     def job(self) -> tuple[Scheduler, JobRequest, str]:
         """The pool's scheduler, what it was asked for, and the job's id."""
@@ -121,13 +168,14 @@ class Control:
             raise PoolClosedError(
                 f"The pool {record.name} is closed. `pool list` shows the open ones."
             )
-        request = job_request(record)
+        number = max(record.living_jobs, default=0)
+        request = job_request(record, number)
         scheduler = get_scheduler(request.options.scheduler)
         if not record.is_here and not scheduler.remote:
             raise _elsewhere(record)
-        if not record.jobs:
+        if not record.living_jobs:
             raise PoolError(f"The pool {record.name} has no job yet. Try again in a moment.")
-        return scheduler, request, record.jobs[-1]
+        return scheduler, request, record.jobs[number]
 
     def priorities(self) -> Priorities:
         found: Priorities = self._steer("priorities")

@@ -97,6 +97,7 @@ def draft_record(request: PoolRequest) -> tuple[PoolRecord, list[str], str]:
         keys=list(Keys.generate()),
         listen=listen,
         addresses=addresses,
+        renewals=planned.options.renew,
         release=list(own_release(with_source=request.keep)),
     )
     return record, planned.notes, scheduler.script(job_request(record))

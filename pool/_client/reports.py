@@ -13,10 +13,17 @@ from pool._client.output.notices import say
 from pool._common import errors
 from pool._common.errors import PoolError, WorkerLostError
 from pool._common.frames import Frame, format_frames, with_cell_source
-from pool._common.ranks import format_ranks, group_ranks, name_ranks, plural, sentence
+from pool._common.ranks import (
+    format_ranks,
+    group_ranks,
+    name_ranks,
+    plural,
+    renewals_left,
+    sentence,
+)
 from pool._common.tables import Table, Text
 from pool._config import Options
-from pool._protocol.control import PoolState, PoolStatus, WorkerInfo
+from pool._protocol.control import JobInfo, PoolState, PoolStatus, WorkerInfo
 
 RESTART_MPI = (
     "Run %pool restart. MPI cannot take in a new rank, so that replaces every worker and loses "
@@ -39,6 +46,22 @@ def progress(status: PoolStatus, size: int) -> str:
     return f"{job.title} is running: {ready} of {plural(size, 'worker')} up"
 
 
+def name_jobs(status: PoolStatus) -> str:
+    """Like "Slurm jobs 17 and 18 (queued)"."""
+    first, *rest = list(status.jobs.values()) or [status.job]
+    if not rest:
+        return first.title
+    others = [f"{job.id}" + f" ({job.state})" * (job.state != "running") for job in rest]
+    *ids, last = [first.id or "", *others]
+    return f"{first.title.removesuffix(f' {first.id}')}s {', '.join(ids)} and {last}"
+
+
+def notify(text: str) -> None:
+    """Say something from the I/O thread, where a closed stream must not raise."""
+    with contextlib.suppress(OSError, ValueError):
+        say(text, error=True)
+
+
 def gpu_failure(worker: WorkerInfo) -> str:
     """Words for a worker that still runs, though its GPU has failed. Empty for any other."""
     has_failed = worker.is_ready and worker.gpu_failure
@@ -46,6 +69,8 @@ def gpu_failure(worker: WorkerInfo) -> str:
 
 
 def _condition(worker: WorkerInfo) -> str:
+    if worker.awaits_job:
+        return "waiting for its job"
     state = "silent" if worker.is_silent else worker.state
     return gpu_failure(worker) or ": ".join(filter(None, [state, worker.reason]))
 
@@ -69,9 +94,11 @@ def status_table(head: HeadConnection, size: int, remote: bool, stuck: list[int]
         )
 
     title = f"Pool {name}: {plural(size, 'worker')} "
-    title += f"in {status.job.title}" if remote else "on this machine"
-    if status.job.ends:
-        title += f", {_time_left(status.job.ends)} left"
+    title += f"in {name_jobs(status)}" if remote else "on this machine"
+    if status.deadline:
+        title += f", {_time_left(status.deadline)} left"
+    if head.record.options.get("renew"):
+        title += f", {renewals_left(status.renewals)}"
     rows = [[format_ranks(ranks), *cells] for cells, ranks in group_ranks(workers, row).items()]
     hurt = stuck or any(worker.needs_repair for worker in workers.values())
     advice = "%pool repair replaces the workers that are not ready."
@@ -159,7 +186,13 @@ def ended_error(head: HeadConnection) -> PoolError:
 def lost_error(reasons: Mapping[int, str], workers: Mapping[int, WorkerInfo]) -> WorkerLostError:
     groups = group_ranks(reasons, lambda r: (workers[r].host, with_cell_source(reasons[r])))
     lines = [f"Lost {name_ranks(r)} on {host}: {reason}." for (host, reason), r in groups.items()]
-    if any(workers[rank].beyond_repair for rank in reasons):
+    is_node_gone = any(workers[rank].beyond_repair for rank in reasons)
+    if is_node_gone and not any(worker.mpi for worker in workers.values()):
+        lines.append(
+            "Run %pool repair, which queues a new job for what was lost. The others keep their "
+            "variables, and `%%spmd --ranks` still works on them."
+        )
+    elif is_node_gone:
         lines.append(
             "No replacement can start there. Save what you need from the other workers (Composites "
             "and `%%spmd --ranks` still work), then %pool close and open a new pool."
@@ -187,8 +220,7 @@ class SilenceNotice:
         if text != self._said and (is_due or not text):
             self._said = text
             if is_due:
-                with contextlib.suppress(OSError, ValueError):
-                    say(text or "The connection is back, and nothing was lost.", error=True)
+                notify(text or "The connection is back, and nothing was lost.")
 
     def _has_losses(self) -> bool:
         status = self._head.status
@@ -217,34 +249,36 @@ class SilenceNotice:
 
 
 class TimeLimitWarning:
-    """Warns once as the job's time limit nears, and once more at the next use of the pool."""
+    """Warns once as a job's time limit nears, and once more at the next use of the pool.
+
+    While the pool may be renewed, its head says what happens instead.
+    """
 
     def __init__(self, head: HeadConnection) -> None:
         self._head = head
-        self._warn_at: float | None = None
-        self._has_warned = self._is_due_again = False
+        self._margins: dict[str | None, float] = {}  # by the job's id; 0 once it is warned of
+        self._due_again: JobInfo | None = None
 
     def tick(self) -> None:
-        ends = self._head.status.job.ends
-        if ends is None or self._head.status.state is not PoolState.OPEN:
+        status = self._head.status
+        if status.state is not PoolState.OPEN:
             return
-        if self._warn_at is None:
-            self._warn_at = min(600, max(45, (ends - time.time()) / 10))
-        if not self._has_warned and ends - time.time() < self._warn_at:
-            self._has_warned = self._is_due_again = True
-            with contextlib.suppress(OSError, ValueError):
-                self._warn()
+        for job in status.jobs.values():
+            if job.ends is not None:
+                left = job.ends - time.time()
+                margin = self._margins.setdefault(job.id, min(600, max(45, left / 10)))
+                if margin and left < margin and job.ends <= (status.deadline or 0):
+                    self._margins[job.id], self._due_again = 0, job
+                    self._warn(job)
 
     def repeat(self) -> None:
         """Warn again, since the first warning may be under a cell that nobody was looking at."""
-        if self._is_due_again and not self._head.is_closed:
-            self._is_due_again = False
-            self._warn()
+        job, self._due_again = self._due_again, None
+        if job and (job.ends or 0) > time.time() and not self._head.is_closed:
+            self._warn(job)
 
-    def _warn(self) -> None:
-        job = self._head.status.job
-        say(
+    def _warn(self, job: JobInfo) -> None:
+        notify(
             f"{job.title} reaches its time limit in {_time_left(job.ends or 0)}, and the "
-            "workers' data goes with it. Gather or save what you need.",
-            error=True,
+            "workers' data goes with it. Gather or save what you need."
         )

@@ -4,7 +4,7 @@ import contextlib
 import functools
 import operator
 import time
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 from pool._client import reports
@@ -13,13 +13,15 @@ from pool._client.connection import HeadConnection
 from pool._client.control import Control
 from pool._client.files import FileShipper
 from pool._client.launch import PoolRequest
+from pool._client.limits import require_room
 from pool._client.output import LiveLine, running_shell, say
 from pool._client.variables import manifest
 from pool._client.variables.composite import DaskArrays
+from pool._client.waiting import await_job
 from pool._client.worker_group import WorkerGroup
 from pool._common.errors import ConfigError, PoolWarning, StartError, interruption
 from pool._common.frames import release_frames
-from pool._common.ranks import parse_ranks, plural
+from pool._common.ranks import name_ranks, parse_ranks, plural
 from pool._config import from_plain
 from pool._protocol.control import Busy, Leave, PoolState, SaveManifest
 from pool._schedulers import get_scheduler
@@ -68,6 +70,10 @@ class Feature:
     def after_replacement(self) -> None:
         """Called when new workers are ready."""
 
+    def held_on(self, ranks: Collection[int]) -> list[str]:
+        """Words for its values that only those workers hold."""
+        return []
+
     def stuck(self) -> list[int]:
         """The ranks that run work of its own which could not be stopped."""
         return []
@@ -89,8 +95,6 @@ class Session:
         self.request = request
         self.control = Control(head.record, head)
         self.options = from_plain(head.record.options)
-        assert self.options.workers is not None
-        self.size = self.options.workers.minimum
         self.is_remote = get_scheduler(self.options.scheduler).remote
         self.namespace = main_namespace()  # of the last cell
         self.was_closed_here = self.is_leaving = False
@@ -113,8 +117,13 @@ class Session:
             for event, hook in ("pre_run_cell", self.tidy), ("post_run_cell", self._after_cell):
                 shell.events.register(event, hook)
                 self._cleanups.callback(shell.events.unregister, event, hook)
+        self._runner.workers.on_event["notice"] = lambda _, text: reports.notify(text)
         self.head.on_tick.append(self._tick)
         self.head.start()
+
+    @property
+    def size(self) -> int:
+        return self.record.workers
 
     @property
     def runner(self) -> Runner:
@@ -135,7 +144,7 @@ class Session:
         ready = {rank for rank, worker in self.head.status.workers.items() if worker.is_ready}
         stuck = {rank for feature in self._features for rank in feature.stuck()}
         if self._has_started and not self._runner.is_running:
-            stuck |= {rank for rank in ready if not self._runner.workers.is_free(rank)}
+            stuck |= set(filter(self._runner.workers.is_occupied, ready))
         return sorted(stuck & ready)
 
     def needing_repair(self) -> list[int]:
@@ -274,14 +283,42 @@ class Session:
         self._replace(list(range(self.size)), afresh=True)
 
     def _replace(self, ranks: list[int], *, afresh: bool) -> list[int]:
-        def on_replaced() -> None:
-            for feature in self._features:
-                feature.after_replacement()
-
         with self.runner.turn():
+            await_job(self.head, ())
             is_free = self.runner.workers.is_free
             return self.control.replace(
-                ranks, afresh=afresh, is_ready=is_free, on_replaced=on_replaced
+                ranks, afresh=afresh, is_ready=is_free, on_replaced=self._after_replacement
+            )
+
+    def _after_replacement(self) -> None:
+        for feature in self._features:
+            feature.after_replacement()
+
+    def resize(self, size: int, *, waits: bool) -> None:
+        self.wait()
+        if self.options.mpi:
+            raise ConfigError(
+                "An MPI pool cannot be resized, since its ranks start together. Run %pool save "
+                f"FOLDER, %pool close, {self.request.line(workers=size)}, and %pool restore FOLDER."
+            )
+        with self.runner.turn():
+            await_job(self.head, ())
+            if size < self.size:
+                self._refuse_losses(range(size, self.size))
+            elif not self.head.is_far:
+                require_room(size, local=self.options.scheduler == "local")
+            self.control.resize(size, waits=waits)
+            if waits:
+                self.head.wait_until(self._have_all_answered, _FIRST_ANSWER_SECONDS)
+                self._after_replacement()
+
+    def _refuse_losses(self, ranks: range) -> None:
+        held = [words for feature in self._features for words in feature.held_on(ranks)]
+        if held := [*manifest.held_on(self._runner, self.namespace, ranks), *held]:
+            raise ConfigError(
+                f"The pool keeps its size, since {name_ranks(ranks)} would take with them parts "
+                f"of {', '.join(held)}. Gather or save what you need, `del` those, and resize "
+                "again. A distributed array that was saved restores onto any size."
             )
 
     # Running code
@@ -301,6 +338,9 @@ class Session:
     def choose_ranks(self, workers: int | None, ranks: Ranks) -> list[int]:
         """The ranks of a block that asks for so many `workers`, or for those `ranks`."""
         self.prepare_for_work()
+        if self.head.status.awaits_job():
+            await_job(self.head, ())
+            self.control.raise_if_ended()
         chosen = list(range(self.size)) if ranks is None else parse_ranks(ranks, self.size)
         if workers is None:
             return chosen
@@ -311,7 +351,7 @@ class Session:
         if workers > self.size:
             raise ConfigError(
                 f"This block asks for {workers} workers, but the pool has {self.size}. Ask for "
-                f"fewer, or %pool close, then {self.request.line(workers=workers)}"
+                f"fewer, or {self._advise_size(workers)}"
             )
         if ranks is not None and workers != len(chosen):
             raise ConfigError(
@@ -319,6 +359,11 @@ class Session:
                 "Give a number or ranks, not both."
             )
         return chosen[: operator.index(workers)]
+
+    def _advise_size(self, size: int) -> str:
+        if self.options.mpi:
+            return f"%pool close, then {self.request.line(workers=size)}"
+        return f"first run: %pool resize {size}"
 
     @contextlib.contextmanager
     def users_block(self) -> Iterator[None]:

@@ -5,7 +5,7 @@ import itertools
 import socket
 import weakref
 from collections import defaultdict, deque
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from functools import partial
 from typing import Any, Protocol
 
@@ -41,7 +41,11 @@ from pool._transport.sockets import LOOPBACK
 _NOT_JOINED = WorkerInfo("", WorkerState.STARTING)
 # In place of an identity: all the workers that there are by then.
 EVERY_WORKER = "*"
-_TASK_EVENTS = frozenset({"started", "lost", "dropped", "kept"})
+_TASK_EVENTS = frozenset({"started", "lost", "recalled", "dropped", "kept"})
+
+
+def _never_read(block: int) -> Done:
+    return Done(block, interrupted=True, was_read=False)
 
 
 class Listener(Protocol):
@@ -72,13 +76,17 @@ class Workers:
         self.on_task_event: Callable[[int, str, Any], None] = lambda rank, kind, content: None
         self.on_put: Callable[[int, Put], None] = lambda rank, put: None
         # By kind, for the events among the output that are not to be printed.
-        self.on_event: dict[str, Callable[[int, Any], None]] = {}
+        self.on_event: dict[str, Callable[[int, Any], None]] = {
+            "returned": lambda rank, block: self._done(rank, _never_read(block), []),
+            "carried": lambda rank, folder: None,
+        }
         self._comm_used_in = 0
         self._task_ids = itertools.count(1)
         self._peers: tuple[object, dict[int, Peer]] = (None, {})
         self._contexts: dict[str, bytes] = {}  # the latest that each worker has
         self._reached: set[str] = set()
         self._ranks: dict[str, int] = {}
+        self._found: set[str] = set()  # the first that this owner saw
         self._slots: dict[weakref.ref[object], tuple[str, Slot]] = {}
         self._released: deque[weakref.ref[object]] = deque()
         self._outgoing: list[tuple[dict[int, str], bytes]] = []
@@ -111,6 +119,16 @@ class Workers:
         worker = self.info(rank)
         is_reached = worker.is_ready and worker.identity in self._reached
         return is_reached and worker.identity not in self.busy
+
+    def is_occupied(self, rank: int) -> bool:
+        """Whether it runs a block or an earlier owner's work, and is not merely new."""
+        identity = self.identity(rank)
+        return not self.is_free(rank) and (identity in self.busy or identity in self._found)
+
+    def entries_on(self, identities: Collection[str]) -> list[object]:
+        """The Composites' entries that those workers hold."""
+        found = (ref() for ref, (name, _) in list(self._slots.items()) if name in identities)
+        return [entry for entry in found if entry is not None]
 
     def peers(self) -> dict[int, Peer]:
         """Each worker's mailbox, by rank. The caller must not change it."""
@@ -196,8 +214,11 @@ class Workers:
         elif welcome is not None and not welcome.refused:
             known, workers = self._ranks, self.head.status.workers
             self._ranks = {info.identity: rank for rank, info in workers.items() if info.identity}
+            self._found = self._found or set(self._ranks)
             if gone := known.keys() - self._ranks.keys():
                 self._drop({identity: known[identity] for identity in gone})
+            elif any(info.awaits_job for info in workers.values()):
+                self.mailbox.keep_only([w.peer for w in workers.values() if w.is_ready and w.peer])
             self.send(self._ranks.keys() - known.keys(), Ping(id=FIRST_TASK_ID + welcome.epoch))
 
     def _drop(self, gone: Mapping[str, int]) -> None:

@@ -43,6 +43,7 @@ def log_files(folder: Path, rank: int | None = None) -> dict[str, Path]:
         return {str(rank): worker_log(folder, rank)}
     ranks = sorted(int(path.stem.partition("-")[2]) for path in folder.glob("worker-*.log"))
     own = {name: folder / f"{name}.log" for name in ("job", "head", "dask")}
+    own |= {path.parent.name: path for path in sorted(folder.glob("job-*/job.log"))}
     return own | {str(rank): worker_log(folder, rank) for rank in ranks}
 
 

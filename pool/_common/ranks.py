@@ -86,3 +86,7 @@ def parse_ranks(ranks: str | int | Iterable[int], size: int) -> list[int]:
                 f"this pool has {name_ranks(range(size))}."
             )
     return sorted({rank for first, last in spans for rank in range(first, last + 1)})
+
+
+def renewals_left(count: int) -> str:
+    return f"{plural(count, 'renewal') if count else 'no renewal'} left"

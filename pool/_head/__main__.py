@@ -10,8 +10,8 @@ import zmq
 
 from pool._common.logs import start_logging
 from pool._schedulers import get_scheduler
-from pool._state.jobs import job_request, ticket_path
-from pool._state.pools import read_record, write_private
+from pool._state.jobs import cancel_jobs, job_request, write_ticket
+from pool._state.pools import read_record
 from pool._state.release import pin_release
 from pool._transport.sockets import Keys, allow_many_files, listen, new_socket, use_ports
 from pool._version import __version__
@@ -36,10 +36,7 @@ def main(name: str) -> None:
     use_ports(record.options.get("ports", ()))
     record.pid, record.port = os.getpid(), listen(socket, Keys(*record.keys), record.listen)
     record.save()
-    ticket = {key: getattr(record, key) for key in ("keys", "addresses", "port", "options", "keep")}
-    write_private(ticket_path(record), ticket)
-
-    request = job_request(record)
+    write_ticket(record, 0, request := job_request(record))
     scheduler = get_scheduler(request.options.scheduler)
 
     def submit() -> str:
@@ -60,7 +57,7 @@ def main(name: str) -> None:
             runner.run(run_pool(record, socket, owner, submission))
     finally:
         if not record.closed and submission.exception() is None:
-            scheduler.cancel(request, submission.result())
+            cancel_jobs(record)
 
 
 if __name__ == "__main__":

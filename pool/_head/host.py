@@ -7,7 +7,7 @@ from functools import partial
 
 from pool._common.errors import PoolError
 from pool._common.logs import news_of
-from pool._head.jobs import JobWatch
+from pool._head.fleet import Fleet
 from pool._head.lifecycle import Lifecycle
 from pool._protocol import control
 from pool._protocol.messages import Message
@@ -21,16 +21,17 @@ _ACTIONS = ("priorities", "set_priority", "hold", "release")
 class Host:
     """Answers the requests of `ForHost`."""
 
-    def __init__(self, lifecycle: Lifecycle, job: JobWatch, listen: str) -> None:
+    def __init__(self, lifecycle: Lifecycle, fleet: Fleet, listen: str) -> None:
         self._lifecycle = lifecycle
-        self._job = job
+        self._fleet = fleet
         self._listen = listen
         self._streams: Streams | None = None
 
     def obey(self, request: control.ForHost, answer: Callable[[Message], object]) -> None:
         match request:
             case control.GetLogs(offsets):
-                paths = [*self._job.request.folder.glob("*.log"), notices_path(self._job.request)]
+                first = self._fleet.first.request
+                paths = [*first.folder.glob("*.log"), notices_path(first)]
                 answer(control.Logs(news_of(paths, offsets), id=request.id))
             case control.Steer():
                 self._lifecycle.spawn(self._steer(request, answer))
@@ -56,7 +57,7 @@ class Host:
         answer(control.TunnelOpen(port, id=request.id))
 
     async def _steer(self, request: control.Steer, answer: Callable[[Message], object]) -> None:
-        job, levels = self._job, [] if request.level is None else [request.level]
+        job, levels = self._fleet.newest, [] if request.level is None else [request.level]
         try:
             if request.action not in _ACTIONS or job.id is None:
                 raise PoolError("The pool has no job yet. Try again in a moment.")

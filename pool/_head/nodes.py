@@ -1,5 +1,6 @@
 """The head's side of the supervisors: who has joined, whose workers are ready, and who is lost."""
 
+import asyncio
 import contextlib
 import logging
 import math
@@ -11,22 +12,27 @@ from msgspec.structs import replace
 
 from pool._common.logs import LogWriter, tail, worker_log
 from pool._common.timeouts import SILENCE_SECONDS, SILENT_TICKS, TICK_SECONDS
+from pool._head.files import SentFiles
+from pool._head.fleet import Fleet
 from pool._head.jobs import JobWatch
 from pool._head.lifecycle import Lifecycle
 from pool._head.mpi import MpiLayout
 from pool._head.roster import Node, Roster
 from pool._head.router import Router
 from pool._ipyparallel.controller import Controller
-from pool._protocol.control import Deliver, NodeRequest, Output, WorkerState
+from pool._protocol.control import Deliver, NodeRequest, Output, StoreFiles, WorkerState
 from pool._protocol.node import (
     Assign,
+    Carry,
     DaemonStep,
     FromNode,
     GpuFailed,
     Join,
     Launchable,
+    Retire,
     Start,
     StartFailed,
+    Stop,
     Terminated,
     WorkerChanged,
     WorkerReady,
@@ -34,6 +40,7 @@ from pool._protocol.node import (
 from pool._state.release import own_release
 
 logger = logging.getLogger(__name__)
+_MOST_REPAIRS = 10**6  # within a job, so that no later job repeats its random numbers
 
 
 class Nodes:
@@ -43,26 +50,33 @@ class Nodes:
         self,
         lifecycle: Lifecycle,
         router: Router,
-        job: JobWatch,
+        fleet: Fleet,
         controller: Controller,
         on_change: Callable[[], None],
     ) -> None:
         self.roster = Roster()
+        self.carried: dict[int, str] = {}  # by rank: the folder that has its last worker's state
+        self.stops: Callable[[], float | None] = lambda: None
         self._lifecycle = lifecycle
         self._router = router
-        self._job = job
+        self._fleet = fleet
         self._controller = controller
         self._changed = on_change
-        self._folder = job.request.folder
-        self._patient_ticks = math.ceil(job.request.options.patience / TICK_SECONDS)
+        self._folder = fleet.first.request.folder
+        self._patient_ticks = math.ceil(fleet.options.patience / TICK_SECONDS)
         self._logs = LogWriter(self._folder)
-        self._mpi = MpiLayout(self.roster) if job.request.options.mpi else None
+        self._files = SentFiles()
+        self._held: dict[int, list[tuple[str, bytes]]] = {}  # by rank, each for an identity
+        self._asking = asyncio.Lock()
+        self._mpi = MpiLayout(self.roster) if fleet.options.mpi else None
 
-    def send(self, message: NodeRequest | Start | Deliver) -> None:
+    def send(self, message: NodeRequest | Start | Carry | Retire | Deliver) -> None:
         """Send to each node that has some of the message's ranks, naming only those."""
         if isinstance(message, Deliver):
             self._deliver(message)
             return
+        if isinstance(message, StoreFiles):
+            self._files.note(message)
         wanted = set(message.ranks)
         for node in self.roster.living_nodes:
             if own := sorted(wanted.intersection(node.ranks)):
@@ -74,28 +88,75 @@ class Nodes:
         for workers, data in message.requests:
             shares: dict[bytes, dict[int, str]] = defaultdict(dict)
             for rank, identity in workers.items():
-                if not (node := self.roster.node_of(rank)).gone:
+                if rank in self._held:
+                    self._held[rank].append((identity, data))
+                elif node := self.roster.node_of(rank):
                     shares[node.identity][rank] = identity
             for name, share in shares.items():
                 by_node[name].append((share, data))
         for name, requests in by_node.items():
             self._router.send(name, Deliver(requests))
 
+    def hold(self, ranks: Iterable[int]) -> None:
+        """Keep the owner's requests for those ranks, until they have new workers or `let_pass`."""
+        self._held |= {rank: [] for rank in ranks if rank not in self._held}
+
+    @property
+    def is_holding(self) -> bool:
+        return bool(self._held)
+
+    def let_pass(self, ranks: Iterable[int]) -> None:
+        for rank in list(ranks):
+            held = self._held.pop(rank, [])
+            self._deliver(Deliver([({rank: identity}, data) for identity, data in held]))
+
     def admit(self, identity: bytes, join: Join) -> None:
-        """Give a new node its ranks, or end the pool if it runs another release."""
+        """Take in a new node, or fail its job if it runs another release."""
+        if (job := self._fleet.numbered(join.job)) is None:
+            self._router.send(identity, Stop())
+            return
         own = own_release(with_source=False)
         if (theirs := (join.python, join.version)) != (ours := (own.python, own.version)):
             describe = "Python {} with jupyter-pool {}".format
-            self._lifecycle.end(
+            job.fail(
                 f"Workers on {join.host} run {describe(*theirs)}, but this notebook "
                 f"runs {describe(*ours)}, and they cannot exchange code. Set `python` "
-                "to an interpreter that matches.",
-                "StartError",
+                "to an interpreter that matches."
             )
             return
-        node = self.roster.add_node(identity, join)
-        logger.info("%s has joined, with the ranks %s", node.host, list(node.ranks))
-        self._router.send(identity, Assign(list(node.ranks), self._controller.engine_info))
+        node, job.has_nodes = self.roster.add_node(identity, join, job), True
+        logger.info("%s has joined, for the ranks %s", node.host, node.share)
+        if not job.number:
+            self._assign(node)
+        elif not job.is_standby:
+            self._lifecycle.spawn(self._assign_when_timed(node))
+
+    def take_over(self, job: JobWatch) -> None:
+        """Give a job that has stood by its ranks, which must be vacant."""
+        job.is_standby = False
+        self._mpi = self._mpi and MpiLayout(self.roster)
+        for node in self.roster.nodes_of(job):
+            self._lifecycle.spawn(self._assign_when_timed(node))
+
+    async def _assign_when_timed(self, node: Node) -> None:
+        """Work that waits for the node must know its job's time limit from the start."""
+        async with self._asking:
+            if node.job.status.is_waiting:
+                await node.job.refresh()
+        if node.job in self._fleet.living:
+            self._assign(node)
+
+    def _assign(self, node: Node) -> None:
+        self.roster.move_in(node)
+        if node.gone:
+            self.lose(node.ranks, f"the supervisor on {node.host} died")
+            return
+        for request in self._files.requests():
+            self._router.send(node.identity, request)
+        carried = {rank: self.carried.pop(rank) for rank in node.ranks if rank in self.carried}
+        repairs = node.job.number * _MOST_REPAIRS
+        info, stops = self._controller.engine_info, self.stops() if carried else None
+        self._router.send(node.identity, Assign(node.ranks, info, repairs, carried, stops))
         self._changed()
 
     def receive(self, node: Node, message: FromNode) -> None:
@@ -104,36 +165,68 @@ class Nodes:
                 for rank, kind, content in events:
                     if kind in ("stdout", "stderr", "log"):
                         self._logs.write(rank, content)
-            case WorkerReady(rank, worker):
-                self._controller.admit(worker.identity)
+                    elif kind == "carried":
+                        self.carried[rank] = content
+            case WorkerReady(rank) | WorkerChanged(rank) | GpuFailed(rank) if (
+                rank not in node.ranks
+            ):
+                pass
+            case WorkerReady(rank, worker, engine):
+                self._controller.admit(engine)
                 self.roster.workers[rank] = worker
-                self._worker_changed()
+                self.let_pass([rank])
+                self._worker_changed(node.job)
             case WorkerChanged(rank, WorkerState.LOST, reason, terminated=True):
-                self._lifecycle.spawn(self._lose_unless_job_ended([rank], reason))
+                self._lifecycle.spawn(self._lose_unless_job_ended(node, [rank], reason))
             case WorkerChanged(rank, WorkerState.LOST, reason):
-                self._lose([rank], reason)
+                self.lose([rank], reason)
+                self._worker_changed(node.job)
             case WorkerChanged(rank, state, reason):
                 self.roster.update(rank, state=state, reason=reason)
-                self._worker_changed()
+                self._worker_changed(node.job)
             case GpuFailed(rank, error):
                 self.roster.update(rank, gpu_failure=error)
             case Launchable() if self._mpi and self._mpi.offer(node, message):
-                self.send(self._mpi.next_launch(afresh=True))
+                self.send(self._mpi.next_launch(afresh=not node.job.number))
             case DaemonStep(to) if self._mpi and (other := self._mpi.node_named(to)):
                 self._router.send(other.identity, replace(message, node=self._mpi.name_of(node)))
             case StartFailed(reason):
-                self._lifecycle.end(f"On {node.host}: {reason}", "StartError")
+                node.job.fail(f"On {node.host}: {reason}")
             case Terminated():
                 self._lose_node(node, f"the supervisor on {node.host} was told to end (SIGTERM)")
 
     def replace(self, ranks: Sequence[int], *, afresh: bool) -> None:
-        reachable = [rank for rank in ranks if not self.roster.node_of(rank).gone]
+        """Start new workers for those of the ranks that have a node."""
+        reachable = list(filter(self.roster.node_of, ranks))
         if self._mpi and len(reachable) < self.roster.size:
             return  # MPI's ranks start together or not at all
         for rank in reachable:
             self._controller.dismiss(rank)
-            self.roster.reset(rank, self.roster.node_of(rank))
+            self.roster.reset(rank)
         self.send(self._mpi.next_launch(afresh) if self._mpi else Start(reachable, afresh))
+
+    def vacate(self, ranks: Iterable[int]) -> None:
+        """Have those ranks await a further job. One that is `carried` keeps its identity."""
+        for rank in list(ranks):
+            if self.roster.workers[rank].state is not WorkerState.LOST:
+                self._controller.dismiss(rank)
+            self.roster.vacate([rank], are_carried=rank in self.carried)
+            if rank not in self.carried:
+                self._held.pop(rank, None)
+
+    def shrink(self, size: int) -> None:
+        dropped = list(range(size, self.roster.size))
+        self.send(Retire(dropped))
+        self.vacate(dropped)
+        self.roster.shrink(size)
+
+    def release(self, job: JobWatch) -> None:
+        """Let go of a job and its nodes."""
+        nodes = [node for node in self.roster.nodes_of(job) if not node.gone]
+        for node in nodes:
+            self._router.send(node.identity, Stop())
+            node.gone = True
+        self._fleet.release(job, after=self._fleet.options.grace + 0.5 if nodes else 0)
 
     def tick(self) -> None:
         for node in self.roster.living_nodes:
@@ -160,20 +253,28 @@ class Nodes:
             )
         self._changed()
 
-    def _worker_changed(self) -> None:
-        if not self._lifecycle.is_open and self.roster.is_ready:
-            self._lifecycle.is_open = True
+    def _worker_changed(self, job: JobWatch) -> None:
+        workers = self.roster.workers
+        if not job.is_open and (
+            not any(workers[rank].awaits_job for rank in job.ranks if rank in workers)
+            if job.number
+            else self.roster.is_ready
+        ):
+            job.is_open = self._lifecycle.is_open = True
             self._lifecycle.note_use()
             with contextlib.suppress(OSError):
-                self._job.request.started.touch()
-        if self._lifecycle.is_open or self._job.scheduler.remote:
+                job.request.started.touch()
+        if self._lifecycle.is_open or job.scheduler.remote:
             self._changed()
 
-    def _lose(self, ranks: Iterable[int], reason: str) -> None:
-        for rank in ranks:
-            worker = self.roster.workers[rank]
+    def lose(self, ranks: Iterable[int], reason: str) -> None:
+        workers = self.roster.workers
+        for rank in list(ranks):
+            worker = workers[rank]
             # Also for a worker that had died before its node went.
-            self.roster.update(rank, beyond_repair=self.roster.node_of(rank).gone)
+            self.roster.update(rank, beyond_repair=not self.roster.node_of(rank), awaits_job=False)
+            self._held.pop(rank, None)
+            self.carried.pop(rank, None)
             if worker.state is WorkerState.LOST or self._lifecycle.ending:
                 continue
             self._controller.dismiss(rank)
@@ -185,29 +286,30 @@ class Nodes:
                 text = f"Worker {rank} on {worker.host} did not start:\n{log}"
                 self._lifecycle.end(text, "StartError")
         self._changed()
-        if not self.roster.living_nodes:
+        if all(worker.beyond_repair for worker in workers.values()):
             self._lifecycle.end(reason, "WorkerLostError")
 
     def _lose_node(self, node: Node, reason: str) -> None:
         node.gone = True
         if not self._lifecycle.ending:
-            self._lifecycle.spawn(self._lose_unless_job_ended(node.ranks, reason))
+            self._lifecycle.spawn(self._lose_unless_job_ended(node, node.share, reason))
 
-    async def _lose_unless_job_ended(self, ranks: Sequence[int], reason: str) -> None:
+    async def _lose_unless_job_ended(self, node: Node, ranks: Sequence[int], reason: str) -> None:
         """Give up on workers, once the scheduler has been asked.
 
-        A scheduler's signal arrives before its explanation, which is the better reason.
+        A scheduler's signal arrives before its explanation, which is the better reason, and which
+        decides whether the pool is renewed.
         """
-        await self._job.await_end(1)
-        if self._job.scheduler.remote and any(self.roster.node_of(rank).gone for rank in ranks):
-            await self._job.await_end(3)
-        self._lose(ranks, reason)
+        await node.job.await_end(1)
+        if node.job.scheduler.remote and node.gone:
+            await node.job.await_end(20 if self._fleet.options.renew else 3)
+        self.lose([rank for rank in ranks if rank in node.ranks], reason)
 
     async def _lose_unless_suspended(self, node: Node) -> None:
-        if (await self._job.refresh()).state == "suspended":
+        if (await node.job.refresh()).state == "suspended":
             node.silent_ticks = 0
         elif node.silent_ticks >= self._patient_ticks:
             node.gone = True
             waited = f"{self._patient_ticks * TICK_SECONDS:g} s (`--patience` changes that)"
             reason = f"node {node.host} is unreachable: it has been silent for {waited}"
-            self._lose(node.ranks, reason)
+            self.lose(node.ranks, reason)

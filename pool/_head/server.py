@@ -1,7 +1,7 @@
-"""One pool from its job's submission to its end, and the clients that steer it.
+"""One pool from its first job's submission to its end, and the clients that steer it.
 
 The head is a process of its own because the notebook cannot be trusted to be there. It submits the
-job and it cancels the job, so a kernel killed at any moment leaves nothing behind.
+jobs and it cancels them, so a kernel killed at any moment leaves nothing behind.
 """
 
 import asyncio
@@ -10,7 +10,6 @@ import logging
 import time
 from concurrent.futures import Future
 from functools import partial
-from textwrap import indent
 from typing import assert_never
 
 import msgspec
@@ -18,21 +17,22 @@ import psutil
 from msgspec.structs import replace
 
 from pool._common.errors import PoolError
-from pool._common.logs import tail
 from pool._common.processes import is_alive
 from pool._common.timeouts import SILENCE_SECONDS, TICK_SECONDS
+from pool._head.fleet import Fleet
 from pool._head.host import Host
-from pool._head.jobs import JobWatch
 from pool._head.lifecycle import Lifecycle
 from pool._head.nodes import Nodes
+from pool._head.renewal import Renewal
 from pool._head.router import Router
+from pool._head.staffing import Staffing
 from pool._head.tasks import Event, Tasks
 from pool._ipyparallel.controller import Controller
 from pool._protocol import control
 from pool._protocol.control import FromClient, PoolState, SavedComposite
 from pool._protocol.messages import Reply, Unsupported, encode
 from pool._protocol.node import FromNode, GpuFailed, Join, Stop
-from pool._state.jobs import job_request, mark_closed
+from pool._state.jobs import mark_closed
 from pool._state.pools import PoolRecord
 from pool._transport.sockets import Keys, Socket
 
@@ -40,7 +40,6 @@ logger = logging.getLogger(__name__)
 _decode_from_node = msgspec.msgpack.Decoder(FromNode).decode
 _decode_from_others = msgspec.msgpack.Decoder(FromClient | Join).decode
 _DEFAULT_IDLE_SECONDS = 30 * 60
-_START_SECONDS = 10 * 60
 _MOST_BACKLOG_BYTES = 2**30  # past which an absent owner gets no more text
 # The state lists every worker, so a large pool's changes are gathered before it is sent.
 _GATHER_SECONDS_PER_WORKER = 1e-4
@@ -58,15 +57,18 @@ class _Head:
     def __init__(self, record: PoolRecord, socket: Socket, opener: psutil.Process) -> None:
         self._record = record
         self._lifecycle = Lifecycle(record.folder / "head.log")
-        self._job = JobWatch(job_request(record), self._changed)
+        self._fleet = fleet = Fleet(record, self._lifecycle, self._changed)
         self._controller = Controller(Keys(*record.keys), record.listen)
         self._router = Router(socket, self._receive)
-        self._nodes = Nodes(
-            self._lifecycle, self._router, self._job, self._controller, self._changed
-        )
+        self._nodes = Nodes(self._lifecycle, self._router, fleet, self._controller, self._changed)
         self._roster = self._nodes.roster
         self._tasks = Tasks(self._roster.workers, self._nodes.send, self._tell)
-        self._host = Host(self._lifecycle, self._job, record.listen)
+        parts = self._lifecycle, fleet, self._nodes, self._tasks
+        self._renewal = Renewal(*parts, self._publish, self._say)
+        self._nodes.stops = self._renewal.stops
+        self._staffing = Staffing(*parts, self._renewal, self._say)
+        self._steering = asyncio.Lock()
+        self._host = Host(self._lifecycle, fleet, record.listen)
         # None for an owner on another host, which is only ever away.
         self._owning_process = None if record.options.get("via") else opener
         self._owner_heard = time.monotonic()
@@ -82,8 +84,8 @@ class _Head:
         lifecycle = self._lifecycle
         lifecycle.spawn(self._tick())
         try:
-            self._job.id = await asyncio.wrap_future(submission)
-            lifecycle.spawn(self._job.poll(lambda: lifecycle.is_open))
+            self._fleet.first.id = await asyncio.wrap_future(submission)
+            lifecycle.spawn(self._fleet.first.poll())
             self._changed()
         except PoolError as error:
             lifecycle.end(str(error), type(error).__name__)
@@ -111,6 +113,8 @@ class _Head:
             self._nodes.admit(identity, request)
         elif isinstance(request, control.Deliver):
             if identity == self._owner:
+                if self._tasks.is_paused or self._nodes.is_holding:
+                    request = self._tasks.turn_back_blocks(request)
                 self._nodes.send(request)
                 self._tasks.note_given(request)
         elif isinstance(request, control.ForTasks):
@@ -124,6 +128,8 @@ class _Head:
             self._nodes.send(replace(request, client=identity))
             if isinstance(request, control.Abort):
                 self._tasks.note_abandoned(request.block)
+        elif isinstance(request, control.ForStaffing):
+            self._lifecycle.spawn(self._staff(identity, request))
         elif (reply := self._answer(identity, request)).id:
             self._router.send(identity, reply)
 
@@ -148,8 +154,12 @@ class _Head:
         if self._owner is not None and events:
             self._router.send(self._owner, control.Output(events))
 
+    def _say(self, text: str) -> None:
+        logger.info("%s", text)
+        self._tell([(-1, "notice", text)])
+
     def _changed(self) -> None:
-        self._judge_job()
+        self._staffing.judge()
         if not self._publishing:
             self._publishing = True
             delay = self._roster.size * _GATHER_SECONDS_PER_WORKER
@@ -157,11 +167,25 @@ class _Head:
 
     def _publish(self, *, closed: bool = False) -> None:
         self._publishing = False
-        is_waiting = self._job.status.is_waiting and not self._roster.nodes
+        fleet, renewal, ending = self._fleet, self._renewal, self._lifecycle.ending
+        is_waiting = fleet.first.status.is_waiting and not self._roster.nodes
         state = PoolState.QUEUED if is_waiting else PoolState.STARTING
         state = PoolState.CLOSED if closed else PoolState.OPEN if self._lifecycle.is_open else state
-        workers, ending = self._roster.workers, self._lifecycle.ending
-        data = encode(control.PoolStatus(state, self._job.info, workers, ending))
+        status = control.PoolStatus(
+            state,
+            fleet.newest.info,
+            self._roster.workers,
+            ending,
+            jobs={job.number: job.info for job in fleet.living if job.id},
+            renewals=renewal.left,
+            stops=renewal.stops(),
+            is_handing_over=renewal.is_handing_over,
+            job_error=self._staffing.error,
+        )
+        if not ending and self._record.note_staffing(self._roster.size, renewal.left):
+            with contextlib.suppress(OSError):
+                self._record.save()
+        data = encode(status)
         for client in self._clients:
             self._router.send(client, data)
         if not ending:  # after the status, by which the owner judges a loss
@@ -185,11 +209,7 @@ class _Head:
             case control.SetOwnerStatus():
                 self._owner_status = request if is_owner else self._owner_status
             case control.RefreshJob():
-                if self._job.id is not None:
-                    self._lifecycle.spawn(self._job.refresh())
-            case control.Replace(ranks, afresh):
-                self._nodes.replace(ranks, afresh=afresh)
-                self._publish()
+                self._lifecycle.spawn(self._fleet.newest.refresh())
             case control.Leave():
                 if is_owner:
                     self._lose_owner()
@@ -203,6 +223,16 @@ class _Head:
             case _:
                 assert_never(request)
         return control.Acknowledged(id=request.id)
+
+    async def _staff(self, identity: bytes, request: control.ForStaffing) -> None:
+        async with self._steering:
+            if isinstance(request, control.Resize):
+                await self._staffing.resize(request)
+            else:
+                await self._staffing.replace(request.ranks, afresh=request.afresh)
+        self._publish()
+        if request.id:
+            self._router.send(identity, control.Acknowledged(id=request.id))
 
     def _welcome(self, identity: bytes, hello: control.Hello) -> control.Welcome:
         if hello.owns:
@@ -260,9 +290,9 @@ class _Head:
     # Reasons to end, and the end
 
     async def _tick(self) -> None:
-        lifecycle, options, starting_ticks = self._lifecycle, self._job.request.options, 0
+        lifecycle, options = self._lifecycle, self._fleet.options
         default = (
-            _DEFAULT_IDLE_SECONDS if self._job.scheduler.remote or options.via else float("inf")
+            _DEFAULT_IDLE_SECONDS if self._fleet.scheduler.remote or options.via else float("inf")
         )
         idle_limit = default if options.idle_timeout is None else options.idle_timeout
         while True:
@@ -274,35 +304,16 @@ class _Head:
             self._nodes.tick()
             if self._record.keep:
                 self._record.save_if_deleted()
-            if not lifecycle.is_open:
-                starting_ticks += self._job.status.state == "running"
-                if starting_ticks * TICK_SECONDS > _START_SECONDS:
-                    self._fail_start(f"has run for {_START_SECONDS // 60} minutes without workers")
-            elif self._controller.is_busy or self._tasks.is_busy:
+            self._staffing.tick()
+            if not lifecycle.is_open or lifecycle.ending:
+                continue
+            self._renewal.tick()
+            if self._controller.is_busy or self._tasks.is_busy:
                 lifecycle.note_use()
             elif lifecycle.idle_seconds > idle_limit:
                 lifecycle.end(
                     f"it was idle for {idle_limit / 60:.3g} minutes (`--idle-timeout` changes that)"
                 )
-
-    def _judge_job(self) -> None:
-        """End the pool if its job has ended, or can never start."""
-        status, title = self._job.status, self._job.title
-        if status.hopeless and not self._roster.nodes:
-            self._lifecycle.end(f"{title} can never start: {status.reason}", "SchedulerError")
-        elif status.state == "ended" and self._lifecycle.is_open:
-            self._lifecycle.end(f"{title} ended: {status.reason}", "WorkerLostError")
-        elif status.state == "ended":
-            self._fail_start(f"ended before its workers started: {status.reason}")
-
-    def _fail_start(self, what: str) -> None:
-        from pool._doctor.environment import explain_start
-
-        log = tail(self._job.request.log, 15)
-        evidence = f"Its log ends:\n{indent(log, '    ')}" if log else "It wrote no log."
-        cause = explain_start(f"{what}\n{log}", self._record.python)
-        text = f"{self._job.title} {what.rstrip('.')}. {evidence}\n{cause}"
-        self._lifecycle.end(text.rstrip(), "StartError")
 
     async def _close(self) -> None:
         ending = self._lifecycle.ending
@@ -314,16 +325,15 @@ class _Head:
         if self._lifecycle.is_open:
             await self._router.await_hang_ups(
                 lambda: [node.identity for node in self._roster.living_nodes],
-                self._job.request.options.grace + 1.5,
+                self._fleet.options.grace + 1.5,
             )
-        try:
-            await self._job.cancel()
-        except PoolError as error:
-            self._record.leftover = leftover = f"{self._job.title} could not be cancelled: {error}"
+        if leftover := await self._fleet.cancel_all():
+            self._record.leftover = leftover
             advice = f"The pool itself has ended. To try again, run: pool close {self._record.name}"
             self._lifecycle.ending = replace(ending, leftover=f"{leftover}\n{advice}")
         self._record.ending = ending.reason
         with contextlib.suppress(OSError):  # its folder is gone, or its disk full
             mark_closed(self._record)
+        await self._renewal.clean_up()
         self._publish(closed=True)  # on which clients hang up
         await self._router.await_hang_ups(lambda: self._clients, 1 if self._owning_process else 5)

@@ -4,7 +4,7 @@ It opens none of them, and does no I/O itself. So they go on while the owner is 
 """
 
 from collections import Counter, defaultdict
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -22,7 +22,7 @@ from pool._protocol.control import (
     Withdraw,
     WorkerInfo,
 )
-from pool._protocol.messages import ANSWER_HEADER, work_id
+from pool._protocol.messages import ANSWER_HEADER, LAST_BLOCK_ID, work_id
 
 Event = tuple[int, str, Any]
 
@@ -58,6 +58,7 @@ class Tasks:
         tell: Callable[[list[Event]], None],
     ) -> None:
         self.kept: dict[int, _Kept] = {}
+        self.is_paused = False  # no task or block starts
         self._workers = workers
         self._send = send
         self._tell = tell
@@ -118,6 +119,38 @@ class Tasks:
         self._withdraw(Withdraw(tasks, list(self._owned)))
         self._abandoned = self._given() - self._orders.keys()
         self._dispatch()
+
+    def turn_back_blocks(self, message: Deliver) -> Deliver:
+        """The message without the blocks that it would start. Those return to the owner."""
+        given, passing = self._given(), []
+        for workers, request in message.requests:
+            if 0 < (work := work_id(request)) <= LAST_BLOCK_ID and work not in given:
+                self._tell([(rank, "returned", work) for rank in workers])
+            else:
+                passing.append((workers, request))
+        return Deliver(passing)
+
+    def recall(self, ranks: Iterable[int]) -> None:
+        """Stop the tasks on those ranks and queue them again, with no blame."""
+        for rank in self._running.keys() & set(ranks):
+            _, task = self._running.pop(rank)
+            self._send(Abort(task, ranks=[rank]))
+            if kept := self.kept.get(task):
+                self._free_answers(kept)
+            if order := self._orders.get(task):
+                self._queue.add(task, order.eligible, first=True)
+            self._tell([(rank, "recalled", (task, order is not None))])
+
+    def stop_work(self, ranks: Iterable[int], *, blocks_only: bool) -> None:
+        for rank in ranks:
+            for work in sorted(self._unanswered.get(rank, ())):
+                if work <= LAST_BLOCK_ID or not blocks_only:
+                    self._send(Abort(work, ranks=[rank]))
+
+    def forget_holders(self) -> None:
+        """The next job's workers have the same identities, but nothing that was stored."""
+        for stored in self._stored.values():
+            stored.holders = {}
 
     def note_given(self, message: Deliver) -> None:
         """The owner has sent workers something of its own, such as a block."""
@@ -181,7 +214,7 @@ class Tasks:
         return event
 
     def _dispatch(self) -> list[Event]:
-        if not self._queue or len(self._unanswered) >= len(self._workers):
+        if self.is_paused or not self._queue or len(self._unanswered) >= len(self._workers):
             return []
         events: list[Event] = []
         needs: dict[int, dict[int, str]] = defaultdict(dict)

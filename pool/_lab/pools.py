@@ -96,6 +96,7 @@ def _describe(record: PoolRecord, expanded: bool) -> dict[str, Any]:
         "profile": "",
         "size": 0,
         "job": None,
+        "renewals": None,
         "reason": "",
         "hosts": [],
         "ready": 0,
@@ -107,10 +108,12 @@ def _describe(record: PoolRecord, expanded: bool) -> dict[str, Any]:
     try:
         options = from_plain(record.options)
         scheduler = get_scheduler(options.scheduler)
-        pool |= {"profile": options.profile, "size": options.workers and options.workers.minimum}
+        pool |= {"profile": options.profile, "size": record.workers}
+        pool["renewals"] = record.renewals if options.renew and not record.closed else None
         if scheduler.remote and record.jobs:
+            ids = list(record.living_jobs.values()) or record.jobs[-1:]
             pool["job"] = {
-                "title": f"{scheduler.title} job {record.jobs[-1]}",
+                "title": f"{scheduler.title} job{'s' * (len(ids) > 1)} {', '.join(ids)}",
                 "hasPriority": scheduler.scale is not None,
                 "canHold": scheduler.can_hold,
             }
@@ -147,12 +150,16 @@ def _condition(record: PoolRecord, expanded: bool) -> dict[str, Any]:
         word = job.state if status.state is PoolState.QUEUED else "starting"
     elif job.state == "suspended":
         word = "suspended"
+    elif status.awaits_job() or not any(
+        worker.is_ready or worker.is_down for worker in workers.values()
+    ):
+        word = job.state if job.state in ("queued", "held") else "starting"
     return {
         "state": word,
         "reason": sentence(job.reason) if word in ("queued", "held", "suspended") else "",
         "ready": sum(worker.is_ready and rank not in hurt for rank, worker in workers.items()),
         "hurt": len(hurt),
-        "secondsLeft": job.ends and max(0, round(job.ends - time.time())),
+        "secondsLeft": status.deadline and max(0, round(status.deadline - time.time())),
         "gpuGap": _gpu_gap(workers),
         "dashboard": bool(activity.dashboard),
         "hosts": _hosts(watched, workers, hurt) if expanded else [],
@@ -175,7 +182,7 @@ def _hosts(
 ) -> list[dict[str, Any]]:
     nodes = watched.usage() if watched.ready() else []
     usage = {rank: (own, node) for node in nodes for rank, own in node.workers.items()}
-    by_host = group_ranks(workers, lambda rank: workers[rank].host)
+    by_host = group_ranks(workers, lambda rank: workers[rank].host or "no host yet")
 
     def describe_host(name: str, ranks: list[int]) -> dict[str, Any]:
         own = {rank: workers[rank] for rank in ranks}
@@ -199,6 +206,8 @@ def _hosts(
         cpu, memory = usage[rank][0] if is_measured else (None, None)
         if failure := gpu_failure(worker):
             state, reason = "failed", failure
+        elif worker.awaits_job:
+            reason = "it waits for its job"
         elif worker.is_ready and rank in hurt:
             state, reason = "stuck", "it is still running an earlier block"
         return {

@@ -50,14 +50,18 @@ def close(record: PoolRecord) -> str:
 def repair(record: PoolRecord) -> str:
     pool, activity = _open(record)
     stuck = watch(record).stuck(activity, afresh=True)
-    if not (ranks := pool.replace(pool.head.status.needing_repair(stuck), afresh=False)):
+    if not (hurt := pool.head.status.needing_repair(stuck)):
         return "No worker needs repair."
-    return f"Replaced {name_ranks(ranks)}. The others keep their variables."
+    ranks = pool.replace(hurt, afresh=False, awaits_job=False)
+    said = [f"Replaced {name_ranks(ranks)}."] if ranks else []
+    if waiting := sorted({*hurt} - {*ranks}):
+        said.append(f"Queued {pool.head.status.job.title} for {name_ranks(waiting)}.")
+    return " ".join([*said, "The others keep their variables."])
 
 
 def restart(record: PoolRecord) -> str:
     pool, _ = _open(record)
-    pool.replace(sorted(pool.head.status.workers), afresh=True)
+    pool.replace(sorted(pool.head.status.workers), afresh=True, awaits_job=False)
     return f"Replaced every worker of {record.name}."
 
 

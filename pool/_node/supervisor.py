@@ -27,6 +27,7 @@ from pool._node.worker_process import USERS_SIGNALS, Status, WorkerProcess, Work
 from pool._protocol import control, node
 from pool._protocol.control import WorkerInfo, WorkerState
 from pool._protocol.messages import PROTOCOL, Message, Tick, encode
+from pool._protocol.work import WriteCarried, encode_request
 from pool._schedulers import get_scheduler
 from pool._schedulers.sizing import usable_cores
 from pool._state.release import own_release
@@ -87,6 +88,7 @@ class Supervisor:
         self._folder = folder
         self._keys = Keys(*ticket["keys"])
         self._keep = ticket.get("keep", False)
+        self._job = ticket.get("job", 0)
         self._placement = get_scheduler(options.scheduler).placement(options)
         self._head_address, self._address = _find_head(ticket["addresses"], ticket["port"])
         self._socket = new_socket(zmq.DEALER)
@@ -114,7 +116,9 @@ class Supervisor:
         is_readable(self._disconnected)  # ZeroMQ signals only a socket that it has found empty
         own, place = own_release(with_source=False), self._placement
         counts = list(place.workers_per_node)
-        self._send(node.Join(PROTOCOL, own.version, own.python, place.host, place.node, counts))
+        self._send(
+            node.Join(PROTOCOL, own.version, own.python, place.host, place.node, counts, self._job)
+        )
         next_tick = time.monotonic()
         try:
             while self._running:
@@ -220,8 +224,16 @@ class Supervisor:
                 for workers, data in requests:
                     for rank, identity in workers.items():
                         self._deliver(rank, identity, data)
-            case node.Assign(ranks, engine_info):
-                self._begin(ranks, engine_info)
+            case node.Assign():
+                self._begin(message)
+            case node.Carry(_, folder):
+                for child in children:
+                    self._deliver(child.rank, child.identity, encode_request(WriteCarried(folder)))
+            case node.Retire(ranks):
+                self._unstarted -= set(ranks)
+                for child in children:
+                    child.kill()
+                    self._forget(child)
             case node.Start(ranks, afresh):
                 for child in children:
                     child.kill()
@@ -253,12 +265,12 @@ class Supervisor:
         if child and child.identity == identity and not child.give(data):
             self._selector.modify(child.line.fileno(), selectors.EVENT_READ | selectors.EVENT_WRITE)
 
-    def _begin(self, ranks: list[int], engine_info: dict[str, Any]) -> None:
-        self._settle(ranks, engine_info)
-        self._start_in_turn(ranks)
+    def _begin(self, order: node.Assign) -> None:
+        self._settle(order)
+        self._start_in_turn(order.ranks)
 
-    def _settle(self, ranks: list[int], engine_info: dict[str, Any]) -> None:
-        options = self._options
+    def _settle(self, order: node.Assign) -> None:
+        options, ranks = self._options, order.ranks
         shares = assign(self._gpus, len(ranks), options.gpus_per_worker, options.gpu_order)
         for rank, share in zip(ranks, shares, strict=True):
             self._settings[rank] = Settings(
@@ -267,7 +279,7 @@ class Supervisor:
                 address=self._address,
                 head_address=self._head_address,
                 keys=self._keys,
-                engine_info=engine_info,
+                engine_info=order.engine_info,
                 folder=self._folder,
                 gpus=share,
                 seed=self._options.seed,
@@ -276,6 +288,9 @@ class Supervisor:
                 ports=options.ports,
                 grace=options.grace,
                 nccl=options.nccl,
+                repairs=order.repairs,
+                carried=order.carried.get(rank, ""),
+                stops=order.stops,
             )
 
     def _start_in_turn(self, ranks: Iterable[int] = ()) -> None:
@@ -336,6 +351,7 @@ class Supervisor:
         """Act on a worker's event. True if it was meant for the supervisor alone."""
         if kind == "ready":
             child.is_ready, child.pid, child.identity = True, content["pid"], content["identity"]
+            engine = content.pop("engine")
             worker = WorkerInfo(
                 self._placement.host,
                 WorkerState.READY,
@@ -343,7 +359,8 @@ class Supervisor:
                 physical=self._gpus.physical,
                 **content | {"peer": Peer(*content["peer"])},
             )
-            self._send(node.WorkerReady(child.rank, worker))
+            self._send(node.WorkerReady(child.rank, worker, engine))
+            self._settings[child.rank] = replace(self._settings[child.rank], carried="")
         elif kind == "gpu-failed":
             self._send(node.GpuFailed(child.rank, content))
         elif not child.is_ready and kind in ("stdout", "stderr"):

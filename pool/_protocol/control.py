@@ -44,6 +44,8 @@ class WorkerInfo(Struct, frozen=True, omit_defaults=True):
     gpu_failure: str = ""
     mpi: dict[str, Any] | None = None  # facts about the library
     is_silent: bool = False  # its node has not been heard for a while, but may come back
+    # A further job is to start it. If it has an identity, it will hold all that that worker held.
+    awaits_job: bool = False
 
     @property
     def is_ready(self) -> bool:
@@ -63,7 +65,7 @@ class WorkerInfo(Struct, frozen=True, omit_defaults=True):
 
 
 class JobInfo(Struct, frozen=True):
-    """What the scheduler last said of the pool's job."""
+    """What the scheduler last said of one of the pool's jobs."""
 
     id: str | None = None
     title: str = ""
@@ -131,6 +133,13 @@ class Replace(Request, tag="replace", frozen=True):
 
     ranks: list[int]
     afresh: bool  # as a restart, so that seeded numbers repeat
+
+
+class Resize(Request, tag="resize", frozen=True):
+    """Queues a job for more ranks, or drops the last ones. It ends any earlier wait for more."""
+
+    size: int
+    waits: bool = True  # or else the owner is told how it went
 
 
 class Leave(Request, tag="leave", frozen=True):
@@ -299,7 +308,8 @@ class GpuFacts(NodeReply, tag="gpu-facts", frozen=True):
 class Output(Message, tag="output", frozen=True):
     """What workers printed, displayed and answered, in order, for the owner.
 
-    The head adds the events "started", "lost", "dropped" and "kept", of tasks.
+    The head adds the events "started", "lost", "recalled", "dropped" and "kept", of tasks;
+    "returned", of a block that it has not passed on; and "notice", for the user.
     """
 
     events: list[tuple[int, str, Any]]  # the rank, the kind and the content
@@ -353,9 +363,25 @@ class PoolStatus(Message, tag="state", frozen=True):
     """Sent to every client whenever it changes."""
 
     state: PoolState
-    job: JobInfo = JobInfo()
+    job: JobInfo = JobInfo()  # the newest
     workers: dict[int, WorkerInfo] = field(default_factory=dict)
     ending: Ending | None = None
+    jobs: dict[int, JobInfo] = field(default_factory=dict)  # those that live, by their numbers
+    renewals: int = 0  # how many further jobs it may still queue
+    stops: float | None = None  # when running code is stopped, by a time limit or for the next job
+    is_handing_over: bool = False  # its workers are about to leave for the next job's
+    job_error: Ending | None = None  # why the last further job gave it no workers
+
+    @property
+    def deadline(self) -> float | None:
+        """When running code is stopped, by the head's clock. Older heads have one job."""
+        return self.stops if self.jobs else self.job.ends
+
+    def awaits_job(self, ranks: Collection[int] = ()) -> bool:
+        """Whether a block on those ranks must wait: for them, or for a move to the next job."""
+        workers = self.workers.items()
+        is_awaited = any(w.awaits_job and (w.identity or rank in ranks) for rank, w in workers)
+        return not self.ending and (is_awaited or self.is_handing_over)
 
     def needing_repair(self, stuck: Collection[int]) -> list[int]:
         """The ranks that a repair would replace. Only the owner knows which are `stuck`."""
@@ -364,19 +390,10 @@ class PoolStatus(Message, tag="state", frozen=True):
 
 ForNodes = Abort | GetStacks | GetUsage | GetGpuFacts | StoreFiles
 NodeReplies = NodeReply | Stacks | Usage | GpuFacts
-ForHead = (
-    Hello
-    | Busy
-    | SaveManifest
-    | SetOwnerStatus
-    | GetActivity
-    | RefreshJob
-    | Replace
-    | Leave
-    | Close
-)
+ForHead = Hello | Busy | SaveManifest | SetOwnerStatus | GetActivity | RefreshJob | Leave | Close
+ForStaffing = Replace | Resize
 ForTasks = Submit | Store | Withdraw | Reserve | ReplayTasks
 ForHost = GetLogs | Steer | OpenTunnel | Stream
-FromClient = ForHead | ForNodes | ForTasks | ForHost | Deliver
+FromClient = ForHead | ForStaffing | ForNodes | ForTasks | ForHost | Deliver
 HeadReplies = Welcome | Activity | Acknowledged | Unsupported | Logs | Steered | TunnelOpen
 ToClient = PoolStatus | Output | Tick | Stream | HeadReplies | NodeReplies

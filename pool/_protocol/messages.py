@@ -11,6 +11,7 @@ PROTOCOL = 2
 # All that the head and a supervisor read of the owner's work. Before a request: its id, or 0 if it
 # gets no answer. Before an answer: that id, and whether this is the last.
 REQUEST_HEADER, ANSWER_HEADER = struct.Struct("<Q"), struct.Struct("<Q?")
+LAST_BLOCK_ID = 2**62 - 1
 
 
 class Message(msgspec.Struct, tag_field="kind", frozen=True, kw_only=True, omit_defaults=True):

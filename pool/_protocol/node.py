@@ -2,6 +2,8 @@
 
 from typing import Any, Literal
 
+from msgspec import field
+
 from pool._protocol.control import Deliver, ForNodes, NodeReplies, Output, WorkerInfo, WorkerState
 from pool._protocol.messages import Message, Tick
 
@@ -17,6 +19,7 @@ class Join(Message, tag="join", frozen=True):
     host: str
     node: int
     workers_per_node: list[int]
+    job: int = 0  # its number among the pool's
 
 
 class WorkerReady(Message, tag="ready", frozen=True):
@@ -24,6 +27,7 @@ class WorkerReady(Message, tag="ready", frozen=True):
 
     rank: int
     worker: WorkerInfo
+    engine: str  # its identity for ipyparallel
 
 
 class WorkerChanged(Message, tag="changed", frozen=True):
@@ -77,6 +81,22 @@ class Assign(Message, tag="assign", frozen=True):
 
     ranks: list[int]
     engine_info: dict[str, Any]
+    repairs: int = 0  # for `Settings`
+    carried: dict[int, str] = field(default_factory=dict)  # by rank, as in `Settings`
+    stops: float | None = None  # as in `PoolStatus`, for code that was sent before this job
+
+
+class Carry(Message, tag="carry", frozen=True):
+    """Has those workers write all that they hold. Each then gives the event "carried"."""
+
+    ranks: list[int]
+    folder: str
+
+
+class Retire(Message, tag="retire", frozen=True):
+    """Ends those workers for good."""
+
+    ranks: list[int]
 
 
 class Start(Message, tag="start", frozen=True):
@@ -94,4 +114,4 @@ class Stop(Message, tag="stop", frozen=True):
 
 WorkerNews = WorkerReady | WorkerChanged | GpuFailed | Output
 FromNode = WorkerNews | StartFailed | Terminated | Launchable | DaemonStep | Tick | NodeReplies
-ToNode = Assign | Start | Stop | DaemonStep | Tick | ForNodes | Deliver
+ToNode = Assign | Start | Carry | Retire | Stop | DaemonStep | Tick | ForNodes | Deliver

@@ -11,7 +11,7 @@ import msgspec
 from msgspec import Struct, field
 
 from pool._common.frames import Frame, format_frames
-from pool._protocol.messages import ANSWER_HEADER, REQUEST_HEADER, encode, plain
+from pool._protocol.messages import ANSWER_HEADER, LAST_BLOCK_ID, REQUEST_HEADER, encode, plain
 from pool._spmd.communicator import MessageCounts
 from pool._spmd.meter import Trace
 from pool._transport.addresses import Peer
@@ -30,7 +30,7 @@ RESULT = "<call>"
 # The name under which a task gets what all of its loop's tasks need.
 SHARE = "<share>"
 # Blocks run in the order of their ids. All other work has ids from here on, and no order.
-FIRST_TASK_ID = 2**62
+FIRST_TASK_ID = LAST_BLOCK_ID + 1
 NO_MESSAGES = MessageCounts()
 
 
@@ -75,7 +75,7 @@ class ClientEnvironment(NamedTuple):
     is_far: bool  # its mailbox cannot be reached
     is_kept: bool  # a task's result may be for a later owner
     debugging: Debugging
-    ends: float | None  # when the job reaches its time limit
+    ends: float | None  # when running code is stopped
 
 
 class Stored(Struct, array_like=True):
@@ -144,6 +144,12 @@ class Mail(_Message):
     work: int
     subject: str | int
     piece: Piece
+
+
+class WriteCarried(_Message):
+    """From the supervisor: write all that the next job's worker needs. Not answered."""
+
+    folder: str
 
 
 class Work(_Message, kw_only=True):
@@ -268,7 +274,10 @@ class Waiting(_Message):
 
 
 class Reached(_Message):
-    """A task that was lost once says which iteration is next, in case that is the killer."""
+    """A task that was lost once says which iteration is next, in case that is the killer.
+
+    From a block, it says that the block has called `spmd.restore`.
+    """
 
     id: int
     position: int
@@ -322,7 +331,8 @@ class Done(_Message):
         return self.failure is None and not self.interrupted
 
 
-Request = Forget | Mail | Ping | Fetch | Block | RunTask | CheckLoop | PostMortem | Command | LookUp
+Order = Forget | Mail | WriteCarried
+Request = Order | Ping | Fetch | Block | RunTask | CheckLoop | PostMortem | Command | LookUp
 Answer = Waiting | Reached | Put | ResultPiece | Done
 
 
@@ -331,7 +341,7 @@ def _pickle_counts(value: Any) -> object:
     return pickle.dumps(value, 5) if isinstance(value, MessageCounts) else plain(value)
 
 
-def encode_request(request: Forget | Mail | Work) -> bytes:
+def encode_request(request: Order | Work) -> bytes:
     return REQUEST_HEADER.pack(request.id if isinstance(request, Work) else 0) + encode(request)
 
 

@@ -101,6 +101,8 @@ def load(path: Path) -> Any:
 
 
 def restore(comm: Communicator, path: str | os.PathLike[str]) -> Any:
+    if comm is process.block:
+        process.on_restore()
     folder = Folder(path, "block")
     _require_one_folder(comm, folder)
     found: Manifest | None = _on_first(comm, folder.read_to_load)

@@ -21,7 +21,9 @@ class _Process:
     block: Communicator | None = None
     has_cupy: bool | None = None
     seed: int | None = None  # the pool's
-    ends: float | None = None  # when the job reaches its time limit
+    ends: float | None = None  # when running code is stopped, as the owner last said
+    least_ends: float = 0  # what it said in an earlier job no longer holds
+    on_restore: Callable[[], None] = lambda: None
 
 
 process = _Process()
@@ -33,7 +35,9 @@ def become_worker(host: str, rng: np.random.Generator, seed: int | None) -> None
 
 
 def time_left() -> float | None:
-    return None if process.ends is None else max(0.0, process.ends - time.time())
+    if process.ends is None and not process.least_ends:
+        return None
+    return max(0.0, max(process.ends or 0, process.least_ends) - time.time())
 
 
 def current_seed() -> int | None:

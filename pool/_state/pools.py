@@ -8,6 +8,7 @@ import secrets
 import shutil
 import socket
 import time
+from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field, fields
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -75,6 +76,31 @@ class PoolRecord:
     format: int = FORMAT
     # It stands here for a pool that is reached by ssh. `port` leads there while its owner lives.
     is_mirror: bool = False
+    ended_jobs: list[int] = field(default_factory=list)  # their numbers, which are places in `jobs`
+    size: int = 0  # once it is open
+    renewals: int = 0  # how many are left
+
+    @property
+    def workers(self) -> int:
+        """How many it has, or is to have."""
+        return self.size or int((self.options.get("workers") or {}).get("minimum", 0))
+
+    @property
+    def living_jobs(self) -> dict[int, str]:
+        """The ids of the jobs that it has not let go of, by their numbers."""
+        return {n: job for n, job in enumerate(self.jobs) if n not in self.ended_jobs}
+
+    def note_staffing(self, size: int, renewals: int) -> bool:
+        """Whether that is news."""
+        size = size or self.workers
+        before, self.size, self.renewals = (self.workers, self.renewals), size, renewals
+        return before != (size, renewals)
+
+    def note_jobs(self, living: Mapping[int, str]) -> None:
+        """Make those its `living_jobs`."""
+        known = dict(enumerate(self.jobs)) | dict(living)
+        self.jobs = [known.get(number, "") for number in range(max(known, default=-1) + 1)]
+        self.ended_jobs = [number for number in range(len(self.jobs)) if number not in living]
 
     @property
     def opened_by(self) -> Release:

@@ -17,11 +17,12 @@ from pool._protocol.work import (
     Block,
     Cell,
     Done,
+    Reached,
 )
 from pool._serialization import definitions
 from pool._spmd.api import spmd
 from pool._spmd.communicator import Communicator
-from pool._spmd.current import use_communicator
+from pool._spmd.current import current_rng, process, use_communicator
 from pool._spmd.meter import COMPUTE, Meter
 from pool._transport.mailbox import size_of
 from pool._worker import gpu, state
@@ -62,6 +63,9 @@ class BlockRunner:
         self._loop: asyncio.AbstractEventLoop | None = None
         self._before: dict[str, Any] | None = None
         self._inner_cells: list[ExecutionResult] = []
+        self._is_resumable = False
+        self._rng_at_start: Any = None  # of the user's last block, unless that has ended by itself
+        process.on_restore = self._note_restore
         shell.events.register("post_run_cell", self._inner_cell_ended)
 
     def _inner_cell_ended(self, result: ExecutionResult) -> None:
@@ -72,12 +76,24 @@ class BlockRunner:
         if self._before is not None and result is not None and not result.success:
             self._inner_cells.append(result)
 
+    def _note_restore(self) -> None:
+        if not self._is_resumable:
+            self._is_resumable = True
+            self._notebook.answer(Reached(definitions.running_block, 0))
+
+    def rewind(self) -> None:
+        """If the last block will be run again, have it draw the same numbers."""
+        if self._is_resumable and self._rng_at_start:
+            current_rng().bit_generator.state = self._rng_at_start
+
     def run(self, block: Block, done: Done) -> None:
         context = self._notebook.context
         self._transport.begin(block, context)
         members = [context.peers[rank] for rank in block.ranks]
         comm = Communicator(block.id, block.ranks.index(self._rank), members, self._transport)
         definitions.running_block = block.id
+        if block.is_users:
+            self._is_resumable, self._rng_at_start = False, current_rng().bit_generator.state
         try:
             with (
                 use_communicator(comm),
@@ -103,6 +119,7 @@ class BlockRunner:
             done.counts = comm.counts
         if block.is_users:
             done.trace, done.gpu = comm.meter.trace(), gpu.in_use()
+            self._rng_at_start = self._rng_at_start if done.interrupted else None
         self._transport.finish(done)
 
     def _perform(self, block: Block, done: Done, meter: Meter) -> None:

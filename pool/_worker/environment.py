@@ -45,6 +45,7 @@ class EnvironmentSync:
         self._copies = copies_folder(node_folder)
         self._modules = str(modules_folder(node_folder))
         self._own_path = list(sys.path)
+        self._own_env = dict(os.environ)
         self._added: list[str] = []
         self._followed: ClientEnvironment | None = None
         self._cwd = self._blocks_cwd = self._refused = ""
@@ -109,6 +110,18 @@ class EnvironmentSync:
         self._env = context.env
         if context.cwd != self._cwd:
             self._cwd = self._blocks_cwd = context.cwd
+
+    def own_changes(self) -> tuple[list[str], dict[str, str], str]:
+        """What blocks have added to the module path and the environment, and their folder."""
+        path = [entry for entry in sys.path if entry not in (*self._own_path, *self._added)]
+        env = dict(os.environ.items() - self._own_env.items())
+        return path, env, "" if self._blocks_cwd == self._cwd else self._blocks_cwd
+
+    def repeat_changes(self, changes: tuple[list[str], dict[str, str], str]) -> None:
+        path, env, folder = changes
+        sys.path[:0] = path
+        os.environ.update(env)
+        self._blocks_cwd = folder or self._blocks_cwd
 
     def note_imports(self) -> None:
         """Call after each block, to learn which version of each local module it loaded."""

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from pool._gpu import cupy_internals
+from pool._spmd.current import current_rng
 
 
 def _torch_generators() -> list[Any]:
@@ -40,3 +41,18 @@ def restored() -> Iterator[None]:
         random.setstate(plain)
         for generator, state in torchs:
             generator.set_state(state)
+
+
+def states() -> tuple[Any, ...]:
+    """Where `spmd.rng` and all but CuPy's stand, for another process."""
+    torchs = [generator.get_state().numpy() for generator in _torch_generators()]
+    legacy = np.random.get_state(legacy=False)
+    return current_rng().bit_generator.state, legacy, random.getstate(), torchs
+
+
+def set_states(saved: tuple[Any, ...]) -> None:
+    current_rng().bit_generator.state, legacy, plain, torchs = saved
+    np.random.set_state(legacy)
+    random.setstate(plain)
+    for generator, state in zip(_torch_generators(), torchs, strict=False):
+        generator.set_state(sys.modules["torch"].from_numpy(state))

@@ -34,12 +34,13 @@ from pool._protocol.work import (
     RunTask,
     Slot,
     Work,
+    WriteCarried,
     decode_request,
 )
 from pool._serialization import cloudpickle_internals, definitions, pickling
 from pool._spmd import nccl
 from pool._spmd.api import spmd
-from pool._spmd.current import become_worker
+from pool._spmd.current import become_worker, process
 from pool._state.release import pin_release
 from pool._transport.addresses import Peer
 from pool._transport.mailbox import Mailbox, Payload
@@ -47,6 +48,7 @@ from pool._transport.shared_memory import memory_domain
 from pool._transport.sockets import Keys, allow_many_files, use_ports
 from pool._worker import apart, gpu, state
 from pool._worker.blocks import BlockRunner
+from pool._worker.carrying import Carrier
 from pool._worker.debug.debugger import Debugger
 from pool._worker.debug.kept import KeptErrors
 from pool._worker.debug.lookup import look_up
@@ -92,6 +94,8 @@ class Settings:
     ports: tuple[int, ...] = ()
     nccl: bool = False
     grace: float = 1.0
+    carried: str = ""  # the folder with what it takes over from the last job
+    stops: float | None = None  # when this job's running code is stopped, if it does
 
 
 def main(ends: WorkerEnds) -> NoReturn:
@@ -127,6 +131,7 @@ def _prepare_process(ends: WorkerEnds, settings: Settings) -> None:
     cupy_internals.seed(legacy.generate_state(8).tobytes())
     cloudpickle_internals.may_fill = definitions.before_foreign_fill
     become_worker(settings.host, np.random.default_rng(own), settings.seed)
+    process.least_ends = settings.stops or 0
     folder.temporary_folder = settings.folder
 
 
@@ -142,7 +147,7 @@ class _Worker:
         self._interrupts = Interrupts(Orders(ends))
         self._output = WorkerOutput(ends, self._interrupts)
         _prepare_process(ends, settings)
-        facts, domain = {}, memory_domain(settings.host)
+        facts, domain = dict[str, Any](), memory_domain(settings.host)
         kind = WorkerTransport if domain is None else NearbyTransport
         if settings.mpi is not None:
             facts["mpi"], kind = self._start_mpi(settings.mpi, settings.rank)
@@ -178,10 +183,11 @@ class _Worker:
         engine.when_idle_and_readable(mailbox.socket.fileno(), transport.pump)
         engine.when_idle_and_readable(self._interrupts.orders.fileno(), self._check_orders)
         self._interrupts.leave_on_sigterm(self._leave, settings.grace)
-        self._output.announce(
-            "ready",
-            {"identity": engine.identity, "pid": os.getpid(), "peer": transport.peer} | facts,
-        )
+        self._carrier = Carrier(rank, store, notebook, self._environment)
+        inherited = self._carrier.read(settings.carried) if settings.carried else None
+        self._identity = inherited or engine.identity
+        facts |= {"identity": self._identity, "engine": engine.identity}
+        output.announce("ready", {"pid": os.getpid(), "peer": transport.peer} | facts)
 
     def _start_mpi(self, launch: "Launch", rank: int) -> tuple[Any, type[WorkerTransport]]:
         from pool._worker.mpi.world import join_world
@@ -231,6 +237,9 @@ class _Worker:
             if isinstance(request, Mail):
                 self._loader.take_mail(request)
                 return
+            if isinstance(request, WriteCarried):
+                self._write_carried(request.folder)
+                return
             self._work(request, done)
             self._debugger.end_work()
             self._kept.end_work()
@@ -277,6 +286,13 @@ class _Worker:
             case LookUp():
                 look_up(work, done, self._engine.shell, self._store, self._interrupts)
         self._environment.note_imports()
+
+    def _write_carried(self, folder: str) -> None:
+        self._tasks.leave_loop(0)
+        apart.end_tasks()
+        self._blocks.rewind()
+        is_written = self._carrier.write(folder, self._identity)
+        self._output.announce("carried", folder if is_written else "")
 
     def _fetch(self, request: Fetch, done: Done) -> None:
         def send() -> None:

@@ -184,6 +184,36 @@ class VariableStore:
             done.kept[name] = self.keep((done.id, name), now[name])
         self._slot_of |= {name: (done.id, name) for name in done.assigned}
 
+    def contents(self, left_out: dict[str, Any]) -> dict[str, dict[Any, Any]]:
+        """All that it holds, for `take`. Not the constants of functions, which are built again."""
+        variables = {
+            name: value
+            for name, value in self.variables().items()
+            if left_out.get(name, _ABSENT) is not value and name.strip("_")
+        }
+        return {
+            "namespace": variables,
+            "slots": {slot: value for slot, value in self._slots.items() if slot[0]},
+            "slot_of": dict(self._slot_of),
+            "classes": dict(self._classes),
+            "parts": dict(self._parts),
+            "fingerprints": dict(self._fingerprints),
+            "is_pristine": {
+                name: mark == self._look_at(variables.get(name))
+                for name, mark in self._pristine.items()
+            },
+        }
+
+    def take(self, contents: dict[str, dict[Any, Any]]) -> None:
+        self.namespace.update(contents["namespace"])
+        self._slots.update(contents["slots"])
+        self._slot_of.update({n: s for n, s in contents["slot_of"].items() if s in self._slots})
+        self._classes.update(contents["classes"])
+        self._parts.update(contents["parts"])
+        self._fingerprints.update(contents["fingerprints"])
+        for name, is_pristine in contents["is_pristine"].items():
+            self._pristine[name] = self._look_at(self.namespace.get(name)) if is_pristine else b""
+
     def forget(self, order: Forget) -> None:
         slots = set(order.slots)
         if order.all_else:

@@ -30,16 +30,17 @@ _RECUT_SPARSE = "This sparse matrix is distributed already. To cut it anew, p.ga
 class Arrays:
     """Makes, recuts and gathers distributed arrays, for the methods of `Pool`."""
 
-    def __init__(
-        self, cluster: Cluster, runner: Runner, size: int, doctor: Callable[[], object]
-    ) -> None:
+    def __init__(self, cluster: Cluster, runner: Runner, doctor: Callable[[], object]) -> None:
         self._cluster = cluster
         self._runner = runner
-        self._ranks = list(range(size))
         self._devices = Devices(cluster, runner, doctor)
         self._placer = Placer(cluster, runner)
         self._frames = Frames(cluster, runner, self._placer)
         self.views = Views(cluster, runner, self._placer)
+
+    @property
+    def _ranks(self) -> list[int]:
+        return sorted(self._runner.workers.head.status.workers)
 
     def plan(self, shape: Any, dtype: Any, axis: int, device: str, sizes: Any = None) -> Layout:
         """Check the arguments for a new array, and choose its device and its pieces."""

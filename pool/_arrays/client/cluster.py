@@ -3,13 +3,14 @@
 import asyncio
 import contextlib
 import functools
+import gc
 import html
 import logging
 import pickle
 import sys
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from concurrent.futures import Future
 from functools import partial
 from typing import Any, NoReturn
@@ -28,10 +29,13 @@ from pool._client.blocks.errors import revive
 from pool._client.blocks.runner import Runner
 from pool._client.connection import HeadConnection
 from pool._client.reports import ended_error
+from pool._client.waiting import await_job
 from pool._common.errors import PoolClosedError, PoolError
 from pool._common.ranks import plural
 from pool._gpu.moving import is_gpu_array
+from pool._protocol.control import WorkerInfo
 from pool._serialization import cloudpickle_internals, recipes
+from pool._transport.addresses import Peer
 from pool._transport.sockets import LOOPBACK
 
 _CLOSING_SECONDS = 3
@@ -46,11 +50,12 @@ class Cluster:
         self, head: HeadConnection, runner: Runner, threads: int, ship_modules: Callable[[], None]
     ) -> None:
         self._ship_modules = ship_modules
+        self.moves = 0  # how often data has come from an earlier job
         self._head = head
         self._runner = runner
         self._threads = threads
         self._security = new_security()
-        self._joined: dict[int, str] = {}  # each rank's engine, by its identity
+        self._joined: dict[int, tuple[str, Peer | None]] = {}  # each rank's identity and mailbox
         self._followed: object = None
         self._followed_at = 0.0
         self._transitions = 0
@@ -91,14 +96,19 @@ class Cluster:
 
     def absent(self) -> list[int]:
         """The ranks that have no Dask worker."""
-        identity, present = self._runner.workers.identity, self.scheduler.addresses
-        ranks = sorted(self._head.status.workers)
-        return [r for r in ranks if r not in present or self._joined.get(r) != identity(r)]
+        workers, present = self._head.status.workers, self.scheduler.addresses
+        return sorted(
+            r for r, info in workers.items() if r not in present or not self._has_joined(r, info)
+        )
+
+    def _has_joined(self, rank: int, info: WorkerInfo) -> bool:
+        return self._joined.get(rank) == (info.identity, info.peer)
 
     def enlist(self) -> None:
         """Start a Dask worker on each engine that lacks one and is free to."""
         self.raise_if_unusable()
         workers = self._runner.workers
+        await_job(self._head, ())
         if self._joined and not any(map(workers.is_free, self.absent())):
             return
         with self._runner.turn():
@@ -107,7 +117,7 @@ class Cluster:
             ranks = [r for r in absent if workers.is_free(r)] or ([] if self._joined else absent)
             if ranks:
                 loop_thread.run(self._dismiss(ranks))
-                identities = {rank: workers.identity(rank) for rank in ranks}
+                identities = {r: (workers.identity(r), workers.info(r).peer) for r in ranks}
                 join = partial(
                     dask_worker.join,
                     self._port,
@@ -117,6 +127,19 @@ class Cluster:
                 )
                 self._runner.gather(join, ranks)
                 self._joined |= identities
+                if self.scheduler.moved or self._head.record.options.get("renew"):
+                    self._take_back(ranks)
+
+    def _take_back(self, ranks: list[int]) -> None:
+        """Give Dask what those workers have brought from the last job, if it is still wanted."""
+        moved, wanted = self.scheduler.moved, self.client.futures
+        own = {key: moved.pop(key) for key, was in list(moved.items()) if was.rank in ranks}
+        homes = {key: was.rank for key, was in own.items() if key in wanted}
+        held = self._runner.gather(partial(dask_worker.take_back, homes), ranks)
+        if back := {key: own[key] for keys in held for key in keys}:
+            loop_thread.call(partial(self.scheduler.take_back, self.client.id, back))
+            self.client.mark_present(back)
+            self.moves += 1
 
     async def _dismiss(self, ranks: list[int]) -> None:
         for rank in ranks:
@@ -127,15 +150,33 @@ class Cluster:
         """Give tasks the notebook's folder, path and edited modules, as blocks have them."""
         self.raise_if_unusable()
         workers = self._runner.workers
-        joined = list(self._joined.items())
-        if any(workers.identity(rank) != was and workers.is_free(rank) for rank, was in joined):
-            self.enlist()  # the JupyterLab panel has replaced a worker
+        status = self._head.status
+        new = (rank for rank, info in status.workers.items() if not self._has_joined(rank, info))
+        if status.awaits_job() or any(map(workers.is_free, new)):
+            self.enlist()  # the panel has replaced a worker, or a further job has started
         self._ship_modules()
         context, now = self._runner.context.now(), time.monotonic()
         if context != self._followed or now > self._followed_at + _FOLLOW_SECONDS:
             self._followed, self._followed_at = context, now
             order = {"op": dask_worker.FOLLOW, "context": pickle.dumps(context)}
             self.scheduler.loop.add_callback(self.scheduler.tell_workers, order)
+
+    def only_on(self, ranks: Collection[int]) -> set[Key]:
+        """The keys that the notebook wants, and that are at home on those workers or only there."""
+        self.enlist()
+        gc.collect()
+        scheduler, wanted = self.scheduler, self.client.futures
+
+        def find() -> set[Key]:
+            tasks = (task for key in list(wanted) if (task := scheduler.tasks.get(key)))
+            return {
+                task.key
+                for task in tasks
+                if scheduler.homes.get(task.key) in ranks
+                or (task.who_has and all(worker.name in ranks for worker in task.who_has))
+            }
+
+        return loop_thread.call(find)
 
     def is_on_gpu(self, collection: Any) -> bool:
         on_gpu = self.scheduler.on_gpu
@@ -159,9 +200,9 @@ class Cluster:
             loop_thread.start(self._dismiss_the_lost())
 
     async def _dismiss_the_lost(self) -> None:
-        for rank, identity in list(self._joined.items()):
+        for rank, (identity, _) in list(self._joined.items()):
             info = self._runner.workers.info(rank)
-            if info.identity == identity and info.is_down:
+            if (info.identity == identity and info.is_down) or info.awaits_job:
                 if address := self.scheduler.addresses.get(rank):
                     self.client.drop_connections(address)
                 await self._dismiss([rank])

@@ -2,7 +2,7 @@
 
 import contextlib
 import functools
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from typing import TYPE_CHECKING, Any
 
 from pool._arrays.worker.pieces import is_dask_array
@@ -10,7 +10,7 @@ from pool._client.output import say
 from pool._client.session import Feature, Session
 from pool._client.variables.cache import unused_name
 from pool._client.variables.composite import Composite
-from pool._client.variables.manifest import list_names
+from pool._client.variables.manifest import is_users_name, list_names
 from pool._common.errors import PoolClosedError, PoolError, WorkerLostError
 
 if TYPE_CHECKING:
@@ -56,7 +56,7 @@ class ArrayFeature(Feature):
         if self._arrays is None:
             from pool._arrays.client.arrays import Arrays
 
-            self._arrays = Arrays(cluster, session.runner, session.size, self._doctor)
+            self._arrays = Arrays(cluster, session.runner, self._doctor)
         return self._arrays
 
     def from_composite(self, composite: Composite, axis: int) -> Any:
@@ -142,6 +142,20 @@ class ArrayFeature(Feature):
     def after_replacement(self) -> None:
         if self._cluster:
             self._cluster.enlist()
+
+    def held_on(self, ranks: Collection[int]) -> list[str]:
+        self._pinned.clear()
+        if not self._cluster or not (keys := self._cluster.only_on(ranks)):
+            return []
+        from distributed import futures_of
+
+        names = [
+            f"`{name}`"
+            for name, value in list(self._session.namespace.items())
+            if is_dask_array(value) and any(future.key in keys for future in futures_of(value))
+            if is_users_name(name)
+        ]
+        return sorted(names) or ["Dask's data, such as an array in a list or in IPython's `Out`"]
 
     def was_used(self) -> bool:
         return bool(self._cluster and self._cluster.was_used())

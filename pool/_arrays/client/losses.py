@@ -33,6 +33,13 @@ def overwritten() -> PoolError:
     )
 
 
+def left_in_last_job() -> PoolError:
+    return WorkerLostError(
+        "This needs data that Dask was still computing when the pool left its last job, or that "
+        "could not be taken along. Run it again, or else the cell that made the data."
+    )
+
+
 def gpu_failed(rank: int) -> PoolError:
     return WorkerLostError(
         f"This needs data that was lost when the GPU of worker {rank} failed. Run %pool repair, "
@@ -47,13 +54,25 @@ class LostWith:
     def __init__(self, rank: int, head: HeadConnection) -> None:
         self.rank = rank
         self.identity = head.status.workers[rank].identity
+        self.peer = head.status.workers[rank].peer
         self._head = head
+
+    @property
+    def has_moved(self) -> bool:
+        """Whether that worker has handed what it held to one in the pool's next job."""
+        info = self._head.status.workers.get(self.rank)
+        if info is None or not info.is_still(self.identity):
+            return False
+        return info.awaits_job or info.peer != self.peer
 
     def __call__(self) -> PoolError:
         status, rank = self._head.status, self.rank
         if status.ending:
             return ended_error(self._head)
-        info = status.workers[rank]
+        if self.has_moved:
+            return left_in_last_job()
+        if (info := status.workers.get(rank)) is None:
+            return WorkerLostError(f"This needs data of worker {rank}, which a resize has dropped.")
         reason = info.reason if info.identity == self.identity else "since replaced"
         return WorkerLostError(
             f"This needs data that was lost with worker {rank}{f' ({reason})' if reason else ''}. "

@@ -4,7 +4,7 @@ import asyncio
 import time
 from collections.abc import Collection, Iterable, Mapping
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import dask
 from dask.typing import Key
@@ -40,6 +40,15 @@ _REASON_SECONDS = 1
 _UNFINISHED = ("waiting", "queued", "no-worker", "processing")
 
 
+class Moved(NamedTuple):
+    """What the scheduler knew of a key when the pool left its job."""
+
+    rank: int
+    size: int
+    is_piece: bool
+    on_gpu: bool
+
+
 class DaskScheduler(dask_internals.SchedulerBase):
     """Dask's scheduler for one pool. Workers are named by their ranks. Use it on Dask's thread."""
 
@@ -48,6 +57,7 @@ class DaskScheduler(dask_internals.SchedulerBase):
         self.homes: dict[Key, int] = {}  # of the pieces of distributed arrays
         self.on_gpu: set[Key] = set()  # and all that is computed from them
         self.gpu_ranks: set[int] = set()
+        self.moved: dict[Key, Moved] = {}  # what the workers have taken into the next job
         self.bookkeeper = _Bookkeeper(self)
         host = LOOPBACK if head.is_far else head.record.listen
         with dask.config.set(_SETTINGS):
@@ -68,15 +78,35 @@ class DaskScheduler(dask_internals.SchedulerBase):
         deadline = time.monotonic() + _REASON_SECONDS
         while time.monotonic() < deadline and self._seems_well(address):
             await asyncio.sleep(0.01)
+        if address in self.workers and self.bookkeeper.losses[address].has_moved:
+            self._note_move()
         return await super().remove_worker(address, **options)
+
+    def _note_move(self) -> None:
+        """Forget all that the workers hold, so that Dask neither mourns nor recomputes it."""
+        keys = [key for key, task in self.tasks.items() if task.who_has]
+        for key in keys:
+            task, is_piece = self.tasks[key], self.is_at_home(key)
+            rank: Any = self.homes[key] if is_piece else next(iter(task.who_has or ())).name
+            self.moved[key] = Moved(rank, task.get_nbytes(), is_piece, key in self.on_gpu)
+        self.forget_data(keys, stimulus_id := f"moved-{self.activity}")
+        self.bookkeeper.blame(stimulus_id, losses.left_in_last_job)
+
+    def take_back(self, client: str, moved: Mapping[Key, Moved]) -> None:
+        """Learn that the next job's workers hold those keys again."""
+        self.adopt_data(client, {key: (own.rank, own.size) for key, own in moved.items()})
+        self.homes.update({key: own.rank for key, own in moved.items() if own.is_piece})
+        self.on_gpu.update(key for key, own in moved.items() if own.on_gpu)
+        for key in moved:
+            losses.causes.pop(key, None)
 
     def _seems_well(self, address: str) -> bool:
         if self.status != Status.running or address not in self.workers:
             return False
         status, loss = self.head.status, self.bookkeeper.losses[address]
-        info = status.workers[loss.rank]
-        is_same = info.identity == loss.identity
-        return is_same and info.is_ready and not status.ending
+        info = status.workers.get(loss.rank)
+        is_same = info is not None and info.is_ready and info.peer == loss.peer
+        return is_same and not status.ending
 
     def graph_refused(self, wanted: Collection[Key], missing: Collection[Key]) -> None:
         if cause := losses.first_cause(missing):

@@ -70,6 +70,7 @@ class Views:
         self._cluster = cluster
         self._runner = runner
         self._placer = placer
+        self._moves = 0
         self._records: dict[str, _Record] = {}
         self._freed: list[Layout] = []  # on GPUs, where the workers may not have heard yet
 
@@ -90,9 +91,9 @@ class Views:
         return loop_thread.call(lambda: all(map(scheduler.is_at_home, layout.keys.values())))
 
     def _prune(self) -> None:
-        homes = self._cluster.scheduler.homes
+        homes, moved = self._cluster.scheduler.homes, self._cluster.scheduler.moved
         for name, record in list(self._records.items()):
-            if not any(key in homes for key in record.layout.keys.values()):
+            if not any(key in homes or key in moved for key in record.layout.keys.values()):
                 del self._records[name]
                 if record.layout.on_gpu:
                     self._freed.append(record.layout)
@@ -211,6 +212,12 @@ class Views:
     # Around a block
 
     def before_block(self) -> None:
+        if self._cluster.scheduler.moved:
+            self._cluster.enlist()
+        if self._moves != self._cluster.moves:  # the new workers have no checksums
+            self._moves = self._cluster.moves
+            for record in self._records.values():
+                record.is_unchecked = record.is_reachable
         self.await_freeing()
         for record in [r for r in self._within_reach() if r.is_reachable and not r.detached]:
             self._detach_if_assigned(record)

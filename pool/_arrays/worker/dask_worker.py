@@ -21,7 +21,7 @@ from pool._common.errors import PoolError
 from pool._protocol.work import Failure
 from pool._serialization import definitions
 from pool._spmd.current import stay_outside_blocks
-from pool._worker import apart, state
+from pool._worker import apart, carrying, state
 from pool._worker import gpu as own_gpu
 from pool._worker.errors import describe_error
 
@@ -62,6 +62,7 @@ def join(port: int, security: Security, threads: int, settings: dict[str, Any]) 
     loop_thread.divert_logs(logging.NullHandler())  # `client.get_worker_logs()` still has them
     dask_internals.drop_cupy_serializers()
     dask_internals.guard_tasks(_run_task, lambda kind: np.ndarray if gpu.is_cupys(kind) else kind)
+    carrying.dask_data = held
     address = f"{state.worker.settings.head_address}:{port}"
     try:
         loop_thread.run(_join(f"tls://{address}", security, threads))
@@ -145,6 +146,17 @@ def _run_task(task: Any, inputs: Any) -> Any:
         failure = describe_error(error, "task", "", state.worker.notebook.token)
         carrier = CarriedError(failure.summary[:500], failure).with_traceback(error.__traceback__)
     raise carrier  # here, so that Dask does not send the original along as its context
+
+
+def take_back(homes: dict[Key, int]) -> list[Key]:
+    """Of what came from the last job, hold the keys that have this rank, and return them."""
+    arrived, keys = carrying.arrived_for_dask, []
+    for key in list(arrived):
+        value = arrived.pop(key)
+        if homes.get(key) == definitions.worker_rank:
+            hold(key, value)
+            keys.append(key)
+    return keys
 
 
 def held() -> dict[Key, Any]:

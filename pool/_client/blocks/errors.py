@@ -28,6 +28,14 @@ from pool._protocol.work import Failure
 from pool._serialization.pickling import unpack
 
 _MOST_GROUPS = 4
+_OUTLIVED = (
+    "This was stopped by the end of the pool's job. The pool goes on in the next one, so run it "
+    "again. A block that calls spmd.restore and spmd.checkpoint is run again by itself."
+)
+
+
+class RunAgain(Exception):
+    """The block goes on in the pool's next job."""
 
 
 def raise_any(execution: BlockExecution, upload: Upload, head: HeadConnection) -> None:
@@ -49,6 +57,10 @@ def raise_any(execution: BlockExecution, upload: Upload, head: HeadConnection) -
         raise interruption("The block was stopped. What it had assigned so far is kept.")
     if execution.error is not None:
         raise execution.error
+    if execution.outlived_job and not status.ending:
+        if execution.is_resumable or execution.was_returned:
+            raise RunAgain
+        raise WorkerLostError(_OUTLIVED, dict.fromkeys(ranks, "its job has ended"))
     if execution.lost:
         if status.ending:
             raise reports.ended_error(head)

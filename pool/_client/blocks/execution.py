@@ -78,6 +78,8 @@ class BlockExecution:
         self.has_begun = False
         self.interrupted = False
         self.was_cut_short = False
+        self.is_resumable = False  # it has called `spmd.restore`
+        self.outlived_job = False  # it was stopped so that the pool could move, or by an eviction
         self.error: Exception | None = None
         self._workers = workers
         self._prompts = prompts
@@ -95,6 +97,12 @@ class BlockExecution:
         if self.error is not None:
             return []
         return [rank for rank in self.ranks if rank not in self.done and rank not in self.lost]
+
+    @property
+    def was_returned(self) -> bool:
+        """Whether the head has passed it on to no worker."""
+        answers = [self.done.get(rank) for rank in self.ranks]
+        return all(done and done.interrupted and not done.was_read for done in answers)
 
     def run(self, requests: Requests, parcels: Parcels, context: bytes) -> None:
         head = self._workers.head
@@ -193,7 +201,11 @@ class BlockExecution:
     def answered(self, rank: int, answer: Done | Waiting | Reached, result: Payload) -> None:
         if isinstance(answer, Waiting):
             self._waits[rank] = answer
-        elif isinstance(answer, Done):
+        elif isinstance(answer, Reached):
+            self.is_resumable = True
+        else:
+            if answer.interrupted and self._aborted_at is None:
+                self.outlived_job |= self._workers.head.status.awaits_job()
             if answer.trace is not None:
                 stopped = "stopped" if answer.interrupted else "finished"
                 outcome = "failed" if answer.failure else stopped
@@ -210,6 +222,7 @@ class BlockExecution:
         for rank in list(self._open):
             info = self._workers.info(rank)
             if ending or not info.is_ready:
+                self.outlived_job |= info.awaits_job
                 self.lost[rank] = info.reason or (ending.reason if ending else "it was replaced")
                 self._close(rank)
 

@@ -6,9 +6,9 @@ import sys
 import threading
 import time
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from functools import partial
-from typing import Any
+from typing import Any, TypeVar
 
 from pool._client import reports
 from pool._client.blocks import errors
@@ -19,12 +19,13 @@ from pool._client.connection import HeadConnection
 from pool._client.debug.prompts import Prompts
 from pool._client.debug.records import RecordReceiver
 from pool._client.output import BetweenBlocks, LiveLine, new_output
-from pool._client.variables.cache import Namespace, VariableCache
+from pool._client.variables.cache import ABSENT, Namespace, VariableCache
 from pool._client.variables.composite import Composite, DaskArrays, Entry
 from pool._client.variables.environment import EnvironmentTracker
 from pool._client.variables.reading import Reading, load_result
 from pool._client.variables.results import BlockResults
 from pool._client.variables.upload import Upload
+from pool._client.waiting import await_job
 from pool._client.workers import Workers
 from pool._common.cell_names import name_cell
 from pool._common.errors import PoolError, WorkerLostError, warn
@@ -34,6 +35,7 @@ from pool._protocol.control import Abort
 from pool._protocol.work import Block, Cell, inline
 from pool._transport.mailbox import Payload
 
+T = TypeVar("T")
 # A worker left behind by the last block gets this long before the next one gives up on it.
 STRAGGLER_SECONDS = 3.0
 
@@ -137,12 +139,14 @@ class Runner:
         names = analyse(python)
         assigns, defines = frozenset(names.assigns), frozenset(names.defines)
         cell = Cell(filename, lines, code, assigns, defines, "*" in names.imports)
-        with self.turn():
-            upload = self._prepare(namespace, ranks)
+
+        def attempt(upload: Upload) -> None:
             # Composites cost nothing to bind, and a cell that fails early then keeps their values.
             rebound = {name for name in assigns if isinstance(namespace.get(name), Composite)}
             upload.add_names(names.needs, names.wants | rebound, names.mentions)
             self._run(upload, ranks, names, namespace, cell=cell, name=filename.strip("<>"))
+
+        self._in_any_job(attempt, namespace, ranks, assigns)
 
     def run_hidden(
         self,
@@ -156,28 +160,54 @@ class Runner:
         """Run a cell of the pool's own. What it `defines` counts as defined for `namespace`."""
         code = marshal.dumps(compile_cell(source, "<pool>"))
         cell = Cell("<pool>", [], code, defines=frozenset(defines))
-        with self.turn():
-            upload = self._prepare(variables, ranks)
+
+        def attempt(upload: Upload) -> None:
             upload.add_names(needs, set(), set())
             home = variables if namespace is None else namespace
             self._run(upload, ranks, CellNames(defines={*defines}), home, cell=cell)
 
+        self._in_any_job(attempt, variables, ranks)
+
     def call(
         self, call: Callable[[], Any], ranks: list[int], *, is_users: bool = True
     ) -> Composite:
-        with self.turn():
-            upload = self._prepare(main_namespace(), ranks)
+        def attempt(upload: Upload) -> Composite:
             upload.add_call(call, "The function or one of its arguments", follow=is_users)
             name = _name_of(call) if is_users else ""
             return self._run(upload, ranks, CellNames(), main_namespace(), name=name)[1].result()
 
+        return self._in_any_job(attempt, main_namespace(), ranks)
+
     def gather(self, call: Callable[[], Any], ranks: list[int]) -> list[Any]:
         """Like `call`, but the results come back and are not kept."""
-        with self.turn():
-            upload = self._prepare(main_namespace(), ranks)
+
+        def attempt(upload: Upload) -> dict[int, Payload]:
             upload.add_call(call, "The value", follow=False)
-            payloads = self._run(upload, ranks, CellNames(), {}, fetch=True)[0].payloads
+            return self._run(upload, ranks, CellNames(), {}, fetch=True)[0].payloads
+
+        payloads = self._in_any_job(attempt, main_namespace(), ranks)
         return [load_result(payloads.pop(rank)) for rank in ranks]
+
+    def _in_any_job(
+        self,
+        attempt: Callable[[Upload], T],
+        namespace: Namespace,
+        ranks: list[int],
+        assigns: Collection[str] = (),
+    ) -> T:
+        """Attempt a block, and again in each further job, from the names as they were at first."""
+        with self.turn():
+            before = {name: namespace.get(name, ABSENT) for name in assigns}
+            while True:
+                with contextlib.suppress(errors.RunAgain):
+                    return attempt(self._prepare(namespace, ranks))
+                await_job(self._head, ranks)
+                self._settle()
+                for name, value in before.items():
+                    if value is ABSENT:
+                        namespace.pop(name, None)
+                    else:
+                        namespace[name] = value
 
     def fetch(self, composite: Composite, ranks: list[int]) -> list[Any]:
         """Read entries. Each worker answers as soon as the work that it runs is over."""
@@ -196,6 +226,7 @@ class Runner:
                 clock = f"{waited:.0f} s; interrupt to stop waiting"
                 line.show(f"Waiting for the work that is running on {name_ranks(awaited)}", clock)
 
+        await_job(self._head, ())
         self._abort_stragglers(ranks)
         try:
             reading.run(self.context.pickled(), check)
@@ -209,6 +240,7 @@ class Runner:
         return self.call(partial(_same, value), [rank], is_users=False)._entries[rank]
 
     def _prepare(self, namespace: Namespace, ranks: list[int]) -> Upload:
+        await_job(self._head, ranks)
         self._before_block(ranks)
         self.require_free(ranks)
         self.tidy()
@@ -222,6 +254,7 @@ class Runner:
             return all(map(workers.is_free, ranks)) or any(workers.info(r).is_down for r in ranks)
 
         if self._head.status.ending or not all(map(workers.is_free, ranks)):
+            await_job(self._head, ranks)
             self._abort_stragglers(ranks)
             self._head.wait_until(is_decided, STRAGGLER_SECONDS)
             self._require_living(ranks)

@@ -49,7 +49,7 @@ class EnvironmentTracker:
         local_modules.look()
         modules = local_modules.files, local_modules.reloads
         peers, debugging = self._workers.peers(), settings.current()
-        ends = self._workers.head.status.job.ends
+        ends = self._workers.head.status.deadline
         signs = self._cwd, list(sys.path), raw_environment(), peers, modules, debugging, ends
         if (last := self._last) is None or last[0] != signs:
             context = self._describe()
@@ -73,7 +73,7 @@ class EnvironmentTracker:
             is_far=head.is_far,
             is_kept=head.record.keep,
             debugging=settings.current(),
-            ends=head.status.job.ends,
+            ends=head.status.deadline,
         )
         # This computer's paths mean nothing there, and its variables may hold them.
         return context._replace(path=[""], env={}, modules={}) if head.record.is_mirror else context

@@ -1,6 +1,8 @@
 """The names of a kept pool's Composites, left with its head for the next owner."""
 
+import gc
 from collections import defaultdict
+from collections.abc import Collection
 from typing import Any
 
 from pool._client.blocks.runner import Runner
@@ -25,6 +27,19 @@ def describe(runner: Runner, namespace: Namespace) -> dict[str, SavedComposite]:
         for name, value in list(namespace.items())
         if type(value) is Composite and value._owner is runner and is_users_name(name)
     }
+
+
+def held_on(runner: Runner, namespace: Namespace, ranks: Collection[int]) -> list[str]:
+    """Words for the Composites that have entries on those workers, but for displayed ones."""
+    runner.tidy()
+    gc.collect()
+    entries = set(runner.workers.entries_on({runner.workers.identity(rank) for rank in ranks}))
+    unnamed, names = set(entries), []
+    for name, value in list(namespace.items()):
+        if type(value) is Composite and (own := entries & {*value._entries.values()}):
+            unnamed -= own
+            names += [f"`{name}`"] * is_users_name(name)
+    return sorted(names) + ["a Composite inside some other value"] * bool(unnamed)
 
 
 def bind(

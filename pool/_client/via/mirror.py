@@ -4,6 +4,7 @@ With those, the `pool` command and the panel work on it as on any other, through
 """
 
 import contextlib
+import copy
 import dataclasses
 import socket
 import time
@@ -114,7 +115,7 @@ class _Mirror:
         self._offsets: dict[str, int] = {}
         self._asked: Replies | None = None
         self._asked_at = 0.0
-        self._jobs = list(head.record.jobs)
+        self._saved = copy.deepcopy(head.record)
         link.is_taken = True
         link.stay_up(head.record.name, head.hear_of_end)
         head.link, head.refresh_logs = link, self._refresh
@@ -162,6 +163,6 @@ class _Mirror:
                     mark_closed(record)
                     if not self._head.is_silent:
                         self._append(self._link.call("logs", record.name, self._offsets))
-            elif record.jobs != self._jobs:
-                self._jobs = list(record.jobs)
+            elif record != self._saved:
+                self._saved = copy.deepcopy(record)
                 record.save()

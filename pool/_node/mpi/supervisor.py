@@ -16,7 +16,7 @@ from pool._node.mpi.starter import MpiStarter
 from pool._node.supervisor import Supervisor
 from pool._node.worker_process import WorkerProcess
 from pool._protocol.control import Output
-from pool._protocol.node import DaemonStep, Launchable, Start, StartFailed, ToNode
+from pool._protocol.node import Assign, DaemonStep, Launchable, Start, StartFailed, ToNode
 from pool._worker.mpi.world import Launch
 
 # Less than the head and the notebook wait, since only here is the cause known.
@@ -54,9 +54,9 @@ class MpiSupervisor(Supervisor):
                 self._launched.end()
             self._relay_daemons.close()
 
-    def _begin(self, ranks: list[int], engine_info: dict[str, Any]) -> None:
+    def _begin(self, order: Assign) -> None:
         """The workers start when every node has come this far."""
-        self._settle(ranks, engine_info)
+        self._settle(order)
         self._launcher = find_launcher(self._options.mpi_launcher)
         self._send(Launchable(self._address, self._folder))
 

@@ -29,7 +29,7 @@ class Chunking:
 
     def __init__(self, count: int, workers: int, saved: Sequence[tuple[int, int]] = ()) -> None:
         self._count = count
-        self._workers = workers
+        self.workers = workers
         self._todo = [Span(start, stop, is_saved=True) for start, stop in saved]
         edges = [0, *itertools.chain.from_iterable(saved), count]
         for start, stop in zip(edges[::2], edges[1::2], strict=True):
@@ -64,15 +64,15 @@ class Chunking:
         return Span(span.start, stop)
 
     def _size(self) -> int:
-        if not self._seen or self._count <= _FEW * self._workers:
+        if not self._seen or self._count <= _FEW * self.workers:
             return 1
         rate = self._iterations / max(self._seconds, 1e-9)
         left = sum(span.stop - span.start for span in self._todo)
         # Chunks shrink towards the end, so that the workers finish together.
-        wanted = max(left / (2 * self._workers), rate * _LEAST_SECONDS)
+        wanted = max(left / (2 * self.workers), rate * _LEAST_SECONDS)
         limits = (
             rate * CHUNK_SECONDS / 2,
-            self._count / (2 * self._workers),
+            self._count / (2 * self.workers),
             self._iterations * _MOST_BYTES / max(self._bytes, 1),
         )
         return max(1, int(min(wanted, *limits)))

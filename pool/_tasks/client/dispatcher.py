@@ -208,6 +208,11 @@ class Dispatcher:
                 task.shared.unchecked.add(rank)
         elif kind == "lost" and content[0] in self.sent:
             self._lose(self.sent[content[0]], rank, *content[1:])
+        elif kind == "recalled" and content[0] in self.sent:
+            self.sent[content[0]].rank = -1
+            self.running.pop(rank, None)
+            if not content[1]:
+                self._end(content[0])
         self.head.notify()
 
     def _lose(self, task: Task, rank: int, reason: str, goes_on: bool) -> None:
@@ -253,6 +258,8 @@ class Dispatcher:
     def _fail_stranded(self) -> None:
         """Fail the tasks that wait for workers which will never take them."""
         workers, stuck = self.head.status.workers, self.stuck()
+        if self.head.status.is_handing_over:
+            return
         reasons, has_waited = {}, self._quiet_ticks >= _PATIENT_TICKS
         for rank, info in workers.items():
             if info.is_down:

@@ -3,6 +3,7 @@
 import contextlib
 import functools
 import operator
+import sys
 import threading
 from collections.abc import Callable
 from concurrent.futures import Executor, Future
@@ -45,12 +46,12 @@ class TaskFeature(Feature):
 
     def loop_options(self, workers: int | None, seed: int | None) -> tuple[int, Seed | None]:
         """How many workers a loop may use at once, and its seed."""
-        service, size = self.service(), self._session.size
+        service = self.service()
         for name, value, least in (("workers", workers, 1), ("seed", seed, 0)):
             if value is not None and not (hasattr(value, "__index__") and value >= least):
                 raise ConfigError(f"{name} must be a whole number, {least} or more, not {value!r}.")
         chosen = service.next_seed("loop") if seed is None else Seed(operator.index(seed), "own")
-        return min(workers or size, size), chosen
+        return workers or sys.maxsize, chosen
 
     def executor(self) -> Executor:
         from pool._tasks.client import futures

@@ -86,7 +86,7 @@ class Loop:
         self._service = service
         self._dispatcher = dispatcher = service.dispatcher
         self._plan = plan
-        self._workers = workers
+        self._most_workers = workers
         self._new_id = service.runner.workers.new_task_id
         payload, self._packer = common
         shipment = dispatcher.snapshots.freeze(Parcel(SHARE, None), payload, uses="many")
@@ -95,7 +95,7 @@ class Loop:
         self._known = self._packer.unique_globals()
         self._generators = SentGenerators()
         warn_of_set_order(self._packer, plan.name)
-        self._chunking = Chunking(len(plan.items), workers, saved)
+        self._chunking = Chunking(len(plan.items), 1, saved)
         self._loop_output = LoopOutput(service.runner)
         self._progress = ProgressBar(len(plan.items), shown=progress)
         self._events: queue.SimpleQueue[partial[None]] = queue.SimpleQueue()
@@ -159,10 +159,9 @@ class Loop:
     def _hand_out(self) -> None:
         # With the whole pool, spare chunks keep the workers busy while results are being used.
         size = len(self._dispatcher.head.status.workers)
-        spare = self._workers if self._workers == size else 0
-        while len(self._out) < self._workers + spare and (
-            (start := self._chunking.next_start) is not None
-        ):
+        workers = self._chunking.workers = min(self._most_workers, size)
+        spare = workers if workers == size else 0
+        while len(self._out) < workers + spare and (start := self._chunking.next_start) is not None:
             waiting = sum(size for _, _, size in self._early.values())
             if waiting > _MOST_WAITING_BYTES and start > self._used:
                 return

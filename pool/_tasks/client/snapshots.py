@@ -111,9 +111,12 @@ class Snapshots:
         return snapshot
 
     def _can_map(self) -> bool:
-        """A kept pool's futures must not depend on this process's memory."""
-        peers = self._workers.peers().values()
-        return not self._head.record.keep and all(map(self._workers.mailbox.shares_memory, peers))
+        """Not for a kept pool's futures, which outlive this process, or while a job may come."""
+        record, status, peers = self._head.record, self._head.status, self._workers.peers().values()
+        may_move = record.options.get("renew") or len(status.jobs) > 1
+        return not (record.keep or may_move) and all(
+            map(self._workers.mailbox.shares_memory, peers)
+        )
 
     def tidy(self, *, keeps_recent: bool = True) -> None:
         """Free the snapshots that nothing needs. For the I/O thread."""
