@@ -19,7 +19,7 @@ PARALLEL = --numprocesses $(TEST_PROCESSES) --dist loadfile --no-loadscope-reord
 unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: help demo lab docs test test-slow test-install test-cluster test-slurm test-host test-browser \
-	test-laptop test-gpu test-cupy test-oldest test-newest cupy-testbed testbed-packages testbed \
+	test-laptop trials test-gpu test-cupy test-oldest test-newest cupy-testbed testbed-packages testbed \
 	browser-testbed panel soak lint lint-extension bench
 
 help:
@@ -35,6 +35,7 @@ help:
 	@echo "make test-cupy     test arrays and GPUs on the real CuPy, with no GPU (needs g++)"
 	@echo "make test-cluster  test against real schedulers and MPI (as root, on Debian or Ubuntu)"
 	@echo "make test-slurm    its half that needs Slurm; test-host, the other half"
+	@echo "make trials        run work through several of Slurm's time limits (likewise)"
 	@echo "make test-browser  test the panel in Chromium (likewise)"
 	@echo "make test-gpu      test and measure on a real GPU, with CuPy installed"
 	@echo "make soak          5,000 cells and 100 pools under random kills and interrupts"
@@ -148,13 +149,18 @@ testbed: testbed-packages cupy-testbed
 test-cluster: test-slurm test-laptop test-host
 
 test-slurm: testbed
-	bash tests/testbed/with-slurm.sh $(BIN)/python -m pytest -m 'cluster and slurm' $(ARGS)
+	bash tests/testbed/with-slurm.sh $(BIN)/python -m pytest -m 'cluster and slurm and not trial' $(ARGS)
 	bash tests/testbed/with-slurm.sh --old $(BIN)/python -m pytest -m cluster \
 		tests/schedulers/conformance/test_slurm.py
 
 test-laptop: testbed
 	bash tests/testbed/with-slurm.sh bash tests/testbed/with-laptop.sh \
-		$(BIN)/python -m pytest -m laptop $(ARGS)
+		$(BIN)/python -m pytest -m 'laptop and not trial' $(ARGS)
+
+trials: testbed
+	bash tests/testbed/with-slurm.sh $(BIN)/python -m pytest -m 'trial and cluster' $(ARGS)
+	bash tests/testbed/with-slurm.sh bash tests/testbed/with-laptop.sh \
+		$(BIN)/python -m pytest -m 'trial and laptop' $(ARGS)
 
 test-host: testbed
 	bash tests/testbed/gpuhost.sh $(BIN)/python -m pytest -m 'cluster and not slurm' $(ARGS)

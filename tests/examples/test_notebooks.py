@@ -89,3 +89,13 @@ def test_missing_gpus(example):
     subjects = [report.split(" on ")[0] for report in reports]
     assert subjects == ["This process", "Workers 0-1", "Worker 0"]
     assert ("cvd-subset" in reports[2]) == (count > 1)
+
+
+@pytest.mark.slow
+def test_long_runs(example):
+    cells = example("long-runs")
+    assert "Resumed from the checkpoint" in shown_by(cells, "%%spmd\nresumed")
+    assert shown_by(cells, 'print("Equal') == "Equal to the last bit: True\n"
+    assert "4 workers" in shown_by(cells, "%pool resize")
+    loops = shown_by(cells, "def spread")
+    assert "Resumed: 100 of 100" in loops and "True After 100 steps, the spread is 10." in loops

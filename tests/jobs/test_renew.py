@@ -1,4 +1,4 @@
-"""Going on in the next job. tests/cluster/test_renew.py does so on real Slurm."""
+"""Going on in the next job. tests/cluster/test_jobs.py does so on real Slurm."""
 
 import os
 import random
@@ -10,28 +10,11 @@ import pytest
 
 import pool
 from pool import spmd
+from tests.jobs.runs import simulate, uninterrupted
 from tests.support import Cells, until
 
 pytestmark = pytest.mark.slow
 PREEMPTED = "cancelled to make room for a more urgent job"
-SIMULATION = """
-    runs = runs + 1
-    offset = spmd.rng.random()
-    state = spmd.restore(folder) or {"u": offset, "step": 0}
-    while state["step"] < steps:
-        time.sleep(pause)
-        state["u"] += spmd.plus(spmd.rng.random())
-        state["step"] += 1
-        spmd.checkpoint(folder, state, every=every)
-"""
-
-
-def simulate(p, folder, steps, pause, every="0.5s"):
-    cells = Cells(p)
-    cells.namespace |= {"time": time, "runs": 0, "folder": folder, "every": every}
-    cells.namespace |= {"steps": steps, "pause": pause}
-    cells(SIMULATION)
-    return cells["state"].gather(), cells["runs"].gather()
 
 
 def keep_in_use_until(p, condition):
@@ -97,8 +80,7 @@ def test_a_simulation_outlasts_two_jobs_and_is_exact(queue, tmp_path):
     found = simulate(p, tmp_path / "long", 160, 0.1)
     assert len(queue.submitted()) >= 3
     p.close()
-    with pool.open("local", 2, seed=2) as plain:
-        assert found == simulate(plain, tmp_path / "short", 160, 0)
+    assert found == uninterrupted(simulate, tmp_path / "short", 160)
 
 
 def test_a_loop_and_futures_go_on_through_a_wait_in_the_queue(queue):
@@ -165,8 +147,7 @@ def test_a_preempted_simulation_goes_on_from_its_checkpoint(queue, tmp_path, cap
     queue.end(2, "cancelled")  # by its user, who wants no other
     until(lambda: p.state == "closed", "the end", 30)
     assert queue.submitted() == [1, 2]
-    with pool.open("local", 2, seed=2) as plain:
-        assert found == simulate(plain, tmp_path / "short", 30, 0)
+    assert found == uninterrupted(simulate, tmp_path / "short", 30)
 
 
 def test_a_refused_job_is_reported_and_the_pool_runs_to_its_limit(queue, capsys):

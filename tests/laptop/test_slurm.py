@@ -8,6 +8,8 @@ from contextlib import contextmanager
 
 import pytest
 
+import pool
+from tests.jobs import runs
 from tests.laptop.conftest import VIA, on_login
 from tests.notebooks import QUICKSTART, check_quickstart, run_notebook, shown_by
 from tests.schedulers.conformance import test_slurm as on_the_cluster
@@ -57,3 +59,22 @@ def test_the_quickstart(tmp_path):
     cells = run_notebook(QUICKSTART, tmp_path)
     check_quickstart(cells, local_gpus=2, cluster_gpus=1)
     assert "was granted 1 GPU" in " ".join(shown_by(cells, "%pool doctor").split())
+
+
+@pytest.mark.trial
+@pytest.mark.timeout(400)
+@pytest.mark.parametrize("work", [runs.simulate, runs.loop])
+def test_work_outlasts_two_time_limits(work, tmp_path):
+    runs.outlasts_two_jobs_of_slurm(work, f"~/{work.__name__}", tmp_path, **VIA)
+
+
+def test_a_new_jobs_workers_get_the_local_modules(tmp_path, monkeypatch):
+    (tmp_path / "only_on_the_laptop.py").write_text("def answer(): return 42")
+    monkeypatch.syspath_prepend(tmp_path)
+    from only_on_the_laptop import answer
+
+    with pool.open("slurm", 1, **VIA) as p:
+        assert p.spmd(answer) == [42]
+        p.resize(2)
+        assert p.spmd(answer) == [42, 42]
+        until(lambda: f"{p.job.id}" in repr(pool.pools()), "the mirror's record")

@@ -75,6 +75,8 @@ PriorityType=priority/multifactor
 PriorityWeightPartition=10000
 SchedulerParameters=batch_sched_delay=0,sched_min_interval=0,sched_interval=1,bf_interval=2${TESTBED_SLURM_SCHED:+,$TESTBED_SLURM_SCHED}
 KillWait=2
+PreemptType=preempt/partition_prio
+PreemptMode=CANCEL
 # With 2, a node that a test takes down can come back by itself.
 ReturnToService=1
 NodeName=DEFAULT CPUs=8 RealMemory=16000
