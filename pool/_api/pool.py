@@ -15,10 +15,11 @@ from pool._arrays.client.feature import ArrayFeature
 from pool._client import reports
 from pool._client.blocks.runner import main_namespace
 from pool._client.connection import HeadConnection
+from pool._client.feature import Feature
 from pool._client.launch import PoolRequest
 from pool._client.other_release import ReadOnlySession
 from pool._client.output import say
-from pool._client.session import Feature, Ranks, Session
+from pool._client.session import Ranks, Session
 from pool._client.variables.composite import Composite
 from pool._common.errors import ConfigError, StartError
 from pool._common.frames import release_frames

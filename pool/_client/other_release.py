@@ -11,8 +11,9 @@ from typing import TYPE_CHECKING, Any, NoReturn
 
 from pool._client.blocks.runner import Runner
 from pool._client.connection import HeadConnection
+from pool._client.feature import Feature
 from pool._client.output import say
-from pool._client.session import Feature, Session
+from pool._client.session import Session
 from pool._client.variables import manifest
 from pool._client.variables.composite import Composite, DaskArrays
 from pool._common.errors import ConfigError, TransferError, WorkerLostError

@@ -4,7 +4,6 @@ import asyncio
 import contextlib
 import logging
 import math
-from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from textwrap import indent
 
@@ -12,7 +11,7 @@ from msgspec.structs import replace
 
 from pool._common.logs import LogWriter, tail, worker_log
 from pool._common.timeouts import SILENCE_SECONDS, SILENT_TICKS, TICK_SECONDS
-from pool._head.files import SentFiles
+from pool._head.delivery import Delivery
 from pool._head.fleet import Fleet
 from pool._head.jobs import JobWatch
 from pool._head.lifecycle import Lifecycle
@@ -20,10 +19,9 @@ from pool._head.mpi import MpiLayout
 from pool._head.roster import Node, Roster
 from pool._head.router import Router
 from pool._ipyparallel.controller import Controller
-from pool._protocol.control import Deliver, NodeRequest, Output, StoreFiles, WorkerState
+from pool._protocol.control import Output, WorkerState
 from pool._protocol.node import (
     Assign,
-    Carry,
     DaemonStep,
     FromNode,
     GpuFailed,
@@ -55,6 +53,7 @@ class Nodes:
         on_change: Callable[[], None],
     ) -> None:
         self.roster = Roster()
+        self.delivery = Delivery(router, self.roster)
         self.carried: dict[int, str] = {}  # by rank: the folder that has its last worker's state
         self.stops: Callable[[], float | None] = lambda: None
         self._lifecycle = lifecycle
@@ -65,50 +64,8 @@ class Nodes:
         self._folder = fleet.first.request.folder
         self._patient_ticks = math.ceil(fleet.options.patience / TICK_SECONDS)
         self._logs = LogWriter(self._folder)
-        self._files = SentFiles()
-        self._held: dict[int, list[tuple[str, bytes]]] = {}  # by rank, each for an identity
         self._asking = asyncio.Lock()
         self._mpi = MpiLayout(self.roster) if fleet.options.mpi else None
-
-    def send(self, message: NodeRequest | Start | Carry | Retire | Deliver) -> None:
-        """Send to each node that has some of the message's ranks, naming only those."""
-        if isinstance(message, Deliver):
-            self._deliver(message)
-            return
-        if isinstance(message, StoreFiles):
-            self._files.note(message)
-        wanted = set(message.ranks)
-        for node in self.roster.living_nodes:
-            if own := sorted(wanted.intersection(node.ranks)):
-                self._router.send(node.identity, replace(message, ranks=own))
-
-    def _deliver(self, message: Deliver) -> None:
-        """Pass on the owner's requests. Each goes to a node once, for all of its workers there."""
-        by_node: dict[bytes, list[tuple[dict[int, str], bytes]]] = defaultdict(list)
-        for workers, data in message.requests:
-            shares: dict[bytes, dict[int, str]] = defaultdict(dict)
-            for rank, identity in workers.items():
-                if rank in self._held:
-                    self._held[rank].append((identity, data))
-                elif node := self.roster.node_of(rank):
-                    shares[node.identity][rank] = identity
-            for name, share in shares.items():
-                by_node[name].append((share, data))
-        for name, requests in by_node.items():
-            self._router.send(name, Deliver(requests))
-
-    def hold(self, ranks: Iterable[int]) -> None:
-        """Keep the owner's requests for those ranks, until they have new workers or `let_pass`."""
-        self._held |= {rank: [] for rank in ranks if rank not in self._held}
-
-    @property
-    def is_holding(self) -> bool:
-        return bool(self._held)
-
-    def let_pass(self, ranks: Iterable[int]) -> None:
-        for rank in list(ranks):
-            held = self._held.pop(rank, [])
-            self._deliver(Deliver([({rank: identity}, data) for identity, data in held]))
 
     def admit(self, identity: bytes, join: Join) -> None:
         """Take in a new node, or fail its job if it runs another release."""
@@ -151,8 +108,7 @@ class Nodes:
         if node.gone:
             self.lose(node.ranks, f"the supervisor on {node.host} died")
             return
-        for request in self._files.requests():
-            self._router.send(node.identity, request)
+        self.delivery.send_files(node)
         carried = {rank: self.carried.pop(rank) for rank in node.ranks if rank in self.carried}
         repairs = node.job.number * _MOST_REPAIRS
         info, stops = self._controller.engine_info, self.stops() if carried else None
@@ -174,7 +130,7 @@ class Nodes:
             case WorkerReady(rank, worker, engine):
                 self._controller.admit(engine)
                 self.roster.workers[rank] = worker
-                self.let_pass([rank])
+                self.delivery.let_pass([rank])
                 self._worker_changed(node.job)
             case WorkerChanged(rank, WorkerState.LOST, reason, terminated=True):
                 self._lifecycle.spawn(self._lose_unless_job_ended(node, [rank], reason))
@@ -187,7 +143,7 @@ class Nodes:
             case GpuFailed(rank, error):
                 self.roster.update(rank, gpu_failure=error)
             case Launchable() if self._mpi and self._mpi.offer(node, message):
-                self.send(self._mpi.next_launch(afresh=not node.job.number))
+                self.delivery.send(self._mpi.next_launch(afresh=not node.job.number))
             case DaemonStep(to) if self._mpi and (other := self._mpi.node_named(to)):
                 self._router.send(other.identity, replace(message, node=self._mpi.name_of(node)))
             case StartFailed(reason):
@@ -203,7 +159,7 @@ class Nodes:
         for rank in reachable:
             self._controller.dismiss(rank)
             self.roster.reset(rank)
-        self.send(self._mpi.next_launch(afresh) if self._mpi else Start(reachable, afresh))
+        self.delivery.send(self._mpi.next_launch(afresh) if self._mpi else Start(reachable, afresh))
 
     def vacate(self, ranks: Iterable[int]) -> None:
         """Have those ranks await a further job. One that is `carried` keeps its identity."""
@@ -212,11 +168,11 @@ class Nodes:
                 self._controller.dismiss(rank)
             self.roster.vacate([rank], are_carried=rank in self.carried)
             if rank not in self.carried:
-                self._held.pop(rank, None)
+                self.delivery.discard_held(rank)
 
     def shrink(self, size: int) -> None:
         dropped = list(range(size, self.roster.size))
-        self.send(Retire(dropped))
+        self.delivery.send(Retire(dropped))
         self.vacate(dropped)
         self.roster.shrink(size)
 
@@ -273,7 +229,7 @@ class Nodes:
             worker = workers[rank]
             # Also for a worker that had died before its node went.
             self.roster.update(rank, beyond_repair=not self.roster.node_of(rank), awaits_job=False)
-            self._held.pop(rank, None)
+            self.delivery.discard_held(rank)
             self.carried.pop(rank, None)
             if worker.state is WorkerState.LOST or self._lifecycle.ending:
                 continue

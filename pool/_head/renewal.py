@@ -161,7 +161,7 @@ class Renewal:
             self._move(ranks, successor)
         else:  # the workers that are left go on for as long as they can
             self._nodes.carried.clear()
-            self._nodes.let_pass(ranks)
+            self._nodes.delivery.let_pass(ranks)
             if self._eviction:
                 self._nodes.lose([r for r in ranks if not self._roster.node_of(r)], self._eviction)
         self.is_handing_over = self._tasks.is_paused = False
@@ -175,8 +175,8 @@ class Renewal:
 
         self._tasks.recall(ranks)
         self._tasks.stop_work(ranks, blocks_only=True)
-        self._nodes.hold(ranks)
-        self._nodes.send(Carry(awaited(), str(self._folder)))
+        self._nodes.delivery.hold(ranks)
+        self._nodes.delivery.send(Carry(awaited(), str(self._folder)))
         deadline = time.monotonic() + 2 * _MOST_MARGIN
         while not await self._until(lambda: not awaited(), _INSIST_SECONDS):
             if self._lifecycle.ending or time.monotonic() > deadline:

@@ -62,7 +62,7 @@ class _Head:
         self._router = Router(socket, self._receive)
         self._nodes = Nodes(self._lifecycle, self._router, fleet, self._controller, self._changed)
         self._roster = self._nodes.roster
-        self._tasks = Tasks(self._roster.workers, self._nodes.send, self._tell)
+        self._tasks = Tasks(self._roster.workers, self._nodes.delivery.send, self._tell)
         parts = self._lifecycle, fleet, self._nodes, self._tasks
         self._renewal = Renewal(*parts, self._publish, self._say)
         self._nodes.stops = self._renewal.stops
@@ -113,9 +113,9 @@ class _Head:
             self._nodes.admit(identity, request)
         elif isinstance(request, control.Deliver):
             if identity == self._owner:
-                if self._tasks.is_paused or self._nodes.is_holding:
+                if self._tasks.is_paused or self._nodes.delivery.is_holding:
                     request = self._tasks.turn_back_blocks(request)
-                self._nodes.send(request)
+                self._nodes.delivery.send(request)
                 self._tasks.note_given(request)
         elif isinstance(request, control.ForTasks):
             if identity == self._owner:
@@ -125,7 +125,7 @@ class _Head:
         elif isinstance(request, control.ForHost):
             self._host.obey(request, partial(self._router.send, identity))
         elif isinstance(request, control.NodeRequest):
-            self._nodes.send(replace(request, client=identity))
+            self._nodes.delivery.send(replace(request, client=identity))
             if isinstance(request, control.Abort):
                 self._tasks.note_abandoned(request.block)
         elif isinstance(request, control.ForStaffing):
@@ -283,7 +283,7 @@ class _Head:
         """Stop its block and its loops. A kept pool's futures go on."""
         self._owner = None
         last_block = ((self._owners_so_far + 1) << 32) - 1
-        self._nodes.send(control.Abort(last_block, ranks=list(self._roster.workers)))
+        self._nodes.delivery.send(control.Abort(last_block, ranks=list(self._roster.workers)))
         self._tasks.owner_left()
         self._host.close_tunnel()
 

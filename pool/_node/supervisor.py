@@ -9,7 +9,6 @@ import signal
 import sys
 import time
 from collections.abc import Iterable
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from typing import Any
 
@@ -20,9 +19,10 @@ from pool._common.errors import PoolError
 from pool._common.timeouts import SILENT_TICKS, TICK_SECONDS
 from pool._config import Options
 from pool._gpu import Inventory, assign
-from pool._node.cell_text import with_text
-from pool._node.deaths import explain_exit, is_crash, out_of_memory_kills, read_stack
+from pool._node.deaths import explain_exit, is_crash, out_of_memory_kills
 from pool._node.queries import QueriedWorker, Queries
+from pool._node.reaching import find_head
+from pool._node.stacks import read_stacks
 from pool._node.worker_process import USERS_SIGNALS, Status, WorkerProcess, WorkerStarter
 from pool._protocol import control, node
 from pool._protocol.control import WorkerInfo, WorkerState
@@ -31,7 +31,7 @@ from pool._protocol.work import WriteCarried, encode_request
 from pool._schedulers import get_scheduler
 from pool._schedulers.sizing import usable_cores
 from pool._state.release import own_release
-from pool._transport.addresses import UNREACHABLE, Peer, explain_unreachable, knock
+from pool._transport.addresses import Peer
 from pool._transport.sockets import (
     Keys,
     allow_many_files,
@@ -46,26 +46,12 @@ from pool._worker.main import Settings
 
 logger = logging.getLogger(__name__)
 _decode = msgspec.msgpack.Decoder(node.ToNode).decode
-_KNOCK_SECONDS = 5
 _STARTING_AT_ONCE = 16
 # A stop that is undone sooner, as by a profiler, is no fault.
 _STOP_GRACE_SECONDS = 0.75
 # Pausing after text batches small writes, and bounds a flood to what the notebook can swallow.
 _PAUSE_AFTER_TEXT_SECONDS = 0.004
 _TEXTS_WITHOUT_PAUSE = 32
-
-
-def _find_head(addresses: list[str], port: int) -> tuple[str, str]:
-    """The best of the head's addresses that answers, and this node's address towards it."""
-    knocking = ThreadPoolExecutor(len(addresses))
-    attempts = [knocking.submit(knock, address, port, _KNOCK_SECONDS) for address in addresses]
-    knocking.shutdown(wait=False)
-    for address, attempt in zip(addresses, attempts, strict=True):
-        if attempt.exception() is None:
-            return address, attempt.result()
-    errors = [attempt.exception() for attempt in attempts]
-    tried = "; ".join(f"{a}: {error}" for a, error in zip(addresses, errors, strict=True))
-    sys.exit(f"This node {UNREACHABLE} on port {port} ({tried}). {explain_unreachable(errors)}")
 
 
 class Supervisor:
@@ -90,7 +76,7 @@ class Supervisor:
         self._keep = ticket.get("keep", False)
         self._job = ticket.get("job", 0)
         self._placement = get_scheduler(options.scheduler).placement(options)
-        self._head_address, self._address = _find_head(ticket["addresses"], ticket["port"])
+        self._head_address, self._address = find_head(ticket["addresses"], ticket["port"])
         self._socket = new_socket(zmq.DEALER)
         self._disconnected = watch_disconnect(self._socket)
         connect(self._socket, self._keys, self._head_address, ticket["port"])
@@ -246,7 +232,7 @@ class Supervisor:
                 for child in children:
                     child.stop(block)
             case control.GetStacks():
-                self._send(control.Stacks(self._stacks(children), **message.reply_fields()))
+                self._send(control.Stacks(read_stacks(children), **message.reply_fields()))
             case control.GetUsage() | control.GetGpuFacts():
                 ready = [child for child in children if child.is_ready]
                 asked = {c.rank: QueriedWorker(c.pid, self._settings[c.rank].gpus) for c in ready}
@@ -389,17 +375,3 @@ class Supervisor:
             logger.info("Worker %s is lost: %s", child.rank, reason)
             self._send(node.WorkerChanged(child.rank, WorkerState.LOST, reason, terminated))
         self._forget(child)
-
-    def _stacks(self, children: list[WorkerProcess]) -> dict[int, Any]:
-        asked = [child for child in children if child.is_ready and child.stopped_at is None]
-        for child in asked:
-            child.ask_for_stack()
-        dumps: list[str] = []
-        for _ in range(50):
-            time.sleep(0.03)
-            dumps, before = [child.dump() for child in asked], dumps
-            if all(dumps) and dumps == before:
-                break
-        stacks: dict[int, Any] = {child.rank: None for child in children}
-        answered = ((child, dump) for child, dump in zip(asked, dumps, strict=True) if dump)
-        return stacks | {c.rank: with_text(read_stack(dump), c.blocks) for c, dump in answered}

@@ -15,7 +15,6 @@ from typing import Any
 from pool._checkpoints.parts import read_part, write_part
 from pool._protocol.work import Work
 from pool._serialization.pickling import Packer, unpack
-from pool._spmd.api import spmd
 from pool._transport.mailbox import Payload
 from pool._worker import generators
 from pool._worker.environment import EnvironmentSync
@@ -41,7 +40,7 @@ class Carrier:
 
     def write(self, folder: str, identity: str) -> bool:
         try:
-            values = self._store.contents(self._shells_own | {"spmd": spmd})
+            values = self._store.contents(self._shells_own)
             values["dask"] = {**arrived_for_dask, **dask_data()}
             context = getattr(self._notebook, "context", None)
             setting = {
@@ -101,7 +100,6 @@ class Carrier:
             return None
         arrived_for_dask.update(values.pop("dask"))
         self._store.take(values)
-        self._store.namespace["spmd"] = spmd
         self._environment.note_imports()
         return str(setting["identity"])
 

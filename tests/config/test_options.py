@@ -140,7 +140,7 @@ def test_any_value_is_accepted_or_refused_cleanly(key, value):
     try:
         options = resolve(None, None, {key: value})
     except ConfigError as error:
-        assert str(error).startswith(key)
+        assert str(error).lstrip("`").startswith(key)
     else:
         assert from_plain(json.loads(json.dumps(to_plain(options), allow_nan=False))) == options
 

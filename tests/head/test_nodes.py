@@ -4,6 +4,7 @@ import asyncio
 from unittest.mock import AsyncMock, Mock
 
 from pool._common.timeouts import TICK_SECONDS
+from pool._config import Options
 from pool._head.lifecycle import Lifecycle
 from pool._head.nodes import Nodes
 from pool._protocol.control import WorkerState
@@ -14,11 +15,11 @@ from pool._state.release import own_release
 
 
 async def lose_a_worker_and_then_its_node(folder):
-    job = Mock(refresh=AsyncMock(return_value=JobStatus("running")))
-    job.request.folder, job.request.options.mpi = folder, False
-    job.request.options.patience = 60
+    job = Mock(number=0, ranks=[0, 1, 2], refresh=AsyncMock(return_value=JobStatus("running")))
+    fleet = Mock(first=job, options=Options(patience=60), numbered=lambda number: job)
+    job.request.folder = folder
     life = Lifecycle(folder / "head.log")
-    nodes = Nodes(life, Mock(), job, Mock(engine_info={}), lambda: None)
+    nodes = Nodes(life, Mock(), fleet, Mock(engine_info={}), lambda: None)
     release = own_release(with_source=False)
     for index, host in enumerate(["well", "silent"]):
         join = Join(PROTOCOL, release.version, release.python, host, index, [1, 2])

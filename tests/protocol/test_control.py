@@ -57,7 +57,7 @@ def test_numpy_scalars_travel_as_plain_values(reason):
 
 
 def test_a_scheduler_that_is_loose_with_types_still_gives_a_readable_status(p):
-    job = JobWatch(job_request(read_record(p.name)), print)
+    job = JobWatch(0, job_request(read_record(p.name)), [0], print)
     job.id, job.status = 17, JobStatus("running", None)
     read = msgspec.msgpack.decode(encode(job.info), type=control.JobInfo)
     assert (read.id, read.state, read.reason) == ("17", "running", "")
@@ -90,5 +90,5 @@ def test_the_head_logs_what_happens_when_asked_to(no_pool, monkeypatch, caplog):
     monkeypatch.setenv("POOL_LOG_LEVEL", "info")
     with caplog.at_level("INFO", "pool"), pool.open("local", 1) as p:
         pass
-    assert "has joined, with the ranks [0]" in p.logs() and "ends: it was closed" in p.logs()
+    assert "has joined, for the ranks [0]" in p.logs() and "ends: it was closed" in p.logs()
     assert f"The pool {p.name} is open" in caplog.messages

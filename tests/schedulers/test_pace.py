@@ -57,7 +57,7 @@ def queue(monkeypatch):
 
 def watch_of(folder, **options):
     request = JobRequest("a", resolve("slurm", 1, options), folder, folder, "python", ())
-    watch = JobWatch(request, lambda: None)
+    watch = JobWatch(0, request, [0], lambda: None)
     watch.id = "17"
     return watch
 
@@ -68,7 +68,7 @@ def follow(request, queue, tmp_path, monkeypatch):
 
     def as_head(**options):
         queue.log = tmp_path / "job.log"
-        asyncio.run(watch_of(tmp_path, **options).poll(lambda: False))
+        asyncio.run(watch_of(tmp_path, **options).poll())
 
     def as_wait(**options):
         monkeypatch.setenv("POOL_STATE_DIR", str(tmp_path))
@@ -109,7 +109,9 @@ def test_poll_is_the_least_time_between_two_questions(queue, follow):
 
 def test_a_pool_that_opens_learns_of_its_job_at_once(queue, tmp_path):
     queue.start, queue.end, queue.log = 5.0, 100.0, tmp_path / "job.log"
-    asyncio.run(watch_of(tmp_path, poll="2m").poll(lambda: queue.now >= 7))
+    watch = watch_of(tmp_path, poll="2m")
+    watch.__class__ = type("Opening", (JobWatch,), {"is_open": property(lambda _: queue.now >= 7)})
+    asyncio.run(watch.poll())
     assert queue.asked == pytest.approx([0, 7, 127], abs=1)
 
 

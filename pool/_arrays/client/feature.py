@@ -6,8 +6,9 @@ from collections.abc import Callable, Collection, Iterator, Mapping
 from typing import TYPE_CHECKING, Any
 
 from pool._arrays.worker.pieces import is_dask_array
+from pool._client.feature import Feature
 from pool._client.output import say
-from pool._client.session import Feature, Session
+from pool._client.session import Session
 from pool._client.variables.cache import unused_name
 from pool._client.variables.composite import Composite
 from pool._client.variables.manifest import is_users_name, list_names

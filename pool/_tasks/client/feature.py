@@ -9,8 +9,9 @@ from collections.abc import Callable
 from concurrent.futures import Executor, Future
 from typing import TYPE_CHECKING, Any
 
+from pool._client.feature import Feature
 from pool._client.output import say
-from pool._client.session import Feature, Session
+from pool._client.session import Session
 from pool._common.errors import ConfigError, PoolError, WorkerLostError
 from pool._common.ranks import plural
 from pool._tasks.protocol import Seed
