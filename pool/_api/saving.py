@@ -4,9 +4,10 @@ from collections.abc import Callable, Mapping
 from functools import partial
 from typing import Any
 
-from pool._arrays.client.feature import ArrayFeature
+from pool._arrays.client.feature import AXIS, ArrayFeature
 from pool._arrays.worker.pieces import is_dask_array
 from pool._client.blocks.runner import Runner
+from pool._client.other_release import ReadOnlySession
 from pool._client.output import say
 from pool._client.session import Session
 from pool._client.variables.composite import Composite
@@ -31,33 +32,60 @@ def _load(runner: Runner, ranks: list[int], step: Callable[..., Any], *arguments
     return loaded
 
 
-def _on_workers(session: Session) -> dict[str, Any]:
+def _on_workers(namespace: dict[str, Any], owner: object) -> dict[str, Any]:
     """The notebook's Composites and Dask arrays."""
     return {
         name: value
-        for name, value in list(session.namespace.items())
+        for name, value in list(namespace.items())
         if is_users_name(name)
-        and (
-            (is_dask_array(value) and value.ndim)
-            or (type(value) is Composite and value._owner is session.runner)
-        )
+        if (is_dask_array(value) and value.ndim)
+        or (type(value) is Composite and value._owner is owner)
     }
 
 
 def save(
     session: Session, arrays: ArrayFeature, folder: str, values: Mapping[str, Any] | None
 ) -> None:
-    ranks, runner = session.choose_ranks(None, None), session.runner
-    runner.tidy()
-    if not (values := _on_workers(session) if values is None else values):
+    if isinstance(session, ReadOnlySession):
+        values = _on_workers(session.namespace, session.reader) if values is None else values
+        path = session.save(folder, *_describe(values, arrays, session.size))
+    else:
+        ranks, runner = session.choose_ranks(None, None), session.runner
+        runner.tidy()
+        values = _on_workers(session.namespace, runner) if values is None else values
+        pieces: list[Composite] = []  # which the workers must hold until they have written them
+        slots, array_slots, facts = _describe(values, arrays, len(ranks), pieces)
+        for name, definition in runner.variable_cache.definitions.items():
+            facts["definitions"][name] = {
+                "ranks": [r for r in ranks if runner.workers.identity(r) in definition.workers],
+                "reads": sorted(definition.reads),
+                "imports": definition.imports,
+            }
+        path = _ask(runner, ranks, saved.save, folder, slots, array_slots, facts)
+    say(f"Saved in {path}: {', '.join(sorted(name.partition(AXIS)[0] for name in values))}.")
+
+
+def _describe(
+    values: Mapping[str, Any],
+    arrays: ArrayFeature,
+    size: int,
+    pieces: list[Composite] | None = None,
+) -> tuple[dict[str, saved.Slots], list[saved.Slots], dict[str, Any]]:
+    """The slots of the Composites and of the arrays' `pieces`, and the checkpoint's facts."""
+    if not values:
         raise ConfigError("There is no Composite or distributed array to save.")
-    facts: dict[str, Any] = {"composites": {}, "arrays": [], "definitions": {}}
-    slots, pieces = {}, []
+    facts: dict[str, Any] = {"composites": {}, "arrays": [], "definitions": {}, "size": size}
+    slots, pieces = {}, [] if pieces is None else pieces
     for name, value in values.items():
-        if is_dask_array(value) and value.ndim:
-            own, described = arrays.describe_for_saving(value)
+        array, is_kept_array, axis = name.partition(AXIS)  # as another release's pool gives one
+        if is_kept_array or (is_dask_array(value) and value.ndim):
+            own, along = (value, int(axis)) if is_kept_array else arrays.pieces_to_save(value)
+            own._require(own.ranks, on_workers=True)
             pieces.append(own)
-            facts["arrays"].append({"name": name, **described})
+            parts = [own._entries[rank].summary for rank in sorted(own._entries)]
+            sizes = [(part.shape or ())[along] for part in parts]
+            on_gpu = any(part.device.startswith("gpu") for part in parts)
+            facts["arrays"].append({"name": array, "axis": along, "sizes": sizes, "on_gpu": on_gpu})
         elif type(value) is Composite:
             value._require(list(value._entries), on_workers=True)
             slots[name] = value._slots()
@@ -68,15 +96,7 @@ def save(
                 f"`{name}` is not a Composite or a distributed array with an axis, so nothing was "
                 "saved. Leave it out, and save it from the notebook, as with np.save."
             )
-    for name, definition in runner.variable_cache.definitions.items():
-        facts["definitions"][name] = {
-            "ranks": [r for r in ranks if runner.workers.identity(r) in definition.workers],
-            "reads": sorted(definition.reads),
-            "imports": definition.imports,
-        }
-    facts["size"] = len(ranks)
-    path = _ask(runner, ranks, saved.save, folder, slots, [own._slots() for own in pieces], facts)
-    say(f"Saved in {path}: {', '.join(sorted(values))}.")
+    return slots, [own._slots() for own in pieces], facts
 
 
 def restore(session: Session, arrays: ArrayFeature, folder: str) -> dict[str, Any]:

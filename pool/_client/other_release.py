@@ -9,6 +9,7 @@ import pickle
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, NoReturn
 
+from pool._client import reports
 from pool._client.blocks.runner import Runner
 from pool._client.connection import HeadConnection
 from pool._client.feature import Feature
@@ -16,7 +17,7 @@ from pool._client.output import say
 from pool._client.session import Session
 from pool._client.variables import manifest
 from pool._client.variables.composite import Composite, DaskArrays
-from pool._common.errors import ConfigError, TransferError, WorkerLostError
+from pool._common.errors import ConfigError, PoolError, TransferError, WorkerLostError
 from pool._common.ranks import name_ranks
 from pool._protocol import format_1
 from pool._protocol.control import Busy
@@ -28,6 +29,8 @@ if TYPE_CHECKING:
 # Evaluated on a worker, it gives the buffers of the pickle of the entry `slot`. Every release
 # from 0.2 on must answer it, with a pickle that `_Unpickler` reads.
 _EXPORT = "__import__('IPython').get_ipython().export_pool_entry(slot)"
+# Likewise, for `pool._spmd.saved.save_step`.
+_SAVE = "__import__('IPython').get_ipython().save_pool_step(*arguments)"
 _ANSWER_SECONDS = 10
 _LOOK_SECONDS = 0.1
 
@@ -43,6 +46,18 @@ class _Unpickler(pickle.Unpickler):
         if name == "_load_code" and self._python != own_release().python:
             raise TypeError(f"it holds a function or a class, which needs Python {self._python}")
         return format_1.find_global(module, name, super().find_class)
+
+
+def _require_answer(engine: Any, rank: int, deed: str) -> str:
+    """The worker's minor version of Python."""
+    version = engine.apply_async(eval, "'%d.%d' % __import__('sys').version_info[:2]", {})
+    if not version.wait(_ANSWER_SECONDS):
+        raise WorkerLostError(
+            f"Nothing was {deed}, because {name_ranks([rank])} is busy or does not answer. "
+            "%pool stacks shows where it is. Try again when it is idle.",
+            {rank: "it does not answer"},
+        )
+    return str(version.get())
 
 
 class _Reader:
@@ -74,20 +89,14 @@ class _Reader:
 
     def _fetch(self, composite: Composite, rank: int) -> Any:
         engine = self._client()[rank]
-        version = engine.apply_async(eval, "'%d.%d' % __import__('sys').version_info[:2]", {})
-        if not version.wait(_ANSWER_SECONDS):
-            raise WorkerLostError(
-                f"Nothing was read, because {name_ranks([rank])} is busy or does not answer. "
-                "%pool stacks shows where it is. Try again when it is idle.",
-                {rank: "it does not answer"},
-            )
+        python = _require_answer(engine, rank, "read")
         export = format_1.EXPORT if self.head.record.format == 1 else _EXPORT
         slot = composite._entries[rank].slot
         answer = engine.apply_async(eval, f"list(map(bytes, {export}))", {"slot": slot})
         while not answer.wait(_LOOK_SECONDS):
             composite._require([rank], on_workers=True)
         try:
-            return _Unpickler(answer.get(), version.get()).load()
+            return _Unpickler(answer.get(), python).load()
         except Exception as error:
             composite._require([rank], on_workers=True)
             raise TransferError(
@@ -98,7 +107,7 @@ class _Reader:
 
 
 class ReadOnlySession(Session):
-    """A session that reads Composites and refuses to run code.
+    """A session that reads and saves Composites, and refuses to run code.
 
     Its status, logs, stacks and job work as usual. It has no runner, so code is refused.
     """
@@ -113,17 +122,53 @@ class ReadOnlySession(Session):
     def restore_composites(self) -> None:
         assert self.head.welcome is not None
         reader: Any = _Reader(self.head, self.ipyparallel_client, self._refuse)
+        self.reader: object = reader
         names = manifest.bind(reader, self.head.welcome.manifest, self.namespace)
         say(self._explanation())
         if names:
             say(f"Composites are back, for reading: {manifest.list_names(names)}.")
 
     def _explanation(self) -> str:
+        steps = ["%pool close", self.record.line]
+        advice = "Read the Composites that you need with gather(), and then replace it:"
+        if self.record.format > 1:
+            steps, advice = ["%pool save FOLDER", *steps, "%pool restore FOLDER"], "To replace it:"
         return (
             f"The pool {self.record.name} was opened by {self.record.opened_by}, and this is "
-            f"{own_release()}, so it cannot run code from here. Read the Composites that you need "
-            f"with gather(), and then replace it:\n    %pool close\n    {self.record.line}"
+            f"{own_release()}, so it cannot run code from here. " + "\n    ".join([advice, *steps])
         )
+
+    def save(self, path: str, values: object, arrays: object, facts: dict[str, Any]) -> str:
+        """Have the workers write a checkpoint, by their own release. Returns its full path."""
+        if self.record.format == 1:
+            self._refuse()
+        ((path, parts),) = self._save_step([0], "begin", path, "")
+        try:
+            written = self._save_step(range(self.size), "write", path, parts, values, arrays, facts)
+        except PoolError:
+            self._save_step([0], "abandon", path, parts)
+            raise
+        facts = facts | {"classes": sorted({name for names, _ in written for name in names})}
+        self._save_step([0], "commit", path, parts, facts, any(code for _, code in written))
+        return str(path)
+
+    def _save_step(self, ranks: Sequence[int], *arguments: object) -> list[Any]:
+        client, workers = self.ipyparallel_client(), self.head.status.workers
+        if down := {rank: workers[rank].reason for rank in ranks if not workers[rank].is_ready}:
+            raise reports.lost_error(down, workers)
+        for rank in ranks:
+            _require_answer(client[rank], rank, "saved")
+        scope = {"arguments": arguments}
+        answers = {rank: client[rank].apply_async(eval, _SAVE, scope) for rank in ranks}
+        for rank, answer in answers.items():
+            while not answer.wait(_LOOK_SECONDS):
+                self.control.raise_if_ended()
+                if not (worker := self.head.status.workers[rank]).is_ready:
+                    raise reports.lost_error({rank: worker.reason}, self.head.status.workers)
+        results = [answer.get() for answer in answers.values()]
+        if error := next((error for error, _ in results if error), ""):
+            raise PoolError(error)
+        return [result for _, result in results]
 
     def _refuse(self, *_: object) -> NoReturn:
         self.control.raise_if_ended()

@@ -52,37 +52,37 @@ def _require_one_folder(comm: Communicator, folder: Folder) -> None:
         )
 
 
-def _fill_new_parts(comm: Communicator, folder: Folder, fill: Callable[[str], object]) -> str:
+def _fill_new_parts(comm: Communicator, folder: Folder, fill: Callable[[str], T]) -> tuple[str, T]:
     """Make a subfolder, and call `fill` with its name on each rank. A failure removes it."""
     _require_one_folder(comm, folder)
     parts = _on_first(comm, folder.begin)
 
-    def step() -> None:
+    def step() -> T:
         folder.require_shared(parts, process.host)
-        fill(parts)
+        return fill(parts)
 
     try:
-        together(comm, step)
+        return parts, together(comm, step)
     except PoolError:
         _on_first(comm, lambda: folder.abandon(parts))
         raise
-    return parts
+
+
+def write_own(folder: Folder, parts: str, own: dict[str, Any]) -> tuple[set[str], bool]:
+    """Write values by their parts' names. Returns their classes' names, and if they hold code."""
+    classes, has_code = set[str](), False
+    for name, value in own.items():
+        payload, packer = pack_for_checkpoint(value, parts)
+        classes |= packer.classes - {""}
+        has_code |= packer.has_code
+        with folder.writing():
+            write_part(folder.path / parts / name, payload)
+    return classes, has_code
 
 
 def write(comm: Communicator, folder: Folder, own: dict[str, Any], facts: dict[str, Any]) -> None:
     """Replace the folder's checkpoint. `own` has this rank's values, by their parts' names."""
-    classes, has_code = set[str](), False
-
-    def write_own(parts: str) -> None:
-        nonlocal has_code
-        for name, value in own.items():
-            payload, packer = pack_for_checkpoint(value, parts)
-            classes.update(packer.classes - {""})
-            has_code |= packer.has_code
-            with folder.writing():
-                write_part(folder.path / parts / name, payload)
-
-    parts = _fill_new_parts(comm, folder, write_own)
+    parts, (classes, has_code) = _fill_new_parts(comm, folder, lambda p: write_own(folder, p, own))
     facts = facts | {"classes": sorted(collectives.reduce(comm, operator.or_, classes, None))}
     has_code = collectives.reduce(comm, operator.or_, has_code, None)
     _on_first(comm, lambda: folder.commit(parts, facts, has_code=has_code))
@@ -170,5 +170,5 @@ def checkpoint(comm: Communicator, path: str | os.PathLike[str], value: object, 
 
 def _rehearse(comm: Communicator, folder: Folder, value: object) -> None:
     """Raise now what the first write would raise, perhaps hours later."""
-    parts = _fill_new_parts(comm, folder, functools.partial(pack_for_checkpoint, value))
+    parts, _ = _fill_new_parts(comm, folder, functools.partial(pack_for_checkpoint, value))
     _on_first(comm, lambda: folder.abandon(parts))

@@ -11,7 +11,7 @@ from pool._common.errors import ConfigError, PoolError
 from pool._gpu.moving import to_host
 from pool._serialization import definitions, pickling
 from pool._spmd import checkpoints
-from pool._spmd.current import current_communicator
+from pool._spmd.current import current_communicator, process
 
 Slots = dict[int, tuple[int, str]]  # by rank
 
@@ -26,6 +26,14 @@ def attempt(step: Callable[[], Any]) -> Any:
 
 def save(path: str, values: dict[str, Slots], arrays: list[Slots], facts: dict[str, Any]) -> str:
     """Returns the folder's full path."""
+    folder = Folder(path, "pool")
+    checkpoints.write(current_communicator(), folder, _own_parts(values, arrays, facts), facts)
+    return str(folder.path)
+
+
+def _own_parts(
+    values: dict[str, Slots], arrays: list[Slots], facts: dict[str, Any]
+) -> dict[str, Any]:
     rank, slots = definitions.worker_rank, definitions.worker_slots
     defined = [name for name, own in facts["definitions"].items() if rank in own["ranks"]]
     parts = {
@@ -37,9 +45,29 @@ def save(path: str, values: dict[str, Slots], arrays: list[Slots], facts: dict[s
     for number, own in enumerate(arrays):
         if rank in own:
             parts[f"array-{number}-{sorted(own).index(rank)}"] = to_host(slots[own[rank]])
+    return parts
+
+
+def save_step(step: str, path: str, parts: str, *arguments: Any) -> tuple[str, Any]:
+    """One step of a save that an owner of another release leads: its error's text, or its result.
+
+    Every later release may call this, so its steps and their arguments never change.
+    """
     folder = Folder(path, "pool")
-    checkpoints.write(current_communicator(), folder, parts, facts)
-    return str(folder.path)
+    try:
+        match step, arguments:
+            case "begin", ():
+                return "", (str(folder.path), folder.begin())
+            case "write", (values, arrays, facts):
+                folder.require_shared(parts, process.host)
+                return "", checkpoints.write_own(folder, parts, _own_parts(values, arrays, facts))
+            case "commit", (facts, has_code):
+                folder.commit(parts, facts, has_code=has_code)
+            case "abandon", ():
+                folder.abandon(parts)
+    except PoolError as error:
+        return str(error), None
+    return "", None
 
 
 def find(path: str) -> tuple[str, Manifest]:

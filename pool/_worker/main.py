@@ -41,6 +41,7 @@ from pool._serialization import cloudpickle_internals, definitions, pickling
 from pool._spmd import nccl
 from pool._spmd.api import spmd
 from pool._spmd.current import become_worker, process
+from pool._spmd.saved import save_step
 from pool._state.release import pin_release
 from pool._transport.addresses import Peer
 from pool._transport.mailbox import Mailbox, Payload
@@ -157,7 +158,7 @@ class _Worker:
         )
         engine.before_client_request = apart.end_tasks
         engine.after_client_request = self._output.flush
-        engine.shell.export_pool_entry = _export_entry
+        engine.shell.export_pool_entry, engine.shell.save_pool_step = _export_entry, save_step
         atexit._clear()  # IPython's would be slow, and it has no history to save
         definitions.worker_namespace, definitions.worker_rank = engine.shell.user_ns, settings.rank
         own = Peer(settings.host, settings.address, 0, domain)

@@ -174,6 +174,26 @@ def test_a_pool_of_another_release_is_read_and_not_harmed(closing, tmp_path, rel
     python(other, "-c", SHELL + GO_ON)
 
 
+MOVE = """
+run("%pool attach older")
+with pytest.raises(pool.PoolError, match="`lock` cannot be saved"):
+    run(f"%pool save {sys.argv[1]}")
+del lock
+run(f"%pool save {sys.argv[1]}")
+run("%pool close")
+run("%pool open local 3 --name older --keep")
+run(f"%pool restore {sys.argv[1]}")
+assert x[1].tolist() == [2, 2, 2] and model[0].weights == [1, 2]
+assert ramp.chunks[1] == (2, 2, 2) and ramp.compute().tolist() == [list(range(6))]
+"""
+
+
+def test_a_pool_of_another_release_is_saved_and_restored(closing, tmp_path):
+    keep_array = "run('ramp = pool.current().distribute(np.arange(6)[None], axis=1)')"
+    python(PROJECT, "-c", SHELL + KEEP + keep_array)
+    python(install("next", tmp_path), "-c", SHELL + MOVE, tmp_path / "saved")
+
+
 def test_the_first_release_gives_up_its_values_after_an_upgrade_in_place(closing, tmp_path):
     # Its processes are not pinned to their release, so they would go on to load the new files.
     python(install("0.1.0", tmp_path), "-c", SHELL + KEEP)

@@ -20,7 +20,7 @@ if TYPE_CHECKING:
     from pool._arrays.client.arrays import Arrays
     from pool._arrays.client.cluster import Cluster
 
-_AXIS = " along axis "  # in the name under which an array's pieces are kept
+AXIS = " along axis "  # in the name under which an array's pieces are kept
 
 
 class ArrayFeature(Feature):
@@ -93,8 +93,8 @@ class ArrayFeature(Feature):
             self._pinned[layout.name] = runner.call(fetch, list(layout.keys), is_users=False)
         return self._pinned[layout.name], layout.axis
 
-    def describe_for_saving(self, array: "Array") -> tuple[Composite, dict[str, Any]]:
-        """An array's pieces, computed first if it is a formula, and how they fit together."""
+    def pieces_to_save(self, array: "Array") -> tuple[Composite, int]:
+        """An array's pieces, computed first if it is a formula, and their axis."""
         from pool._arrays.worker import holding
 
         if (layout := self.arrays().views.layout(array)) is None:
@@ -102,10 +102,7 @@ class ArrayFeature(Feature):
             layout = self.arrays().views.layout(array)
         assert layout is not None
         fetch = functools.partial(holding.fetch, layout)
-        pieces = self._session.runner.call(fetch, list(layout.keys), is_users=False)
-        shapes = [pieces._entries[rank].summary.shape or () for rank in sorted(layout.keys)]
-        sizes = [shape[layout.axis] for shape in shapes]
-        return pieces, {"axis": layout.axis, "sizes": sizes, "on_gpu": layout.on_gpu}
+        return self._session.runner.call(fetch, list(layout.keys), is_users=False), layout.axis
 
     def kept(self, namespace: dict[str, Any]) -> dict[str, Any]:
         """Dask's workers drop their data with the scheduler, which ends with this owner."""
@@ -113,7 +110,7 @@ class ArrayFeature(Feature):
         found = {name: self.pieces(array) for name, array in arrays.items()}
         wanted = {array.name for array in arrays.values()}
         self._pinned = {name: own for name, own in self._pinned.items() if name in wanted}
-        return {f"{name}{_AXIS}{own[1]}": own[0] for name, own in found.items() if own}
+        return {f"{name}{AXIS}{own[1]}": own[0] for name, own in found.items() if own}
 
     def warn_of_formulas(self) -> None:
         """Name the notebook's Dask arrays that the next owner will not get."""
@@ -129,7 +126,7 @@ class ArrayFeature(Feature):
     def after_restore(self, names: Mapping[str, str]) -> None:
         namespace, restored = self._session.namespace, {}
         for old, new in names.items():
-            name, is_array, axis = old.partition(_AXIS)
+            name, is_array, axis = old.partition(AXIS)
             if is_array:
                 restored[name] = free = unused_name(name, namespace)
                 try:
