@@ -1,5 +1,6 @@
 """`via`, with a stand-in for ssh that runs its command here. tests/laptop has the real one."""
 
+import json
 import os
 import sys
 
@@ -43,3 +44,34 @@ def test_a_pool_here_keeps_its_name_from_a_far_one(no_pool, ssh, kernel, tmp_pat
     kernel.run(f"%env POOL_STATE_DIR={tmp_path / 'other'}\n{attach}")
     assert kernel.value("pool.current().spmd(int).gather()") == [0]
     kernel.run("%pool close")
+
+
+@pytest.mark.parametrize(
+    ("origin", "copy", "package"),
+    [
+        (None, None, f"jupyter-pool=={pool.__version__}"),
+        (
+            {"url": "file:///my%20pool", "dir_info": {}},
+            "'/my pool' login:jupyter-pool",
+            "./jupyter-pool",
+        ),
+        ({"url": "file:///tmp/p.whl", "archive_info": {}}, "/tmp/p.whl login:p.whl", "./p.whl"),
+        (
+            {"url": "https://example.org/pool", "vcs_info": {"vcs": "git", "commit_id": "ab12"}},
+            None,
+            "git+https://example.org/pool@ab12",
+        ),
+    ],
+)
+def test_the_advice_installs_from_where_this_copy_came(
+    no_pool, ssh, tmp_path, monkeypatch, origin, copy, package
+):
+    (about := tmp_path / "site" / "jupyter_pool-1.dist-info").mkdir(parents=True)
+    (about / "METADATA").write_text("Name: jupyter-pool\nVersion: 1\n")
+    if origin:
+        (about / "direct_url.json").write_text(json.dumps(origin))
+    monkeypatch.syspath_prepend(about.parent)
+    with pytest.raises(pool.StartError) as caught:
+        pool.open("local", 1, via="login", python="/bin/false")
+    assert f" {package}\nThen add" in str(caught.value)
+    assert f"scp -r {copy}\n" in str(caught.value) if copy else "scp" not in str(caught.value)

@@ -6,8 +6,10 @@ import subprocess
 import threading
 from collections import deque
 from collections.abc import Callable
+from pathlib import Path
 from textwrap import indent
 from typing import IO
+from urllib.parse import urlsplit
 
 from pool._common.errors import StartError
 from pool._common.processes import APART
@@ -87,19 +89,37 @@ class Login:
     def mismatch(self, problem: str, evidence: str = "") -> StartError:
         own = own_release(with_source=False)
         home = f"~/.venvs/pool-{own.version}-py{own.python}"
-        is_published = ".dev" not in own.version
-        package = f"jupyter-pool=={own.version}" if is_published else "./jupyter-pool"
-        copy = (
-            "" if is_published else f"    scp -r FOLDER-OF-THIS-CLONE {self._host}:jupyter-pool\n"
-        )
+        package, local = _origin(own.version)
+        copy = f"    scp -r {shlex.quote(local)} {self._host}:{package[2:]}\n" if local else ""
         return StartError(
             f"{self._host} {problem}.{chr(10) * bool(evidence)}{evidence}\nTo make a matching "
             f"environment there, run this in a terminal:\n{copy}    ssh {self._host}\n"
             "    python3 -m venv ~/.venvs/uv && ~/.venvs/uv/bin/pip install uv\n"
             f"    ~/.venvs/uv/bin/uv venv --python {own.python} {home}\n"
-            f"    ~/.venvs/uv/bin/uv pip install --python {home} {package}\n"
+            f"    ~/.venvs/uv/bin/uv pip install --python {home} {shlex.quote(package)}\n"
             f"Then add this to the line that failed: --python {home}/bin/python"
         )
+
+
+def _origin(version: str) -> tuple[str, str]:
+    """What to install on another host to get this copy, and what must first be copied there."""
+    from importlib.metadata import PackageNotFoundError, distribution
+    from urllib.request import url2pathname
+
+    try:
+        recorded = distribution("jupyter-pool").read_text("direct_url.json")
+    except PackageNotFoundError:  # it runs from its source
+        return "./jupyter-pool", str(Path(__file__).parents[3])
+    if recorded is None:  # it came from an index
+        return f"jupyter-pool=={version}", ""
+    origin = json.loads(recorded)
+    url = urlsplit(origin["url"])
+    if url.scheme == "file":
+        local = Path(url2pathname(url.path))
+        return f"./{local.name if 'archive_info' in origin else 'jupyter-pool'}", str(local)
+    if vcs := origin.get("vcs_info"):
+        return f"{vcs['vcs']}+{origin['url']}@{vcs['commit_id']}", ""
+    return origin["url"], ""
 
 
 def _thread(target: Callable[..., None], *arguments: object) -> threading.Thread:
