@@ -36,6 +36,16 @@ def _python() -> str:
     return ".".join(platform.python_version_tuple()[:2])
 
 
+def _flush_names(*folders: Path) -> None:
+    for folder in folders:
+        with contextlib.suppress(OSError):  # Windows and some network file systems cannot
+            descriptor = os.open(folder, os.O_RDONLY)
+            try:
+                os.fsync(descriptor)
+            finally:
+                os.close(descriptor)
+
+
 def require_lasting(path: Path) -> None:
     """On a worker: refuse a place that ends with the pool or its job."""
     for place in filter(None, [temporary_folder, *map(os.environ.get, _SCRATCH_VARIABLES)]):
@@ -132,7 +142,9 @@ class Folder:
                 file.write(msgspec.json.encode(manifest))
                 file.flush()
                 os.fsync(file.fileno())
+            _flush_names(draft.parent, self.path)
             draft.replace(self.path / _MANIFEST)
+            _flush_names(self.path)  # or a power cut could keep the deletion and undo the renaming
         self._remove_all_but(parts)
         return manifest
 
