@@ -133,7 +133,9 @@ OPTIONS = {
     ),
     "state_dir": Option(values.read_name, "PATH", "where the pool's own files go"),
     "renew": Option(
-        values.read_renewals, "N", "how many further jobs to queue, each as the last nears its limit"
+        values.read_renewals,
+        "N",
+        "how many further jobs to queue, each as the last nears its limit",
     ),
     "grace": Option(
         values.read_duration,

@@ -36,10 +36,6 @@ class Replay:
         self._unconfirmed_bytes = self._confirmed = self._received = 0
         self._owes_word = self._asks_again = self._repeats = False
 
-    @property
-    def is_drained(self) -> bool:
-        return not self._unconfirmed and not self._backlog
-
     def reconnected(self) -> None:
         """Call at one end, whenever frames may have been lost."""
         self._owes_word = self._asks_again = self._repeats = True

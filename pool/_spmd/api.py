@@ -88,7 +88,10 @@ def _one_each(comm: Communicator, values: Any, call: str) -> list[Any]:
 
 
 class Spmd:
-    """The running block. Outside any block it acts as a block of one worker."""
+    """A worker's view of its block: its `rank`, the block's `size`, and calls to the others.
+
+    `%%spmd?` lists them. Outside any block it acts as a block of one worker.
+    """
 
     __module__ = "pool"
     __slots__ = ()
@@ -131,7 +134,7 @@ class Spmd:
 
     @property
     def gpu(self) -> Gpu | None:
-        """This worker's own GPU: device 0, unless the pool has `gpu_order="host"`."""
+        """This worker's own GPU, or None. It is device 0, unless `gpu_order="host"`."""
         gpus = visible_gpus()
         return gpus[own_device()] if gpus else None
 
@@ -171,9 +174,10 @@ class Spmd:
     def checkpoint(
         self, folder: str | os.PathLike[str], value: Any, every: str | float | timedelta = "10m"
     ) -> bool:
-        """Save each rank's `value` if that is due, and return whether it was. All ranks call it.
+        """Save each rank's `value` in `folder` if that is due, and return whether it was.
 
-        It is due `every` so often, and once as the time limit nears. `every=0` saves now.
+        All ranks call it. It is due once in `every`, such as "10m", and once as the time limit
+        nears. `every=0` saves now. `spmd.restore(folder)` gives the value back.
         """
         comm = current_communicator()
         with comm.meter.communicating:
@@ -244,13 +248,16 @@ class Spmd:
             collectives.barrier(comm)
 
     def broadcast(self, value: Any = None, root: int = 0) -> Any:
-        """The root's value, on every rank."""
+        """The value of rank `root`, on every rank. All call it; the others need no `value`."""
         comm = current_communicator()
         with comm.meter.communicating, device_of(value):
             return collectives.broadcast(comm, value, _rank(comm, root, "root"))
 
     def reduce(self, fn: Callable[[Any, Any], Any], value: Any, root: int | None = None) -> Any:
-        """Combine the ranks' values in rank order with `fn`, which must be associative."""
+        """Combine the ranks' values in rank order with `fn`, as in `spmd.reduce(max, value)`.
+
+        All ranks call it, and `fn` must be associative. With `root`, the other ranks get `None`.
+        """
         if not callable(fn):
             raise TypeError("spmd.reduce takes the function first, as in spmd.reduce(max, value)")
         comm = current_communicator()
@@ -258,19 +265,22 @@ class Spmd:
             return collectives.reduce(comm, fn, value, _optional_rank(comm, root, "root"))
 
     def plus(self, value: Any, root: int | None = None) -> Any:
-        """The sum of the ranks' values. With `root`, the other ranks get `None`."""
+        """The sum of the ranks' values. All ranks call it. With `root`, the others get `None`."""
         comm = current_communicator()
         with comm.meter.communicating, device_of(value):
             return collectives.plus(comm, value, _optional_rank(comm, root, "root"))
 
     def cat(self, value: Any, axis: int = 0, root: int | None = None) -> Any:
-        """The ranks' arrays, lists or data frames, joined in rank order."""
+        """The ranks' arrays, lists or data frames, joined along `axis` in rank order.
+
+        All ranks call it. With `root`, the other ranks get `None`.
+        """
         comm = current_communicator()
         with comm.meter.communicating, device_of(value):
             return collectives.cat(comm, value, axis, _optional_rank(comm, root, "root"))
 
     def scatter(self, values: Iterable[Any] | None = None, root: int = 0) -> Any:
-        """Hand out the root's values, one to each rank."""
+        """Hand out the `values` of rank `root`, one to each rank. All ranks call it."""
         comm = current_communicator()
         root = _rank(comm, root, "root")
         listed = _one_each(comm, values, "scatter") if comm.rank == root else None
@@ -278,13 +288,13 @@ class Spmd:
             return collectives.scatter(comm, listed, root)
 
     def gather(self, value: Any, root: int | None = None) -> Any:
-        """A list of the ranks' values."""
+        """A list of the ranks' values. All ranks call it. With `root`, the others get `None`."""
         comm = current_communicator()
         with comm.meter.communicating, device_of(value):
             return collectives.gather(comm, value, _optional_rank(comm, root, "root"))
 
     def all_to_all(self, values: Iterable[Any]) -> list[Any]:
-        """Send `values[r]` to each rank r. Returns what each rank sent to this one."""
+        """Send `values[r]` to each rank r, and return what each sent here. All ranks call it."""
         comm = current_communicator()
         with comm.meter.communicating:
             return collectives.all_to_all(comm, _one_each(comm, values, "all_to_all"))

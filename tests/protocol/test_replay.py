@@ -58,7 +58,9 @@ def test_every_message_arrives_once_and_in_order(steps, window):
             end.read(2**20)
             end.flush_to(other)
     assert (ends[0].received, ends[1].received) == (ends[1].sent, ends[0].sent)
-    assert all(end.replay.is_drained for end in ends)
+    for end in ends:  # all is confirmed, so another cut repeats no message
+        end.replay.reconnected()
+        assert len(list(end.replay.frames())) == 1
 
 
 def test_an_urgent_message_overtakes_a_transfer_whose_rest_can_be_called_off():

@@ -47,10 +47,10 @@ def resume(
         )
     tied = {"the code": code, "the items": items, "the seed": seed and seed.value}
     tied |= {f"`{n}`": packer.namespace[n] for n in sorted(inputs) if n in packer.namespace}
-    digests = {}
+    digests, digest_of = {}, Digests().hex_of
     for name, value in tied.items():
         try:
-            digests[name] = Digests().hex_of(value)
+            digests[name] = digest_of(value)
         except Exception as error:
             raise ConfigError(
                 f"A checkpoint could not tell whether {name} has changed ({error}). Make it "
