@@ -6,6 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from pool._api.opening import current
 from pool._client.launch import RUN_VARIABLE, PoolRequest, WorkerCount
 from pool._client.output import say
 from pool._common.logs import log_files
@@ -16,7 +17,15 @@ from pool._schedulers.local import NEEDS_A_SCHEDULER
 from pool._state.pools import PoolRecord
 from pool._state.runs import Run, read_run
 
-_FOR_THE_QUEUE = ("time", "queue", "account", "priority", "scheduler_args", "renew", *checks.SPECIAL)
+_FOR_THE_QUEUE = (
+    "time",
+    "queue",
+    "account",
+    "priority",
+    "scheduler_args",
+    "renew",
+    *checks.SPECIAL,
+)
 _NOT_LOCAL = tuple(dict.fromkeys([*NEEDS_A_SCHEDULER, *_FOR_THE_QUEUE]))
 
 
@@ -94,6 +103,13 @@ def _inside_job(request: PoolRequest, run: Run) -> PoolRequest:
     if options.idle_timeout is None:  # the job is paid for whether or not its pool is open
         options = replace(options, idle_timeout=float("inf"))
     return replace(request, options=options)
+
+
+def await_cleanup() -> None:
+    """Give interrupted workers their grace. The pool's closing would interrupt them again."""
+    if pool := current():
+        session = pool._session
+        session.head.wait_until(lambda: not session.stuck(), session.options.grace)
 
 
 def announce(record: PoolRecord) -> None:

@@ -32,6 +32,7 @@ class RunConsole:
     def __init__(self, run: Run, write: Callable[[str], None]) -> None:
         self._run = run
         self.write = write
+        self._earlier_pools = set(run.pools() if run.renewals else ())  # shown by earlier jobs
         self._logs: dict[tuple[str, int], Follower] = {}
         self._shown: Counter[tuple[int, int]] = Counter()  # by rank and hash of the line
         self._flooded: set[int] = set()
@@ -42,6 +43,8 @@ class RunConsole:
     def read_workers(self, *, finish: bool = False) -> None:
         """Show what is new in the workers' logs. `finish` takes unended lines too."""
         for name, sizes in self._run.pools().items():
+            if name in self._earlier_pools:
+                continue
             for label, path in log_files(pools_folder() / name).items():
                 if label.isdigit() and (name, int(label)) not in self._logs:
                     self._logs[name, int(label)] = Follower(path, sizes.get(int(label), 0))

@@ -3,7 +3,9 @@
 # mypy: disable-error-code="import-untyped"
 
 import asyncio
+import contextlib
 import os
+import queue
 import tempfile
 import time
 from collections.abc import Callable
@@ -20,6 +22,7 @@ from papermill.execute import raise_for_execution_errors, remove_error_markers
 
 from pool._batch.console import RunConsole, plain
 from pool._batch.notebooks import read_notebook, write_notebook
+from pool._batch.states import grace_of
 from pool._client.launch import RUN_VARIABLE
 from pool._common.logs import tail
 from pool._state.runs import Run, RunProgress
@@ -28,6 +31,7 @@ _TICK_SECONDS = 0.2
 _INTERRUPT_SECONDS = 5
 _START_SECONDS = 300  # imports can be slow on a cluster's file system
 _LONGEST_SOCKET_FOLDER = 80
+_AWAIT_CLEANUP = "import pool._api.run_overrides; pool._api.run_overrides.await_cleanup()"
 
 
 class _Stopped(Exception):
@@ -94,9 +98,23 @@ class _Client(PapermillNotebookClient):
                 saved = self.nb_man.last_save_time
                 self.nb_man.autosave_cell()
                 self._unsaved = self.nb_man.last_save_time == saved
+        if interrupted and (grace := grace_of(self._run)):
+            await self._await_cleanup(grace + _INTERRUPT_SECONDS)
         work.result()
         if interrupted:  # the cell caught the interrupt, so its results are not whole
             raise _Stopped
+
+    async def _await_cleanup(self, seconds: float) -> None:
+        """An interrupted cell ends before its workers' `finally` clauses do."""
+        self.nb_man.save()
+        request = self.kc.execute(_AWAIT_CLEANUP, silent=True)
+        deadline = time.monotonic() + seconds
+        while await self.km.is_alive() and time.monotonic() < deadline:
+            self._console.read_workers()
+            with contextlib.suppress(queue.Empty):
+                reply = await self.kc.get_shell_msg(timeout=_TICK_SECONDS)
+                if reply["parent_header"].get("msg_id") == request:
+                    return
 
     def start_and_execute(self, log: Path) -> None:
         with tempfile.TemporaryDirectory(prefix="pool-") as private, log.open("ab") as file:

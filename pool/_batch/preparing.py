@@ -16,8 +16,8 @@ from nbformat.v4 import new_code_cell
 from pool._batch import outputs
 from pool._batch.notebooks import choose_kernel, read_notebook, write_notebook
 from pool._batch.parameters import Pairs, as_source, combinations, inject
+from pool._batch.renewal import job_of
 from pool._batch.sizing import job_options
-from pool._batch.states import job_of
 from pool._common.errors import ConfigError, PoolError, StartError
 from pool._config import resolve, to_plain
 from pool._config.profiles import working_folder
@@ -83,7 +83,11 @@ def prepare(
             planned = plans.get(repr(options)) or plan(options, once=True)
             plans[repr(options)] = planned
             notes |= dict.fromkeys([*own_notes, *planned.notes])
-            run.options, run.python = to_plain(planned.options), options.python or sys.executable
+            run.options = to_plain(planned.options)
+            # A wrapper's Python may exist only inside it, where the scheduler's commands do not.
+            run.python = (
+                options.python if options.python and not options.wrapper else sys.executable
+            )
             scheduler, request = job_of(run)
             scheduler.script(request)  # refuses what it cannot honour
             if not scheduler.remote:  # nothing else keeps a sweep from swamping this machine

@@ -8,15 +8,18 @@ from pathlib import Path
 
 import psutil
 
+from pool._batch import renewal
+from pool._batch.renewal import job_of
 from pool._common.errors import PoolError, SchedulerError
 from pool._common.logs import tail
 from pool._common.processes import is_alive
+from pool._common.ranks import plural
 from pool._config import from_plain
-from pool._schedulers import JobRequest, Scheduler, get_scheduler
+from pool._schedulers import JobStatus, get_scheduler
 from pool._schedulers.commands import read_notices
 from pool._schedulers.pace import SLOWEST_SECONDS, Pace
 from pool._state.jobs import mark_closed
-from pool._state.pools import read_record
+from pool._state.pools import PoolRecord, read_record, write_private
 from pool._state.runs import Run, RunProgress, read_run
 
 _TICK_SECONDS = 0.2
@@ -26,23 +29,15 @@ _STOP_SECONDS = 20
 
 TURN = RunProgress("queued", "waiting for its turn")
 BEGUN = RunProgress("running", "start-up")
-
-
-def job_of(run: Run) -> tuple[Scheduler, JobRequest]:
-    """Give a submitted run's scheduler, and the request for its job."""
-    assert run.options is not None
-    options = from_plain(run.options)
-    arguments = ("-P", "-m", "pool._batch", str(run.folder))
-    request = JobRequest(
-        run.name, options, run.folder, Path(run.cwd), run.python, arguments, once=True
-    )
-    return get_scheduler(options.scheduler), request
+_RENEWING = RunProgress("queued", "its next job is being submitted")
 
 
 def submit(run: Run) -> list[str]:
     """Queue the run's job, and return the site's notices about it."""
     scheduler, request = job_of(run)
     os.environ.update(scheduler.credentials(request.options))
+    if run.renewals_left:
+        write_private(run.environment, dict(os.environ))
     run.job_id = scheduler.submit(request)
     run.save()
     return read_notices(request)
@@ -54,7 +49,8 @@ def job_title(run: Run) -> str:
         return f"terminal on {run.host}"
     if run.options["scheduler"] == "local":
         return f"background on {run.host}"
-    return f"{get_scheduler(run.options['scheduler']).title} job {run.job_id}"
+    job = f"{get_scheduler(run.options['scheduler']).title} job {run.job_id}"
+    return f"{job}, {plural(run.renewals_left, 'renewal')} left" if "renew" in run.options else job
 
 
 def headline(run: Run, progress: RunProgress) -> str:
@@ -68,8 +64,9 @@ def note_stop(run: Run, progress: RunProgress) -> None:
     if run.kernel_log.exists():  # or else the file is not this run's
         from pool._batch.notebooks import add_notice
 
+        text = headline(run, progress) if progress.has_ended else f"{run.name} {progress.detail}."
         with contextlib.suppress(OSError, PoolError):
-            add_notice(Path(run.output), f"The run {headline(run, progress)}")
+            add_notice(Path(run.output), f"The run {text}")
 
 
 def progress_of(run: Run) -> RunProgress:
@@ -84,6 +81,7 @@ def ask_about(run: Run) -> RunProgress:
     """Find out how a run is doing. Raises SchedulerError if its scheduler does not answer."""
     if ended := run.ending():
         return ended
+    run = run.latest()
     if run.job_id is None:
         has_creator = _creator_lives(run)
         run = read_run(run.folder)
@@ -91,6 +89,8 @@ def ask_about(run: Run) -> RunProgress:
             return run.progress() or TURN
         if run.job_id is None:
             return _conclude(run, "the command that started it was killed")
+    if renewal.is_claimed(run):
+        return await_renewal(run)
     scheduler, request = job_of(run)
     if not scheduler.remote and not run.is_here:
         return run.progress() or RunProgress("queued", f"only {run.host} can tell more")
@@ -101,8 +101,10 @@ def ask_about(run: Run) -> RunProgress:
             return _conclude(run, f"it can never start: {status.reason}")
     except SchedulerError as error:
         raise SchedulerError(f"{scheduler.title} does not answer: {error}") from error
+    if renewal.is_due(run, status):
+        return _renew(run, status)
     if status.state == "ended":
-        return _conclude(run, status.reason)
+        return await_renewal(run) if renewal.is_claimed(run) else _conclude(run, status.reason)
     if status.state == "running":
         return run.progress() or (TURN if run.after else BEGUN)
     # A run that waits has no pool yet for that magic to act on.
@@ -125,42 +127,102 @@ def _creator_lives(run: Run) -> bool:
         return False
 
 
+def _renew(run: Run, status: JobStatus) -> RunProgress:
+    os.listdir(run.folder)  # makes NFS look for the runner's last word
+    if ended := run.ending():
+        return ended
+    try:
+        renewed = renewal.queue_next(run)
+    except (PoolError, OSError) as error:
+        return _conclude(run, f"{status.reason}, and its next job was not queued.\n{error}")
+    if renewed is None:
+        return _RENEWING
+    _mark_pools_closed(run, f"the job of the run {run.name} ended: {status.reason}")
+    return RunProgress("queued", f"after {status.reason}, it goes on in {job_title(renewed)}")
+
+
+def await_renewal(run: Run) -> RunProgress:
+    """How a run is doing whose next job another process has set out to queue."""
+    try:
+        renewal.require_live_claim(run)
+    except PoolError as error:
+        return _conclude(run, f"its next job was not queued.\n{error}")
+    return _RENEWING
+
+
+def renew_after_signal(run: Run) -> None:
+    """For a job's runner that was signalled to stop: queue the next job if this one is evicted."""
+    with contextlib.suppress(PoolError, OSError):  # an onlooker may yet do it
+        if status := _own_status(run):
+            status = renewal.after_signal(status)
+            if renewal.is_due(run, status):
+                _renew(run, status)
+
+
+def _own_status(run: Run) -> JobStatus | None:
+    """The status of a runner's own job. None once the run has moved on to another."""
+    now = read_run(run.folder)  # the runner may have read it before its job had an id
+    if now.job_id is None or now.renewals != run.renewals:
+        return None
+    scheduler, request = job_of(now)
+    return scheduler.status(request, now.job_id)
+
+
 def _conclude(run: Run, reason: str) -> RunProgress:
     """Record the end of a run whose process is gone, because schedulers forget."""
     os.listdir(run.folder)  # makes NFS look for the runner's last word
     if ended := run.ending():
         return ended
     last = run.progress()
-    place = f"in {last.detail}" if last and last.state == "running" else "before it began"
+    place = f"in {last.detail}" if last and last.state == "running" else place_of_waiting(run)
     verdict = _verdict(run, place, reason)
     note_stop(run, verdict)  # first, so that the notebook of a run that has ended is final
     run.give_verdict(verdict)
-    for name in run.pools() if run.job_id else ():
-        try:
-            record = read_record(name)
-        except PoolError:
-            continue
-        if not record.closed and job_of(run)[0].remote:  # its head went with the job
-            record.ending = f"the run {headline(run, verdict)}"
-            mark_closed(record)
+    _mark_pools_closed(run, f"the run {headline(run, verdict)}")
     return verdict
+
+
+def place_of_waiting(run: Run) -> str:
+    return "between two of its jobs" if run.renewals else "before it began"
+
+
+def _mark_pools_closed(run: Run, ending: str) -> None:
+    for record in records_of(run):
+        # Its head went with the job.
+        if not record.closed and run.options is not None and job_of(run)[0].remote:
+            record.ending = ending
+            mark_closed(record)
+
+
+def records_of(run: Run) -> Iterator[PoolRecord]:
+    """The records of the pools that a run has used, as far as they can be read."""
+    for name in run.pools():
+        with contextlib.suppress(PoolError):
+            yield read_record(name)
+
+
+def grace_of(run: Run) -> float:
+    """The seconds that a run's workers have to clean up."""
+    return max((from_plain(record.options).grace for record in records_of(run)), default=0)
 
 
 def _verdict(run: Run, place: str, reason: str) -> RunProgress:
     if run.cancel_mark.exists():
         return RunProgress("cancelled", place)
     state = "cancelled" if reason.startswith("cancelled") else "failed"
-    return RunProgress(state, f"{place}: {reason}", tail(run.folder / "job.log", 15))
+    if run.renewals and not run.renewals_left and JobStatus("ended", reason).was_evicted:
+        reason += ", with no renewals left. To go on, submit it again"
+    return RunProgress(state, f"{place}: {reason}", tail(run.job_folder / "job.log", 15))
 
 
 def explain_signal(run: Run, place: str) -> RunProgress:
     """For a job's runner that was signalled to stop: why, if the scheduler says so yet."""
     with contextlib.suppress(PoolError):
-        run = read_run(run.folder)  # the runner may have read it before its job had an id
-        scheduler, request = job_of(run)
         if ended := run.ending():
             return ended
-        if run.job_id and (status := scheduler.status(request, run.job_id)).state == "ended":
+        if renewal.is_claimed(run):
+            return RunProgress("queued", f"lost its job {place}, and goes on in another")
+        if (status := _own_status(run)) and status.state == "ended":
             return _verdict(run, place, status.reason)
     return _verdict(run, place, f"its job was told to end. `pool jobs {run.name}` says why")
 
@@ -189,16 +251,19 @@ def watch(runs: Sequence[Run]) -> Iterator[dict[str, RunProgress]]:
     latest: dict[str, RunProgress] = {}
     read: dict[str, RunProgress | None] = {}
     paces = {run.name: Pace(_poll_of(run)) for run in runs}
+    renewals = {run.name: run.renewals for run in runs}
     next_round = 0.0
     while True:
         may_ask, questions = time.monotonic() >= next_round, 0
         for run in runs:
-            before, pace = latest.get(run.name), paces[run.name]
-            if before and before.has_ended:
+            if (before := latest.get(run.name)) and before.has_ended:
                 continue
+            if (run := run.latest()).renewals != renewals[run.name]:
+                renewals[run.name], paces[run.name] = run.renewals, Pace(_poll_of(run))
+            pace = paces[run.name]
             own = run.ending() or run.progress()
             if may_ask and not own:
-                pace.look_at(run.folder)
+                pace.look_at(run.job_folder)
             if may_ask and not pace.seconds_left:
                 now = latest[run.name] = progress_of(run)
                 changed = before is not None and before.state != now.state
@@ -218,10 +283,11 @@ def watch(runs: Sequence[Run]) -> Iterator[dict[str, RunProgress]]:
 
 def cancel(runs: Sequence[Run]) -> None:
     """Stop these runs. Those that are running get time to save what they have."""
-    living = [read_run(run.folder) for run in runs if not progress_of(run).has_ended]
+    living = [run for run in runs if not progress_of(run).has_ended]
     for run in living:
         run.cancel_mark.touch(0o600)
-    deadline = time.monotonic() + _STOP_SECONDS
+    living = [read_run(run.folder) for run in living]  # after the mark, none gets another job
+    deadline = time.monotonic() + _STOP_SECONDS + max(map(grace_of, living), default=0)
     # Queued ones go first, or they would start in the room that the others leave.
     for run in sorted(living, key=lambda run: run.progress() is not None):
         while run.progress() and not run.ending() and time.monotonic() < deadline:

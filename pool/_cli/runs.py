@@ -11,6 +11,7 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 from pool._batch import states
+from pool._batch.renewal import job_of
 from pool._cli.console import report, show
 from pool._common.errors import ConfigError, SchedulerError
 from pool._common.logs import Follower
@@ -97,7 +98,7 @@ def _run(arguments: argparse.Namespace) -> int:
 def _submit(arguments: argparse.Namespace) -> int:
     runs = _prepare(arguments, submit=True, write=not arguments.dry_run)
     if arguments.dry_run:
-        scheduler, request = states.job_of(runs[0])
+        scheduler, request = job_of(runs[0])
         print(scheduler.script(request))
         for run in runs:
             report(f"Would save {run.output}")
@@ -146,7 +147,8 @@ def exit_code(outcomes: Iterable[RunProgress]) -> int:
 
 def _jobs(arguments: argparse.Namespace) -> None:
     runs = find_runs(arguments.names) if arguments.names else all_runs()
-    found = [(run, states.progress_of(run)) for run in runs]
+    progresses = [states.progress_of(run) for run in runs]  # which may queue a run's next job
+    found = list(zip(map(Run.latest, runs), progresses, strict=True))
     if arguments.json:
         print(json.dumps({"schema": 1, "runs": [_entry(*pair) for pair in found]}, indent=2))
         return
@@ -170,7 +172,7 @@ def _jobs(arguments: argparse.Namespace) -> None:
 
 
 def _entry(run: Run, progress: RunProgress) -> dict[str, object]:
-    facts = ("name", "sweep", "input", "output", "parameters", "job_id", "created")
+    facts = ("name", "sweep", "input", "output", "parameters", "job_id", "created", "renewals_left")
     entry = {key: getattr(run, key) for key in facts}
     return entry | {key: getattr(progress, key) for key in ("state", "detail", "error")}
 
@@ -198,6 +200,8 @@ def wait_for(runs: Sequence[Run], seconds: float = math.inf, lines: int | None =
     try:
         for latest in states.watch(runs):
             finish = all(progress.has_ended for progress in latest.values())
+            if lines and any(run.renewals_left for run in runs):
+                logs = _logs(runs) | logs
             show((label, log.lines(finish=finish)) for label, log in logs.items())
             for run in runs:
                 if latest[run.name] != told.get(run.name):
@@ -214,11 +218,10 @@ def wait_for(runs: Sequence[Run], seconds: float = math.inf, lines: int | None =
 
 def _logs(runs: Sequence[Run]) -> dict[str, Follower]:
     """Follow the runs' logs, by the label of their lines."""
-    logs = {}
+    logs: dict[str, Follower] = {}
     for run in runs:
         label = f"{run.name}: " if len(runs) > 1 else ""
-        logs[f"{label}[job] "] = Follower(run.folder / "job.log")
-        logs[label] = Follower(run.console)
+        logs |= {label + own: Follower(path) for own, path in run.latest().logs().items()}
     return logs
 
 

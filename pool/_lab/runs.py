@@ -97,7 +97,7 @@ def saving_to(path: Path) -> str | None:
 def log(name: str) -> str:
     """Read the end of a run's logs, and then why it did not finish."""
     run = find_runs([name])[0]
-    parts = [read_logs({"[job] ": run.folder / "job.log", "": run.console})]
+    parts = [read_logs(run.logs())]
     if (ended := run.ending()) and ended.state != "finished":
         parts += [states.headline(run, ended), ended.error]
     return "\n".join(filter(None, parts))

@@ -9,8 +9,8 @@ import re
 import time
 import zlib
 from abc import ABC, abstractmethod
-from collections.abc import Callable
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import ClassVar, Literal
 
@@ -33,6 +33,8 @@ class JobRequest:
     python: str
     arguments: tuple[str, ...]  # what follows `python` on the supervisor's command line
     once: bool = False  # hold the same resources, but run the command on the first node only
+    # The variables that the job inherits, if not this process's.
+    environment: Mapping[str, str] | None = field(default=None, repr=False, compare=False)
 
     @property
     def job_name(self) -> str:

@@ -89,13 +89,13 @@ def environment_path(request: JobRequest) -> Path:
 
 
 def save_environment(request: JobRequest, left_out: str) -> None:
-    """This process's variables, apart from those whose names match `left_out`, as a script.
+    """The job's variables, apart from those whose names match `left_out`, as a script.
 
     A scheduler's own way to pass them shows them, tokens included, to anyone who lists the job.
     """
     lines = (
         f"export {name}={quote(text)}\n"
-        for name, text in os.environ.items()
+        for name, text in (request.environment or os.environ).items()
         if re.fullmatch(r"[A-Za-z_]\w*", name, re.ASCII) and not re.fullmatch(left_out, name)
     )
     save_private(environment_path(request), "".join(lines))

@@ -10,7 +10,7 @@ import re
 import secrets
 import socket
 import time
-from dataclasses import asdict, dataclass, field, fields
+from dataclasses import asdict, dataclass, field, fields, replace
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -62,10 +62,25 @@ class Run:
     created: float = field(default_factory=time.time)
     format: int = FORMAT
     saves: list[str] = field(default_factory=list)  # the variables that are its results
+    renewals: int = 0  # how many jobs it has had before that of `job_id`
 
     @property
     def folder(self) -> Path:
         return runs_folder() / self.name
+
+    @property
+    def job_folder(self) -> Path:
+        return self.folder / f"job-{self.renewals + 1}" if self.renewals else self.folder
+
+    @property
+    def renewals_left(self) -> int:
+        allowed: int = self.options.get("renew", 0) if self.options else 0
+        return allowed - self.renewals
+
+    @property
+    def environment(self) -> Path:
+        """The submitter's variables, for further jobs. Deleted at the end: they may hold tokens."""
+        return self.folder / "environment.json"
 
     @property
     def notebook(self) -> Path:
@@ -105,20 +120,33 @@ class Run:
     def save(self) -> None:
         write_private(self.folder / "run.json", asdict(self))
 
+    def latest(self) -> "Run":
+        """The run as it is now, which may be in a later job."""
+        return read_run(self.folder) if self.renewals_left else self
+
+    def logs(self) -> dict[str, Path]:
+        """Its jobs' logs and its console, by the label of their lines."""
+        logs = {"[job] ": self.folder / "job.log"}
+        for number in range(1, self.renewals + 1):
+            logs[f"[job {number + 1}] "] = replace(self, renewals=number).job_folder / "job.log"
+        return logs | {"": self.console}
+
     def progress(self) -> RunProgress | None:
-        """What the runner last wrote. None until it starts."""
-        path = self.folder / "progress.json"
-        return _read(RunProgress, path) if path.exists() else None
+        """What this job's runner last wrote. None until it starts."""
+        return _read_progress(self.job_folder / "progress.json")
 
     def report(self, progress: RunProgress) -> None:
-        write_private(self.folder / "progress.json", asdict(progress))
+        # An ending holds for all of its jobs.
+        folder = self.folder if progress.has_ended else self.job_folder
+        write_private(folder / "progress.json", asdict(progress))
+        if progress.has_ended:
+            self.environment.unlink(missing_ok=True)
 
     def ending(self) -> RunProgress | None:
         """How it ended: by the runner's word, or by a verdict if it did not live to give one."""
-        if (own := self.progress()) and own.has_ended:
+        if (own := _read_progress(self.folder / "progress.json")) and own.has_ended:
             return own
-        path = self.folder / "verdict.json"
-        return _read(RunProgress, path) if path.exists() else None
+        return _read_progress(self.folder / "verdict.json")
 
     def ended_at(self) -> float:
         """When the last word on it was written."""
@@ -129,6 +157,7 @@ class Run:
 
     def give_verdict(self, progress: RunProgress) -> None:
         write_private(self.folder / "verdict.json", asdict(progress))
+        self.environment.unlink(missing_ok=True)
 
     def note_pool(self, name: str, log_sizes: dict[int, int]) -> None:
         """Note a pool that the run uses.
@@ -158,6 +187,10 @@ def _read(kind: type[T], path: Path) -> T:
         return kind(**{f.name: content[f.name] for f in fields(kind) if f.name in content})
     except (OSError, ValueError, KeyError, TypeError) as error:
         raise PoolError(f"{path} is damaged ({error!r}). Delete its folder.") from None
+
+
+def _read_progress(path: Path) -> RunProgress | None:
+    return _read(RunProgress, path) if path.exists() else None
 
 
 def choose_name(notebook: Path) -> str:

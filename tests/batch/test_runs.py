@@ -1,8 +1,10 @@
 """Whole runs, with real kernels and pools."""
 
 import json
+import os
 import signal
 import stat
+import sys
 
 import psutil
 import pytest
@@ -128,3 +130,36 @@ def test_a_job_that_cannot_start_ends_the_wait_with_its_log(project, cli):
     assert waited.code == 1
     assert "failed before it began: exit code 1" in waited.err
     assert not (project / "out.ipynb").exists()
+
+
+def test_a_cancelled_block_gets_its_grace(project, cli):
+    block = """%%spmd
+import time
+try:
+    print("working")
+    time.sleep(600)
+finally:
+    time.sleep(6.5)  # longer than a kernel is given to stop
+    print("cleaned up")"""
+    write_notebook(project / "in.ipynb", "%load_ext pool\n%pool open 1 --grace 60s", block)
+    name = cli("submit", "in.ipynb", "out.ipynb").out.strip()
+    with started(project / "console", "logs", "-f", name) as (follower, shows):
+        shows("[0] working")
+        assert cli("cancel", name).code == 0
+        assert follower.wait(PATIENCE) == 1
+    assert "[0] cleaned up" in (project / "console").read_text()
+
+
+def test_a_python_that_only_the_wrapper_has_is_for_the_workers_alone(project, cli, monkeypatch):
+    (project / "image").mkdir()
+    (python := project / "image" / "own-python").write_text(
+        f'#!/bin/sh\nIN_IMAGE=yes exec {sys.executable} "$@"'
+    )
+    python.chmod(0o700)
+    monkeypatch.setenv("PATH", os.defpath)
+    block = "%%spmd\nimport os\nprint(os.environ['IN_IMAGE'])"
+    write_notebook(project / "in.ipynb", "%load_ext pool\n%pool open 1", block)
+    wrapped = ("--python", "own-python", "--wrapper", f"env PATH={python.parent}:{os.defpath}")
+    waited = cli("submit", "in.ipynb", "out.ipynb", "--profile", "local", *wrapped, "--wait")
+    assert waited.code == 0, waited.err
+    assert "[0] yes" in outputs(project / "out.ipynb")

@@ -5,6 +5,7 @@
 import pytest
 
 import pool
+from pool._state.runs import find_runs
 from tests.batch.commands import (
     GATED,
     PATIENCE,
@@ -55,7 +56,7 @@ def test_a_parameterised_notebook_finishes_after_its_submitter_has_exited(projec
 
 def test_a_job_cancelled_from_outside_keeps_its_partial_notebook(project, cli):
     write_notebook(project / "in.ipynb", "%load_ext pool\n%pool open 8\nprint('opened')", GATED)
-    name = cli("submit", "in.ipynb", "out.ipynb", "--workers", "1").out.strip()
+    name = cli("submit", "in.ipynb", "out.ipynb", "--workers", "1", "--renew", "1").out.strip()
     with started(project / "console", "logs", "-f", name) as (follower, shows):
         shows("before the gate")
         ask("scancel", jobs(cli)[0]["job_id"])
@@ -101,3 +102,32 @@ def test_validation_explains_a_gpu_that_was_granted_and_then_hidden(no_pool):
     (failed,) = [stage for stage in result.stages if stage.status == "failed"]
     assert failed.name == "GPUs work"
     assert "CUDA_VISIBLE_DEVICES" in failed.detail
+
+
+SIMULATION = """%%spmd
+import time
+state = spmd.restore(folder) or {"u": 0.0, "step": 0, "jobs": set()}
+while state["step"] < steps:
+    time.sleep(pause)
+    state["u"] = 0.999 * state["u"] + spmd.plus(spmd.rng.random()) * spmd.rng.random()
+    state["step"] += 1
+    state["jobs"].add(os.environ["SLURM_JOB_ID"])
+    spmd.checkpoint(folder, state, every="5s")"""
+
+
+@pytest.mark.trial
+@pytest.mark.timeout(600)
+def test_a_simulation_that_outlives_two_jobs_equals_the_uninterrupted_one(project, cli):
+    defaults = "folder = 'whole'\nsteps = 1900\npause = 0.0"
+    opening = "import os\n%load_ext pool\n%pool open slurm 2 --seed 7 --time 1m"
+    parameterised(project / "in.ipynb", defaults, opening, SIMULATION)
+    whole = cli("submit", "in.ipynb", "whole.ipynb", "--save", "state", "--wait").out.strip()
+    # Slurm looks at limits twice a minute, so two jobs last up to 180 s.
+    slowly = ("-p", "folder", "cut", "-p", "pause", "0.1", "--renew", "3")
+    cut = cli("submit", "in.ipynb", "cut.ipynb", "--save", "state", *slowly).out.strip()
+    until(find_runs([cut])[0].ending, "the run to end with nobody asking about it", 500)
+    assert cli("wait", cut).code == 0
+    expected, found = (pool.results(name)[0]["state"] for name in (whole, cut))
+    assert [own["u"].hex() for own in found] == [own["u"].hex() for own in expected]
+    assert len(found[0]["jobs"]) > 2
+    assert cli("list").out == "No pool is open.\n"

@@ -138,7 +138,8 @@ class SlurmScheduler(Scheduler):
         arguments = [*sbatch_arguments(request), *request.options.scheduler_args]
         try:
             answer = commands.ask(
-                ["sbatch", "--parsable", *arguments, str(script)], client.environment()
+                ["sbatch", "--parsable", *arguments, str(script)],
+                client.environment(request.environment),
             )
         except KeyboardInterrupt:
             _withdraw(request)

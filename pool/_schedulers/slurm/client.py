@@ -3,6 +3,7 @@
 import os
 import re
 from collections import Counter
+from collections.abc import Mapping
 
 from pool._schedulers import commands
 
@@ -13,11 +14,11 @@ _ALSO_MISLEADING = {"SBATCH_ARRAY_INX", "SBATCH_WAIT", "SBATCH_CLUSTERS"}
 _KEPT = {"SLURM_CONF", "SLURM_CONF_SERVER", "SLURM_JWT", "SLURM_MPI_TYPE"}
 
 
-def environment() -> dict[str, str]:
-    """This process's variables, without those that would mislead Slurm's commands."""
+def environment(variables: Mapping[str, str] | None = None) -> dict[str, str]:
+    """These variables or this process's, without those that would mislead Slurm's commands."""
     return {
         name: value
-        for name, value in os.environ.items()
+        for name, value in (variables or os.environ).items()
         if name in _KEPT or not (name.startswith(_MISLEADING) or name in _ALSO_MISLEADING)
     }
 
