@@ -45,7 +45,7 @@ def _seconds_left(request: JobRequest) -> float | None:
     """
     if not request.options.time:
         return None
-    mark = request.folder / "started"
+    mark = request.folder / "running"
     if not mark.exists():
         mark.touch()
     return max(0.0, mark.stat().st_mtime + request.options.time - time.time())

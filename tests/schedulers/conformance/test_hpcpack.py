@@ -3,7 +3,9 @@
 import base64
 import getpass
 import json
+import os
 import ssl
+import time
 from pathlib import Path
 from urllib.request import Request, urlopen
 
@@ -219,3 +221,11 @@ def test_inside_a_task_cluster_means_this_node(tmp_path, monkeypatch):
         monkeypatch.setenv(f"CCP_{name}", value)
     options = Job(tmp_path, "cluster", "1:9", queue="big").plan.options
     assert (options.scheduler, str(options.workers)) == ("local", "3")
+
+
+def test_the_time_left_does_not_start_again_with_the_workers(job):
+    with job(time="1h") as running:
+        before = running.reaches("running").seconds_left
+        running.request.started.touch()
+        os.utime(running.request.started, (time.time() + 600,) * 2)  # workers that were slow
+        assert running.call("status").seconds_left <= before
