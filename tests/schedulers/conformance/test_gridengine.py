@@ -14,6 +14,7 @@ import pytest
 
 import pool
 from tests.cluster.commands import ask
+from tests.schedulers.conformance.renewal import a_notebook_goes_on_after_its_time_limit
 from tests.schedulers.conformance.suite import CHECKS, PATIENCE, Site
 from tests.stand_ins.jobs import QUEUE_CHECKS, Job, hide_slurm
 from tests.support import until
@@ -165,3 +166,7 @@ def as_user(user, monkeypatch):
         patch.setattr(os, "getuid", lambda: uid)
         patch.setattr(subprocess, "Popen", partial(subprocess.Popen, user=uid, cwd="/"))
         yield
+
+
+def test_a_notebook_is_renewed(tmp_path):
+    a_notebook_goes_on_after_its_time_limit("gridengine", tmp_path)

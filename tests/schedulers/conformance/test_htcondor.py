@@ -12,6 +12,7 @@ import pool
 from pool._config import resolve
 from pool._schedulers import JobRequest, get_scheduler, plan
 from tests.cluster.commands import ask
+from tests.schedulers.conformance.renewal import a_notebook_goes_on_after_its_time_limit
 from tests.schedulers.conformance.suite import (
     CHECKS,
     PATIENCE,
@@ -154,3 +155,7 @@ def evict():
 
 def test_an_eviction_ends_the_job_but_silence_does_not():
     as_user(evict)
+
+
+def test_a_notebook_is_renewed():
+    as_user(a_notebook_goes_on_after_its_time_limit, "htcondor")

@@ -4,6 +4,7 @@ import pytest
 
 import pool
 from tests.cluster.commands import ask
+from tests.schedulers.conformance.renewal import a_notebook_goes_on_after_its_time_limit
 from tests.schedulers.conformance.suite import CHECKS, Site
 from tests.stand_ins import commands, pbs
 from tests.stand_ins.jobs import QUEUE_CHECKS, Job, hide_slurm
@@ -148,3 +149,8 @@ def test_an_outage_is_not_an_ending(tmp_path, machine):
 def test_a_range_takes_the_free_cores(tmp_path, machine):
     with machine.full((8, 2)):
         assert str(Job(tmp_path, "pbs", "1:9", cores_per_worker=2).plan.options.workers) == "3"
+
+
+@pytest.mark.cluster
+def test_a_notebook_is_renewed(tmp_path):
+    a_notebook_goes_on_after_its_time_limit("pbs", tmp_path)
