@@ -72,6 +72,10 @@ class BlockTransport(Protocol):
     def report_wait(self, source: int | None, call: str, counts: MessageCounts) -> None: ...
 
 
+def _keeping(value: object) -> Callable[[], Any]:
+    return lambda: value
+
+
 class Communicator:
     """One rank's messages in one block. With no transport, this is a block of one worker."""
 
@@ -119,9 +123,8 @@ class Communicator:
         others = [rank for rank in ranks if rank != self.rank]
         if others:
             self.forward(pack(value, definitions.worker_namespace), others, subject)
-        if len(others) < len(ranks):
-            snapshot = copy.deepcopy(value)
-            self._file(self.rank, subject, lambda: snapshot)
+        for _ in range(len(ranks) - len(others)):
+            self._file(self.rank, subject, _keeping(copy.deepcopy(value)))
         if not isinstance(subject, tuple):
             for rank in ranks:
                 self.counts.balance[self.rank, rank, subject] += 1

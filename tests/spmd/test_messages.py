@@ -200,3 +200,10 @@ def test_a_data_frame_is_not_scattered_as_its_column_names(cells):
         cells("spmd.scatter(frame)")
     advice = re.search(r"pass (\[.*\])\.", str(caught.value))[1]
     assert cells.values(f"spmd.scatter({advice}).index.tolist()") == [[0], [1], [2], [3]]
+
+
+def test_a_rank_that_is_named_twice_gets_two_messages_from_itself_too():
+    pool.spmd.send([], [0, 0])
+    first, second = pool.spmd.receive(), pool.spmd.receive()
+    assert first == second == []
+    assert first is not second
