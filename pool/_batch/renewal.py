@@ -6,6 +6,7 @@ own. Making that folder also decides who submits: the runner and any onlooker ma
 
 import contextlib
 import json
+import shutil
 import time
 from dataclasses import replace
 from pathlib import Path
@@ -69,7 +70,11 @@ def queue_next(run: Run) -> Run | None:
     scheduler, request = job_of(renewed)
     # This process has the variables of the old job, or of an onlooker.
     request = replace(request, environment=json.loads(run.environment.read_text()))
-    renewed.job_id = scheduler.submit(request)
+    try:
+        renewed.job_id = scheduler.submit(request)
+    except KeyboardInterrupt:  # the job was withdrawn, and interrupting a wait must not end the run
+        shutil.rmtree(renewed.job_folder, ignore_errors=True)
+        raise
     renewed.save()
     if run.cancel_mark.exists() or run.ending():  # whoever did that knew only the old job
         with contextlib.suppress(PoolError):  # the job would see it too, when it starts

@@ -23,7 +23,7 @@ _NOT_OPTIONS = ("wait", "no_wait", "dry_run", "name", "keep")
 # A job need not know these: they only matter to the workers, inside it.
 _NOT_RESOURCES = (
     *("seed", "env", "idle_timeout", "require_gpus", "gpu_order", "files", "interface"),
-    "nccl",
+    *("nccl", "grace", "patience"),
 )
 
 

@@ -8,7 +8,7 @@ import pytest
 
 from pool._batch import states
 from pool._state.runs import all_runs
-from tests.batch.commands import PATIENCE, jobs, outputs
+from tests.batch.commands import PATIENCE, jobs, outputs, pool_command
 from tests.notebooks import write_notebook
 from tests.stand_ins.programs import Programs
 from tests.support import until
@@ -151,3 +151,16 @@ def test_a_renewal_whose_maker_was_killed_is_not_awaited_for_ever(cli, stand_in,
     assert jobs(cli)[0]["state"] == "queued"
     os.utime(claim, (0, 0))
     assert "Submit the notebook again" in cli("wait").err
+
+
+def test_interrupting_an_onlooker_leaves_the_renewal_to_the_next(cli, stand_in, submit):
+    submit()
+    stand_in.lists(1, TIMES_OUT)
+    stand_in.define("sbatch", "kill -INT $PPID; exec sleep 60")
+    assert pool_command("wait").returncode == 130
+    stand_in.answer("sbatch", "7\n")
+    assert jobs(cli)[0]["job_id"] == "7"
+
+
+def test_a_grace_that_the_notebook_computes_does_not_keep_it_from_the_queue(submit):
+    assert submit("import pool\npool.open('slurm', 1, grace=choose())").job_id == "1"
