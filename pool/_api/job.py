@@ -26,7 +26,7 @@ class Job:
 
     @property
     def id(self) -> str:
-        """The scheduler's own id. For a local pool, the supervisor's process id."""
+        """The scheduler's own id, as text. For a local pool, that of its workers' supervisor."""
         return self._info().id or ""
 
     @property

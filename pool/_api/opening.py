@@ -51,9 +51,16 @@ def open(
 ) -> "Pool":
     """Start workers and return their `Pool`.
 
-    `workers` is a number, or a range such as "2:8" or (2, 8). Any key of a profile is a keyword.
+        p = pool.open("local", 4)
+        p = pool.open("cluster", 8, gpus_per_worker=1, time="2h")
+
+    `profile` is "local" (the default), "cluster", a scheduler's name or a profile of pool.toml.
+    `workers` is a number, or a range such as "2:8" or (2, 8). Any key of a profile is a keyword,
+    such as `cores_per_worker`, `memory_per_worker`, `queue`, `account`, `seed` and `via`.
+    `%pool open --help` lists them all.
+
     With `wait=False` this returns while the job queues. With `keep=True` the pool outlives this
-    process, and `attach(name)` finds it again.
+    process, and `attach(name)` finds it again. The same call again returns the open pool.
     """
     if os.environ.get(RUN_VARIABLE):
         from pool._api.run_overrides import read_request

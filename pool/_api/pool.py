@@ -87,7 +87,14 @@ class _StartChecks(Feature):
 
 
 class Pool:
-    """A set of workers. `pool.open` or `pool.attach` makes one, and `with` closes it at the end."""
+    """A set of workers. `pool.open` or `pool.attach` makes one, and `with` closes it at the end.
+
+    Loops and futures     map, submit, parfor, constant, queue, joblib
+    Every worker at once  spmd, run_cell
+    Distributed arrays    distribute, zeros, random, read, write, gather, dask
+    Long runs             save, restore, resize, time_left
+    Trouble               logs, stacks, doctor, timeline, repair
+    """
 
     __module__ = "pool"
 
@@ -250,9 +257,12 @@ class Pool:
         ranks: Ranks = None,
         **kwargs: Any,
     ) -> Composite:
-        """Call `fn` on every worker, or on the first `workers`, or on `ranks`.
+        """Call `fn(*args, **kwargs)` on every worker at once, and return a Composite of the results.
 
-        A Composite among the arguments arrives as that worker's entry.
+            p.spmd(lambda: spmd.rank).gather()  # [0, 1, 2, 3]
+
+        `workers=2` uses the first two, and `ranks=[0, 3]` those. A Composite among the arguments
+        arrives as that worker's entry. One worker's error stops them all, and raises `SpmdError`.
         """
         if not callable(fn):
             raise TypeError(f"spmd() runs a function, not {fn!r}. For source text, use run_cell().")
@@ -291,7 +301,7 @@ class Pool:
 
     @property
     def client(self) -> "ipyparallel.Client":
-        """An ipyparallel client on the same workers. Engine ids are the workers' ranks."""
+        """An ipyparallel client on the same workers. It calls them engines, and their ids are the ranks."""
         self._session.prepare_for_work()
         return self._session.ipyparallel_client()
 
@@ -382,6 +392,7 @@ class Pool:
         With `errors="return"`, an exception takes its item's place in the list. Otherwise it stops
         the loop. An error or interrupt that stops it has what had finished in `.results`, by index.
         With a `checkpoint` folder, calling it again does only the items that had not finished.
+        A `seed` makes `spmd.rng` repeat, on a pool of any size. `progress=False` hides the bar.
         """
         from pool._tasks.client.mapping import run_map
 
@@ -402,7 +413,11 @@ class Pool:
     def submit(
         self, fn: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs
     ) -> concurrent.futures.Future[T]:
-        """Start `fn(*args, **kwargs)` on some worker. Its future can cancel it at any time."""
+        """Start `fn(*args, **kwargs)` on some worker, and return a `concurrent.futures.Future` at once.
+
+        Its `result()` waits for the value, and its `cancel()` also stops a call that is running. The
+        arguments are copied now. For many small calls, `map` is much cheaper.
+        """
         _require_function(fn, "submit(fn, x), not submit(fn(x))")
         return self._tasks.service().submit(functools.partial(fn, *args, **kwargs))
 
@@ -424,6 +439,9 @@ class Pool:
     def constant(self, source: Callable[[], T]) -> "Constant[T]": ...
     def constant(self, source: Composite | Callable[[], Any]) -> "Constant[Any]":
         """A value that stays on each worker, where tasks and blocks read it as `.value`.
+
+            model = p.constant(load_model)
+            p.map(lambda batch: model.value(batch), batches)
 
         It is what the function `source` returns, called once there, or a Composite's own entry.
         """
@@ -464,8 +482,9 @@ class Pool:
     ) -> Any:
         """A copy of `array`, cut along `axis` into one piece for each worker, as a Dask array.
 
-        `sizes` are the pieces' lengths; the default is that of `numpy.array_split`. A sparse
-        matrix is cut by rows, and supports `@`.
+        `device` is "cpu", "gpu", or "auto" for the GPU where a worker has one and CuPy. `sizes` are
+        the pieces' lengths; the default is that of `numpy.array_split`. A sparse matrix is cut by
+        rows, and supports `@`.
         """
         return self._arrays.arrays().distribute(array, axis, device, sizes)
 
@@ -482,7 +501,10 @@ class Pool:
     def zeros(
         self, shape: Shape, dtype: "DTypeLike" = float, *, axis: int = 0, device: Device = "auto"
     ) -> "Array":
-        """A distributed array of zeros, made on the workers."""
+        """A distributed array of zeros, made on the workers.
+
+        `axis` and `device` are as in `distribute`.
+        """
         from pool._arrays.worker.making import zeros
 
         return self._arrays.arrays().make(zeros, shape, dtype, axis, device)
@@ -490,7 +512,10 @@ class Pool:
     def ones(
         self, shape: Shape, dtype: "DTypeLike" = float, *, axis: int = 0, device: Device = "auto"
     ) -> "Array":
-        """A distributed array of ones, made on the workers."""
+        """A distributed array of ones, made on the workers.
+
+        `axis` and `device` are as in `distribute`.
+        """
         from pool._arrays.worker.making import ones
 
         return self._arrays.arrays().make(ones, shape, dtype, axis, device)
@@ -504,7 +529,10 @@ class Pool:
         device: Device = "auto",
         seed: int | None = None,
     ) -> "Array":
-        """A distributed array, uniform on [0, 1). Without `seed`, it draws on `spmd.rng`."""
+        """A distributed array, uniform on [0, 1). Without `seed`, it draws on `spmd.rng`.
+
+        `axis` and `device` are as in `distribute`.
+        """
         return self._arrays.arrays().random(shape, dtype, axis, device, seed)
 
     def from_function(
@@ -516,13 +544,21 @@ class Pool:
     def read(
         self, path: FilePath, name: str | None = None, *, axis: int = 0, device: Device = "auto"
     ) -> Any:
-        """An array of the workers' .npy, .zarr, .h5, .nc or .mat file. Each reads its own piece."""
+        """A distributed array from a .npy, .zarr, .h5, .nc or .mat file, cut along `axis`.
+
+        `name` is the array's name in the file, and is needed if there are several. Each worker reads
+        its own piece, so `path` must be in a folder that they all share.
+        """
         from pool._numerics.client.files import read
 
         return read(self._arrays.arrays(), path, name, axis, device)
 
     def write(self, array: "ArrayLike", path: FilePath, name: str | None = None) -> None:
-        """Write to the workers' .npy, .zarr, .h5 or .nc file. A failure leaves it as it was."""
+        """Write a distributed array to a .npy, .zarr, .h5 or .nc file in a folder that the workers share.
+
+        It replaces the array called `name`, and leaves the rest of the file. A failure leaves the
+        file as it was.
+        """
         from pool._numerics.client.files import write
 
         write(self._arrays.arrays(), array, path, name)

@@ -37,7 +37,10 @@ class Stage(NamedTuple):
 
 @dataclass(frozen=True, repr=False)
 class Validation:
-    """The result of `pool.validate`. It is true if no stage failed."""
+    """The result of `pool.validate`. It is true if no stage failed.
+
+    Each of `stages` has a `name`, a `status` (passed, failed or skipped), `seconds` and `detail`.
+    """
 
     __module__ = "pool"
 

@@ -3,8 +3,10 @@
 import contextlib
 import functools
 import operator
+import os
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from pool._client import reports
@@ -13,7 +15,7 @@ from pool._client.connection import HeadConnection
 from pool._client.control import Control
 from pool._client.feature import Feature
 from pool._client.files import FileShipper
-from pool._client.launch import PoolRequest
+from pool._client.launch import RUN_VARIABLE, PoolRequest
 from pool._client.limits import require_room
 from pool._client.output import LiveLine, running_shell, say
 from pool._client.variables import manifest
@@ -28,6 +30,7 @@ from pool._protocol.control import Busy, Leave, PoolState, SaveManifest
 from pool._schedulers import get_scheduler
 from pool._schedulers.commands import read_notices
 from pool._state.jobs import job_request
+from pool._state.runs import read_run
 from pool._transport.sockets import use_ports
 
 if TYPE_CHECKING:
@@ -57,6 +60,8 @@ class Session:
         self._files = FileShipper(head, self.options.files if self.is_remote or head.is_far else ())
         self._silence = reports.SilenceNotice(head)
         self._time_limit = reports.TimeLimitWarning(head)
+        run = os.environ.get(RUN_VARIABLE)
+        self._warns_of_limit = not (run and read_run(Path(run)).renewals_left)
         self._notices_given = 0
         self._client: ipyparallel.Client | None = None
         self._cleanups = contextlib.ExitStack()
@@ -90,7 +95,8 @@ class Session:
         if any(uses) and not self.head.is_silent:
             self.head.send(Busy())
         self._silence.tick(any(uses) or self.head.has_waiters)
-        self._time_limit.tick()
+        if self._warns_of_limit:
+            self._time_limit.tick()
         self.head.set_owner_status(stuck=tuple(self.stuck()))
 
     def stuck(self) -> list[int]:

@@ -40,7 +40,10 @@ def doctor(topic: Literal["network"]) -> "NetworkReport": ...
 @overload
 def doctor(topic: str, target: str | None = None, *, deep: bool = False) -> AnyReport: ...
 def doctor(topic: str = "gpu", target: str | None = None, *, deep: bool = False) -> AnyReport:
-    """Report on the calling process, as `Pool.doctor` does on the workers."""
+    """Report on the calling process, as `Pool.doctor` does on the workers.
+
+    `topic` is "gpu", "env" or "network". The report has `ok` and `to_dict()`.
+    """
     check_topic(topic, target, deep)
     return examine(None, topic, target, deep)
 

@@ -3,8 +3,10 @@
 import collections
 import importlib
 import os
+import shutil
 import subprocess
 import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -220,3 +222,24 @@ def test_a_fingerprint_ignores_the_gaps_in_a_structured_array():
     assert Digests().of(first) == Digests().of(second)
     second["f1"][1] = 3
     assert Digests().of(first) != Digests().of(second)
+
+
+SAMPLE = """
+import numpy as np
+from pool import spmd
+weights = np.arange(4.0)
+def draw(i):
+    return i, float(weights[i] + spmd.rng.random())
+"""
+
+
+def run_sample(p, folder):
+    exec(SAMPLE, namespace := {"__name__": "__main__"})
+    return p.map(namespace["draw"], range(4), seed=1, checkpoint=folder, progress=False)
+
+
+@pytest.mark.skipif(sys.version_info[:2] != (3, 11), reason="it holds code of Python 3.11")
+def test_a_loop_of_format_1_still_resumes(p, tmp_path, capsys):
+    folder = shutil.copytree(Path(__file__).with_name("format-1") / "loop", tmp_path / "stored")
+    assert run_sample(p, folder) == run_sample(p, tmp_path / "new")
+    assert "Resumed: 3 of 4" in capsys.readouterr().out

@@ -62,7 +62,11 @@ def _describe(summary: Summary) -> str:
 
 
 class Composite:
-    """`x[rank]` fetches one worker's value, `x[rank] = value` sets it, `x.gather()` fetches all."""
+    """A variable that lives on the workers, with one entry for each. A `%%spmd` cell makes them.
+
+    `x[rank]` fetches a copy of one worker's value, `x[rank] = value` sets it, and `x.gather()`
+    fetches all. In a later block, `x` is each worker's own value.
+    """
 
     __module__ = "pool"
 
