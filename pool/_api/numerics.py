@@ -31,7 +31,7 @@ def sort(x: "ArrayLike", axis: int | None = -1) -> "Array":
 
 
 def quantile(x: "ArrayLike", q: "ArrayLike", axis: int | None = None) -> Any:
-    """`numpy.quantile` of a distributed array, exactly, as NumPy values. `q` lies between 0 and 1."""
+    """`numpy.quantile` of a distributed array, exactly, as NumPy values. `q` is from 0 to 1."""
     from pool._numerics.client import sorting
 
     return sorting.quantile(current_arrays(), x, q, axis)

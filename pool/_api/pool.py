@@ -257,7 +257,7 @@ class Pool:
         ranks: Ranks = None,
         **kwargs: Any,
     ) -> Composite:
-        """Call `fn(*args, **kwargs)` on every worker at once, and return a Composite of the results.
+        """Call `fn(*args, **kwargs)` on every worker at once. Returns a Composite of the results.
 
             p.spmd(lambda: spmd.rank).gather()  # [0, 1, 2, 3]
 
@@ -301,7 +301,7 @@ class Pool:
 
     @property
     def client(self) -> "ipyparallel.Client":
-        """An ipyparallel client on the same workers. It calls them engines, and their ids are the ranks."""
+        """An ipyparallel client on the same workers. Its engine ids are their ranks."""
         self._session.prepare_for_work()
         return self._session.ipyparallel_client()
 
@@ -413,10 +413,10 @@ class Pool:
     def submit(
         self, fn: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs
     ) -> concurrent.futures.Future[T]:
-        """Start `fn(*args, **kwargs)` on some worker, and return a `concurrent.futures.Future` at once.
+        """Start `fn(*args, **kwargs)` on some worker, and return a standard `Future` at once.
 
-        Its `result()` waits for the value, and its `cancel()` also stops a call that is running. The
-        arguments are copied now. For many small calls, `map` is much cheaper.
+        Its `result()` waits for the value, and its `cancel()` also stops a call that is running.
+        The arguments are copied now. For many small calls, `map` is much cheaper.
         """
         _require_function(fn, "submit(fn, x), not submit(fn(x))")
         return self._tasks.service().submit(functools.partial(fn, *args, **kwargs))
@@ -546,15 +546,15 @@ class Pool:
     ) -> Any:
         """A distributed array from a .npy, .zarr, .h5, .nc or .mat file, cut along `axis`.
 
-        `name` is the array's name in the file, and is needed if there are several. Each worker reads
-        its own piece, so `path` must be in a folder that they all share.
+        `name` is the array's name in the file, and is needed if there are several. Each worker
+        reads its own piece, so `path` must be in a folder that they all share.
         """
         from pool._numerics.client.files import read
 
         return read(self._arrays.arrays(), path, name, axis, device)
 
     def write(self, array: "ArrayLike", path: FilePath, name: str | None = None) -> None:
-        """Write a distributed array to a .npy, .zarr, .h5 or .nc file in a folder that the workers share.
+        """Write a distributed array to a .npy, .zarr, .h5 or .nc file in the workers' shared folder.
 
         It replaces the array called `name`, and leaves the rest of the file. A failure leaves the
         file as it was.

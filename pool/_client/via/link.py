@@ -58,7 +58,11 @@ class Link:
 
     def require_same_release(self) -> None:
         if self._login.release != own_release():
-            raise self._login.mismatch(f"has {self._login.release}, but this is {own_release()}")
+            theirs, ours = str(self._login.release), str(own_release())
+            problem = (
+                f"another build of {ours}" if theirs == ours else f"{theirs}, but this is {ours}"
+            )
+            raise self._login.mismatch(f"has {problem}")
 
     def call(self, name: str, *arguments: object) -> Any:
         """Call a function of the bridge."""
