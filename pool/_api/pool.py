@@ -554,7 +554,7 @@ class Pool:
         return read(self._arrays.arrays(), path, name, axis, device)
 
     def write(self, array: "ArrayLike", path: FilePath, name: str | None = None) -> None:
-        """Write a distributed array to a .npy, .zarr, .h5 or .nc file in the workers' shared folder.
+        """Write an array to a .npy, .zarr, .h5 or .nc file in a folder that the workers share.
 
         It replaces the array called `name`, and leaves the rest of the file. A failure leaves the
         file as it was.
