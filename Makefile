@@ -37,7 +37,7 @@ help:
 	@echo "make test-slurm    its half that needs Slurm; test-host, the other half"
 	@echo "make test-browser  test the panel in Chromium (likewise)"
 	@echo "make test-gpu      test and measure on a real GPU, with CuPy installed"
-	@echo "make soak          5,000 cells and 100 pools under random kills and interrupts"
+	@echo "make soak          5,000 cells and 100 pools under random faults, then 500 through ssh (root)"
 	@echo "make lint          check Python's style and types; lint-extension, TypeScript's"
 	@echo "make bench         measure beside ipyparallel and Dask, and Monarch and Ray if installed"
 
@@ -174,6 +174,13 @@ test-browser: browser-testbed
 
 soak: $(INSTALLED)
 	$(BIN)/python -m tests.soak $(ARGS)
+ifeq ($(shell id -u),0)
+	@bash tests/testbed/sshd.sh install
+	bash tests/testbed/gpuhost.sh bash tests/testbed/with-laptop.sh \
+		$(BIN)/python -m tests.soak --remote --cells 500 --cycles 8 $(ARGS)
+else
+	@echo "The soak through ssh was left out, since it needs root." >&2
+endif
 
 test-gpu: $(INSTALLED)
 	$(BIN)/python -m pytest tests/gpu $(ARGS)

@@ -1,17 +1,12 @@
 """`spmd.checkpoint`, `spmd.restore` and `spmd.stream`."""
 
 import os
-import random
-import signal
-import subprocess
-import sys
 import time
 
-import psutil
 import pytest
 
 import pool
-from tests.support import Cells, is_running, until
+from tests.support import Cells
 
 SIMULATION = """
     state = spmd.restore(folder) or {"u": 0.0, "step": 0}
@@ -80,42 +75,6 @@ def test_a_full_disk_leaves_the_last_checkpoint(no_pool, tmp_path):
             cells("spmd.checkpoint(folder, bytes(10**6), every=0)")
         assert cells.values("spmd.restore(folder)") == ["first"] * 2
         assert len(list(tmp_path.glob("parts-*"))) == 1
-
-
-WRITER = """
-import itertools, sys, numpy as np, pool
-def write(folder):
-    first, _ = pool.spmd.restore(folder) or (0, None)
-    for step in itertools.count(first + 1):
-        pool.spmd.checkpoint(folder, (step, np.full(200_000, step)), every=0)
-pool.open("local", 2).spmd(write, sys.argv[1])
-"""
-
-
-@pytest.mark.slow
-@pytest.mark.timeout(400)
-def test_a_kill_at_any_moment_leaves_a_whole_checkpoint(p, tmp_path):
-    chance, last = random.Random(1), 0
-    manifest = tmp_path / "checkpoint.json"
-
-    def read():
-        step, array = pool.spmd.restore(tmp_path)
-        return step, set(array.tolist())
-
-    for victim in ["worker", "head", "kernel"] * 3:
-        before = manifest.exists() and manifest.read_text()
-        command = [sys.executable, "-c", WRITER, tmp_path]
-        with subprocess.Popen(command, stderr=subprocess.DEVNULL) as kernel:
-            until(lambda b=before: manifest.exists() and manifest.read_text() != b, "a write", 60)
-            started = psutil.Process(kernel.pid).children(recursive=True)
-            head = next(q for q in started if "pool._head" in q.cmdline())
-            worker = chance.choice([q for q in started if not q.children()])
-            time.sleep(chance.random() / 20)  # the seeded moment
-            os.kill({"worker": worker, "head": head, "kernel": kernel}[victim].pid, signal.SIGKILL)
-        until(lambda s=started: not any(map(is_running, s)), "the pool to end", 30)
-        first, second = p.spmd(read, workers=2).gather()
-        assert first == second == (first[0], {first[0]}) and first[0] > last
-        last = first[0]
 
 
 def test_a_stream_depends_on_the_seed_and_the_key_alone(p):

@@ -1,4 +1,4 @@
-"""`python -m tests.soak [--cells N] [--cycles N] [--seed N]`: the soak at full length."""
+"""`python -m tests.soak [--remote] [--cells N] [--cycles N] [--seed N]`: the long soak."""
 
 import argparse
 import os
@@ -11,6 +11,8 @@ from tabulate import tabulate
 
 from tests.soak import gauges
 from tests.soak.driver import Soak
+from tests.soak.login import Login
+from tests.soak.steps import STEPS
 from tests.support import Kernel
 
 
@@ -29,8 +31,13 @@ def main():
     parser.add_argument("--cycles", type=int, default=100, help="of opening and closing a pool")
     parser.add_argument("--seed", type=int, default=1)
     parser.add_argument("--fault-rate", type=float, default=0.15, help="the share of steps struck")
+    parser.add_argument("--remote", action="store_true", help="inside tests/testbed/with-laptop.sh")
+    names = [make.__name__ for make in STEPS]
+    parser.add_argument("--steps", nargs="+", choices=names, default=names)
     options = parser.parse_args()
-    folder, began = tempfile.mkdtemp(prefix="soak-"), time.monotonic()
+    # The laptop's own temporary folder ends with it.
+    folder = tempfile.mkdtemp(prefix="soak-", dir="/var/tmp" if options.remote else None)
+    began = time.monotonic()
     for name in ("POOL_STATE_DIR", "IPYTHONDIR", "JUPYTER_RUNTIME_DIR"):
         os.environ[name] = folder
     os.environ["JUPYTER_PATH"] = os.path.join(sys.prefix, "share", "jupyter")
@@ -40,11 +47,15 @@ def main():
         print(f"{time.monotonic() - began:6.0f} s  {text}", flush=True)
 
     with Kernel(folder) as kernel:
-        soak = Soak(kernel, options.seed, fault_rate=options.fault_rate, say=say)
+        login = Login() if options.remote else None
+        soak = Soak(kernel, options.seed, fault_rate=options.fault_rate, login=login, say=say)
+        soak.steps = {make: odds for make, odds in STEPS.items() if make.__name__ in options.steps}
         try:
             soak.run(options.cells, options.cycles)
         finally:
             report(soak)
+            if login:
+                login.copy_logs(folder)
     shutil.rmtree(folder)
     say("No hang, no wrong answer, no growth.")
 

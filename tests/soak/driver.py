@@ -1,18 +1,21 @@
-"""A user at a real kernel, whose workers get killed and whose cells get interrupted.
+"""A user at a real kernel, whose workers get killed, cells interrupted and link cut.
 
 The seed fixes the steps, the victims, and each fault's moment as a fraction of the time that its
 cell last took. The first pool lives for most of the cells, so that its processes can age.
 """
 
+import contextlib
 import random
 import signal
+import sys
 import time
 from collections import Counter, defaultdict
+from typing import NamedTuple
 
 import psutil
 
 from tests.soak import gauges
-from tests.soak.steps import PRELUDE, STEPS, VARIABLES, dask
+from tests.soak.steps import NOTICES, PRELUDE, STEPS, VARIABLES, WITH_DASK, resize
 from tests.support import descendants, is_running, until
 
 WORKERS = 4
@@ -22,7 +25,11 @@ _FIRST_POOL_SHARE = 0.7
 _MOST_READINGS = 12
 # The rest of a cell's time goes to its reply.
 _LATEST_STRIKE = 0.8
-_OPEN = f"%pool open local {WORKERS}\np = pool.current()"
+_LONGEST_CUT_SECONDS = 2
+# Resizing is too slow to come often, so it is struck this many times as often.
+_RESIZE_RISK = 4
+# As a victim: any process of the job that a resize has added, at any stage of its start.
+_NEWCOMER = -1
 # What is garbage, or free in the allocator, is not held.
 _TRIM = "__import__('gc').collect(), __import__('ctypes').CDLL(None).malloc_trim(0);"
 # An interrupt in the kernel's own code can make it skip a cell, or an error, without a word.
@@ -54,53 +61,80 @@ class SoakFailure(AssertionError):
     pass
 
 
+class Fault(NamedTuple):
+    kind: str  # "interrupts", "kills" or "cuts"
+    moment: float
+    extent: float  # chooses a cut's length, or among the newcomers
+    victim: int | None = None
+
+    @property
+    def excuses(self):
+        """The errors that it may end a step with."""
+        if self.victim == _NEWCOMER:
+            return ("WorkerLostError", "StartError")
+        return {"interrupts": ("KeyboardInterrupt",), "kills": ("WorkerLostError",)}.get(
+            self.kind, ()
+        )
+
+
 class Soak:
-    def __init__(self, kernel, seed, *, fault_rate=0.15, hang_seconds=120, say=lambda text: None):
+    """With a `login` node, its pools are there."""
+
+    def __init__(self, kernel, seed, *, fault_rate=0.15, login=None, say=lambda text: None):
         self.kernel = kernel
-        self.hang_seconds = hang_seconds
+        self.hang_seconds = 120
+        self.steps = STEPS
         self.rest_seconds = 10
         self.counts = Counter()
         self.series = defaultdict(list)
         self._random = random.Random(seed)
         self._fault_rate = fault_rate
+        self._login = login
         self._say = say
         self._cells_at = defaultdict(list)  # each reading
         self._durations = {}
         self._pids = []
         self._kept = []
+        self._head = None
+        self._veterans = set()
         self.must(_SPARE_THE_KERNEL)
         self.must(PRELUDE)
 
     def run(self, cells, cycles):
         self.open()
-        for make in STEPS:  # whatever starts on first use is there before the first reading
+        for make in self.steps:  # whatever starts on first use is there before the first reading
             self.step(make)
         readings = min(_MOST_READINGS, 3 + cells // 100)
         for reading in range(1, readings + 1):
-            self._work_until(cells * _FIRST_POOL_SHARE * reading / readings, STEPS, SURVIVORS)
+            self._work_until(cells * _FIRST_POOL_SHARE * reading / readings, self.steps, SURVIVORS)
             self.measure_open_pool()
         self.close()
         for left in range(cycles - 1, 0, -1):
             self.open(self._fault())
-            steps = {m: w for m, w in STEPS.items() if m is not dask or left % 10 == 0}
+            steps = {m: w for m, w in self.steps.items() if m not in WITH_DASK or left % 10 == 0}
             done = self.counts["cells"]
-            self._work_until(done + (cells - done) / left, steps, 0)
+            self._work_until(done + (cells - done) / left, steps or self.steps, 0)
             self.close(self._fault())
         self.check_growth()
 
     def _work_until(self, cells, steps, spared):
         while self.counts["cells"] < cells:
             (make,) = self._random.choices(list(steps), list(steps.values()))
-            self.step(make, self._fault(range(spared, WORKERS)))
+            victims = [*range(spared, WORKERS)]
+            if make is resize:
+                self.step(make, self._fault(victims + [_NEWCOMER] * len(victims), _RESIZE_RISK))
+            else:
+                self.step(make, self._fault(victims))
 
-    def _fault(self, victims=()):
-        """None, or a moment and the rank to kill. With no rank, it is an interrupt."""
-        if self._random.random() >= self._fault_rate:
+    def _fault(self, victims=(), risk=1):
+        if self._random.random() >= self._fault_rate * risk:
             return None
-        kills = victims and self._random.random() < 0.4
-        return self._random.random() * _LATEST_STRIKE, self._random.choice(
-            victims
-        ) if kills else None
+        odds = {"interrupts": 3, "kills": 2 * bool(victims), "cuts": 5 * bool(self._login)}
+        (kind,) = self._random.choices(list(odds), list(odds.values()))
+        moment, extent = self._random.random() * _LATEST_STRIKE, self._random.random()
+        return Fault(
+            kind, moment, extent, self._random.choice(victims) if kind == "kills" else None
+        )
 
     # Cells
 
@@ -111,7 +145,8 @@ class Soak:
         try:
             if strike is not None:
                 kernel.read(lambda reply: reply.messages, self.hang_seconds)  # it has begun
-                self._strike(strike[0] * self._durations.get(key, 0), strike[1])
+                time.sleep(strike.moment * self._durations.get(key, 0))
+                self._strike(strike)
             deadline = time.monotonic() + self.hang_seconds
             reply = kernel.read(lambda _: time.monotonic() > deadline, self.hang_seconds)
             assert time.monotonic() <= deadline
@@ -123,13 +158,19 @@ class Soak:
             self._durations[key] = time.monotonic() - began
         return reply
 
-    def _strike(self, delay, victim):
-        time.sleep(delay)
-        if victim is None:
+    def _strike(self, fault):
+        if fault.kind == "interrupts":
             self.kernel.manager.interrupt_kernel()
+        elif fault.kind == "cuts":
+            self._login.cut(fault.extent**2 * _LONGEST_CUT_SECONDS)
+        elif fault.victim != _NEWCOMER:
+            psutil.Process(self._pids[fault.victim]).send_signal(signal.SIGKILL)
+        elif new := sorted(q.pid for q in descendants(self._head) - self._veterans):
+            with contextlib.suppress(psutil.NoSuchProcess):  # a shrink was ending it
+                psutil.Process(new[int(fault.extent * len(new))]).send_signal(signal.SIGKILL)
         else:
-            psutil.Process(self._pids[victim]).send_signal(signal.SIGKILL)
-        self.counts["interrupts" if victim is None else "kills"] += 1
+            return
+        self.counts[fault.kind] += 1
 
     def must(self, source, key=None):
         """A cell of the soak's own. Returns what it printed."""
@@ -145,38 +186,47 @@ class Soak:
         """A fault may end a step with its own error. Any answer must be right, then and after."""
         step = make(self._random, WORKERS)
         if fault is not None:
-            self._say(f"{make.__name__}: fault {fault}")
-            self._play(make, step, fault, self._random.randrange(len(step.cells)))
-            self._recover(fault[1])
+            struck = self._random.randrange(len(step.cells))
+            self._say(f"{make.__name__}, cell {struck}: {fault}")
+            self._veterans = descendants(self._head)
+            self._play(make, step, fault, struck)
+            self._recover(fault, step.undo)
         self._play(make, step)
+        if make is resize:
+            self._check_kept()
         self.counts[f"steps: {make.__name__}"] += 1
 
     def _play(self, make, step, fault=None, struck=None):
-        printed, excuse = "", None
+        printed, excuses = "", ()
         for index, source in enumerate(step.cells):
             if index == struck:
-                excuse = "KeyboardInterrupt" if fault[1] is None else "WorkerLostError"
+                excuses = fault.excuses
             reply = self.attempt(source, fault if index == struck else None, (make, index))
             self.counts["cells"] += 1
-            if excuse and reply.error == excuse:
-                self.counts[f"cells ended by {excuse}"] += 1
+            if reply.error in excuses:
+                self.counts[f"cells ended by {reply.error}"] += 1
                 return
             if reply.error != (step.raises if index == 0 else None):
                 raise SoakFailure(f"{source}\nraised {reply.error}:\n{reply.text}{reply.traceback}")
             if "Traceback" in reply.stream("stderr"):
                 self.counts["cells with a traceback on stderr"] += 1
                 self._say(reply.stream("stderr"))
-            printed += reply.stream("stdout")
+            self.counts["resumed from a checkpoint"] += "Resumed" in reply.stream("stdout")
+            printed += NOTICES.sub("", reply.stream("stdout"))
         if printed != step.printed:
             cells = "\n---\n".join(step.cells)
             raise SoakFailure(f"A wrong answer from:\n{cells}\ngot  {printed}want {step.printed}")
         self.counts["answers checked"] += 1
 
-    def _recover(self, victim):
+    def _recover(self, fault, undo):
         def await_state(state):
             until(lambda: self._value("p.state") == state, f"a pool {state}", self.hang_seconds)
 
-        if victim is not None:
+        if fault.kind == "cuts":
+            self._login.await_mending()
+        if undo:
+            self.must(undo)
+        if (victim := fault.victim) not in (None, _NEWCOMER):
             until(lambda: self._value(f"not kept.exists({victim})"), "a loss", self.hang_seconds)
             self.must("%pool repair")
             self._kept[victim] = self._random.randrange(10**6)
@@ -194,26 +244,33 @@ class Soak:
 
     # Pools
 
-    def _struck(self, source, fault):
+    def _struck(self, source, fault, cut_excuses=()):
         if fault is not None:
-            self._say(f"{source.splitlines()[0]}: fault {fault}")
+            self._say(f"{source.splitlines()[0]}: {fault}")
             reply = self.attempt(source, fault, source)
-            if reply.error not in (None, "KeyboardInterrupt"):
+            if reply.error not in (None, *(fault.excuses or cut_excuses)):
                 raise SoakFailure(f"{source}\nraised {reply.error}:\n{reply.traceback}")
+            if fault.kind == "cuts":
+                self._login.await_mending()
         self.must(source, None if fault else source)
 
     def open(self, fault=None):
-        self._struck(_OPEN, fault)
+        via = f" --via login --python {sys.executable}" if self._login else ""
+        # With no link there is no first login, and the error says to try again.
+        self._struck(f"%pool open local {WORKERS}{via}\np = pool.current()", fault, ["StartError"])
         self.must("%%spmd\nkept = [spmd.rank]")
         self._kept = list(range(WORKERS))
         self._check_kept()
+        self._head = psutil.Process(self._pids[0]).parent().parent().ppid()
 
     def close(self, fault=None):
         self._check_kept()
         started = descendants(self.kernel.pid)
         self._struck("%pool close", fault)
         until(lambda: not any(map(is_running, started)), "the pool to end", self.hang_seconds)
-        self._drop(f"{VARIABLES} kept pid turn p")
+        if self._login:
+            until(lambda: not self._login.strays(), "the far pool to end", self.hang_seconds)
+        self._drop(f"{VARIABLES} kept pid turn done p")
         self.counts["cycles"] += 1
         self.must(_TRIM)
         self._measure({_BETWEEN_POOLS: self.kernel.pid})
@@ -232,7 +289,7 @@ class Soak:
         self.must(f"%%spmd\n{_TRIM}")
         forker = psutil.Process(self._pids[0]).parent()
         supervisor = forker.parent()
-        pids = {"kernel": self.kernel.pid, "head": supervisor.ppid(), "supervisor": supervisor.pid}
+        pids = {"kernel": self.kernel.pid, "head": self._head, "supervisor": supervisor.pid}
         survivors = {f"worker {rank}": self._pids[rank] for rank in range(SURVIVORS)}
         self._measure({**pids, "forker": forker.pid, **survivors})
 

@@ -1,6 +1,8 @@
 """The soak's work. A step is a few notebook cells, and what a serial program says they print."""
 
+import hashlib
 import itertools
+import re
 from typing import NamedTuple
 
 import numpy as np
@@ -24,10 +26,17 @@ class Step(NamedTuple):
     cells: list[str]
     printed: str
     raises: str | None = None  # what its first cell raises
+    undo: str | None = None  # to run after a fault
 
 
 def _mixed(count, k):
     return [(i * i + k) % 1009 for i in range(count)]
+
+
+def _drawn(seed, iteration):
+    """Its first number from `spmd.rng`. Checkpoints that exist depend on this staying so."""
+    entropy = hashlib.blake2b(f"{seed} own {iteration}".encode()).digest()
+    return np.random.default_rng(int.from_bytes(entropy[32:])).random()
 
 
 def _answer(*values):
@@ -152,6 +161,65 @@ def dask(random, size):
     return Step(cells, _answer(int((whole.T @ (whole * 2)).sum())))
 
 
+def saved(random, size):
+    """Each save replaces the last, or whatever a fault left of it."""
+    k, rows = random.randrange(999), random.randrange(size, 4000)
+    cells = [
+        f"spread = p.distribute(np.arange({rows} * 9).reshape(-1, 9) + {k}, 0, 'cpu')",
+        f"%%spmd\npart = np.arange({rows}) * spmd.rank + {k}",
+        "%pool save variables part spread",
+        "del part, spread\n%pool restore variables",
+        "%%spmd\nx = int(part.sum())",
+        "print(x.gather(), int((spread**2).sum().compute()))",
+    ]
+    sums = [int((np.arange(rows) * r + k).sum()) for r in range(size)]
+    squares = int(((np.arange(rows * 9) + k) ** 2).sum())
+    return Step(cells, "Restored: spread, part.\n" + _answer(sums, squares))
+
+
+def resumed_block(random, size):
+    """Ranks that came back from different turns would give another sum."""
+    k, turns = random.randrange(10**12), random.randint(1, 8)
+    block = f"""%%spmd
+done, x = spmd.restore("block-{k}") or (0, spmd.rank + {k})
+for turn in range(done, {turns}):
+    x = (3 * x + spmd.plus(x) + turn) % 1000003
+    spmd.checkpoint("block-{k}", (turn + 1, x), every=0)"""
+    values = [r + k for r in range(size)]
+    for turn in range(turns):
+        values = [(3 * own + sum(values) + turn) % 1000003 for own in values]
+    return Step([block, "print(x.gather())"], _answer(values))
+
+
+def resumed_loop(random, size):
+    k, count = random.randrange(10**9), random.randint(1, 120)
+    loop = f"""%%parfor --no-progress --checkpoint loop-{k} --seed {k}
+for i in range({count}):
+    out[i] = mix(i, {k}) + spmd.rng.random()
+    running += out[i] / 7"""
+    out = [value + _drawn(k, i) for i, value in enumerate(_mixed(count, k))]
+    *_, running = itertools.accumulate(value / 7 for value in out)
+    cells = [f"out, running = [0] * {count}, 0.0", loop, "print(out, running)"]
+    return Step(cells, _answer(out, running))
+
+
+def resize(random, size):
+    k, grown = random.randrange(999), size + random.randint(1, 3)
+    shrink = f"globals().pop('wide', None)\n%pool resize {size}\nprint(p.size)"
+    cells = [
+        f"%%spmd\nx = spmd.rank + {k}",
+        f"%pool resize {grown}\nprint(p.size)",
+        f"%%spmd\nwide = spmd.plus(spmd.rank) + mix(spmd.rank, {k})",
+        f"print(x.gather(), wide.gather(), p.map(mix, range(60), [{k}] * 60, progress=False))",
+        shrink,
+        "%%spmd\nx += spmd.size",
+        "print(x.gather())",
+    ]
+    own, wide = [r + k for r in range(size)], [sum(range(grown)) + m for m in _mixed(grown, k)]
+    printed = _answer(grown) + _answer(own, wide, _mixed(60, k)) + _answer(size)
+    return Step(cells, printed + _answer([value + size for value in own]), undo=shrink)
+
+
 # With how often each comes.
 STEPS = {
     small: 6,
@@ -166,5 +234,13 @@ STEPS = {
     parfor: 4,
     futures: 4,
     dask: 1,
+    saved: 0.7,
+    resumed_block: 1.5,
+    resumed_loop: 1.5,
+    resize: 0.4,
 }
+# Dask takes seconds to start, so most of the short-lived pools leave these out.
+WITH_DASK = (dask, saved)
+# What they say depends on the folder, or on how far the last try had got.
+NOTICES = re.compile(r"(?m)^(Saved in /|Resumed: |(\[0\] )?Resumed from the checkpoint ).*\n")
 VARIABLES = "x part total told swapped big items alias model made out order pending spread"
