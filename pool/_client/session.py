@@ -235,6 +235,7 @@ class Session:
             self._cleanups.close()
         finally:
             leftover = self.control.close(reason)
+        self._runner.tidy()
         if first and leftover:
             say(f"{PoolWarning.__name__}: {leftover}", error=True)
 
@@ -250,6 +251,7 @@ class Session:
                 "The cluster does not answer. Futures that had not reached it are lost.", error=True
             )
         self.head.hang_up(f"this process detached from it; `%pool attach {name}` finds it")
+        self._runner.tidy()
 
     def _after_cell(self, result: Any) -> None:
         release_frames(getattr(result, "error_in_exec", None))  # IPython keeps the last error

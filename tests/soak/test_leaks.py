@@ -3,6 +3,8 @@
 import gc
 import weakref
 
+import numpy as np
+
 import pool
 from tests.support import until
 
@@ -22,3 +24,13 @@ def test_a_closed_pool_that_used_dask_is_freed(no_pool):
     del p
     pool.open("local", 1, wait=False).close()  # the last pool is kept, for its logs
     until(lambda: gc.collect() is not None and link() is None, "the pool to be freed", 30)
+
+
+def test_a_closed_pool_holds_none_of_the_notebooks_variables(no_pool):
+    namespace = {"big": np.ones(100_000), "total": 0}
+    big = weakref.ref(namespace["big"])
+    with pool.open("local", 1) as p:
+        p.run_cell("x = big.sum()", namespace)
+        p.parfor("for i in range(2): total += big[i]", namespace)
+    del namespace["big"]
+    until(lambda: gc.collect() is not None and big() is None, "the array to be freed")

@@ -113,6 +113,8 @@ class Runner:
             if acquired == [True]:
                 self._settle()
                 self.variable_cache.drop_stale()
+                if self._head.is_closed:  # this may be the last call, so a later `del` must free
+                    self.variable_cache.held.clear()
         finally:
             if acquired == [True]:
                 self._lock.release()
