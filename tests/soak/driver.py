@@ -67,6 +67,11 @@ class Fault(NamedTuple):
     extent: float  # chooses a cut's length, or among the newcomers
     victim: int | None = None
 
+    def __str__(self):
+        return f"{self.kind} at {self.moment:.2f}" + f", victim {self.victim}" * (
+            self.kind == "kills"
+        )
+
     @property
     def excuses(self):
         """The errors that it may end a step with."""
@@ -194,6 +199,8 @@ class Soak:
         self._play(make, step)
         if make is resize:
             self._check_kept()
+            jobs = psutil.Process(self._head).children
+            until(lambda: len(jobs()) == 1, "the added jobs to end", self.hang_seconds)
         self.counts[f"steps: {make.__name__}"] += 1
 
     def _play(self, make, step, fault=None, struck=None):
