@@ -7,7 +7,6 @@ cell last took. The first pool lives for most of the cells, so that its processe
 import contextlib
 import random
 import signal
-import sys
 import time
 from collections import Counter, defaultdict
 from typing import NamedTuple
@@ -32,6 +31,9 @@ _RESIZE_RISK = 4
 _NEWCOMER = -1
 # What is garbage, or free in the allocator, is not held.
 _TRIM = "__import__('gc').collect(), __import__('ctypes').CDLL(None).malloc_trim(0);"
+# malloc_trim leaves the top of a thread's arena, where glibc keeps up to twice the largest value
+# ever freed, unless M_TRIM_THRESHOLD is set. A far pool's large values pass through threads.
+_FIX_TRIM_THRESHOLD = "__import__('ctypes').CDLL(None).mallopt(-1, 128 * 1024);"
 # An interrupt in the kernel's own code can make it skip a cell, or an error, without a word.
 _SPARE_THE_KERNEL = """
 import signal, traceback
@@ -103,6 +105,7 @@ class Soak:
         self._head = None
         self._veterans = set()
         self.must(_SPARE_THE_KERNEL)
+        self.must(_FIX_TRIM_THRESHOLD)
         self.must(PRELUDE)
 
     def run(self, cells, cycles):
@@ -262,7 +265,7 @@ class Soak:
         self.must(source, None if fault else source)
 
     def open(self, fault=None):
-        via = f" --via login --python {sys.executable}" if self._login else ""
+        via = f" --via login --python {self._login.python}" if self._login else ""
         # With no link there is no first login, and the error says to try again.
         self._struck(f"%pool open local {WORKERS}{via}\np = pool.current()", fault, ["StartError"])
         self.must("%%spmd\nkept = [spmd.rank]")

@@ -2,7 +2,9 @@
 
 import contextlib
 import os
+import shlex
 import shutil
+import sys
 import threading
 from pathlib import Path
 
@@ -18,6 +20,11 @@ class Login:
         self._wire = Wire()
         self._mending = None
         self._residents = self._processes()
+        # A far head and supervisor relay large values, and glibc would keep megabytes of free room.
+        self.python = Path(os.environ["TESTBED_LAPTOP"], "soak-python")
+        python = shlex.quote(sys.executable)
+        self.python.write_text(f'#!/bin/sh\nMALLOC_TRIM_THRESHOLD_=131072 exec {python} "$@"\n')
+        self.python.chmod(0o755)
 
     def cut(self, seconds):
         self._wire.cut()

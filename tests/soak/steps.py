@@ -170,7 +170,7 @@ def saved(random, size):
         "%pool save variables part spread",
         "del part, spread\n%pool restore variables",
         "%%spmd\nx = int(part.sum())",
-        "print(x.gather(), int((spread**2).sum().compute()))",
+        "print(x.gather(), int((spread.compute() ** 2).sum()))",
     ]
     sums = [int((np.arange(rows) * r + k).sum()) for r in range(size)]
     squares = int(((np.arange(rows * 9) + k) ** 2).sum())

@@ -12,7 +12,7 @@ from tests.support import Kernel
 @pytest.mark.timeout(600)
 def test_a_short_soak_with_cuts(tmp_path, no_pool):
     with Kernel(tmp_path) as kernel:
-        soak = Soak(kernel, seed=1, fault_rate=0.6, login=Login())
+        soak = Soak(kernel, seed=1, fault_rate=0.8, login=Login())
         soak.steps = {make: odds for make, odds in STEPS.items() if make not in WITH_DASK}
-        soak.run(cells=120, cycles=1)
+        soak.run(cells=170, cycles=2)
     assert soak.counts["cuts"] and soak.counts["kills"] and soak.counts["interrupts"]
