@@ -3,7 +3,8 @@
 import os
 import signal
 import sys
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor, wait
+from typing import Any
 
 import psutil
 import zmq
@@ -15,6 +16,23 @@ from pool._state.pools import read_record
 from pool._state.release import pin_release
 from pool._transport.sockets import Keys, allow_many_files, listen, new_socket, use_ports
 from pool._version import __version__
+
+
+class _ThreadPerCall(ThreadPoolExecutor):
+    """For `asyncio.to_thread`, whose own executor keeps as many threads as were ever busy."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._running: set[Future[Any]] = set()
+
+    def submit(self, *call: Any, **keywords: Any) -> Future[Any]:
+        self._running.add(future := (once := ThreadPoolExecutor(1)).submit(*call, **keywords))
+        future.add_done_callback(self._running.discard)
+        once.shutdown(wait=False)
+        return future
+
+    def shutdown(self, *_: object, **__: object) -> None:
+        wait(self._running.copy())
 
 
 def main(name: str) -> None:
@@ -54,6 +72,7 @@ def main(name: str) -> None:
         from pool._head.server import run_pool
 
         with asyncio.Runner(loop_factory=asyncio.SelectorEventLoop) as runner:
+            runner.get_loop().set_default_executor(_ThreadPerCall())
             runner.run(run_pool(record, socket, owner, submission))
     finally:
         if not record.closed and submission.exception() is None:
