@@ -6,7 +6,6 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from pool._api.opening import current
 from pool._client.launch import RUN_VARIABLE, PoolRequest, WorkerCount
 from pool._client.output import say
 from pool._common.logs import log_files
@@ -103,13 +102,6 @@ def _inside_job(request: PoolRequest, run: Run) -> PoolRequest:
     if options.idle_timeout is None:  # the job is paid for whether or not its pool is open
         options = replace(options, idle_timeout=float("inf"))
     return replace(request, options=options)
-
-
-def await_cleanup() -> None:
-    """Give interrupted workers their grace. The pool's closing would interrupt them again."""
-    if pool := current():
-        session = pool._session
-        session.head.wait_until(lambda: not session.stuck(), session.options.grace)
 
 
 def announce(record: PoolRecord) -> None:

@@ -31,7 +31,7 @@ _TICK_SECONDS = 0.2
 _INTERRUPT_SECONDS = 5
 _START_SECONDS = 300  # imports can be slow on a cluster's file system
 _LONGEST_SOCKET_FOLDER = 80
-_AWAIT_CLEANUP = "import pool._api.run_overrides; pool._api.run_overrides.await_cleanup()"
+_AWAIT_CLEANUP = "import pool._batch.cleanup; pool._batch.cleanup.await_cleanup()"
 
 
 class _Stopped(Exception):

@@ -147,7 +147,10 @@ class Control:
             if size <= before:
                 raise
             head.request(Resize(before), Acknowledged)
-            raise interruption("The pool keeps its size, and the new job is cancelled.") from None
+            text = "The pool keeps its size, and the new job is cancelled."
+            if head.status.job_error:
+                text = f"The pool is moving to its next job, which has {size} workers."
+            raise interruption(text) from None
         self._raise_job_error()
 
     def _staff(self, request: Replace | Resize) -> None:

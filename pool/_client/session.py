@@ -232,6 +232,8 @@ class Session:
 
     def repair(self) -> list[int]:
         self.wait()
+        await_job(self.head, ())
+        self.control.raise_if_ended()
         self.head.wait_until(lambda: not self.stuck(), STRAGGLER_SECONDS)
         if any(worker.gpus for worker in self.head.status.workers.values()):
             # A task's error can come ahead of the news that its GPU has failed.

@@ -5,6 +5,7 @@ from collections.abc import Callable, Collection
 
 from pool._client.connection import HeadConnection
 from pool._client.output import LiveLine
+from pool._common.errors import interruption
 
 _QUIET_SECONDS = 1
 
@@ -12,7 +13,13 @@ _QUIET_SECONDS = 1
 def await_job(head: HeadConnection, ranks: Collection[int]) -> None:
     """Wait until a block could run on those ranks."""
     if head.status.awaits_job(ranks):
-        await_showing_job(head, lambda: not head.status.awaits_job(ranks), "to stop waiting")
+        try:
+            await_showing_job(head, lambda: not head.status.awaits_job(ranks), "to stop waiting")
+        except KeyboardInterrupt:
+            title = head.status.job.title
+            raise interruption(
+                f"The pool still waits for {title}. Run this again, or end it all with %pool close."
+            ) from None
 
 
 def await_showing_job(head: HeadConnection, is_over: Callable[[], object], effect: str) -> None:

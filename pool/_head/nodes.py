@@ -55,6 +55,7 @@ class Nodes:
         self.roster = Roster()
         self.delivery = Delivery(router, self.roster)
         self.carried: dict[int, str] = {}  # by rank: the folder that has its last worker's state
+        self.are_writing = False  # for the next job
         self.stops: Callable[[], float | None] = lambda: None
         self._lifecycle = lifecycle
         self._router = router
@@ -109,7 +110,7 @@ class Nodes:
             self.lose(node.ranks, f"the supervisor on {node.host} died")
             return
         self.delivery.send_files(node)
-        carried = {rank: self.carried.pop(rank) for rank in node.ranks if rank in self.carried}
+        carried = {rank: self.carried[rank] for rank in node.ranks if rank in self.carried}
         repairs = node.job.number * _MOST_REPAIRS
         info, stops = self._controller.engine_info, self.stops() if carried else None
         self._router.send(node.identity, Assign(node.ranks, info, repairs, carried, stops))
@@ -121,7 +122,7 @@ class Nodes:
                 for rank, kind, content in events:
                     if kind in ("stdout", "stderr", "log"):
                         self._logs.write(rank, content)
-                    elif kind == "carried":
+                    elif kind == "carried" and self.are_writing:
                         self.carried[rank] = content
             case WorkerReady(rank) | WorkerChanged(rank) | GpuFailed(rank) if (
                 rank not in node.ranks
@@ -159,6 +160,8 @@ class Nodes:
         for rank in reachable:
             self._controller.dismiss(rank)
             self.roster.reset(rank)
+        for rank in ranks if afresh else ():
+            self.carried.pop(rank, None)
         self.delivery.send(self._mpi.next_launch(afresh) if self._mpi else Start(reachable, afresh))
 
     def vacate(self, ranks: Iterable[int]) -> None:
@@ -173,6 +176,7 @@ class Nodes:
     def shrink(self, size: int) -> None:
         dropped = list(range(size, self.roster.size))
         self.delivery.send(Retire(dropped))
+        self.carried = {rank: folder for rank, folder in self.carried.items() if rank < size}
         self.vacate(dropped)
         self.roster.shrink(size)
 
@@ -220,8 +224,15 @@ class Nodes:
             self._lifecycle.note_use()
             with contextlib.suppress(OSError):
                 job.request.started.touch()
+        if job.is_open and not self.are_writing:
+            self.forget_carried()
         if self._lifecycle.is_open or job.scheduler.remote:
             self._changed()
+
+    def forget_carried(self) -> None:
+        """Keep only what no worker has taken over."""
+        for rank in [rank for rank in self.carried if self.roster.workers[rank].is_ready]:
+            del self.carried[rank]
 
     def lose(self, ranks: Iterable[int], reason: str) -> None:
         workers = self.roster.workers
@@ -230,7 +241,6 @@ class Nodes:
             # Also for a worker that had died before its node went.
             self.roster.update(rank, beyond_repair=not self.roster.node_of(rank), awaits_job=False)
             self.delivery.discard_held(rank)
-            self.carried.pop(rank, None)
             if worker.state is WorkerState.LOST or self._lifecycle.ending:
                 continue
             self._controller.dismiss(rank)
@@ -242,8 +252,16 @@ class Nodes:
                 text = f"Worker {rank} on {worker.host} did not start:\n{log}"
                 self._lifecycle.end(text, "StartError")
         self._changed()
-        if all(worker.beyond_repair for worker in workers.values()):
+        may_go_on = self.carried and not self._mpi  # by a repair
+        if all(worker.beyond_repair for worker in workers.values()) and not may_go_on:
             self._lifecycle.end(reason, "WorkerLostError")
+
+    def lose_waiting(self, ranks: Iterable[int], reason: str) -> None:
+        """Give up on ranks whose job has not started."""
+        ranks = [rank for rank in ranks if rank in self.roster.workers]
+        if any(rank in self.carried for rank in ranks) and not self._mpi:
+            reason = f"{reason.rstrip('.')}. The variables are on disk, and a repair reads them"
+        self.lose(ranks, reason)
 
     def _lose_node(self, node: Node, reason: str) -> None:
         node.gone = True

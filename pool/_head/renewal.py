@@ -11,6 +11,7 @@ from collections.abc import Callable
 
 from pool._common.errors import PoolError
 from pool._common.ranks import name_ranks, renewals_left, sentence
+from pool._common.timeouts import TICK_SECONDS
 from pool._head.fleet import Fleet
 from pool._head.jobs import JobWatch
 from pool._head.lifecycle import Lifecycle
@@ -56,6 +57,7 @@ class Renewal:
         self._retry_at = 0.0
         self._said = ""
         self._eviction = ""
+        self._has_files = False
         self._folder = fleet.first.request.folder / "carried"
 
     @property
@@ -79,6 +81,8 @@ class Renewal:
 
     def tick(self) -> None:
         job, successor = self._ending_first, self._next
+        if self._has_files and not self._nodes.carried and not self.is_handing_over:
+            self._lifecycle.spawn(self.clean_up())
         if successor and not successor.is_standby:
             self._lifecycle.note_use()  # a wait in the queue is no idleness
             if successor.is_open:
@@ -86,7 +90,6 @@ class Renewal:
                 self._say(
                     f"The pool goes on in {successor.title}, with {renewals_left(self.left)}."
                 )
-                self._lifecycle.spawn(self.clean_up())
         elif job is None or job.ends is None or self.is_handing_over or self._submission:
             return
         elif successor:
@@ -119,12 +122,25 @@ class Renewal:
             self._submission = None
             self._publish()
 
-    def drop(self, job: JobWatch, reason: str) -> None:
-        """A job has failed to start. If that was the next one, there are no more."""
-        if job is self._next:
-            self._next, self.left = None, 0
-            if job.is_standby:
-                self._say(f"The pool will not be renewed, so save what you need. {reason}")
+    def replaces(self, job: JobWatch, reason: str) -> bool:
+        """A job has failed to start. Whether that was the next one, and another takes its place."""
+        if job is not self._next:
+            return False
+        self._next, self.left = None, self.left * job.status.was_evicted
+        if job.is_standby and not self.left:
+            self._say(f"The pool will not be renewed, so save what you need. {reason}")
+        elif not job.is_standby and self.left:
+            self._nodes.vacate(self._roster.workers)
+            self._submission = self._lifecycle.spawn(self._follow(reason))
+            return True
+        return False
+
+    async def _follow(self, reason: str) -> None:
+        await self._submit()
+        if self._next:
+            self._nodes.take_over(self._next)
+        else:
+            self._nodes.lose_waiting(self._roster.workers, reason)
 
     def covers(self, job: JobWatch) -> bool:
         """Whether the pool goes on in the next job, now that this one has ended. If so, it does."""
@@ -147,7 +163,8 @@ class Renewal:
 
     async def _hand_over(self, patience: float) -> None:
         """Give running work so long to finish, and then move the ranks to the next job."""
-        await self._until(lambda: not self._tasks.is_busy, patience)
+        # The owner reports its use at each tick, which covers Dask's work.
+        await self._until(lambda: self._lifecycle.idle_seconds > 3 * TICK_SECONDS, patience)
         if self._submission:
             await self._submission
         elif not (self._next and self._next.is_standby) and self.left:
@@ -155,12 +172,13 @@ class Renewal:
         ranks = list(self._roster.workers)
         if self._next and self._next.is_standby:
             await self._carry(ranks)
+            self._nodes.are_writing = False
         if self._lifecycle.ending:
             return
         if (successor := self._next) and successor.is_standby:
-            self._move(ranks, successor)
+            self._move(successor)
         else:  # the workers that are left go on for as long as they can
-            self._nodes.carried.clear()
+            self._nodes.forget_carried()
             self._nodes.delivery.let_pass(ranks)
             if self._eviction:
                 self._nodes.lose([r for r in ranks if not self._roster.node_of(r)], self._eviction)
@@ -176,6 +194,7 @@ class Renewal:
         self._tasks.recall(ranks)
         self._tasks.stop_work(ranks, blocks_only=True)
         self._nodes.delivery.hold(ranks)
+        self._nodes.are_writing = self._has_files = True
         self._nodes.delivery.send(Carry(awaited(), str(self._folder)))
         deadline = time.monotonic() + 2 * _MOST_MARGIN
         while not await self._until(lambda: not awaited(), _INSIST_SECONDS):
@@ -183,8 +202,9 @@ class Renewal:
                 return
             self._tasks.stop_work(awaited(), blocks_only=False)
 
-    def _move(self, ranks: list[int], successor: JobWatch) -> None:
+    def _move(self, successor: JobWatch) -> None:
         carried, workers = self._nodes.carried, self._roster.workers
+        ranks = list(workers)
         for rank in [rank for rank, folder in carried.items() if not folder]:
             del carried[rank]  # it has said why
         text = f"{self._eviction}. " if self._eviction else ""
@@ -200,7 +220,8 @@ class Renewal:
         self._nodes.take_over(successor)
 
     async def clean_up(self) -> None:
-        if not self.is_handing_over or self._lifecycle.ending:
+        if self._has_files:
+            self._has_files = False
             await asyncio.to_thread(shutil.rmtree, self._folder, ignore_errors=True)
 
     @staticmethod

@@ -57,7 +57,11 @@ class Roster:
         for rank in list(ranks):
             self.detach(rank)
             if are_carried:
-                self.update(rank, state=WorkerState.STARTING, awaits_job=True, is_silent=False)
+                waiting = WorkerInfo("", WorkerState.STARTING, awaits_job=True)
+                old = self.workers[rank]
+                self.workers[rank] = replace(
+                    waiting, host=old.host, identity=old.identity, peer=old.peer
+                )
             else:
                 self.workers[rank] = WorkerInfo("", WorkerState.STARTING, awaits_job=True)
 

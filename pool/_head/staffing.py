@@ -46,8 +46,12 @@ class Staffing:
         if self._renewal.is_under_way:
             self.error = Ending(_MOVING, "PoolError")
             return
+        if self._growth and self._growth.ranks[-1] + 1 == request.size:  # it keeps its place
+            self._is_awaited = request.waits
+            return
         self._end_growth()
-        if waiting := [job.title for job in self._fleet.living if not job.is_open]:
+        unopened = (job for job in self._fleet.living if not job.is_open)
+        if waiting := [job.title for job in unopened if job.ranks[0] < request.size]:
             self.error = Ending(f"Wait until {waiting[0]} has repaired the pool.", "PoolError")
             return
         size, self._is_awaited = self._roster.size, request.waits
@@ -86,7 +90,7 @@ class Staffing:
             self._nodes.vacate(homeless)
             self._release_unneeded(homeless.__contains__)
             if await self._add(homeless, self._roster.size) is None:
-                self._nodes.lose(homeless, "its new job was refused")
+                self._nodes.lose_waiting(homeless, "its new job was refused")
 
     async def _add(self, ranks: Sequence[int], size: int) -> JobWatch | None:
         try:
@@ -125,16 +129,17 @@ class Staffing:
         if job.is_open or not job.number:
             self._lifecycle.end(failure.reason, failure.error)
             return
-        self.error = failure
         self._nodes.release(job)
-        self._renewal.drop(job, failure.reason)
+        if self._renewal.replaces(job, failure.reason):
+            return
+        self.error = failure
         if job is self._growth:
             self._growth = None
             self._shrink(job.ranks[0])
             if not self._is_awaited:
                 self._say(f"The pool keeps its size. {failure.reason}")
         elif not job.is_standby:
-            self._nodes.lose([r for r in job.ranks if r in self._roster.workers], failure.reason)
+            self._nodes.lose_waiting(job.ranks, failure.reason)
 
     def _ended(self, job: JobWatch) -> None:
         reason = f"{job.title} ended: {job.status.reason}"

@@ -226,7 +226,11 @@ class Supervisor:
                     self._forget(child)
                 for rank in ranks:
                     old = self._settings[rank]
-                    self._settings[rank] = replace(old, repairs=0 if afresh else old.repairs + 1)
+                    self._settings[rank] = (
+                        replace(old, repairs=0, carried="")
+                        if afresh
+                        else replace(old, repairs=old.repairs + 1)
+                    )
                 self._start_in_turn(ranks)
             case control.Abort(block):
                 for child in children:

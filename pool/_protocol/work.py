@@ -318,6 +318,7 @@ class Done(_Message):
     # By each variable that was sent again: its entry under `replaced_slot`, and whether that is an
     # earlier copy which this worker had changed.
     replaced: dict[str, tuple[Summary, bool]] = field(default_factory=dict)
+    was_told_to_stop: bool = False  # though it may have caught the interrupt, and ended well
     used_comm: bool = False
     left_group: bool = False  # PyTorch's, which earlier blocks had made
     trace: Trace | None = None  # of a user's block

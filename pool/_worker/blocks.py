@@ -119,7 +119,8 @@ class BlockRunner:
             done.counts = comm.counts
         if block.is_users:
             done.trace, done.gpu = comm.meter.trace(), gpu.in_use()
-            self._rng_at_start = self._rng_at_start if done.interrupted else None
+            done.was_told_to_stop = self._interrupts.abandoned(block.id)
+            self._rng_at_start = self._rng_at_start if done.was_told_to_stop else None
         self._transport.finish(done)
 
     def _perform(self, block: Block, done: Done, meter: Meter) -> None:

@@ -14,9 +14,9 @@ from typing import Any
 
 from pool._checkpoints.parts import read_part, write_part
 from pool._protocol.work import Work
-from pool._serialization.pickling import Packer, unpack
-from pool._transport.mailbox import Payload
+from pool._serialization.pickling import unpack
 from pool._worker import generators
+from pool._worker.carried_values import pack_tables
 from pool._worker.environment import EnvironmentSync
 from pool._worker.notebook import Notebook
 from pool._worker.variables import VariableStore
@@ -50,7 +50,8 @@ class Carrier:
                 "modules": _submodules(values["namespace"]),
                 "generators": generators.states(),
             }
-            payload = self._pack(values)
+            values["modules"] = self._environment.module_data()
+            payload, left_behind = pack_tables(values, self._store.namespace)
             Path(folder).mkdir(mode=0o700, exist_ok=True)
             write_part(Path(folder, f"{self._rank}-setting"), [memoryview(pickle.dumps(setting))])
             write_part(Path(folder, f"{self._rank}-values"), payload)
@@ -61,26 +62,9 @@ class Carrier:
                 "The option `state_dir` moves that folder.",
             )
             return False
+        for text in left_behind:
+            print(f"{text}. Make it again there.", file=sys.stderr)
         return True
-
-    def _pack(self, values: dict[str, dict[Any, Any]]) -> Payload:
-        def pack(value: object) -> Payload:
-            return Packer(self._store.namespace, keeps_nan=True).pack(value)
-
-        try:
-            return pack(values)
-        except Exception:
-            problems: dict[str, Exception] = {}
-        for kind, table in values.items():
-            for key, value in list(table.items()):
-                try:
-                    pack(value)
-                except Exception as error:
-                    del table[key]
-                    problems[_name(kind, key)] = error
-        for name, problem in problems.items():
-            _complain(f"{name} cannot go into the next job", problem, "Make it again there.")
-        return pack(values)
 
     def read(self, folder: str) -> str | None:
         """Returns the identity that this worker has taken over, if all went well."""
@@ -94,6 +78,7 @@ class Carrier:
             for name in setting["modules"]:
                 _try_import(name)
             values = unpack(read_part(Path(folder, f"{self._rank}-values")))
+            self._environment.set_module_data(values.pop("modules"))
             generators.set_states(setting["generators"])
         except Exception as error:
             _complain("The variables of the last job cannot be loaded, and are lost", error)
@@ -102,12 +87,6 @@ class Carrier:
         self._store.take(values)
         self._environment.note_imports()
         return str(setting["identity"])
-
-
-def _name(kind: str, key: Any) -> str:
-    name = key[1] if kind == "slots" else key
-    is_named = kind != "dask" and name.isidentifier()
-    return f"`{name}`" if is_named else "A value of Dask's" if kind == "dask" else "A result"
 
 
 def _submodules(namespace: Mapping[str, Any]) -> list[str]:

@@ -11,12 +11,26 @@ import time
 from importlib.machinery import ModuleSpec, PathFinder
 from pathlib import Path
 from types import ModuleType
+from typing import Any, NamedTuple
+
+import numpy as np
 
 from pool._common.ipython_internals import reload_in_place
 from pool._common.modules import file_version, local_file
 from pool._protocol.work import ClientEnvironment
+from pool._serialization.fingerprints import fingerprint
 from pool._spmd.current import process
 from pool._worker.files import copies_folder, modules_folder
+
+_DATA = (type(None), bool, int, float, complex, str, bytes, tuple, list, set, dict, np.ndarray)
+
+
+class Changes(NamedTuple):
+    """What blocks have done to a worker's surroundings."""
+
+    path: list[tuple[str, bool]]  # each entry, and whether it comes before Python's own
+    env: dict[str, str]
+    folder: str
 
 
 class _Finder:
@@ -111,17 +125,42 @@ class EnvironmentSync:
         if context.cwd != self._cwd:
             self._cwd = self._blocks_cwd = context.cwd
 
-    def own_changes(self) -> tuple[list[str], dict[str, str], str]:
+    def own_changes(self) -> Changes:
         """What blocks have added to the module path and the environment, and their folder."""
-        path = [entry for entry in sys.path if entry not in (*self._own_path, *self._added)]
+        known = [place for place, entry in enumerate(sys.path) if entry in self._own_path]
+        added = [
+            (entry, place < min(known, default=0))
+            for place, entry in enumerate(sys.path)
+            if entry not in (*self._own_path, *self._added)
+        ]
         env = dict(os.environ.items() - self._own_env.items())
-        return path, env, "" if self._blocks_cwd == self._cwd else self._blocks_cwd
+        return Changes(added, env, "" if self._blocks_cwd == self._cwd else self._blocks_cwd)
 
-    def repeat_changes(self, changes: tuple[list[str], dict[str, str], str]) -> None:
-        path, env, folder = changes
-        sys.path[:0] = path
-        os.environ.update(env)
-        self._blocks_cwd = folder or self._blocks_cwd
+    def repeat_changes(self, changes: Changes) -> None:
+        sys.path[:0] = [entry for entry, is_first in changes.path if is_first]
+        sys.path += [entry for entry, is_first in changes.path if not is_first]
+        os.environ.update(changes.env)
+        self._blocks_cwd = changes.folder or self._blocks_cwd
+
+    def module_data(self) -> dict[str, Any]:
+        """The plain variables of the local modules that are as their files, as `module.name`."""
+        self.note_imports()
+        return {
+            f"{module}.{name}": value
+            for module, (file, version) in self._loaded.items()
+            if module in sys.modules and version == file_version(file)
+            for name, value in vars(sys.modules[module]).items()
+            if type(value) in _DATA and not name.startswith("__")
+        }
+
+    def set_module_data(self, data: dict[str, Any]) -> None:
+        """Import those modules, and give them the values that blocks had changed."""
+        for full_name, value in data.items():
+            module_name, _, name = full_name.rpartition(".")
+            with contextlib.suppress(ImportError):  # it was loaded by its file's name
+                own = vars(importlib.import_module(module_name))
+                if name not in own or fingerprint(own[name]) != fingerprint(value):
+                    own[name] = value
 
     def note_imports(self) -> None:
         """Call after each block, to learn which version of each local module it loaded."""

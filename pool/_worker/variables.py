@@ -207,7 +207,7 @@ class VariableStore:
     def take(self, contents: dict[str, dict[Any, Any]]) -> None:
         self.namespace.update(contents["namespace"])
         self._slots.update(contents["slots"])
-        self._slot_of.update({n: s for n, s in contents["slot_of"].items() if s in self._slots})
+        self._slot_of.update(contents["slot_of"])
         self._classes.update(contents["classes"])
         self._parts.update(contents["parts"])
         self._fingerprints.update(contents["fingerprints"])

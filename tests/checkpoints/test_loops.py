@@ -6,6 +6,7 @@ import os
 import shutil
 import subprocess
 import sys
+import time
 from pathlib import Path
 
 import numpy as np
@@ -243,3 +244,23 @@ def test_a_loop_of_format_1_still_resumes(p, tmp_path, capsys):
     folder = shutil.copytree(Path(__file__).with_name("format-1") / "loop", tmp_path / "stored")
     assert run_sample(p, folder) == run_sample(p, tmp_path / "new")
     assert "Resumed: 3 of 4" in capsys.readouterr().out
+
+
+def test_an_iteration_that_catches_its_interrupt_is_not_saved(p, tmp_path):
+    def train(item, folder=tmp_path):
+        try:
+            if item == 0 and not (folder / "failed").exists():
+                (folder / "began").touch()
+                time.sleep(60)
+        except KeyboardInterrupt:
+            return "half"
+        if item == 1 and not (folder / "failed").exists():
+            while not (folder / "began").exists():
+                time.sleep(0.01)
+            (folder / "failed").touch()
+            raise ValueError
+        return "whole"
+
+    with pytest.raises(ValueError):
+        p.map(train, range(2), checkpoint=tmp_path / "run")
+    assert p.map(train, range(2), checkpoint=tmp_path / "run") == ["whole"] * 2

@@ -1,5 +1,6 @@
 """Going on in the next job. tests/cluster/test_jobs.py does so on real Slurm."""
 
+import contextlib
 import os
 import random
 import threading
@@ -26,7 +27,7 @@ def is_in_job(p, job):
 
 
 def test_all_that_the_workers_hold_goes_into_the_next_job(queue, tmp_path, capsys):
-    (tmp_path / "found_by_path.py").write_text("class Thing: size = 4")
+    (tmp_path / "found_by_path.py").write_text("step = 1\nclass Thing: size = 4")
     p = queue.open(2, time="15s", renew=1, seed=5)
     (cells := Cells(p)).namespace |= {"notes": [], "place": str(tmp_path)}
     cells("""
@@ -42,6 +43,13 @@ def test_all_that_the_workers_hold_goes_into_the_next_job(queue, tmp_path, capsy
         pair = [a]
         notes.append(spmd.rank)
         lock = threading.Lock()
+        class Config:
+            def __getattr__(self, name): return self.values[name]
+        mixed, rng = {"kept": 1, "pickles": Config()}, spmd.rng
+        mixed["pickles"].values = {"__reduce_ex__": None}
+        mapped = np.memmap(f"{place}/{spmd.rank}", float, "w+", shape=2)
+        import found_by_path
+        found_by_path.step = 0.5
         first = spmd.rng.random()
     """)
     ramp = p.distribute(np.arange(10.0))
@@ -49,10 +57,13 @@ def test_all_that_the_workers_hold_goes_into_the_next_job(queue, tmp_path, capsy
     assert computed.sum().compute() == 90
     shared, entry = cells["a"].to_dask(), p.constant(cells["scale"])
     total = shared.sum().persist()
+    finished = p.dask().submit(abs, -3)
+    assert finished.result() == 3
     built, pids = p.constant(os.getpid), p.spmd(os.getpid).gather()
     assert "1 renewal left" in repr(p) and "timed 1, 1 renewal left" in repr(pool.pools())
 
     keep_in_use_until(p, lambda: is_in_job(p, 2))
+    assert finished.result() == 3
     assert (formula.sum().compute(), computed.sum().compute()) == (55, 90)
     assert p.gather(ramp).tolist() == list(range(10))
     cells("a += 1")
@@ -64,12 +75,19 @@ def test_all_that_the_workers_hold_goes_into_the_next_job(queue, tmp_path, capsy
     assert found == [(True, 2 * r + 2, True, 4, [r], "yes", "xml.dom.minidom") for r in (0, 1)]
     assert p.submit(lambda: entry.value).result() in (1, 2)
     assert p.submit(lambda: built.value == os.getpid() not in pids).result()
-    with pytest.raises(pool.PoolError, match="lock"):
+    with pytest.raises(pool.PoolError, match="`lock` could not go into the next job"):
         cells("lock.locked()")
+    cells("mapped[:] = 7; mapped.flush()")
+    assert np.fromfile(tmp_path / "1").tolist() == [7, 7]
+    assert (
+        cells.values("mixed['kept'], rng is spmd.rng, found_by_path.step") == [(1, True, 0.5)] * 2
+    )
+    assert "RecursionError" in repr(cells["mixed"][0]["pickles"])
+    p.save(tmp_path / "saved", {name: cells[name] for name in ("lock", "mixed")})
     drawn = cells.values("first, spmd.rng.random()")
     until(lambda: queue.living() == [2], "the first job to be cancelled")
     assert "no renewal left" in repr(p)
-    assert "`lock` cannot go into the next job" in p.logs()
+    assert "`lock` could not go into the next job" in p.logs()
     p.close()
     with pool.open("local", 2, seed=5) as plain:
         assert plain.spmd(lambda: (spmd.rng.random(), spmd.rng.random())) == drawn
@@ -104,15 +122,37 @@ def test_a_loop_and_futures_go_on_through_a_wait_in_the_queue(queue):
 
 
 def test_any_other_block_raises_and_the_count_is_kept(queue):
+    def train():
+        with contextlib.suppress(KeyboardInterrupt):  # as scikit-learn's networks do
+            time.sleep(60)
+
     p = queue.open(1, time="8s", renew=1)
     x = p.spmd(lambda: [1, 2])
     with pytest.raises(pool.WorkerLostError, match="goes on in the next one, so run it again"):
-        p.spmd(time.sleep, 60)
+        p.spmd(train)
     assert x[0] == [1, 2]
     with pytest.raises(pool.WorkerLostError, match="job 2 ended: time limit"):
         p.spmd(time.sleep, 60)
     assert queue.submitted() == [1, 2]
     assert not (p._session.record.folder / "carried").exists()
+
+
+def test_the_variables_outlive_jobs_that_never_start(queue):
+    p = queue.open(1, time="10s", renew=2)
+    x = p.spmd(lambda: [1, 2])
+    queue.shut()
+    busy = p.submit(time.sleep, 60)
+    until(lambda: queue.living() == [2], "the first job's end", 30)
+    busy.cancel()
+    queue.end(2, PREEMPTED)
+    until(lambda: queue.living() == [3], "another job", 30)
+    queue.end(3, "cancelled")
+    with pytest.raises(pool.WorkerLostError, match=r"(?s)variables are on disk.*Run %pool repair"):
+        p.spmd(print)
+    queue.reopen()
+    assert p.repair() == [0]
+    until(lambda: not (p._session.record.folder / "carried").exists(), "the files to go")
+    assert x[0] == [1, 2]
 
 
 def test_an_idle_pool_is_not_renewed(queue, capsys):

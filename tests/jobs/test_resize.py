@@ -62,6 +62,7 @@ def test_a_loop_uses_new_workers_as_they_arrive(queue, tmp_path, capsys):
     p = queue.open(1)
     queue.shut()
     p.resize(3, wait=False)
+    p.resize(3, wait=False)  # which keeps its place in the queue
     assert p.size == 1 and "Timed jobs 1 and 2 (queued)" in repr(p)
     assert "timed 1 2" in repr(pool.pools())
     assert p.spmd(lambda: spmd.size) == [1]

@@ -270,13 +270,17 @@ class Client(dask_internals.ClientBase):
         self._pool_cluster.follow_notebook()
 
     def explain(self, key: Key, error: BaseException | None) -> BaseException | None:
+        scheduler = self._pool_cluster.scheduler
+        was_moved = isinstance(error, KilledWorker) and error.last_worker.address in scheduler.left
+        if was_moved or (isinstance(error, NoWorkerError) and scheduler.head.status.awaits_job()):
+            return losses.left_in_last_job()
         if isinstance(error, NoWorkerError | NoValidWorkerError):
             return losses.nowhere_to_run(error.task, self._pool_cluster.absent())
         if isinstance(error, dask_worker.CarriedError) and error.failure:
             return revive(error.failure)
         if isinstance(error, KilledWorker):
             rank: Any = error.last_worker.name
-            return losses.killer(error.task, rank, self._pool_cluster.scheduler.head)
+            return losses.killer(error.task, rank, scheduler.head)
         return cause() if error is None and (cause := losses.causes.get(key)) else None
 
     @functools.wraps(distributed.Client.scatter)
@@ -287,6 +291,8 @@ class Client(dask_internals.ClientBase):
 
     def sync(self, *args: Any, **kwargs: Any) -> Any:
         self._pool_cluster.raise_if_unusable()
+        if self._pool_cluster.scheduler.moved and not self.asynchronous:
+            self._pool_cluster.enlist()
         try:
             return super().sync(*args, **kwargs)
         except (Exception, asyncio.CancelledError):

@@ -58,6 +58,7 @@ class DaskScheduler(dask_internals.SchedulerBase):
         self.on_gpu: set[Key] = set()  # and all that is computed from them
         self.gpu_ranks: set[int] = set()
         self.moved: dict[Key, Moved] = {}  # what the workers have taken into the next job
+        self.left: set[str] = set()  # the addresses of the workers of earlier jobs
         self.bookkeeper = _Bookkeeper(self)
         host = LOOPBACK if head.is_far else head.record.listen
         with dask.config.set(_SETTINGS):
@@ -79,6 +80,7 @@ class DaskScheduler(dask_internals.SchedulerBase):
         while time.monotonic() < deadline and self._seems_well(address):
             await asyncio.sleep(0.01)
         if address in self.workers and self.bookkeeper.losses[address].has_moved:
+            self.left.add(address)
             self._note_move()
         return await super().remove_worker(address, **options)
 

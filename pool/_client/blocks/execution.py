@@ -204,7 +204,7 @@ class BlockExecution:
         elif isinstance(answer, Reached):
             self.is_resumable = True
         else:
-            if answer.interrupted and self._aborted_at is None:
+            if (answer.interrupted or answer.was_told_to_stop) and self._aborted_at is None:
                 self.outlived_job |= self._workers.head.status.awaits_job()
             if answer.trace is not None:
                 stopped = "stopped" if answer.interrupted else "finished"

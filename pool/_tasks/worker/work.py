@@ -93,7 +93,9 @@ class Chunk:
         if not self.is_saved or (result := checkpoint.load(self.start, len(self.items))) is None:
             checkpoint.require_shared()
             result = self._compute(answer, common, checkpoint.seed)
-            if succeeded := result.done - len(result.failures):
+            # An iteration that has caught the interrupt may have returned half of its work.
+            is_whole = not state.worker.output.interrupts.due
+            if is_whole and (succeeded := result.done - len(result.failures)):
                 checkpoint.save(self.start, succeeded, result.results)
         return result if checkpoint.returns_results else result._replace(results=None)
 
