@@ -53,8 +53,10 @@ def test_another_host_finds_the_notebook_and_is_reported_when_cut_off(far_python
         assert list(caught.value.reasons) == [2, 3]
         assert "silent for 8 s" in str(caught.value)
         assert cells["total"][1].sum() == 4_000_000
-        with pytest.raises(pool.WorkerLostError, match="No replacement can start there"):
-            p.repair()
+        assert "Run %pool repair, which queues a new job" in str(caught.value)
+        ask("ip", "link", "set", "pool-near", "up")
+        assert p.repair() == [2, 3]
+        assert p.spmd(lambda: pool.spmd.plus(1)) == [4] * 4 and cells["total"].exists(1)
 
 
 @pytest.mark.parametrize("seconds", [1, float(os.environ.get("TESTBED_CUT_SECONDS", 6))])

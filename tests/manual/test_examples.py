@@ -189,7 +189,8 @@ def test_a_guide_under_slurm(page, slurm, tmp_path, monkeypatch):  # noqa: F811
 
 
 @pytest.mark.laptop
-def test_the_guide_for_a_laptop(tmp_path):
+def test_the_guide_for_a_laptop(tmp_path, monkeypatch):
+    monkeypatch.setenv("POOL_STATE_DIR", str(tmp_path / "state"))  # which remembers `python`
     with Kernel(tmp_path) as kernel:
         reader = Reader(kernel)
         try:
