@@ -148,6 +148,17 @@ def test_a_queued_job_is_steered_while_the_kernel_waits(occupy, lab):  # noqa: F
     expect(lab.view).to_contain_text("%pool open slurm 2 --gpus-per-node 2 --time 2h")
 
 
+def test_a_pools_jobs_and_renewals_are_shown(slurm, lab):  # noqa: F811
+    lab.open_notebook("jobs.ipynb", "%pool resize 2", "%pool close")
+    lab.open_pool("slurm", 1, "--time 2h --renew 2")
+    expect(lab.own).to_contain_text("2 renewals left")
+    lab.run("%pool resize 2")
+    expect(lab.own).to_contain_text(re.compile(r"Slurm jobs \d+, \d+"))
+    expect(lab.status).to_contain_text("2 workers idle")
+    lab.run("%pool close")
+    expect(lab.own).not_to_contain_text("renewals")
+
+
 def test_attaching_and_the_dask_dashboard(lab):
     kept = pool.open("local", 1, name="kept", keep=True)
     lab.open_notebook("attach.ipynb", "", "%pool dask")

@@ -6,9 +6,9 @@ import sys
 import threading
 import time
 from collections import defaultdict
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
-from typing import Any, TypeVar
+from typing import Any
 
 from pool._client import reports
 from pool._client.blocks import errors
@@ -35,7 +35,7 @@ from pool._protocol.control import Abort
 from pool._protocol.work import Block, Cell, inline
 from pool._transport.mailbox import Payload
 
-T = TypeVar("T")
+_UNLESS_RUN_AGAIN = contextlib.suppress(errors.RunAgain)
 # A worker left behind by the last block gets this long before the next one gives up on it.
 STRAGGLER_SECONDS = 3.0
 
@@ -141,14 +141,27 @@ class Runner:
         names = analyse(python)
         assigns, defines = frozenset(names.assigns), frozenset(names.defines)
         cell = Cell(filename, lines, code, assigns, defines, "*" in names.imports)
+        with self.turn():
+            before = {name: namespace.get(name, ABSENT) for name in assigns}
+            while True:
+                upload = self._prepare(namespace, ranks)
+                # Composites cost nothing to bind, and a cell that fails early then keeps them.
+                rebound = {name for name in assigns if isinstance(namespace.get(name), Composite)}
+                upload.add_names(names.needs, names.wants | rebound, names.mentions)
+                with _UNLESS_RUN_AGAIN:
+                    self._run(upload, ranks, names, namespace, cell=cell, name=filename.strip("<>"))
+                    return
+                self._undo_assignments(ranks, namespace, before)
 
-        def attempt(upload: Upload) -> None:
-            # Composites cost nothing to bind, and a cell that fails early then keeps their values.
-            rebound = {name for name in assigns if isinstance(namespace.get(name), Composite)}
-            upload.add_names(names.needs, names.wants | rebound, names.mentions)
-            self._run(upload, ranks, names, namespace, cell=cell, name=filename.strip("<>"))
-
-        self._in_any_job(attempt, namespace, ranks, assigns)
+    def _undo_assignments(self, ranks: list[int], namespace: Namespace, before: Namespace) -> None:
+        """Before a cell is run again in the next job."""
+        await_job(self._head, ranks)
+        self._settle()
+        for name, value in before.items():
+            if value is ABSENT:
+                namespace.pop(name, None)
+            else:
+                namespace[name] = value
 
     def run_hidden(
         self,
@@ -162,54 +175,34 @@ class Runner:
         """Run a cell of the pool's own. What it `defines` counts as defined for `namespace`."""
         code = marshal.dumps(compile_cell(source, "<pool>"))
         cell = Cell("<pool>", [], code, defines=frozenset(defines))
-
-        def attempt(upload: Upload) -> None:
-            upload.add_names(needs, set(), set())
-            home = variables if namespace is None else namespace
-            self._run(upload, ranks, CellNames(defines={*defines}), home, cell=cell)
-
-        self._in_any_job(attempt, variables, ranks)
+        home = variables if namespace is None else namespace
+        while True:
+            with self.turn(), _UNLESS_RUN_AGAIN:
+                upload = self._prepare(variables, ranks)
+                upload.add_names(needs, set(), set())
+                self._run(upload, ranks, CellNames(defines={*defines}), home, cell=cell)
+                return
 
     def call(
         self, call: Callable[[], Any], ranks: list[int], *, is_users: bool = True
     ) -> Composite:
-        def attempt(upload: Upload) -> Composite:
-            upload.add_call(call, "The function or one of its arguments", follow=is_users)
-            name = _name_of(call) if is_users else ""
-            return self._run(upload, ranks, CellNames(), main_namespace(), name=name)[1].result()
-
-        return self._in_any_job(attempt, main_namespace(), ranks)
+        name = _name_of(call) if is_users else ""
+        while True:
+            with self.turn(), _UNLESS_RUN_AGAIN:
+                upload = self._prepare(main_namespace(), ranks)
+                upload.add_call(call, "The function or one of its arguments", follow=is_users)
+                _, results = self._run(upload, ranks, CellNames(), main_namespace(), name=name)
+                return results.result()
 
     def gather(self, call: Callable[[], Any], ranks: list[int]) -> list[Any]:
         """Like `call`, but the results come back and are not kept."""
-
-        def attempt(upload: Upload) -> dict[int, Payload]:
-            upload.add_call(call, "The value", follow=False)
-            return self._run(upload, ranks, CellNames(), {}, fetch=True)[0].payloads
-
-        payloads = self._in_any_job(attempt, main_namespace(), ranks)
+        payloads = None
+        while payloads is None:
+            with self.turn(), _UNLESS_RUN_AGAIN:
+                upload = self._prepare(main_namespace(), ranks)
+                upload.add_call(call, "The value", follow=False)
+                payloads = self._run(upload, ranks, CellNames(), {}, fetch=True)[0].payloads
         return [load_result(payloads.pop(rank)) for rank in ranks]
-
-    def _in_any_job(
-        self,
-        attempt: Callable[[Upload], T],
-        namespace: Namespace,
-        ranks: list[int],
-        assigns: Collection[str] = (),
-    ) -> T:
-        """Attempt a block, and again in each further job, from the names as they were at first."""
-        with self.turn():
-            before = {name: namespace.get(name, ABSENT) for name in assigns}
-            while True:
-                with contextlib.suppress(errors.RunAgain):
-                    return attempt(self._prepare(namespace, ranks))
-                await_job(self._head, ranks)
-                self._settle()
-                for name, value in before.items():
-                    if value is ABSENT:
-                        namespace.pop(name, None)
-                    else:
-                        namespace[name] = value
 
     def fetch(self, composite: Composite, ranks: list[int]) -> list[Any]:
         """Read entries. Each worker answers as soon as the work that it runs is over."""
