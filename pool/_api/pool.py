@@ -24,7 +24,7 @@ from pool._client.variables.composite import Composite
 from pool._common.errors import ConfigError, StartError
 from pool._common.frames import release_frames
 from pool._common.logs import read_logs
-from pool._common.ranks import name_ranks, parse_ranks
+from pool._common.ranks import name_ranks, parse_rank
 from pool._common.tables import Table, Text
 from pool._config.values import read_integer
 from pool._doctor import AnyReport, check_topic, examine
@@ -198,10 +198,7 @@ class Pool:
         """The last lines of one worker's log, or of all the pool's logs. Works after closing."""
         if lines < 1:
             raise ConfigError(f"Ask for 1 or more lines of each log, not {lines}.")
-        if rank is not None:
-            rank, *others = parse_ranks(rank, self._session.size)
-            if others:
-                raise ConfigError("Name one worker's log, or none for all of them.")
+        rank = None if rank is None else parse_rank(rank, self._session.size)
         self._session.head.refresh_logs()
         return Text(read_logs(self._session.record.folder, rank, lines) or "The logs are empty.")
 

@@ -9,8 +9,7 @@ from pool._cli.pools import add_pool_command, find_pool
 from pool._cli.runs import show_logs
 from pool._common.errors import ConfigError
 from pool._common.logs import Follower, log_files
-from pool._common.ranks import parse_ranks
-from pool._config import from_plain
+from pool._common.ranks import parse_rank
 from pool._state.pools import PoolRecord, all_records, choose_name, pools_folder, read_record
 from pool._state.runs import Run, all_runs, runs_named
 
@@ -72,12 +71,7 @@ def _mention_open_pools(runs: list[Run], records: list[PoolRecord]) -> None:
 
 
 def _pool_logs(record: PoolRecord, word: str | None, lines: int, *, follow: bool) -> None:
-    size = from_plain(record.options).workers
-    rank = None
-    if word is not None:
-        rank, *others = parse_ranks(word, size.minimum if size else 0)
-        if others:
-            raise ConfigError("Name one worker's log, or none for all of them.")
+    rank = None if word is None else parse_rank(word, record.workers)
     logs = {label: Follower(path) for label, path in log_files(record.folder, rank).items()}
     show((f"[{label}] ", log.last_lines(lines)) for label, log in logs.items())
     while True:

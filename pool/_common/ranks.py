@@ -90,3 +90,11 @@ def parse_ranks(ranks: str | int | Iterable[int], size: int) -> list[int]:
 
 def renewals_left(count: int) -> str:
     return f"{plural(count, 'renewal') if count else 'no renewal'} left"
+
+
+def parse_rank(word: str | int, size: int) -> int:
+    """The one worker that a log or a stack is asked of."""
+    rank, *others = parse_ranks(word, size)
+    if others:
+        raise ConfigError("Name one worker, or none for all of them.")
+    return rank

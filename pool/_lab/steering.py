@@ -8,7 +8,7 @@ from pool._client.control import Control, close_from_outside
 from pool._client.launch import PoolRequest
 from pool._common.errors import ConfigError, PoolError
 from pool._common.logs import log_files
-from pool._common.ranks import name_ranks, parse_ranks
+from pool._common.ranks import name_ranks, parse_rank
 from pool._common.timeouts import SILENCE_SECONDS
 from pool._config import from_plain, list_profiles
 from pool._config.profiles import BUILT_IN, ProfileInfo
@@ -111,13 +111,7 @@ def dashboard_address(record: PoolRecord) -> str:
 
 
 def _rank(record: PoolRecord, word: str | None) -> int | None:
-    if word is None:
-        return None
-    size = from_plain(record.options).workers
-    rank, *others = parse_ranks(word, size.minimum if size else 0)
-    if others:
-        raise ConfigError("Name one worker, or none for all of them.")
-    return rank
+    return None if word is None else parse_rank(word, record.workers)
 
 
 def _open(record: PoolRecord) -> tuple[Control, Activity]:

@@ -1,6 +1,5 @@
 """Pickling a worker's values for the next job, with a stand-in for each that cannot go."""
 
-import mmap
 from collections.abc import Iterator
 from typing import Any
 
@@ -9,6 +8,7 @@ import numpy as np
 from pool._gpu.moving import is_gpu_array
 from pool._serialization.left_behind import LeftBehind
 from pool._serialization.pickling import Packer, unpack
+from pool._serialization.recipes import reduce_memmap
 from pool._spmd.current import current_rng
 from pool._transport.mailbox import Payload
 
@@ -29,12 +29,8 @@ class _Packer(Packer):
             return current_rng, ()
         if obj is current_rng().bit_generator:
             return getattr, (current_rng(), "bit_generator")
-        if type(obj) is np.memmap and isinstance(obj.base, mmap.mmap) and obj.mode != "c":
-            if not obj.filename:
-                raise TypeError("it maps a file that has no name")
-            obj.flush()
-            mode, order = "r" if obj.mode == "r" else "r+", "F" if np.isfortran(obj) else "C"
-            return np.memmap, (obj.filename, obj.dtype, mode, obj.offset, obj.shape, order)
+        if type(obj) is np.memmap:
+            return reduce_memmap(obj)
         if self._is_trial and is_gpu_array(obj):  # the GPU may have no room for a second
             return np.empty, (obj.shape, obj.dtype)
         return super().reduce(obj)

@@ -2,6 +2,8 @@
 
 import os
 import signal
+import subprocess
+import sys
 import threading
 import time
 
@@ -23,6 +25,9 @@ def test_a_local_pool_grows_and_shrinks_and_the_others_keep_their_variables(no_p
         assert p.spmd(lambda: spmd.plus(spmd.rank)) == [6] * 4
         assert cells.values("x + 1", workers=2) == [1, 11]
         assert (p.ones(12) + ones).sum().compute() == 24 and len(p.ones(12).chunks[0]) == 4
+        cells("print('from the last')", ranks=3)
+        logs = [sys.executable, "-m", "pool", "logs", p.name, "3"]
+        assert "from the last" in subprocess.check_output(logs, text=True)
         assert p.client.ids == [0, 1, 2, 3]
         first = p.spmd(lambda: spmd.rng.random()).gather()
 
