@@ -133,8 +133,10 @@ class ReadOnlySession(Session):
         advice = "Read the Composites that you need with gather(), and then replace it:"
         if self.record.format > 1:
             steps, advice = ["%pool save FOLDER", *steps, "%pool restore FOLDER"], "To replace it:"
+        opener = str(self.record.opened_by)
+        opener = f"another build of {opener}" if opener == str(own_release()) else opener
         return (
-            f"The pool {self.record.name} was opened by {self.record.opened_by}, and this is "
+            f"The pool {self.record.name} was opened by {opener}, and this is "
             f"{own_release()}, so it cannot run code from here. " + "\n    ".join([advice, *steps])
         )
 

@@ -195,7 +195,7 @@ class Session:
             self._cleanups.close()
         finally:
             leftover = self.control.close(reason)
-        self._runner.tidy()
+        self.tidy()
         if first and leftover:
             say(f"{PoolWarning.__name__}: {leftover}", error=True)
 

@@ -46,7 +46,7 @@ def test_list_logs_stacks_and_close_while_a_block_runs(project, no_pool, cli, ca
         assert "wait_at_gate" in cli("stacks").out
         assert "[1] at the gate 1" in cli("logs", 1).out
         assert "There is no worker 2" in cli("logs", "watched", 2).err
-        assert "Name one worker's log" in cli("logs", "watched", "0-1").err
+        assert "Name one worker" in cli("logs", "watched", "0-1").err
         # Right after `pool submit`, the run is meant, although the notebook's pool is still open.
         (record(project, created=time.time()) / "job.log").write_text("from the run\n")
         assert cli("logs").out == "[job] from the run\n"

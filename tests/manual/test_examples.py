@@ -33,6 +33,7 @@ pytestmark = pytest.mark.timeout(300)
 NOT_RUN = {
     ("README.md", "make test"): "installs the project and runs these tests",
     ("docs/batch.md", "--sweep"): "four more kernels; tests/examples runs a sweep",
+    ("docs/batch.md", "--renew"): "needs a queue; see tests/batch/test_renewal.py",
     ("docs/cluster.md", "pip install"): "installs the project; see tests/test_install.py",
     ("docs/tutorial.md", "pip install"): "installs the project, and starts JupyterLab",
     ("docs/lab.md", "pip install"): "installs the project; see tests/test_install.py",
