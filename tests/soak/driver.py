@@ -9,6 +9,7 @@ import random
 import signal
 import time
 from collections import Counter, defaultdict
+from pathlib import Path
 from typing import NamedTuple
 
 import psutil
@@ -36,7 +37,9 @@ _TRIM = "__import__('gc').collect(), __import__('ctypes').CDLL(None).malloc_trim
 _FIX_TRIM_THRESHOLD = "__import__('ctypes').CDLL(None).mallopt(-1, 128 * 1024);"
 # An interrupt in the kernel's own code can make it skip a cell, or an error, without a word.
 _SPARE_THE_KERNEL = """
-import signal, traceback
+import faulthandler, os, signal, traceback
+
+faulthandler.register(signal.SIGUSR1, open(f"stacks-{os.getpid()}", "w"))
 
 def interrupt(number, frame):
     for caller, _ in traceback.walk_stack(frame):
@@ -159,12 +162,20 @@ class Soak:
             reply = kernel.read(lambda _: time.monotonic() > deadline, self.hang_seconds)
             assert time.monotonic() <= deadline
         except AssertionError:
-            raise SoakFailure(f"A hang of {self.hang_seconds} s in:\n{source}") from None
+            text = f"A hang of {self.hang_seconds} s in:\n{source}\n{self._stacks()}"
+            raise SoakFailure(text) from None
         while kernel.client.shell_channel.msg_ready():
             kernel.client.get_shell_msg()
         if strike is None:
             self._durations[key] = time.monotonic() - began
         return reply
+
+    def _stacks(self):
+        kernel = psutil.Process(self.kernel.pid)
+        dump = Path(kernel.cwd(), f"stacks-{kernel.pid}")
+        kernel.send_signal(signal.SIGUSR1)
+        until(lambda: "_run_module_as_main" in dump.read_text(), "the kernel's stacks")
+        return dump.read_text()
 
     def _strike(self, fault):
         if fault.kind == "interrupts":
