@@ -377,6 +377,12 @@ class PoolStatus(Message, tag="state", frozen=True):
         """When running code is stopped, by the head's clock. Older heads have one job."""
         return self.stops if self.jobs else self.job.ends
 
+    @property
+    def is_renewed(self) -> bool:
+        """Whether the deadline is that of a move to the next job."""
+        limits = (job.ends for job in self.jobs.values() if job.ends)
+        return self.stops is not None and self.stops < min(limits, default=0)
+
     def awaits_job(self, ranks: Collection[int] = ()) -> bool:
         """Whether a block on those ranks must wait: for them, or for a move to the next job."""
         workers = self.workers.items()

@@ -76,6 +76,7 @@ class ClientEnvironment(NamedTuple):
     is_kept: bool  # a task's result may be for a later owner
     debugging: Debugging
     ends: float | None  # when running code is stopped
+    is_renewed: bool  # then, so it is stopped on time, and a write that has begun may finish
 
 
 class Stored(Struct, array_like=True):

@@ -25,6 +25,7 @@ from pool._spmd.current import current_rng, process, time_left
 T = TypeVar("T")
 # The last checkpoint of a job is written this long before its end: a share of it, within bounds.
 _MARGIN_SHARE, _LEAST_MARGIN, _MOST_MARGIN = 0.05, 15, 600
+_RENEWAL_MARGIN = 1  # a renewal has left its own
 
 
 def together(comm: Communicator, step: Callable[[], T]) -> T:
@@ -151,7 +152,8 @@ def checkpoint(comm: Communicator, path: str | os.PathLike[str], value: object, 
     if is_first := (key := os.fspath(path)) not in paces:
         paces[key] = _Pace(min(max(_MARGIN_SHARE * (left or 0), _LEAST_MARGIN), _MOST_MARGIN))
     pace, now = paces[key], time.monotonic()
-    margin = pace.margin + 2 * (now - pace.called_at + pace.write_seconds)
+    margin = _RENEWAL_MARGIN if process.is_renewed else pace.margin
+    margin += 2 * (now - pace.called_at + pace.write_seconds)
     is_last = left is not None and left < margin and not pace.has_written_last
     is_due = is_last or now - pace.written_at >= interval
     # One number for both, which costs no more to agree on than a barrier.

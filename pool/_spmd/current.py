@@ -22,6 +22,7 @@ class _Process:
     has_cupy: bool | None = None
     seed: int | None = None  # the pool's
     ends: float | None = None  # when running code is stopped, as the owner last said
+    is_renewed: bool = False
     least_ends: float = 0  # what it said in an earlier job no longer holds
     on_restore: Callable[[], None] = lambda: None
 

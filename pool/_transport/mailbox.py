@@ -9,6 +9,7 @@ import errno
 import os
 import pickle
 import time
+import weakref
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple, NoReturn, TypeAlias
 
@@ -88,6 +89,11 @@ def _ignore(_: object) -> None:
     pass
 
 
+def _destroy(context: "zmq.Context[Socket]", *_sockets: object) -> None:
+    """A context that is collected with its sockets loses sight of them, and waits for ever."""
+    context.destroy()
+
+
 class Mailbox:
     """Sends and receives labelled buffers.
 
@@ -99,8 +105,10 @@ class Mailbox:
         self._context: zmq.Context[Socket] = zmq.Context()
         self._context.set(zmq.MAX_SOCKETS, min(16384, int(self._context.get(zmq.SOCKET_LIMIT))))
         self.socket = new_socket(zmq.PULL, self._context)
-        self.peer = own._replace(port=listen(self.socket, keys, listen_on))
         self._outlets: dict[Peer, Socket] = {}
+        self._end = weakref.finalize(self, _destroy, self._context, self.socket, self._outlets)
+        self._end.atexit = False  # another thread may be using it
+        self.peer = own._replace(port=listen(self.socket, keys, listen_on))
         # By inode: the segment, how many receivers have yet to attach it, and its label.
         self._lent: dict[int, tuple[Segment, int, Any]] = {}
         self._mid_message = False
@@ -264,4 +272,4 @@ class Mailbox:
 
     def close(self) -> None:
         self._lent.clear()
-        self._context.destroy()
+        self._end()

@@ -96,7 +96,7 @@ class EnvironmentSync:
         """Apply the notebook's changes. What has not changed there is left alone."""
         if context is self._followed:
             return
-        self._followed, process.ends = context, context.ends
+        self._followed, process.ends, process.is_renewed = context, context.ends, context.is_renewed
         multiprocessing.current_process().authkey = context.authkey  # for a manager's proxies
         self._finder.files = {} if self._copies.exists() else context.modules
         for name, file in self._finder.files.items():

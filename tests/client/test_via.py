@@ -52,10 +52,10 @@ def test_a_pool_here_keeps_its_name_from_a_far_one(no_pool, ssh, kernel, tmp_pat
         (None, None, f"jupyter-pool=={pool.__version__}"),
         (
             {"url": "file:///my%20pool", "dir_info": {}},
-            "'/my pool' login:jupyter-pool",
+            "tar -C '/my pool' --exclude",
             "./jupyter-pool",
         ),
-        ({"url": "file:///tmp/p.whl", "archive_info": {}}, "/tmp/p.whl login:p.whl", "./p.whl"),
+        ({"url": "file:///tmp/p.whl", "archive_info": {}}, "scp /tmp/p.whl login:p.whl", "./p.whl"),
         (
             {"url": "https://example.org/pool", "vcs_info": {"vcs": "git", "commit_id": "ab12"}},
             None,
@@ -73,5 +73,5 @@ def test_the_advice_installs_from_where_this_copy_came(
     monkeypatch.syspath_prepend(about.parent)
     with pytest.raises(pool.StartError) as caught:
         pool.open("local", 1, via="login", python="/bin/false")
-    assert f" {package}\nThen add" in str(caught.value)
-    assert f"scp -r {copy}\n" in str(caught.value) if copy else "scp" not in str(caught.value)
+    assert f" {package}\nThat last" in str(caught.value)
+    assert f"terminal:\n    {copy or 'ssh login'}" in str(caught.value)

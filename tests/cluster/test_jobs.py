@@ -33,7 +33,7 @@ def test_a_preempted_simulation_goes_on(tmp_path):
         with pool.open("slurm", 2, renew=1, seed=2) as p:
             first = p.job.id
             threading.Thread(target=preempt).start()
-            found = runs.simulate(p, tmp_path / "long", 80, 0.1)
+            found = runs.simulate(p, tmp_path / "long", 80, 0.1, every="0.5s")
             assert state_of(first) == "PREEMPTED" and "no renewal left" in repr(p)
     finally:
         ask("scontrol", "delete", "PartitionName=urgent")

@@ -13,7 +13,7 @@ SIMULATION = """
         time.sleep(pause)
         state["u"] += spmd.plus(spmd.rng.random())
         state["step"] += 1
-        spmd.checkpoint(folder, state, every="0.5s")
+        spmd.checkpoint(folder, state, every=every)
 """
 LOOP = """
 for i in range(steps):
@@ -23,9 +23,10 @@ for i in range(steps):
 """
 
 
-def simulate(p, folder, steps, pause):
+def simulate(p, folder, steps, pause, every="1h"):
     cells = Cells(p)
     cells.namespace |= {"time": time, "runs": 0, "folder": folder, "steps": steps, "pause": pause}
+    cells["every"] = every
     cells(SIMULATION)
     return cells["state"].gather(), cells["runs"].gather()
 

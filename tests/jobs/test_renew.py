@@ -179,7 +179,7 @@ def test_a_preempted_simulation_goes_on_from_its_checkpoint(queue, tmp_path, cap
     p = queue.open(2, renew=2, seed=2)
     x = p.spmd(lambda: [1])
     threading.Thread(target=preempt).start()
-    found = simulate(p, tmp_path / "long", 30, 0.1)
+    found = simulate(p, tmp_path / "long", 30, 0.1, every="0.5s")
     assert queue.living() == [2]
     assert "Workers 0-1 could not take any variables along" in capsys.readouterr().err
     with pytest.raises(pool.WorkerLostError):

@@ -74,6 +74,7 @@ class EnvironmentTracker:
             is_kept=head.record.keep,
             debugging=settings.current(),
             ends=head.status.deadline,
+            is_renewed=head.status.is_renewed,
         )
         # This computer's paths mean nothing there, and its variables may hold them.
         return context._replace(path=[""], env={}, modules={}) if head.record.is_mirror else context

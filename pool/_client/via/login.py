@@ -90,15 +90,24 @@ class Login:
         own = own_release(with_source=False)
         home = f"~/.venvs/pool-{own.version}-py{own.python}"
         package, local = _origin(own.version)
-        copy = f"    scp -r {shlex.quote(local)} {self._host}:{package[2:]}\n" if local else ""
+        copy = f"    {_copy_command(local, self._host, package[2:])}\n" if local else ""
         return StartError(
             f"{self._host} {problem}.{chr(10) * bool(evidence)}{evidence}\nTo make a matching "
             f"environment there, run this in a terminal:\n{copy}    ssh {self._host}\n"
             "    python3 -m venv ~/.venvs/uv && ~/.venvs/uv/bin/pip install uv\n"
             f"    ~/.venvs/uv/bin/uv venv --python {own.python} {home}\n"
             f"    ~/.venvs/uv/bin/uv pip install --python {home} {shlex.quote(package)}\n"
+            "That last command also installs your own libraries, with their names at its end.\n"
             f"Then add this to the line that failed: --python {home}/bin/python"
         )
+
+
+def _copy_command(local: str, host: str, name: str) -> str:
+    if name != "jupyter-pool":  # a wheel or an archive
+        return f"scp {shlex.quote(local)} {host}:{name}"
+    # Unlike scp, this leaves out environments, and does not nest a second copy in the first.
+    pack = f"tar -C {shlex.quote(local)} --exclude='./.*' --exclude=node_modules -cf - ."
+    return f"{pack} | ssh {host} 'mkdir -p {name} && tar -C {name} -xf -'"
 
 
 def _origin(version: str) -> tuple[str, str]:
