@@ -183,7 +183,7 @@ soak: $(INSTALLED)
 ifeq ($(shell id -u),0)
 	@bash tests/testbed/sshd.sh install
 	bash tests/testbed/gpuhost.sh bash tests/testbed/with-laptop.sh \
-		$(BIN)/python -m tests.soak --remote --cells 500 --cycles 8 $(ARGS)
+		$(BIN)/python -m tests.soak --remote --cells 1500 --cycles 8 $(ARGS)
 else
 	@echo "The soak through ssh was left out, since it needs root." >&2
 endif
