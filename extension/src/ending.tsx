@@ -24,7 +24,7 @@ export function Ending({
     pause: () => 1500
   });
   useSignal(actions.done, refresh);
-  // One that has left a job, or has lost its controller, is listed with its buttons.
+  // One that has left a job, or has lost its head, is listed with its buttons.
   if (pool?.state !== 'closed' || pool.closed === null) {
     return null;
   }

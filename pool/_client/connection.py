@@ -351,7 +351,7 @@ class HeadConnection(IoThread):
             )
             self._set_closed(Ending("this process gave up its connection", leftover=leftover))
             return
-        reason = f"the pool's controller (process {self.record.pid}) {how}"
+        reason = f"the pool's head (process {self.record.pid}) {how}"
         if log := tail(self.record.folder / "head.log", 8):
             reason += f". Its log ends:\n{log}"
         if self._owns and not self.is_far:

@@ -157,7 +157,7 @@ def start_head(record: PoolRecord) -> "subprocess.Popen[bytes]":
             port = next((line[5:] for line in process.stdout if line.startswith(b"port ")), None)
         if port is None:
             raise StartError(
-                f"The pool's controller did not start:\n{indent(tail(log, 8), '    ')}"
+                f"The pool's head process did not start:\n{indent(tail(log, 8), '    ')}"
             )
         record.port, record.pid = map(int, port.split())
         return process

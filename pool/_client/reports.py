@@ -243,7 +243,7 @@ class SilenceNotice:
         patience = format_timespan(head.record.options.get("patience", Options.patience))
         waiting = f"Waiting for up to {patience}; interrupt to stop waiting."
         if head.is_silent:
-            return f"The pool's controller does not answer. {waiting}"
+            return f"The pool's head process does not answer. {waiting}"
         hosts = sorted({worker.host for worker in head.status.workers.values() if worker.is_silent})
         return f"Nothing has been heard from {', '.join(hosts)}. {waiting}" if hosts else ""
 

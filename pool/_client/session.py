@@ -38,7 +38,7 @@ if TYPE_CHECKING:
 
 Ranks = str | int | Iterable[int] | None
 
-# How long workers that the controller knows may take to answer, before they count as stuck.
+# How long workers that the head knows may take to answer, before they count as stuck.
 _FIRST_ANSWER_SECONDS = 10
 _GPU_NEWS_SECONDS = 0.5
 

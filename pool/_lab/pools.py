@@ -126,14 +126,14 @@ def _condition(record: PoolRecord, expanded: bool) -> dict[str, Any]:
     if record.leftover:
         return {"state": "job left", "reason": job_left(record)}
     if record.closed:
-        reason = record.ending or "its controller ended without saying why. See its Logs"
+        reason = record.ending or "its head process ended without saying why. See its Logs"
         return {"state": "closed", "reason": sentence(reason)}
     if not record.is_here:
         return {"state": "elsewhere", "reason": f"Only {record.host} can see its workers."}
     if not record.is_open:
         if not record.pid and time.time() - record.opened < 60:
             return {"state": "starting"}
-        return {"state": "abandoned", "reason": "Its controller is gone. Close it to end its job."}
+        return {"state": "abandoned", "reason": "Its head process is gone. Close it to end its job."}
     watched = watch(record)
     activity, status = watched.activity(), watched.head.status
     if status.ending:
@@ -141,7 +141,7 @@ def _condition(record: PoolRecord, expanded: bool) -> dict[str, Any]:
     if not activity and not record.jobs:
         return {"state": "starting"}
     if not activity or watched.silent_seconds > _SILENT_SECONDS:
-        return {"state": "connecting", "reason": "Waiting for its controller to answer."}
+        return {"state": "connecting", "reason": "Waiting for its head process to answer."}
 
     workers, job = status.workers, status.job
     hurt = status.needing_repair(watched.stuck(activity))

@@ -119,7 +119,7 @@ def _open(record: PoolRecord) -> tuple[Control, Activity]:
     pool = control(record)
     pool.raise_if_ended()
     if not (activity := watch(record).activity(SILENCE_SECONDS)):
-        raise PoolError(f"The controller of {record.name} does not answer. Close the pool.")
+        raise PoolError(f"The head process of {record.name} does not answer. Close the pool.")
     pool.raise_if_ended()
     if pool.head.status.state is not PoolState.OPEN:
         raise PoolError(f"The workers of {record.name} have not started yet. Try again then.")

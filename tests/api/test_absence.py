@@ -1,4 +1,4 @@
-"""Work and data outlive an owner that leaves, and a controller that pauses."""
+"""Work and data outlive an owner that leaves, and a head that pauses."""
 
 import os
 import signal
@@ -47,14 +47,14 @@ def test_distributed_arrays_come_back(kernel):
     kernel.run("%pool close")
 
 
-def test_a_controller_that_is_stopped_for_a_while_loses_nothing(kernel):
+def test_a_head_that_is_stopped_for_a_while_loses_nothing(kernel):
     kernel.run("import os; os.environ['_POOL_SILENCE_SECONDS'] = '2'\n%pool open local 2")
     kernel.run("%%spmd\nkept = spmd.rank")
     head = kernel.value("pool.current()._session.record.pid")
     os.kill(head, signal.SIGSTOP)
     try:
         kernel.start("%%spmd\nkept += 1")
-        kernel.read(lambda reply: "controller" in reply.text)
+        kernel.read(lambda reply: "head process" in reply.text)
     finally:
         os.kill(head, signal.SIGCONT)
     assert kernel.read().error is None

@@ -144,7 +144,7 @@ def test_blocks_from_several_threads_take_turns(p):
 
 
 @pytest.mark.parametrize(
-    ("victim", "message"), [("head", "controller .* is gone"), ("supervisor", "SIGKILL|died")]
+    ("victim", "message"), [("head", "head .* is gone"), ("supervisor", "SIGKILL|died")]
 )
 def test_losing_the_machinery_is_reported_and_leaves_nothing(no_pool, victim, message):
     cells = Cells(p := pool.open("local", 2))

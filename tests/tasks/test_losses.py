@@ -91,12 +91,12 @@ def test_restarting_and_closing_end_every_future(no_pool):
             call()
 
 
-def test_futures_end_when_the_controller_dies(no_pool):
+def test_futures_end_when_the_head_dies(no_pool):
     p = pool.open("local", 1)
     futures = [p.submit(time.sleep, 600) for _ in range(2)]
     until(futures[0].running, "the future to start")
     os.kill(p._session.record.pid, signal.SIGKILL)
-    assert all("controller" in str(future.exception(30)) for future in futures)
+    assert all("the pool's head" in str(future.exception(30)) for future in futures)
 
 
 def test_the_pools_seed_repeats_whatever_its_size(no_pool):

@@ -75,7 +75,7 @@ class _Bridge:
         if self._record is None or self._record.name != name:
             self._record = read_record(name)
         record = self.find(name)
-        return "" if record.is_open else record.ending or "its controller is gone"
+        return "" if record.is_open else record.ending or "its head process is gone"
 
     def find(self, name: str) -> PoolRecord:
         return read_record(name)

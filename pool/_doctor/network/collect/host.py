@@ -134,7 +134,7 @@ def _connections() -> dict[tuple[int, str, str], int] | None:
         if connection.laddr and connection.raddr and not failed:
             key = (connection.fd, connection.laddr.ip, connection.raddr.ip)
             counts[key] = _TCP_BYTES_RECEIVED.unpack(info.raw)[0]
-    # A worker has heard from its controller. So only zeros mean a kernel that does not count.
+    # A worker has heard from the head. So only zeros mean a kernel that does not count.
     return counts if any(counts.values()) else None
 
 
