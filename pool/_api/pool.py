@@ -12,7 +12,7 @@ from pool._api import saving
 from pool._api.job import Job
 from pool._api.listings import gpu_count
 from pool._arrays.client.feature import ArrayFeature
-from pool._client import reports
+from pool._client import replacing, reports
 from pool._client.blocks.runner import main_namespace
 from pool._client.connection import HeadConnection
 from pool._client.feature import Feature
@@ -174,11 +174,11 @@ class Pool:
 
         The rest keep their variables. Where a node is gone, it queues a new job and waits.
         """
-        return self._session.repair()
+        return replacing.repair(self._session)
 
     def restart(self) -> None:
         """Replace every worker, inside the same job. Their variables and futures are lost."""
-        self._session.restart()
+        replacing.restart(self._session)
 
     def resize(self, workers: int, *, wait: bool = True) -> None:
         """Grow the pool by a further job, or drop its last ranks. The rest keep their variables.
@@ -190,7 +190,7 @@ class Pool:
             size = read_integer(workers)
         except ValueError as error:
             raise ConfigError(f"The pool's size {workers!r} {error}") from None
-        self._session.resize(size, waits=wait)
+        replacing.resize(self._session, size, waits=wait)
 
     # Looking at the workers
 

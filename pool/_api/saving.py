@@ -48,34 +48,35 @@ def save(
 ) -> None:
     if isinstance(session, ReadOnlySession):
         values = _on_workers(session.namespace, session.reader) if values is None else values
-        path = session.save(folder, *_describe(values, arrays, session.size))
+        slots, pieces, facts = _describe(values, arrays, session.size)
+        path = session.save(folder, slots, [own._slots() for own in pieces], facts)
     else:
         ranks, runner = session.choose_ranks(None, None), session.runner
         runner.tidy()
         values = _on_workers(session.namespace, runner) if values is None else values
-        pieces: list[Composite] = []  # which the workers must hold until they have written them
-        slots, array_slots, facts = _describe(values, arrays, len(ranks), pieces)
+        slots, pieces, facts = _describe(values, arrays, len(ranks))
         for name, definition in runner.variable_cache.definitions.items():
             facts["definitions"][name] = {
                 "ranks": [r for r in ranks if runner.workers.identity(r) in definition.workers],
                 "reads": sorted(definition.reads),
                 "imports": definition.imports,
             }
+        array_slots = [own._slots() for own in pieces]
         path = _ask(runner, ranks, saved.save, folder, slots, array_slots, facts)
     say(f"Saved in {path}: {', '.join(sorted(name.partition(AXIS)[0] for name in values))}.")
 
 
 def _describe(
-    values: Mapping[str, Any],
-    arrays: ArrayFeature,
-    size: int,
-    pieces: list[Composite] | None = None,
-) -> tuple[dict[str, saved.Slots], list[saved.Slots], dict[str, Any]]:
-    """The slots of the Composites and of the arrays' `pieces`, and the checkpoint's facts."""
+    values: Mapping[str, Any], arrays: ArrayFeature, size: int
+) -> tuple[dict[str, saved.Slots], list[Composite], dict[str, Any]]:
+    """The Composites' slots, the arrays' pieces, and the checkpoint's facts.
+
+    The workers hold the pieces only for as long as the caller does.
+    """
     if not values:
         raise ConfigError("There is no Composite or distributed array to save.")
     facts: dict[str, Any] = {"composites": {}, "arrays": [], "definitions": {}, "size": size}
-    slots, pieces = {}, [] if pieces is None else pieces
+    slots, pieces = {}, []
     for name, value in values.items():
         array, is_kept_array, axis = name.partition(AXIS)  # as another release's pool gives one
         if is_kept_array or (is_dask_array(value) and value.ndim):
@@ -96,7 +97,7 @@ def _describe(
                 f"`{name}` is not a Composite or a distributed array with an axis, so nothing was "
                 "saved. Leave it out, and save it from the notebook, as with np.save."
             )
-    return slots, [own._slots() for own in pieces], facts
+    return slots, pieces, facts
 
 
 def restore(session: Session, arrays: ArrayFeature, folder: str) -> dict[str, Any]:

@@ -10,13 +10,12 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from pool._client import reports
-from pool._client.blocks.runner import STRAGGLER_SECONDS, Runner, main_namespace
+from pool._client.blocks.runner import Runner, main_namespace
 from pool._client.connection import HeadConnection
 from pool._client.control import Control
 from pool._client.feature import Feature
 from pool._client.files import FileShipper
 from pool._client.launch import RUN_VARIABLE, PoolRequest
-from pool._client.limits import require_room
 from pool._client.output import LiveLine, running_shell, say
 from pool._client.variables import manifest
 from pool._client.variables.composite import DaskArrays
@@ -24,7 +23,7 @@ from pool._client.waiting import await_job
 from pool._client.worker_group import WorkerGroup
 from pool._common.errors import ConfigError, PoolWarning, StartError, interruption
 from pool._common.frames import release_frames
-from pool._common.ranks import name_ranks, parse_ranks, plural
+from pool._common.ranks import parse_ranks, plural
 from pool._config import from_plain
 from pool._protocol.control import Busy, Leave, PoolState, SaveManifest
 from pool._schedulers import get_scheduler
@@ -40,7 +39,6 @@ Ranks = str | int | Iterable[int] | None
 
 # How long workers that the head knows may take to answer, before they count as stuck.
 _FIRST_ANSWER_SECONDS = 10
-_GPU_NEWS_SECONDS = 0.5
 
 
 class Session:
@@ -56,7 +54,7 @@ class Session:
         self.namespace = main_namespace()  # of the last cell
         self.was_closed_here = self.is_leaving = False
         self._has_started = False
-        self._features: Sequence[Feature] = ()
+        self.features: Sequence[Feature] = ()
         self._files = FileShipper(head, self.options.files if self.is_remote or head.is_far else ())
         self._silence = reports.SilenceNotice(head)
         self._time_limit = reports.TimeLimitWarning(head)
@@ -67,7 +65,7 @@ class Session:
         self._cleanups = contextlib.ExitStack()
 
     def start(self, features: Sequence[Feature], arrays: DaskArrays) -> None:
-        self._features = features
+        self.features = features
         use_ports(self.options.ports)
         self._runner = Runner(self.head, self._before_block, self.stuck, arrays)
         for feature in features:
@@ -91,7 +89,7 @@ class Session:
 
     def _tick(self) -> None:
         # Each is asked, since asking also resets it.
-        uses = [self._runner.was_used(), *(feature.was_used() for feature in self._features)]
+        uses = [self._runner.was_used(), *(feature.was_used() for feature in self.features)]
         if any(uses) and not self.head.is_silent:
             self.head.send(Busy())
         self._silence.tick(any(uses) or self.head.has_waiters)
@@ -102,7 +100,7 @@ class Session:
     def stuck(self) -> list[int]:
         """The ranks that are ready, but still run code that was meant to stop."""
         ready = {rank for rank, worker in self.head.status.workers.items() if worker.is_ready}
-        stuck = {rank for feature in self._features for rank in feature.stuck()}
+        stuck = {rank for feature in self.features for rank in feature.stuck()}
         if self._has_started and not self._runner.is_running:
             stuck |= set(filter(self._runner.workers.is_occupied, ready))
         return sorted(stuck & ready)
@@ -153,10 +151,14 @@ class Session:
             line.erase()
         self._say_notices(line)
         if not self._has_started and not self.is_first_owner:
-            for feature in self._features:
+            for feature in self.features:
                 feature.after_attach()
-        head.wait_until(self._have_all_answered, _FIRST_ANSWER_SECONDS)
+        self.await_answers()
         self._has_started = True
+
+    def await_answers(self) -> None:
+        """Give each new worker time for its first answer."""
+        self.head.wait_until(self._have_all_answered, _FIRST_ANSWER_SECONDS)
 
     def _have_all_answered(self) -> bool:
         workers = self._runner.workers
@@ -164,7 +166,7 @@ class Session:
 
     def _prepare_workers(self) -> None:
         self._files.ship_changes()
-        for feature in self._features:
+        for feature in self.features:
             feature.after_start()
 
     def new_notices(self) -> list[str]:
@@ -184,7 +186,7 @@ class Session:
         names = manifest.restore(self._runner, self.head.welcome.manifest, self.namespace)
         if own := {old: new for old, new in names.items() if old.isidentifier()}:
             say(f"Composites are back: {manifest.list_names(own)}.")
-        for feature in self._features:
+        for feature in self.features:
             feature.after_restore(names)
 
     def close(self, reason: str = "") -> None:
@@ -222,68 +224,11 @@ class Session:
         self._runner.tidy()
         if self.record.keep and self._has_started and not self.head.is_closed:
             values = dict(self.namespace)
-            for feature in self._features:
+            for feature in self.features:
                 feature.tidy()
                 values |= feature.kept(self.namespace)
             self.head.send(SaveManifest(manifest.describe(self._runner, values)))
             self.head.call_soon(self._runner.workers.send_releases)
-
-    # Replacing workers
-
-    def repair(self) -> list[int]:
-        self.wait()
-        await_job(self.head, ())
-        self.control.raise_if_ended()
-        self.head.wait_until(lambda: not self.stuck(), STRAGGLER_SECONDS)
-        if any(worker.gpus for worker in self.head.status.workers.values()):
-            # A task's error can come ahead of the news that its GPU has failed.
-            self.head.wait_until(self.needing_repair, _GPU_NEWS_SECONDS)
-        return self._replace(self.needing_repair(), afresh=False)
-
-    def restart(self) -> None:
-        for feature in self._features:
-            feature.before_restart()
-        self.wait()
-        self._replace(list(range(self.size)), afresh=True)
-
-    def _replace(self, ranks: list[int], *, afresh: bool) -> list[int]:
-        with self.runner.turn():
-            await_job(self.head, ())
-            is_free = self.runner.workers.is_free
-            return self.control.replace(
-                ranks, afresh=afresh, is_ready=is_free, on_replaced=self._after_replacement
-            )
-
-    def _after_replacement(self) -> None:
-        for feature in self._features:
-            feature.after_replacement()
-
-    def resize(self, size: int, *, waits: bool) -> None:
-        self.wait()
-        if self.options.mpi:
-            raise ConfigError(
-                "An MPI pool cannot be resized, since its ranks start together. Run %pool save "
-                f"FOLDER, %pool close, {self.request.line(workers=size)}, and %pool restore FOLDER."
-            )
-        with self.runner.turn():
-            await_job(self.head, ())
-            if size < self.size:
-                self._refuse_losses(range(size, self.size))
-            elif not self.head.is_far:
-                require_room(size, local=self.options.scheduler == "local")
-            self.control.resize(size, waits=waits)
-            if waits:
-                self.head.wait_until(self._have_all_answered, _FIRST_ANSWER_SECONDS)
-                self._after_replacement()
-
-    def _refuse_losses(self, ranks: range) -> None:
-        held = [words for feature in self._features for words in feature.held_on(ranks)]
-        if held := [*manifest.held_on(self._runner, self.namespace, ranks), *held]:
-            raise ConfigError(
-                f"The pool keeps its size, since {name_ranks(ranks)} would take with them parts "
-                f"of {', '.join(held)}. Gather or save what you need, `del` those, and resize "
-                "again. A distributed array that was saved restores onto any size."
-            )
 
     # Running code
 
@@ -333,13 +278,13 @@ class Session:
     def users_block(self) -> Iterator[None]:
         """Around each of the user's own blocks, inside the runner's turn."""
         with contextlib.ExitStack() as stack:
-            for feature in self._features:
+            for feature in self.features:
                 stack.enter_context(feature.around_users_block())
             yield
 
     def _before_block(self, ranks: list[int]) -> None:
         self._files.ship_changes()
-        for feature in self._features:
+        for feature in self.features:
             feature.before_block(ranks)
 
     def worker_group(self) -> WorkerGroup:
