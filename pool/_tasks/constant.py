@@ -14,6 +14,7 @@ import numpy as np
 from pool._common.errors import ConfigError, MissingEntryError, PoolClosedError, PoolError
 from pool._protocol.work import Slot
 from pool._serialization import definitions
+from pool._serialization.fingerprints import fingerprint
 from pool._serialization.loans import lent, load_on_loan
 from pool._serialization.pickling import Packer, unpack
 from pool._tasks.packing import TaskPacker
@@ -96,6 +97,8 @@ class FunctionConstant(_Original[T]):
         self._build_here = functools.cache(function)
         self._from_blocks = packer.from_blocks
         self._made_of = function, {n: packer.namespace.get(n) for n in sorted(packer.reads)}
+        self._look = functools.partial(fingerprint, self._made_of, packer.namespace)
+        self._as_made = self._look()
         self._companions = [*packer.classes, *packer.constants]
         service.runner.workers.free_with(self, EVERY_WORKER, (0, self._key))
 
@@ -103,7 +106,8 @@ class FunctionConstant(_Original[T]):
         return self._build_here()
 
     def _parts_for_checkpoint(self) -> object:
-        return self._made_of
+        # After a change in place, the notebook's values no longer say what the workers have.
+        return self._made_of if self._look() == self._as_made else (self._made_of, self._as_made)
 
     def _reduce_for_workers(self, packer: Packer) -> tuple[Any, ...]:
         packer.reads |= self._from_blocks

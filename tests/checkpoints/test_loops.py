@@ -100,6 +100,19 @@ def test_map_tries_failed_items_again(no_pool, tmp_path):
         assert second == p.map(lambda i: (i, np.random.random()), range(300))
 
 
+def test_a_constant_counts_as_it_was_made_and_not_as_its_variables_are_now(p, tmp_path):
+    weights = [1]
+    old = p.constant(lambda: weights[0])
+
+    def run(constant):
+        return p.map(lambda i: i * constant.value, range(3), checkpoint=tmp_path)
+
+    weights[0] = 10
+    assert run(old) == run(old) == [0, 1, 2]
+    with pytest.raises(pool.ConfigError, match="What differs"):
+        run(p.constant(lambda: weights[0]))
+
+
 def test_what_cannot_be_compared_or_kept_is_refused(p, tmp_path):
     own = p.constant(p.spmd(int))
     with pytest.raises(pool.ConfigError, match="its values are on the workers"):
