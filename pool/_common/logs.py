@@ -55,15 +55,21 @@ def read_logs(folder: Path, rank: int | None, lines: int) -> str:
     )
 
 
-def news_of(paths: Iterable[Path], offsets: Mapping[str, int]) -> dict[str, tuple[int, bytes]]:
-    """By each file's name: its length, and the end of what it has gained since its offset."""
+def news_of(
+    folder: Path, offsets: Mapping[str, int], others: Iterable[Path] = ()
+) -> dict[str, tuple[int, bytes]]:
+    """What a pool's logs, and `others` in its folder, have gained since their offsets.
+
+    By each file's path within the folder, it gives the length and the end of what is new.
+    """
     news = {}
-    for path in paths:
+    for path in (*log_files(folder).values(), *others):
+        name = path.relative_to(folder).as_posix()
         with contextlib.suppress(OSError), path.open("rb") as file:
-            size, known = file.seek(0, os.SEEK_END), offsets.get(path.name, 0)
+            size, known = file.seek(0, os.SEEK_END), offsets.get(name, 0)
             if size != known:
                 start = file.seek(max(known if known < size else 0, size - _NEWS_BYTES))
-                news[path.name] = size, file.read(size - start)
+                news[name] = size, file.read(size - start)
     return news
 
 

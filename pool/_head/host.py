@@ -31,8 +31,8 @@ class Host:
         match request:
             case control.GetLogs(offsets):
                 first = self._fleet.first.request
-                paths = [*first.folder.glob("*.log"), notices_path(first)]
-                answer(control.Logs(news_of(paths, offsets), id=request.id))
+                news = news_of(first.folder, offsets, [notices_path(first)])
+                answer(control.Logs(news, id=request.id))
             case control.Steer():
                 self._lifecycle.spawn(self._steer(request, answer))
             case control.OpenTunnel():

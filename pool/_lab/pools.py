@@ -135,7 +135,7 @@ def _condition(record: PoolRecord, expanded: bool) -> dict[str, Any]:
             return {"state": "starting"}
         return {
             "state": "abandoned",
-            "reason": "Its head process is gone. Close it to end its job.",
+            "reason": "Its head is gone. Close it to end its job.",
         }
     watched = watch(record)
     activity, status = watched.activity(), watched.head.status

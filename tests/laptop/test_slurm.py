@@ -78,3 +78,9 @@ def test_a_new_jobs_workers_get_the_local_modules(tmp_path, monkeypatch):
         p.resize(2)
         assert p.spmd(answer) == [42, 42]
         until(lambda: f"{p.job.id}" in repr(pool.pools()), "the mirror's record")
+
+
+def test_a_further_jobs_own_log_reaches_the_laptop():
+    with pool.open("slurm", 1, setup="echo set up for $SLURM_JOB_ID", **VIA) as p:
+        p.resize(2)
+        until(lambda: f"[job-1] set up for {p.job.id}" in p.logs(), "the second job's log")

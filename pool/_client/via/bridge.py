@@ -84,7 +84,7 @@ class _Bridge:
         return [dataclasses.replace(record, keys=[]) for record in all_records() if record.is_open]
 
     def logs(self, name: str, offsets: dict[str, int]) -> dict[str, tuple[int, str]]:
-        news = news_of(self.find(name).folder.glob("*.log"), offsets)
+        news = news_of(self.find(name).folder, offsets)
         return {file: (size, data.decode(errors="replace")) for file, (size, data) in news.items()}
 
     def dial(self) -> socket.socket:

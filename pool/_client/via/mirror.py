@@ -6,10 +6,10 @@ With those, the `pool` command and the panel work on it as on any other, through
 import contextlib
 import copy
 import dataclasses
+import re
 import socket
 import time
 from collections.abc import Iterator
-from pathlib import Path
 from typing import Any
 
 from pool._client.connection import HeadConnection, Replies
@@ -26,6 +26,8 @@ from pool._state.pools import PoolRecord, all_records
 from pool._transport.sockets import LOOPBACK
 
 _LOGS_EVERY_SECONDS = 2
+# The far host must not write outside the pool's folder.
+_LOG_NAME = re.compile(r"(job-\d+/)?[\w-]+\.\w+")
 
 
 def python_on(host: str, given: str | None) -> str:
@@ -140,11 +142,13 @@ class _Mirror:
     def _append(self, files: dict[str, Any]) -> None:
         for name, (size, news) in files.items():
             self._offsets[name] = size
-            with (
-                contextlib.suppress(OSError),
-                (self._head.record.folder / Path(name).name).open("ab") as log,
-            ):
-                log.write(news.encode() if isinstance(news, str) else news)
+            if not _LOG_NAME.fullmatch(name):
+                continue
+            path = self._head.record.folder / name
+            with contextlib.suppress(OSError):
+                path.parent.mkdir(exist_ok=True)
+                with path.open("ab") as log:
+                    log.write(news.encode() if isinstance(news, str) else news)
 
     def _refresh(self) -> None:
         for _ in range(1 + (self._asked is not None)):  # one that is under way may be too early
