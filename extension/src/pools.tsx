@@ -8,7 +8,7 @@ import type { Actions } from './actions';
 import type { Pool } from './api';
 import { Action, Dot, Fold } from './controls';
 import { Priority } from './queue';
-import { condition, hasEnded, isFree, isRunning, timeLeft } from './words';
+import { condition, hasEnded, isFree, isRunning, plural, timeLeft } from './words';
 import { Hosts } from './workers';
 
 interface Props {
@@ -28,7 +28,7 @@ export function PoolView(props: Props): JSX.Element {
     pool.job?.title ?? pool.profile,
     pool.state === 'degraded' && `${pool.ready} of ${pool.size} up`,
     pool.secondsLeft !== null && timeLeft(pool.secondsLeft),
-    pool.renewals !== null && `${pool.renewals} renewal${pool.renewals === 1 ? '' : 's'} left`,
+    pool.renewals !== null && `${plural(pool.renewals, 'renewal')} left`,
     pool.closed !== null && `ended ${Time.formatHuman(new Date(pool.closed * 1000))}`
   ];
   return (
