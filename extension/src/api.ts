@@ -30,7 +30,7 @@ export interface Host {
   workers: Worker[];
 }
 
-export type PoolState =
+type PoolState =
   | 'queued'
   | 'held'
   | 'starting'

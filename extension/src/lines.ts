@@ -13,7 +13,7 @@ export interface Fields {
 
 export const BLANK: Fields = { profile: 'local', workers: '', options: '' };
 
-export interface Place {
+interface Place {
   cell: number;
   row: number;
   text: string;

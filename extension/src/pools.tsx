@@ -32,7 +32,7 @@ export function PoolView(props: Props): JSX.Element {
     pool.closed !== null && `ended ${Time.formatHuman(new Date(pool.closed * 1000))}`
   ];
   return (
-    <article className="jp-Pool-item" aria-label={pool.name}>
+    <article aria-label={pool.name}>
       <Fold isOpen={isOpen} toggle={toggle}>
         <b className="jp-Pool-name" title={pool.name}>
           {pool.name}

@@ -67,7 +67,7 @@ function SweepView({ actions, name, runs }: SweepProps): JSX.Element {
   const states = STATES.filter(count);
   const living = runs.filter(run => !run.ended).length;
   return (
-    <article className="jp-Pool-item" aria-label={name}>
+    <article aria-label={name}>
       <Fold isOpen={isOpen} toggle={() => setOpen(!isOpen)}>
         <b className="jp-Pool-name" title={name}>
           {name}
@@ -96,7 +96,7 @@ function RunView({ actions, run }: { actions: Actions; run: Run }): JSX.Element 
   const [isOpen, setOpen] = useState(false);
   const { notebook } = run;
   return (
-    <article className="jp-Pool-item" aria-label={run.name}>
+    <article aria-label={run.name}>
       <Fold isOpen={isOpen} toggle={() => setOpen(!isOpen)}>
         <b className="jp-Pool-name" title={run.name}>
           {run.name}

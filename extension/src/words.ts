@@ -2,7 +2,7 @@
 
 import type { Pool } from './api';
 
-export type Tone = 'good' | 'active' | 'waiting' | 'bad' | 'quiet';
+type Tone = 'good' | 'active' | 'waiting' | 'bad' | 'quiet';
 
 const TONES: Record<string, Tone> = {
   idle: 'good',
