@@ -2,7 +2,12 @@
 
 export const LOAD = '%load_ext pool';
 const OPENS = /^%pool\s+(open|attach)\b(?!.*--(dry-run|help))/;
-const PARTS = /^%pool\s+open\s*('[^']*'|"[^"]*"|[^-\d\s]\S*)?\s*(\d+(?::\d+)?(?!\S))?(.*)$/;
+const START = /^%pool\s+open\b/;
+// A comment counts as one word, and so does whatever is in quotes or IPython's braces.
+const WORD = /#.*|(?:'[^']*'|"(?:\\.|[^"\\])*"|\{[^}]*\}|\\.|\S)+/g;
+const SIZE = /^\d+(:\d+)?$/;
+/** A flag that takes the next word as its value. */
+const TAKES_VALUE = /^--(?!no-|(keep|mpi|nccl|dry-run|help)$)[^=]+$/;
 
 export interface Fields {
   /** As written in the line, with any quotes. */
@@ -25,14 +30,17 @@ export function writeLine({ profile, workers, options }: Fields): string {
 
 /** Null for a line that is no `%pool open`. */
 export function readLine(line: string): Fields | null {
-  const parts = PARTS.exec(line);
-  return (
-    parts && {
-      profile: parts[1] ?? BLANK.profile,
-      workers: parts[2] ?? '',
-      options: parts[3]?.trim() ?? ''
-    }
-  );
+  if (!START.test(line)) {
+    return null;
+  }
+  const words: string[] = line.replace(START, '').match(WORD) ?? [];
+  const take = (fits: (word: string) => boolean) => {
+    const index = words.findIndex((word, i) => fits(word) && !TAKES_VALUE.test(words[i - 1] ?? ''));
+    return index < 0 ? undefined : words.splice(index, 1)[0];
+  };
+  const workers = take(word => SIZE.test(word)) ?? '';
+  const profile = take(word => /^[^-#\d]/.test(word)) ?? BLANK.profile;
+  return { profile, workers, options: words.join(' ') };
 }
 
 /** Of several, the one that says `wanted`, or else the one in force at the cell `active`. */

@@ -1,5 +1,6 @@
 """The panel in a real JupyterLab. These run inside tests/testbed/with-slurm.sh."""
 
+import argparse
 import contextlib
 import os
 import re
@@ -16,6 +17,7 @@ import pytest
 
 import pool
 from pool._batch import states
+from pool._config.flags import add_open_arguments
 from pool._state.pools import all_records, read_record
 from pool._state.runs import all_runs
 from tests.batch.commands import COMMAND, parameterised, pool_command
@@ -283,6 +285,24 @@ def test_the_form_keeps_its_fields_and_one_open_line(lab):
     lab.press("Close")
     lab.press("Close Pool", lab.dialog)
     expect_fields("mine", "1", "--seed 2")
+
+
+def test_the_form_finds_the_profile_and_the_size_anywhere_in_the_line(lab):
+    parser = argparse.ArgumentParser(add_help=False)
+    add_open_arguments(parser)
+    switches = [flag for own in parser._actions if own.nargs == 0 for flag in own.option_strings]
+    switches.remove("--dry-run")  # with which the line opens nothing
+    lines = {f"{flag} slurm {n}": ("slurm", f"{n}", flag) for n, flag in enumerate(switches, 1)}
+    lines |= {
+        "--seed 1 --time=2h slurm 8": ("slurm", "8", "--seed 1 --time=2h"),
+        "2:4 slurm --setup 'echo a  #b'": ("slurm", "2:4", "--setup 'echo a  #b'"),
+        "--seed {n + 1} # slurm 8": ("local", "", "--seed {n + 1} # slurm 8"),
+    }
+    lab.open_notebook("orders.ipynb", *(f"%pool open {line}" for line in lines))
+    for index, values in enumerate(lines.values()):
+        lab.page.evaluate(f"jupyterapp.shell.currentWidget.content.activeCellIndex = {index}")
+        for label, value in zip(("Profile", "Workers", "Options"), values, strict=True):
+            expect(lab.own.get_by_label(label)).to_have_value(value)
 
 
 def submit(lab, *words):
