@@ -94,7 +94,8 @@ def status_table(head: HeadConnection, size: int, remote: bool, stuck: list[int]
         )
 
     title = f"Pool {name}: {plural(size, 'worker')} "
-    title += f"in {name_jobs(status)}" if remote else "on this machine"
+    host = head.record.options.get("via") or "this machine"
+    title += f"in {name_jobs(status)}" if remote else f"on {host}"
     if status.deadline:
         title += f", {_time_left(status.deadline)} left"
     if head.record.options.get("renew"):

@@ -82,3 +82,8 @@ def test_with_nothing_to_act_on(cli, words, code, message):
     outcome = cli(*words.split())
     assert outcome.code == code
     assert message in outcome.err
+
+
+def test_empty_logs_are_called_so(cli, no_pool):
+    with pool.open("local", 1) as p:
+        assert "The logs are empty" in cli("logs", p.name, 0).err

@@ -95,7 +95,9 @@ def test_a_waiting_cell_says_so_and_can_be_interrupted(kernel, wire, no_pool):
     wire.cut()
     kernel.read(lambda reply: "login" in reply.text)
     kernel.manager.interrupt_kernel()
-    assert kernel.read().error == "KeyboardInterrupt"
+    reply = kernel.read()
+    assert reply.error == "KeyboardInterrupt" and "when the connection is back" in reply.traceback
+    assert "was stopped" not in reply.traceback
     wire.mend()
     until(lambda: kernel.attempt("%%spmd\nkept += 1").error is None, "the link", 30)
     assert kernel.value("kept.gather()") == [1, 2]

@@ -3,7 +3,9 @@
 import getpass
 import importlib
 import os
+import shlex
 import signal
+import subprocess
 import sys
 import time
 import urllib.request
@@ -80,10 +82,34 @@ def test_a_passphrase_is_asked_once_for_each_connection(no_pool, wire, monkeypat
 
 
 def test_a_missing_package_or_host_is_explained(no_pool):
-    with pytest.raises(pool.StartError, match=r"(?s)uv venv --python 3\.\d+.*--python ~/"):
+    with pytest.raises(pool.StartError, match=r"(?s)uv venv --python 3\.\d+.*--python '~/"):
         pool.open("local", 1, via="login", python="/usr/bin/python3")
     with pytest.raises(pool.StartError, match=r"(?s)ssh to 127\.0\.0\.1 failed.*refused"):
         pool.open("local", 1, via="127.0.0.1")
+
+
+@pytest.mark.parametrize("python", ["/usr/bin/python3", "~/absent/bin/python"])
+def test_the_command_explains_a_missing_package_too(python):
+    done = command("list", "--via", "login", "--python", python)
+    assert done.returncode and f"at `{python}`" in done.stderr and "uv venv" in done.stderr
+
+
+def test_the_commands_own_error_is_passed_on():
+    done = command("logs", "absent", "--via", "login", "--python", sys.executable)
+    assert done.returncode and "no pool or run named absent" in done.stderr
+    assert "uv venv" not in done.stderr
+
+
+def test_the_advised_flag_works_in_a_terminal_and_in_a_notebook(kernel, no_pool):
+    flag = command("list", "--via", "login", "--python", "absent").stderr.split(": ")[-1].strip()
+    python = shlex.split(flag)[1].removeprefix("~/")
+    on_login("mkdir", "-p", os.path.dirname(os.path.dirname(python)))
+    on_login("ln", "-sT", os.path.dirname(sys.executable), os.path.dirname(python))
+    on_login("ln", "-s", f"{sys.prefix}/pyvenv.cfg", f"{sys.prefix}/lib", python.split("/bin/")[0])
+    line = f"{sys.executable} -m pool list --via login {flag}"
+    assert subprocess.run(line, shell=True, timeout=60).returncode == 0
+    assert "1 worker on login" in kernel.run(f"%pool open local 1 --via login {flag}").text
+    kernel.run("%pool close")
 
 
 def test_a_kept_pool_gives_everything_back_on_another_computer(no_pool, kernel, tmp_path):

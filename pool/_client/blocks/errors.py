@@ -51,6 +51,8 @@ def raise_any(execution: BlockExecution, upload: Upload, head: HeadConnection) -
     behind = [left_behind_note(r, mpi=mpi)] if (r := execution.left_behind) else []
     if behind and head.is_lagging:
         behind = ["The cluster does not answer. The block stops when the connection is back."]
+        if execution.interrupted:
+            raise interruption(f"{behind[0]} What it assigns until then is kept.")
     if execution.interrupted:
         for note in behind:
             say(note, error=True)

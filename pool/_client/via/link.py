@@ -10,6 +10,7 @@ import time
 from collections.abc import Callable
 from typing import Any
 
+from pool._client.via.installing import mismatch_error
 from pool._client.via.login import Login
 from pool._client.via.prompts import Prompts
 from pool._common import errors
@@ -62,7 +63,7 @@ class Link:
             problem = (
                 f"another build of {ours}" if theirs == ours else f"{theirs}, but this is {ours}"
             )
-            raise self._login.mismatch(f"has {problem}")
+            raise mismatch_error(self.host, f"has {problem}")
 
     def call(self, name: str, *arguments: object) -> Any:
         """Call a function of the bridge."""

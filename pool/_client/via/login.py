@@ -6,14 +6,13 @@ import subprocess
 import threading
 from collections import deque
 from collections.abc import Callable
-from pathlib import Path
 from textwrap import indent
 from typing import IO
-from urllib.parse import urlsplit
 
+from pool._client.via.installing import missing_error
 from pool._common.errors import StartError
 from pool._common.processes import APART
-from pool._state.release import Release, own_release
+from pool._state.release import Release
 
 DEFAULT_PYTHON = "python3"
 GREETING = b"jupyter-pool bridge "
@@ -84,51 +83,7 @@ class Login:
                 f"ssh to {self._host} failed:\n{said}\nMake `ssh {self._host} true` work in a "
                 "terminal, with any settings in ~/.ssh/config. Then try again."
             )
-        return self.mismatch(f"has no {own_release(with_source=False)} at `{self._python}`", said)
-
-    def mismatch(self, problem: str, evidence: str = "") -> StartError:
-        own = own_release(with_source=False)
-        home = f"~/.venvs/pool-{own.version}-py{own.python}"
-        package, local = _origin(own.version)
-        copy = f"    {_copy_command(local, self._host, package[2:])}\n" if local else ""
-        return StartError(
-            f"{self._host} {problem}.{chr(10) * bool(evidence)}{evidence}\nTo make a matching "
-            f"environment there, run this in a terminal:\n{copy}    ssh {self._host}\n"
-            "    python3 -m venv ~/.venvs/uv && ~/.venvs/uv/bin/pip install uv\n"
-            f"    ~/.venvs/uv/bin/uv venv --python {own.python} {home}\n"
-            f"    ~/.venvs/uv/bin/uv pip install --python {home} {shlex.quote(package)}\n"
-            "That last command also installs your own libraries, with their names at its end.\n"
-            f"Then add this to the line that failed: --python {home}/bin/python"
-        )
-
-
-def _copy_command(local: str, host: str, name: str) -> str:
-    if name != "jupyter-pool":  # a wheel or an archive
-        return f"scp {shlex.quote(local)} {host}:{name}"
-    # Unlike scp, this leaves out environments, and does not nest a second copy in the first.
-    pack = f"tar -C {shlex.quote(local)} --exclude='./.*' --exclude=node_modules -cf - ."
-    return f"{pack} | ssh {host} 'mkdir -p {name} && tar -C {name} -xf -'"
-
-
-def _origin(version: str) -> tuple[str, str]:
-    """What to install on another host to get this copy, and what must first be copied there."""
-    from importlib.metadata import PackageNotFoundError, distribution
-    from urllib.request import url2pathname
-
-    try:
-        recorded = distribution("jupyter-pool").read_text("direct_url.json")
-    except PackageNotFoundError:  # it runs from its source
-        return "./jupyter-pool", str(Path(__file__).parents[3])
-    if recorded is None:  # it came from an index
-        return f"jupyter-pool=={version}", ""
-    origin = json.loads(recorded)
-    url = urlsplit(origin["url"])
-    if url.scheme == "file":
-        local = Path(url2pathname(url.path))
-        return f"./{local.name if 'archive_info' in origin else 'jupyter-pool'}", str(local)
-    if vcs := origin.get("vcs_info"):
-        return f"{vcs['vcs']}+{origin['url']}@{vcs['commit_id']}", ""
-    return origin["url"], ""
+        return missing_error(self._host, self._python, said)
 
 
 def _thread(target: Callable[..., None], *arguments: object) -> threading.Thread:
