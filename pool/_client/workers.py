@@ -277,6 +277,8 @@ class Workers:
             self._done(rank, other, half)
         else:
             self._halves[work, rank] = half
+            if isinstance(half, Done):
+                self.on_task_event(rank, "mailed", work)
 
     def _check_halves(self) -> None:
         """Stop waiting for results that are no longer wanted, or that cannot come."""

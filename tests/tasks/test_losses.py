@@ -2,12 +2,17 @@
 
 import os
 import signal
+import threading
 import time
+from concurrent.futures import ThreadPoolExecutor
 
+import numpy as np
+import psutil
 import pytest
 
 import pool
-from tests.support import until
+from pool._client.control import observe
+from tests.support import is_running, until
 
 
 @pytest.fixture
@@ -128,3 +133,34 @@ def test_tasks_run_and_stop_with_only_the_signals_that_windows_has(no_pool, tmp_
         until((tmp_path / "started").exists, "the task to start")
         future.cancel()
         assert own.submit(int).result(20) == 0
+
+
+@pytest.mark.parametrize("kind", ["future", "loop"])
+def test_a_large_result_that_dies_with_its_worker_is_computed_again(p, tmp_path, kind):
+    def work(_=None):
+        if not (tmp_path / "go").exists():
+            (tmp_path / f"pid-{os.getpid()}").touch()
+        while not (tmp_path / "go").exists():
+            time.sleep(0.01)
+        return np.arange(100_000)
+
+    def kill_once_answered():
+        marker = until(lambda: next(tmp_path.glob("pid-*"), None), "the task to start")
+        worker, head = psutil.Process(int(marker.name[4:])), p._session.head
+        is_held, may_go_on = threading.Event(), threading.Event()
+        head.call_soon(lambda: is_held.set() or may_go_on.wait(60))  # so no result is collected
+        try:
+            assert is_held.wait(20)
+            (tmp_path / "go").touch()
+            with observe(head.record) as control:
+                until(lambda: control.stacks() == "[0-3] idle", "the answer")
+            worker.kill()
+            until(lambda: not is_running(worker), "the worker to end")
+        finally:
+            may_go_on.set()
+
+    with ThreadPoolExecutor(1) as threads:
+        killing = threads.submit(kill_once_answered)
+        result = p.submit(work).result(30) if kind == "future" else p.map(work, [0])[0]
+        killing.result()
+    assert np.array_equal(result, np.arange(100_000))

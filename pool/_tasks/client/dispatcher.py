@@ -6,6 +6,8 @@ from dataclasses import dataclass, field
 from functools import partial
 from typing import Any, Protocol
 
+from msgspec.structs import replace
+
 from pool._client import reports
 from pool._client.blocks.runner import Runner
 from pool._common.errors import PoolError
@@ -51,6 +53,7 @@ class Task:
     holdings: Holdings = NO_HOLDINGS
     shared: Shared | None = None
     snapshots: list[Snapshot] = field(default_factory=list)
+    order: TaskOrder | None = None  # kept if the task is tried again when its result is lost
     rank: int = -1  # of the worker that runs it, or has finished it
     reached: int | None = None
     cancelled_at: float | None = None
@@ -72,6 +75,7 @@ class Dispatcher:
         self.on_kept: Callable[[int, str], Task]
         self._workers = runner.workers
         self._loops: dict[int, Shared] = {}
+        self._mailed: dict[int, str] = {}  # by task: the worker whose result is on its way
         self._outgoing: list[TaskOrder] = []
         self._has_reserved = False
         self._quiet_ticks = 0
@@ -102,6 +106,7 @@ class Dispatcher:
         needs = [own.stored.number for own in task.snapshots if own.stored.handle is None]
         data, eligible = encode_request(request), task.holdings.eligible
         order = TaskOrder(task.id, data, needs, eligible, first, tries, subject)
+        task.order = order if tries > 1 else None
         try:
             self.open[task.id] = task
             self.head.call_soon(partial(self._enqueue, task, order))
@@ -208,6 +213,9 @@ class Dispatcher:
                 task.shared.unchecked.add(rank)
         elif kind == "lost" and content[0] in self.sent:
             self._lose(self.sent[content[0]], rank, *content[1:])
+        elif kind == "mailed" and content in self.sent and self.sent[content].rank == rank:
+            self._mailed[content] = self._workers.identity(rank)
+            self._check_mailed()
         elif kind == "recalled" and content[0] in self.sent:
             self.sent[content[0]].rank = -1
             self.running.pop(rank, None)
@@ -215,9 +223,21 @@ class Dispatcher:
                 self._end(content[0])
         self.head.notify()
 
+    def _check_mailed(self) -> None:
+        """Give up on results whose workers went while sending them. The head takes them as done."""
+        for key, identity in list(self._mailed.items()):
+            task = self.sent[key]
+            info = self._workers.info(task.rank)
+            if not info.is_ready or info.is_silent or info.identity != identity:
+                del self._mailed[key]
+                if order := task.order if key in self.open else None:
+                    self._enqueue(task, replace(order, first=True))
+                self._lose(task, task.rank, info.reason or "it was replaced", bool(order))
+
     def _lose(self, task: Task, rank: int, reason: str, goes_on: bool) -> None:
         task.rank, is_wanted = -1, task.id in self.open
-        self.running.pop(rank, None)
+        if self.running.get(rank) is task:
+            del self.running[rank]
         if not goes_on:
             self._end(task.id)
             self.open.pop(task.id, None)
@@ -241,8 +261,9 @@ class Dispatcher:
 
     def _end(self, key: int) -> None:
         self._workers.awaited.pop(key, None)
+        self._mailed.pop(key, None)
         if task := self.sent.pop(key, None):
-            task.snapshots = []
+            task.snapshots, task.order = [], None
             if self.running.get(task.rank) is task:
                 del self.running[task.rank]
 
@@ -287,3 +308,4 @@ class Dispatcher:
             for key in list(self.sent):
                 self._end(key)
             self.snapshots.tidy(keeps_recent=False)
+        self._check_mailed()
