@@ -16,6 +16,7 @@ def _without_what_varies(text):
     for name in (host, host.partition(".")[0]):
         text = re.sub(rf"\b{re.escape(name)}\b", "mybox", text)
     text = re.sub(r"\bpool-[0-9a-f]{6}\b", "pool", text)
+    text = text.replace(" on cpu", "")  # NumPy 1 names no device
     return re.sub(r"\b(cell|job|node) ?\d+|(--)-+", r"\1\2", text)
 
 
