@@ -38,7 +38,7 @@ help:
 	@echo "make trials        run work through several of Slurm's time limits (likewise)"
 	@echo "make test-browser  test the panel in Chromium (likewise)"
 	@echo "make test-gpu      test and measure on a real GPU, with CuPy installed"
-	@echo "make soak          5,000 cells and 100 pools under random faults, then 500 through ssh (root)"
+	@echo "make soak          5,000 cells and 100 pools under random faults, then 1,500 through ssh (root)"
 	@echo "make lint          check Python's style and types; lint-extension, TypeScript's"
 	@echo "make bench         measure beside ipyparallel and Dask, and Monarch and Ray if installed"
 
