@@ -8,7 +8,7 @@ from pool._cli.console import report, show
 from pool._cli.pools import add_pool_command, find_pool
 from pool._cli.runs import show_logs
 from pool._common.errors import ConfigError
-from pool._common.logs import Follower, log_files, read_logs
+from pool._common.logs import Follower, log_files
 from pool._common.ranks import parse_rank
 from pool._state.pools import PoolRecord, all_records, choose_name, pools_folder, read_record
 from pool._state.runs import Run, all_runs, runs_named
@@ -72,10 +72,11 @@ def _mention_open_pools(runs: list[Run], records: list[PoolRecord]) -> None:
 
 def _pool_logs(record: PoolRecord, word: str | None, lines: int, *, follow: bool) -> None:
     rank = None if word is None else parse_rank(word, record.workers)
-    logs = {label: Follower(path) for label, path in log_files(record.folder, rank).items()}
-    show((f"[{label}] ", log.last_lines(lines)) for label, log in logs.items())
-    if not follow and not read_logs(record.folder, rank, 1):
+    files = log_files(record.folder, rank)
+    logs = {label: Follower(path) for label, path in files.items()}
+    if not follow and not any(path.exists() and path.stat().st_size for path in files.values()):
         report("The logs are empty.")
+    show((f"[{label}] ", log.last_lines(lines)) for label, log in logs.items())
     while True:
         is_last = not (follow and read_record(record.name).is_open)
         for label, path in log_files(record.folder, rank).items():

@@ -189,7 +189,7 @@ class Tasks:
             if info is None or not info.is_still(identity):
                 self._unanswered.pop(rank, None)
                 self._identities[rank] = info.identity if info and info.is_ready else ""
-            is_well = info is not None and info.is_ready and not info.is_silent
+            is_well = info is not None and info.is_well
             if rank in self._running and not (is_well and rank in self._unanswered):
                 reason = (info and info.reason) or "it was replaced"
                 events.append(self._take_back(rank, reason))
@@ -220,9 +220,9 @@ class Tasks:
         needs: dict[int, dict[int, str]] = defaultdict(dict)
         requests = []
         for rank, info in self._workers.items():
-            if rank in self._unanswered or rank in self._reserved or not info.is_ready:
+            if rank in self._unanswered or rank in self._reserved or not info.is_well:
                 continue
-            if info.is_silent or (task := self._queue.take(info.identity)) is None:
+            if (task := self._queue.take(info.identity)) is None:
                 continue
             order, worker = self._orders[task], {rank: info.identity}
             for number in order.needs:

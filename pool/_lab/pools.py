@@ -133,10 +133,7 @@ def _condition(record: PoolRecord, expanded: bool) -> dict[str, Any]:
     if not record.is_open:
         if not record.pid and time.time() - record.opened < 60:
             return {"state": "starting"}
-        return {
-            "state": "abandoned",
-            "reason": "Its head is gone. Close it to end its job.",
-        }
+        return {"state": "abandoned", "reason": "Its head is gone. Close it to end its job."}
     watched = watch(record)
     activity, status = watched.activity(), watched.head.status
     if status.ending:

@@ -52,6 +52,11 @@ class WorkerInfo(Struct, frozen=True, omit_defaults=True):
         return self.state is WorkerState.READY
 
     @property
+    def is_well(self) -> bool:
+        """Whether it is ready, and its node is heard."""
+        return self.is_ready and not self.is_silent
+
+    @property
     def is_down(self) -> bool:
         return self.state in (WorkerState.STOPPED, WorkerState.LOST)
 

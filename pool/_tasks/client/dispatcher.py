@@ -228,7 +228,7 @@ class Dispatcher:
         for key, identity in list(self._mailed.items()):
             task = self.sent[key]
             info = self._workers.info(task.rank)
-            if not info.is_ready or info.is_silent or info.identity != identity:
+            if not info.is_well or info.identity != identity:
                 del self._mailed[key]
                 if order := task.order if key in self.open else None:
                     self._enqueue(task, replace(order, first=True))
@@ -301,7 +301,7 @@ class Dispatcher:
             shared.unchecked = {
                 rank
                 for rank, info in infos.items()
-                if info.is_ready and not info.is_silent and info.identity in shared.holders
+                if info.is_well and info.identity in shared.holders
             }
         if self.head.status.ending:
             self.fail_all(self.ended_error())
