@@ -364,7 +364,7 @@ def test_a_kept_pools_stuck_worker_is_repaired_after_a_kernel_restart(lab):
         "stuck.ipynb",
         "%load_ext pool\n%pool open local 2 --name lasting --keep",
         "%%spmd\nimport signal, time\n"
-        "if spmd.rank == 1: signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGINT])\n"
+        "if spmd.rank == 1: signal.signal(signal.SIGINT, signal.SIG_IGN)\n"
         "spmd.barrier()\n"
         "time.sleep(1000) if spmd.rank == 1 else 1 / 0",
     )

@@ -171,7 +171,7 @@ def test_a_stuck_worker_is_shown_and_replaced(server, p):
         if pool.spmd.rank == 0:
             pool.spmd.receive()
             raise ValueError
-        signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGINT])
+        signal.signal(signal.SIGINT, signal.SIG_IGN)
         pool.spmd.send(None, 0)
         time.sleep(1000)
 

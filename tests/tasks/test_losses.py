@@ -67,7 +67,7 @@ def test_a_task_that_will_not_stop_makes_its_worker_stuck(p):
     started = p.queue()
 
     def stubborn():
-        signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals())  # as compiled code would
+        signal.signal(signal.SIGINT, signal.SIG_IGN)  # a mask would let other threads take it
         started.put(None)
         time.sleep(600)
 
