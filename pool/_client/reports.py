@@ -281,5 +281,6 @@ class TimeLimitWarning:
     def _warn(self, job: JobInfo) -> None:
         notify(
             f"{job.title} reaches its time limit in {_time_left(job.ends or 0)}, and the "
-            "workers' data goes with it. Gather or save what you need."
+            "workers' data goes with it. Interrupt any running cell, then gather or save what "
+            "you need."
         )
