@@ -3,6 +3,7 @@
 import contextlib
 import functools
 import importlib
+import random
 import types
 from collections import Counter
 from collections.abc import Awaitable, Callable, Collection, Iterable, Iterator, Mapping
@@ -21,6 +22,13 @@ from distributed.protocol.serialize import dask_serialize, deserialize, serializ
 from distributed.security import Security
 
 from pool._transport.sockets import LOOPBACK
+
+DRAWING_MODULES = (
+    "dask.sizeof",
+    "distributed.comm.core",
+    "distributed.scheduler",
+    "distributed.utils_comm",
+)
 
 
 class SchedulerBase(distributed.Scheduler):
@@ -238,6 +246,16 @@ def blocking_work(worker: distributed.Worker) -> set[Key]:
     """Tasks that nobody wants any more, but which run on while others wait for their threads."""
     state = worker.state
     return {task.key for task in state.executing if task.state == "cancelled" and state.ready}
+
+
+def use_own_random() -> None:
+    """Keep Dask from drawing on Python's global generator, which the user may have seeded.
+
+    It samples long messages to size them, so even an idle worker's heartbeats would.
+    """
+    own = random.Random()
+    for name in DRAWING_MODULES:
+        vars(importlib.import_module(name))["random"] = own
 
 
 def drop_cupy_serializers() -> None:

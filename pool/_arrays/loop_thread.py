@@ -11,6 +11,8 @@ from typing import Any, TypeVar
 
 import dask
 
+from pool._arrays import dask_internals
+
 T = TypeVar("T")
 
 
@@ -45,6 +47,7 @@ def call(work: Callable[[], T]) -> T:
 
 
 def configure() -> None:
+    dask_internals.use_own_random()
     dask.config.set(
         {
             # It raises on a host whose driver is broken, which is when a pool is needed to say so.

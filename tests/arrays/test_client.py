@@ -1,6 +1,7 @@
 """`p.dask()`."""
 
 import os
+import random
 import socket
 import ssl
 import urllib.error
@@ -34,6 +35,33 @@ def test_the_pools_client_becomes_the_default_again(p):
     with closing(distributed.Client(client.scheduler.address, security=client.security)) as other:
         assert distributed.default_client() is other
         assert p.dask() is distributed.default_client()
+
+
+def test_dasks_own_work_leaves_seeded_numbers_alone(no_pool):
+    def seed():
+        random.seed(42)
+        np.random.seed(42)
+
+    def draw():
+        return random.random(), np.random.rand()
+
+    def heartbeats():
+        workers = client.scheduler_info()["workers"].values()
+        return np.array([worker["last_seen"] for worker in workers])
+
+    seeded = random.Random(42).random(), np.random.RandomState(42).rand()
+    seed()
+    with pool.open("local", 2) as p:
+        p.spmd(seed)
+        client = p.dask()
+        for _ in range(2):
+            last = heartbeats()
+            until(lambda last=last: (heartbeats() > last).all(), "a heartbeat")
+        x = p.ones((40, 40)).rechunk(10)
+        assert (x + x.T).sum().compute() == 3200
+        client.replicate(client.scatter([np.ones(3)]))
+        assert p.spmd(draw) == [seeded] * 2
+    assert draw() == seeded
 
 
 def test_tasks_run_during_a_cell_and_are_no_part_of_it(p, tmp_path):

@@ -1,6 +1,9 @@
 """What pool/_arrays/dask_internals.py assumes. A failure here means that Dask has changed."""
 
+import importlib
 import inspect
+import random
+import re
 
 import dask.array as da
 import distributed
@@ -38,6 +41,13 @@ def test_signatures(function, parameters):
 
 def test_replaced_functions_are_looked_up_at_each_call():
     assert "_run_task_simple" in distributed.worker._run_task.__code__.co_names
+
+
+@pytest.mark.parametrize("name", dask_internals.DRAWING_MODULES)
+def test_a_generator_can_stand_for_the_random_module(name):
+    source = inspect.getsource(importlib.import_module(name))
+    used = re.findall(r"(?<![\w.])random\.(\w+)", source)
+    assert used and all(hasattr(random.Random, attribute) for attribute in used)
 
 
 def test_handlers_are_cached_where_a_closing_scheduler_looks():
