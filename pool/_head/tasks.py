@@ -69,6 +69,8 @@ class Tasks:
         self._unanswered: dict[int, set[int]] = {}  # by rank: all the work that it has been given
         self._abandoned: set[int] = set()  # of that work
         self._identities: dict[int, str] = {}
+        # The well workers, as the owner last heard. It would ignore a stranger's answer.
+        self._published: dict[int, str] = {}
         self._reserved: frozenset[int] = frozenset()
         self._stored: dict[int, _Stored] = {}
         self._users: Counter[int] = Counter()  # of each: its tasks, and the owner
@@ -182,7 +184,11 @@ class Tasks:
         return self._dispatch() if has_ended else []
 
     def workers_changed(self) -> None:
-        """Take back the tasks of workers that are lost, stopped or silent."""
+        """Use new workers, and take back the tasks of those that are lost, stopped or silent.
+
+        The owner must have been told of them first.
+        """
+        self._published = {r: info.identity for r, info in self._workers.items() if info.is_well}
         events: list[Event] = []
         for rank in self._identities.keys() | self._workers.keys():
             info, identity = self._workers.get(rank), self._identities.get(rank, "")
@@ -221,6 +227,8 @@ class Tasks:
         requests = []
         for rank, info in self._workers.items():
             if rank in self._unanswered or rank in self._reserved or not info.is_well:
+                continue
+            if self._published.get(rank) != info.identity:
                 continue
             if (task := self._queue.take(info.identity)) is None:
                 continue
